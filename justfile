@@ -32,6 +32,10 @@ test-oldest *tests:
 simulate *args:
     cargo run --release --bin simulate -- "$@"
 
+# Measure the release build: everything, or the parts named
+bench *args:
+    cargo run --release --bin bench -- "$@"
+
 # Check formatting, and lint Rust, Python and deploy/
 lint:
     .ci/run format clippy python deploy alerts

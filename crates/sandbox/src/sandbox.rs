@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
 use crate::control_plane::ControlPlane;
+use crate::control_plane::access::kubeconfig;
 use crate::control_plane::etcd::Etcd;
 use crate::hetzner::Cloud;
 use crate::host::Background;
@@ -84,6 +85,17 @@ impl Sandbox {
         )?);
         operators.push(operator.clone());
         Ok(operator)
+    }
+
+    /// Prepares an operator that bypasses its proxy, and speaks TLS to the API server as a Pod does.
+    pub async fn add_direct_operator(&self, args: &[&str]) -> Result<Arc<Operator>> {
+        let ControlPlane {
+            endpoint, tokens, ..
+        } = &self.control_plane;
+        let direct = kubeconfig(&endpoint.cluster(), &tokens.operator);
+        let path = self.supervisor.write("direct.kubeconfig", &direct)?;
+        self.add_operator(&[args, &["--kubeconfig", &path]].concat())
+            .await
     }
 
     /// Adds a machine, and waits until its Node is Ready and takes pods.

@@ -175,6 +175,11 @@ impl Cloud {
         self.0.project.lock().action_delay = delay;
     }
 
+    /// How long actions run.
+    pub fn action_delay(&self) -> Duration {
+        self.0.project.lock().action_delay
+    }
+
     /// While set, new actions are accepted but end in `error`, with no effect. A server whose
     /// creation fails stays, powered off.
     pub fn set_actions_fail(&self, enabled: bool) {

@@ -190,6 +190,15 @@ impl Daemon {
             .is_some_and(|child| matches!(child.try_wait(), Ok(None)))
     }
 
+    pub fn process_id(&self) -> Option<u32> {
+        let running = self.is_running();
+        self.child
+            .lock()
+            .as_ref()
+            .filter(|_| running)
+            .map(Child::id)
+    }
+
     pub fn exit_status(&self) -> Option<ExitStatus> {
         self.child.lock().as_mut()?.try_wait().ok()?
     }

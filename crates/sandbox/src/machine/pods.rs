@@ -1,8 +1,10 @@
 //! A simulated kubelet's dealings with its pods and their volumes.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::Result;
+use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use serde_json::json;
@@ -17,17 +19,20 @@ pub const NEVER_READY: &str = "sandbox.noderepair.dev/never-ready";
 /// A pod with this annotation never finishes terminating.
 pub const NEVER_STOPS: &str = "sandbox.noderepair.dev/never-stops";
 
+/// A real kubelet has a worker for each pod.
+const PODS_AT_ONCE: usize = 16;
+
 pub async fn synchronize(fleet: &Fleet, machine: &Machine, node: &Node) {
-    for pod in fleet.view.pods.all(&node.name_any()) {
-        if !machine.is_reporting() {
-            return;
-        }
-        let _ = if pod.metadata.deletion_timestamp.is_some() {
-            stop(fleet, machine, &pod).await
-        } else {
-            run(fleet, machine, node, &pod).await
+    let tend = |pod: Arc<Pod>| async move {
+        let _ = match pod.metadata.deletion_timestamp {
+            _ if !machine.is_reporting() => Ok(()),
+            Some(_) => stop(fleet, machine, &pod).await,
+            None => run(fleet, machine, node, &pod).await,
         };
-    }
+    };
+    stream::iter(fleet.view.pods.all(&node.name_any()))
+        .for_each_concurrent(PODS_AT_ONCE, tend)
+        .await;
 }
 
 /// The CSI volumes of the node's pods, by the names that the attach/detach controller uses.

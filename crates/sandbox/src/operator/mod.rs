@@ -127,6 +127,11 @@ impl Operator {
         self.daemon.is_running()
     }
 
+    /// The ID of its process, while it runs.
+    pub fn process_id(&self) -> Option<u32> {
+        self.daemon.process_id()
+    }
+
     /// Everything that it has written to stdout and stderr.
     pub fn log(&self) -> String {
         self.daemon.log()

@@ -1,0 +1,194 @@
+//! Draining a node, beside `kubectl drain` and a bare loop of evictions.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
+use noderepair_sandbox::{Sandbox, Workload, budget_max_unavailable, eventually};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use crate::meter::Meter;
+use crate::recording::{REPAIRS, Recording};
+use crate::report::{self, Target};
+use crate::stage;
+
+const NODE: &str = "worker-1";
+const APP: &str = "web";
+/// Lets the controllers finish with one round before the next is timed.
+const SETTLE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Drainer {
+    Kubectl,
+    BareLoop,
+    Operator,
+}
+
+pub async fn full_node(rounds: usize) -> Result<()> {
+    report::heading("Drain 110 pods");
+    let measure = async |sb: &Sandbox| compare(sb, 110, rounds, 12.0).await;
+    stage::calm_cluster().workers(3).run(measure).await
+}
+
+pub async fn under_budget(rounds: usize) -> Result<()> {
+    report::heading("Drain 10 pods under maxUnavailable: 1");
+    let measure = async |sb: &Sandbox| {
+        sb.apply(budget_max_unavailable(APP, 1)).await?;
+        compare(sb, 10, rounds, 20.0).await?;
+        count_requests_while_blocked(sb).await
+    };
+    stage::calm_cluster().workers(3).run(measure).await
+}
+
+async fn compare(sb: &Sandbox, pods: usize, rounds: usize, speedup: f64) -> Result<()> {
+    let operator = stage::direct_operator(sb).await?;
+    let (mut kubectl, mut bare, mut ours) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..rounds {
+        kubectl.push(drain(sb, pods, Drainer::Kubectl).await?);
+        bare.push(drain(sb, pods, Drainer::BareLoop).await?);
+        ours.push(drain(sb, pods, Drainer::Operator).await?);
+    }
+    let kubectl = report::timing("kubectl drain", &kubectl);
+    report::timing("a bare loop of evictions", &bare);
+    let ours = report::timing("noderepair", &ours);
+    let target = Target::AtLeast(speedup);
+    report::judged("as fast as kubectl drain", kubectl / ours, "times", target);
+    operator.terminate().await.map(drop)
+}
+
+/// Polling would show as requests while the budget stands still.
+async fn count_requests_while_blocked(sb: &Sandbox) -> Result<()> {
+    let operator = stage::proxied_operator(sb).await?;
+    fill_node(sb, 10).await?;
+    sb.apply(budget_max_unavailable(APP, 0)).await?;
+    sb.wait_for("pdb", APP, "/status/disruptionsAllowed", 0)
+        .await?;
+    sb.apply(stage::repair(NODE, "Drain")).await?;
+    let blocker = format!("budget default/{APP}");
+    sb.wait_for("noderepair", NODE, "/status/waitingFor", blocker)
+        .await?;
+    sleep(SETTLE).await;
+    let since = Instant::now();
+    sleep(Duration::from_secs(15)).await;
+    let requests = stage::requests(&operator, since);
+    let polls = requests.iter().filter(|call| !call.is_watch()).count();
+    let what = "requests in 15 s while the budget allows nothing";
+    report::judged(what, polls as f64, "", Target::AtMost(0.0));
+    Ok(())
+}
+
+pub async fn among_other_pods() -> Result<()> {
+    const OTHERS: usize = 20_000;
+    const PODS_A_NODE: usize = 100;
+    report::heading("Drain 10 pods, with 20,000 pods on other nodes");
+    let peak = async |sb: &Sandbox| {
+        let operator = stage::direct_operator(sb).await?;
+        drain(sb, 10, Drainer::Operator).await?;
+        let peak = Meter::of(&operator)?.peak_mebibytes();
+        operator.terminate().await?;
+        peak
+    };
+    let measure = async |sb: &Sandbox| {
+        stage::add_bare_nodes(sb, 0..OTHERS / PODS_A_NODE).await?;
+        for index in 0..OTHERS / PODS_A_NODE {
+            // No kubelet would start a pod that was scheduled there.
+            cordon(sb, &stage::bare_node_name(index), true).await?;
+        }
+        let without = peak(sb).await?;
+        let others = (0..OTHERS).map(|index| {
+            json!({
+                "metadata": {"name": format!("other-{index}")},
+                "spec": {
+                    "nodeName": stage::bare_node_name(index / PODS_A_NODE),
+                    "containers": [{"name": "app", "image": "simulated"}],
+                },
+            })
+        });
+        stage::create_all(sb, "/api/v1/namespaces/kube-public/pods", others).await?;
+        let with = peak(sb).await?;
+        report::figure("peak memory without them", without, "MiB");
+        report::figure("peak memory with them", with, "MiB");
+        // Two runs of the same work differ by a few hundred KiB.
+        report::judged("added", with - without, "MiB", Target::AtMost(1.0));
+        Ok(())
+    };
+    stage::calm_cluster().workers(3).run(measure).await
+}
+
+/// From the order to the moment at which the last pod has left the API server.
+async fn drain(sb: &Sandbox, count: usize, drainer: Drainer) -> Result<Duration> {
+    let pods = fill_node(sb, count).await?;
+    let mut on_node = Recording::pods_on(sb, NODE).await?;
+    let mut repairs = Recording::start(sb, REPAIRS).await?;
+    let started = Instant::now();
+    match drainer {
+        Drainer::Kubectl => drop(sb.kubectl(&["drain", NODE]).await?),
+        Drainer::BareLoop => evict_all(sb, &pods).await?,
+        Drainer::Operator => sb.apply(stage::repair(NODE, "Drain")).await?,
+    }
+    let mut gone = 0;
+    let emptied = on_node.until("an empty node", |pod| {
+        gone += usize::from(pod.deleted);
+        gone == count
+    });
+    let took = emptied.await?.at - started;
+    if drainer == Drainer::Operator {
+        repairs.until_phase(NODE, "Drained").await?;
+        sb.delete("noderepair", NODE).await?;
+        sb.wait_until_gone("noderepair", NODE).await?;
+    }
+    cordon(sb, NODE, false).await?;
+    Ok(took)
+}
+
+/// Gives the names of a Deployment's pods, all running on the node.
+async fn fill_node(sb: &Sandbox, count: usize) -> Result<Vec<String>> {
+    let selector = format!("app={APP}");
+    sb.apply(Workload::deployment(APP, 0)).await?;
+    let none_left = async || Ok(sb.select("pods", &selector).await?.is_empty());
+    eventually("the last round's pods are gone", none_left).await?;
+    for other in ["worker-2", "worker-3"] {
+        cordon(sb, other, true).await?;
+    }
+    sleep(SETTLE).await;
+    sb.apply(Workload::deployment(APP, count.try_into()?))
+        .await?;
+    let nodes = sb.wait_for_pods(APP, count).await?;
+    ensure!(nodes.iter().all(|it| it == NODE), "pods went to {nodes:?}");
+    for other in ["worker-2", "worker-3"] {
+        cordon(sb, other, false).await?;
+    }
+    sleep(SETTLE).await;
+    let name = |pod: &Value| Some(pod["metadata"]["name"].as_str()?.to_owned());
+    let pods = sb.select("pods", &selector).await?;
+    Ok(pods.iter().filter_map(name).collect())
+}
+
+async fn cordon(sb: &Sandbox, node: &str, cordoned: bool) -> Result<()> {
+    sb.patch("node", node, json!({"spec": {"unschedulable": cordoned}}))
+        .await
+}
+
+/// The least that any drain has to do. A refused eviction is sent again almost at once.
+async fn evict_all(sb: &Sandbox, pods: &[String]) -> Result<()> {
+    let has_budget = sb.find("pdb", APP).await?.is_some();
+    cordon(sb, NODE, true).await?;
+    let evict_in_turn = async |lane: &[String]| {
+        for pod in lane {
+            let path = format!("/api/v1/namespaces/default/pods/{pod}/eviction");
+            let eviction =
+                json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
+            let since = Instant::now();
+            while let Err(error) = stage::send(sb, "POST", &path, &eviction).await {
+                ensure!(since.elapsed().as_secs() < 60, "evicting {pod}: {error}");
+                sleep(Duration::from_millis(10)).await;
+            }
+        }
+        Ok(())
+    };
+    let lane = if has_budget { pods.len() } else { 4 };
+    try_join_all(pods.chunks(lane).map(evict_in_turn))
+        .await
+        .map(drop)
+}

@@ -1,0 +1,173 @@
+//! What it costs to watch many nodes, and how soon a failure among them gets its repair.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use noderepair_sandbox::{Operator, Sandbox, eventually};
+use serde_json::{Value, json};
+use tokio::time::{interval, sleep};
+
+use crate::meter::Meter;
+use crate::recording::{REPAIRS, Recording};
+use crate::report::{self, Target};
+use crate::{idle, stage};
+
+const REPORTS: usize = 500;
+/// What 5,000 kubelets send, each reporting every five minutes.
+const REPORTS_A_SECOND: u32 = 17;
+const FAILURES: usize = 10;
+const PATIENCE: Duration = Duration::from_secs(3);
+const CHANGES: usize = 100;
+
+struct Cost {
+    peak_mebibytes: f64,
+    cpu: Duration,
+    per_report: Duration,
+    per_change: Duration,
+}
+
+pub async fn measure() -> Result<()> {
+    let (small, large) = (at_size(500).await?, at_size(5000).await?);
+    report::heading("From 500 to 5,000 nodes");
+    let memory = large.peak_mebibytes / small.peak_mebibytes;
+    report::judged("memory grows", memory, "times", Target::AtMost(10.0));
+    let cpu = large.cpu.div_duration_f64(small.cpu);
+    report::judged("CPU time grows", cpu, "times", Target::AtMost(10.0));
+    for (what, small, large) in [
+        ("status report", small.per_report, large.per_report),
+        ("changed Node", small.per_change, large.per_change),
+    ] {
+        // Two runs at one size differ by up to a quarter.
+        let what = format!("the work for one {what} grows");
+        let growth = large.div_duration_f64(small);
+        report::judged(&what, growth, "times", Target::AtMost(1.25));
+    }
+    Ok(())
+}
+
+async fn at_size(nodes: usize) -> Result<Cost> {
+    report::heading(format_args!("{nodes} Nodes of 50 images each"));
+    let sb = &stage::calm_cluster().start().await?;
+    stage::add_bare_nodes(sb, 0..nodes).await?;
+    until_untainted(sb, nodes - 1).await?;
+    sb.apply(stage::set(json!({
+        "replicas": nodes,
+        "health": stage::health(PATIENCE, Duration::from_secs(60)),
+        "repair": {"steps": ["Drain"]},
+    })))
+    .await?;
+    let operator = stage::direct_operator(sb).await?;
+    stage::until_set_is_ready(sb).await?;
+    let meter = Meter::of(&operator)?;
+    let start_up = meter.cpu()?;
+
+    let report = async |index| set_ready(sb, index, "True").await;
+    let per_report = cost_of_each(&meter, REPORTS, report).await?;
+    let delays = fail_nodes(sb).await?;
+    let (peak_mebibytes, cpu) = (meter.peak_mebibytes()?, meter.cpu()?);
+    let relabel = async |index| {
+        let patch = json!({"metadata": {"labels": {"changed": "yes"}}});
+        let node = stage::bare_node_name(FAILURES + index);
+        sb.patch("node", &node, patch).await
+    };
+    let per_change = cost_of_each(&meter, CHANGES, relabel).await?;
+
+    let memory = Target::AtMost(36.0);
+    report::judged("peak memory", peak_mebibytes, "MiB", memory);
+    report::judged("CPU time", cpu.as_secs_f64(), "s", Target::AtMost(0.5));
+    report::figure("  of which start-up", start_up.as_secs_f64(), "s");
+    let milliseconds = |time: Duration| time.as_secs_f64() * 1000.0;
+    report::figure("CPU for one status report", milliseconds(per_report), "ms");
+    report::figure("CPU for one changed Node", milliseconds(per_change), "ms");
+    report::timing("from a node's deadline to its repair", &delays);
+    let slowest = report::slowest(&delays);
+    report::judged("  the slowest", slowest, "s", Target::AtMost(0.1));
+    operator.terminate().await?;
+
+    let operator = stage::proxied_operator(sb).await?;
+    idle::count_writes(&operator, Duration::from_secs(15)).await?;
+    let relisted = peak_after_outage(&operator).await?;
+    report::figure(
+        "peak memory if an outage forces a new list",
+        relisted,
+        "MiB",
+    );
+    Ok(Cost {
+        peak_mebibytes,
+        cpu,
+        per_report,
+        per_change,
+    })
+}
+
+/// The old cache stands until the new list is whole, which sets the chart's memory limit.
+async fn peak_after_outage(operator: &Operator) -> Result<f64> {
+    operator.proxy().go_down();
+    let unready = async || Ok(operator.http_get("/readyz").await?.0 != 200);
+    eventually("the operator notices", unready).await?;
+    // Long enough for every watch to have failed.
+    sleep(Duration::from_secs(1)).await;
+    operator.proxy().come_back();
+    operator.wait_until_ready().await?;
+    Meter::of(operator)?.peak_mebibytes()
+}
+
+/// The controller manager takes a taint off every new Node, in the order of their creation.
+async fn until_untainted(sb: &Sandbox, index: usize) -> Result<()> {
+    eventually("the new Nodes have settled", async || {
+        let node = sb.get("node", &stage::bare_node_name(index)).await?;
+        Ok(node["spec"]["taints"] == Value::Null)
+    })
+    .await
+}
+
+async fn set_ready(sb: &Sandbox, index: usize, status: &str) -> Result<()> {
+    let path = format!("/api/v1/nodes/{}/status", stage::bare_node_name(index));
+    let mut condition = stage::node_condition("Ready", status);
+    // Times are whole seconds, and a report that changes nothing makes no event.
+    condition["message"] = json!("the kubelet has posted its status again");
+    let patch = json!({"status": {"conditions": [condition]}});
+    stage::send(sb, "PATCH", &path, &patch).await
+}
+
+async fn cost_of_each(
+    meter: &Meter,
+    count: usize,
+    change: impl AsyncFn(usize) -> Result<()>,
+) -> Result<Duration> {
+    let mut pace = interval(Duration::from_secs(1) / REPORTS_A_SECOND);
+    let before = meter.cpu()?;
+    for index in 0..count {
+        pace.tick().await;
+        change(index).await?;
+    }
+    pace.tick().await;
+    Ok(meter.cpu()?.saturating_sub(before) / u32::try_from(count)?)
+}
+
+/// A deadline is counted from before the failure is even sent, so each delay is an upper bound.
+async fn fail_nodes(sb: &Sandbox) -> Result<Vec<Duration>> {
+    let mut repairs = Recording::start(sb, REPAIRS).await?;
+    let mut deadlines = HashMap::new();
+    let mut pace = interval(Duration::from_secs(1));
+    for index in 0..FAILURES {
+        pace.tick().await;
+        deadlines.insert(stage::bare_node_name(index), Instant::now() + PATIENCE);
+        set_ready(sb, index, "Unknown").await?;
+    }
+    let (mut delays, mut drained) = (Vec::new(), std::collections::HashSet::new());
+    let all_drained = repairs.until("every failed node to be drained", |repair| {
+        if let Some(deadline) = deadlines.remove(repair.node()) {
+            delays.push(repair.at.checked_duration_since(deadline));
+        }
+        if repair.phase() == "Drained" {
+            drained.insert(repair.node().to_owned());
+        }
+        drained.len() == FAILURES
+    });
+    all_drained.await?;
+    sleep(Duration::from_secs(1)).await;
+    let delays: Option<_> = delays.into_iter().collect();
+    delays.context("a repair was opened before its deadline")
+}
