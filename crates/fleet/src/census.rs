@@ -1,16 +1,17 @@
 //! How large a set will be once what is under way has ended.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use noderepair_api::{Launch, NodeRepair, Step, Target};
 
-use crate::{NodeView, SetState};
+use crate::{Fleet, NodeView, SetState};
 
 /// Counts a node and its replacement once, however far the caches trail the repair.
 pub struct Census<'a> {
-    /// The members that are neither on their way in nor certain to go.
-    pub nodes: Vec<&'a NodeView>,
+    set: &'a SetState,
+    /// The members that are on their way in or certain to go, by name.
+    passing: HashMap<&'a str, &'a NodeView>,
     /// Vanished members that no repair has committed to.
     pub vanished: Vec<&'a Target>,
     /// Repairs that have given a node up, and stand for it until its replacement has joined.
@@ -21,7 +22,12 @@ pub struct Census<'a> {
 
 impl<'a> Census<'a> {
     /// `repairs` are the set's, and `launches` are its own.
-    pub fn take(set: &'a SetState, repairs: &[&NodeRepair], launches: &[Launch]) -> Self {
+    pub fn take(
+        set: &'a SetState,
+        fleet: &Fleet,
+        repairs: &[&NodeRepair],
+        launches: &[Launch],
+    ) -> Self {
         let open = || repairs.iter().filter(|repair| !repair.phase().is_final());
         let retired: HashSet<_> = repairs
             .iter()
@@ -37,11 +43,19 @@ impl<'a> Census<'a> {
         let stays = |name: &str, uid: &str, provider_id: &str| {
             !retired.contains(uid) && !arriving.iter().any(|launch| launch.made(name, provider_id))
         };
+        let by_machine = arriving
+            .iter()
+            .flat_map(|launch| fleet.nodes_of_machine(&launch.provider_id))
+            .map(|node| node.name.as_str());
+        let mentioned = (repairs.iter().map(|repair| repair.node_name()))
+            .chain(arriving.iter().map(|launch| launch.name.as_str()))
+            .chain(by_machine);
         Self {
-            nodes: set
-                .nodes()
-                .map(Arc::as_ref)
-                .filter(|node| stays(&node.name, &node.uid, &node.provider_id))
+            set,
+            passing: mentioned
+                .filter_map(|name| set.node(name))
+                .filter(|node| !stays(&node.name, &node.uid, &node.provider_id))
+                .map(|node| (node.name.as_str(), node.as_ref()))
                 .collect(),
             vanished: set
                 .vanished()
@@ -59,7 +73,31 @@ impl<'a> Census<'a> {
         }
     }
 
+    /// The members that are neither on their way in nor certain to go.
+    pub fn nodes(&self) -> impl Iterator<Item = &'a NodeView> {
+        let members = self.set.nodes().map(Arc::as_ref);
+        members.filter(|node| !self.passing.contains_key(node.name.as_str()))
+    }
+
+    /// One of `nodes`.
+    pub fn node(&self, name: &str) -> Option<&'a NodeView> {
+        let member = self.set.node(name).map(Arc::as_ref);
+        member.filter(|_| !self.passing.contains_key(name))
+    }
+
+    /// How many of `nodes` were made from such a template.
+    pub fn count_made_from(&self, such: impl Fn(Option<&str>) -> bool) -> usize {
+        let templates = self.set.templates.iter();
+        let members: usize = templates
+            .filter(|(template, _)| such(template.as_deref()))
+            .map(|(_, count)| count)
+            .sum();
+        let passing = self.passing.values().filter(|node| such(node.template()));
+        members - passing.count()
+    }
+
     pub fn size(&self) -> usize {
-        self.nodes.len() + self.vanished.len() + self.replacing + self.joining
+        let staying = self.set.nodes().len() - self.passing.len();
+        staying + self.vanished.len() + self.replacing + self.joining
     }
 }

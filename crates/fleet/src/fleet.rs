@@ -6,10 +6,10 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use noderepair_api::{
     Duration, EndpointRule, HealthPolicy, Launch, NodeRepair, NodeSet, Phase, Reason, Target, Time,
-    machine_key,
+    keys,
 };
 
-use crate::breaker::Zones;
+use crate::index::Index;
 use crate::member::broken_rules;
 use crate::{NodeView, Probe, SetState, Wait};
 
@@ -21,8 +21,9 @@ pub struct Fleet {
     watching_since: Option<Time>,
     nodes: HashMap<String, Tracked>,
     sets: BTreeMap<String, SetState>,
-    zones: Zones,
-    by_provider_id: HashMap<String, Vec<String>>,
+    index: Index,
+    /// Counts the changes to which Nodes exist, and to which machine and launch each belongs.
+    lineage: u64,
     /// Nodes that more than one set selects.
     contested: BTreeSet<String>,
     /// UIDs of Nodes whose deletion is no incident: a repair has committed to it, or has given up.
@@ -63,6 +64,9 @@ impl Fleet {
                 touched = self.remove_node(&view.name, now);
             }
         }
+        if self.node(&view.name).map(|known| lineage(known)) != Some(lineage(&view)) {
+            self.lineage += 1;
+        }
         let view = Arc::new(view);
         let (watched_since, changed_at) = match self.unindex(&view.name) {
             Some(before) if before.view.boot_id == view.boot_id => {
@@ -77,13 +81,7 @@ impl Fleet {
             }
             _ => (now, Vec::new()),
         };
-        self.zones.add(&view);
-        if !view.provider_id.is_empty() {
-            self.by_provider_id
-                .entry(machine_key(&view.provider_id).into())
-                .or_default()
-                .push(view.name.clone());
-        }
+        self.index.add(&view);
         for (name, set) in &mut self.sets {
             if set.update(&view, now) {
                 touched.sets.push(name.clone());
@@ -107,6 +105,7 @@ impl Fleet {
         let Some(Tracked { view, .. }) = self.unindex(name) else {
             return touched;
         };
+        self.lineage += 1;
         let contested = self.contested.remove(name);
         let expected = self.may_go.remove(&view.uid) || view.hold().is_some() || contested;
         for (set_name, set) in &mut self.sets {
@@ -123,17 +122,7 @@ impl Fleet {
 
     fn unindex(&mut self, name: &str) -> Option<Tracked> {
         let tracked = self.nodes.remove(name)?;
-        self.zones.remove(&tracked.view);
-        if let Some(names) = self
-            .by_provider_id
-            .get_mut(&*machine_key(&tracked.view.provider_id))
-        {
-            names.retain(|known| known != name);
-            if names.is_empty() {
-                self.by_provider_id
-                    .remove(&*machine_key(&tracked.view.provider_id));
-            }
-        }
+        self.index.remove(&tracked.view);
         Some(tracked)
     }
 
@@ -168,7 +157,7 @@ impl Fleet {
             for tracked in self.nodes.values() {
                 set.update(&tracked.view, now);
             }
-            set.review(&self.zones, now);
+            set.review(&self.index.zones, now);
         }
         self.sets.insert(name, set);
         if !same_spec {
@@ -312,7 +301,7 @@ impl Fleet {
 
     /// Brings every breaker up to `now`, and names the sets whose breaker changed.
     pub fn review(&mut self, now: Time) -> Vec<String> {
-        let zones = &self.zones;
+        let zones = &self.index.zones;
         self.sets
             .iter_mut()
             .filter_map(|(name, set)| set.review(zones, now).then(|| name.clone()))
@@ -323,16 +312,30 @@ impl Fleet {
         self.nodes.get(name).map(|tracked| &tracked.view)
     }
 
-    pub fn nodes(&self) -> impl Iterator<Item = &Arc<NodeView>> {
+    pub fn nodes(&self) -> impl ExactSizeIterator<Item = &Arc<NodeView>> {
         self.nodes.values().map(|tracked| &tracked.view)
     }
 
     pub fn nodes_of_machine(&self, provider_id: &str) -> impl Iterator<Item = &Arc<NodeView>> {
-        self.by_provider_id
-            .get(&*machine_key(provider_id))
-            .into_iter()
-            .flatten()
-            .filter_map(|name| self.node(name))
+        let names = self.index.of_machine(provider_id);
+        names.iter().filter_map(|name| self.node(name))
+    }
+
+    pub fn control_plane(&self) -> impl Iterator<Item = &Arc<NodeView>> {
+        let names = &self.index.control_plane;
+        names.iter().filter_map(|name| self.node(name))
+    }
+
+    /// Each combination of labels and taints that a set has given to some node, as annotated.
+    pub fn given_by<'a>(&'a self, set: &'a str) -> impl Iterator<Item = &'a str> {
+        let all = self.index.given.iter();
+        all.filter(move |((by, _), _)| by == set)
+            .map(|((_, given), _)| given.as_str())
+    }
+
+    /// Changes whenever a Node comes or goes, or names another machine or launch.
+    pub fn lineage(&self) -> u64 {
+        self.lineage
     }
 
     /// The Node that a launched machine has registered.
@@ -449,6 +452,10 @@ impl Fleet {
             })
         })
     }
+}
+
+fn lineage(node: &NodeView) -> (&str, Option<&str>) {
+    (&node.provider_id, node.annotation(keys::LAUNCH))
 }
 
 fn meets_conditions(node: &NodeView, policy: &HealthPolicy) -> bool {

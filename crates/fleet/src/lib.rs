@@ -9,10 +9,12 @@ mod census;
 mod endpoints;
 mod fleet;
 mod history;
+mod index;
 mod member;
 mod node;
 mod set;
 pub mod skew;
+mod tally;
 mod wait;
 
 pub use census::Census;

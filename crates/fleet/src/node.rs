@@ -105,6 +105,11 @@ impl NodeView {
         self.taints.iter().any(|taint| taint.key == key)
     }
 
+    /// The hash of the template that the node was made from, unless it was adopted.
+    pub fn template(&self) -> Option<&str> {
+        self.annotation(keys::TEMPLATE)
+    }
+
     pub fn zone(&self) -> Option<&str> {
         self.labels
             .get(keys::ZONE)
@@ -239,19 +244,23 @@ impl From<Wire> for NodeView {
             provider_id: spec.provider_id,
             unschedulable: spec.unschedulable,
             taints: spec.taints,
-            conditions: status
-                .conditions
-                .into_iter()
-                .map(|entry| (entry.type_, parse(&entry.value)))
-                .collect(),
-            addresses: status
-                .addresses
-                .into_iter()
-                .filter(|entry| entry.type_.ends_with("IP"))
-                .map(|entry| entry.value)
-                .collect(),
+            conditions: tight(
+                (status.conditions.into_iter()).map(|entry| (entry.type_, parse(&entry.value))),
+            ),
+            addresses: tight(
+                (status.addresses.into_iter())
+                    .filter(|entry| entry.type_.ends_with("IP"))
+                    .map(|entry| entry.value),
+            ),
             boot_id: status.node_info.boot_id,
             kubelet_version: status.node_info.kubelet_version,
         }
     }
+}
+
+/// `collect` would keep the larger allocation of the list that it consumes, for every Node.
+fn tight<T>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut items: Vec<_> = items.collect();
+    items.shrink_to_fit();
+    items
 }

@@ -9,6 +9,7 @@ use noderepair_api::{Duration, EndpointRule, Launch, Mode, NodeSet, Reason, Targ
 use crate::breaker::{self, Zones};
 use crate::endpoints::Endpoints;
 use crate::member::Member;
+use crate::tally::Tally;
 use crate::{Finding, NodeView, Probe, Wait};
 
 /// A set that only observes forgets a vanished member after this long, so that turning it Active
@@ -22,6 +23,8 @@ pub struct SetState {
     held: BTreeSet<String>,
     ready: usize,
     pub(crate) zones: Zones,
+    /// The templates that the members were made from; none for an adopted one.
+    pub(crate) templates: Tally<Option<String>>,
     /// Members whose Node was deleted by something else, and since when.
     vanished: BTreeMap<String, (Target, Time)>,
     /// New machines whose health is their launcher's business, by launcher. A sick one must not hold
@@ -46,6 +49,7 @@ impl SetState {
             held: BTreeSet::new(),
             ready: 0,
             zones: Zones::default(),
+            templates: Tally::default(),
             vanished: status
                 .vanished
                 .into_iter()
@@ -83,6 +87,7 @@ impl SetState {
         }
         self.ready += usize::from(node.is_ready());
         self.zones.add(node);
+        self.templates.add(node.template().map(Into::into));
         self.members.insert(node.name.clone(), member);
         true
     }
@@ -131,6 +136,8 @@ impl SetState {
         self.held.remove(name);
         self.ready -= usize::from(member.node.is_ready());
         self.zones.remove(&member.node);
+        self.templates
+            .remove(member.node.template().map(Into::into));
         Some(member)
     }
 

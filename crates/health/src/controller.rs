@@ -42,7 +42,7 @@ async fn pass(cluster: Arc<Cluster>, set: Arc<NodeSet>) -> Option<Wait> {
     let mut verdict = judge();
     if !verdict.open.is_empty() {
         // A silent watch would hide the other failures that trip the breaker.
-        if let Err(error) = cluster.confirm_current(&set.spec.selector.to_query()).await {
+        if let Err(error) = cluster.confirm_watching().await {
             tracing::warn!(set = set.name_any(), %error, "no repair was opened");
             return Some(Wait::api_unavailable(error));
         }

@@ -123,7 +123,8 @@ async fn dispatch(cli: Cli) -> anyhow::Result<Exit> {
     }
 }
 
-#[tokio::main]
+// The work is waiting for replies. More threads would only add memory for each core of the node.
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     #[allow(
         deprecated,

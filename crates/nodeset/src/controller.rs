@@ -1,34 +1,22 @@
 //! Wires the set's passes to the queue and the caches.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use noderepair_api::{Duration, NodeSet, Time};
-use noderepair_cloud::Machine;
-use noderepair_fleet::{NodeView, Wait};
+use noderepair_api::{Duration, NodeSet};
+use noderepair_fleet::NodeView;
 use noderepair_machine::Machines;
 use noderepair_runtime::{Change, Cluster, Queue};
-use parking_lot::Mutex;
 
 use crate::pass;
 use crate::readiness::Readiness;
+use crate::scans::Scans;
 
 pub(crate) struct Context {
     pub cluster: Arc<Cluster>,
     pub machines: Arc<Machines>,
     pub readiness: Arc<Readiness>,
-    pub scan_interval: Duration,
-    /// By set name.
-    pub scans: Mutex<HashMap<String, Scan>>,
-}
-
-/// The last list of a set's machines.
-#[derive(Clone)]
-pub(crate) struct Scan {
-    pub epoch: String,
-    pub machines: Result<Arc<Vec<Machine>>, Wait>,
-    pub expires: Time,
+    pub scans: Scans,
 }
 
 /// Runs for ever.
@@ -36,10 +24,9 @@ pub async fn run(cluster: Arc<Cluster>, machines: Arc<Machines>, scan_interval: 
     let (queue, readiness) = (Queue::default(), Arc::<Readiness>::default());
     let context = Arc::new(Context {
         cluster: cluster.clone(),
+        scans: Scans::new(cluster.clone(), machines.clone(), scan_interval),
         machines,
         readiness: readiness.clone(),
-        scan_interval,
-        scans: Mutex::default(),
     });
     let waker = queue.waker();
     cluster.listen(move |cluster, change| {

@@ -8,5 +8,6 @@ mod controller;
 pub mod decide;
 mod pass;
 mod readiness;
+mod scans;
 
 pub use controller::run;

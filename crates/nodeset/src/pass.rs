@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kube::{Resource, ResourceExt};
 use noderepair_api::conditions::{self, some_of};
-use noderepair_api::{Duration, NodeSet, NodeSetStatus, Reason, Target, keys};
+use noderepair_api::{NodeSet, NodeSetStatus, Reason, Target, keys};
 use noderepair_cleanup::{ceph, volumes};
 use noderepair_fleet::Wait;
 use noderepair_machine::bootstrap::kubeadm_config;
@@ -12,12 +12,11 @@ use noderepair_machine::{Failure, Order, given};
 use noderepair_runtime::{ApiError, Next, audit};
 use serde_json::json;
 
-use crate::controller::{Context, Scan};
+use crate::controller::Context;
 use crate::decide::{Action, Decision, Facts, Query, Snapshot, decide};
 
 /// Reaching this hands the rest to the next pass.
 const MOST_TURNS: usize = 400;
-const FAILED_SCAN_STANDS: Duration = Duration::seconds(15);
 
 pub(crate) async fn run(context: Arc<Context>, cached: Arc<NodeSet>) -> Option<Wait> {
     let name = cached.name_any();
@@ -98,10 +97,8 @@ impl<'a> Pass<'a> {
             };
             let next_scan = context
                 .scans
-                .lock()
-                .get(name)
-                .filter(|_| pass.facts.machines.is_some())
-                .map(|scan| scan.expires);
+                .expiry(name)
+                .filter(|_| pass.facts.machines.is_some());
             let next_review = cluster
                 .fleet()
                 .set(name)
@@ -160,7 +157,7 @@ impl<'a> Pass<'a> {
                     Ok::<_, ApiError>(
                         (
                             cluster.fresh_repairs().await?,
-                            cluster.confirm_current("").await?,
+                            cluster.confirm_current().await?,
                         )
                             .0,
                     )
@@ -182,7 +179,11 @@ impl<'a> Pass<'a> {
                     Some(written.map_err(|error| Failure::from(error).wait));
             }
             Query::Etcd => self.facts.etcd = Some(machines.etcd.survey().await),
-            Query::Machines { fresh } => self.scan(fresh).await,
+            Query::Machines { fresh } => {
+                let scans = &self.context.scans;
+                let (unclaimed, is_fresh) = scans.unclaimed(&self.set, fresh).await;
+                (self.facts.machines, self.facts.fresh_machines) = (Some(unclaimed), is_fresh);
+            }
             Query::Data(name) => drop(self.facts.data.insert(
                 name.clone(),
                 self.data_on(name).await.map_err(Wait::api_unavailable),
@@ -205,55 +206,6 @@ impl<'a> Pass<'a> {
                 }
             }
         }
-    }
-
-    async fn scan(&mut self, fresh: bool) {
-        let Context {
-            cluster,
-            machines,
-            scans,
-            scan_interval,
-            ..
-        } = self.context;
-        let (epoch, now) = (self.set.launch_epoch(), cluster.now());
-        let standing = scans
-            .lock()
-            .get(self.name)
-            .filter(|scan| {
-                scan.epoch == epoch && now < scan.expires && (!fresh || scan.machines.is_err())
-            })
-            .cloned();
-        self.facts.fresh_machines = fresh || standing.is_none();
-        let scan = match standing {
-            Some(scan) => scan,
-            None => {
-                let machines = machines
-                    .of_set(&self.set)
-                    .await
-                    .map(Arc::new)
-                    .map_err(|failure| failure.wait);
-                let stands = if machines.is_ok() {
-                    *scan_interval
-                } else {
-                    FAILED_SCAN_STANDS.min(*scan_interval)
-                };
-                let scan = Scan {
-                    epoch,
-                    machines,
-                    expires: now + stands,
-                };
-                let mut scans = scans.lock();
-                scans.retain(|_, scan| now < scan.expires);
-                scans.insert(self.name.into(), scan.clone());
-                scan
-            }
-        };
-        // The scan's own expiry says when to ask again.
-        self.facts.machines = Some(scan.machines.map_err(|wait| Wait {
-            retry: noderepair_fleet::Retry::OnChange,
-            until: None,
-            ..wait
-        }));
     }
 
     /// A launched machine's Node has its name, which is how volumes and OSDs still point at it.

@@ -71,12 +71,7 @@ pub(crate) async fn observe(
             );
         }
         Query::Repairs => facts.repairs = from_api(cluster.fresh_repairs().await),
-        Query::CacheCurrent => {
-            let selector = set_of(repair, facts)
-                .map(|set| set.spec.selector.to_query())
-                .unwrap_or_default();
-            facts.cache_current = from_api(cluster.confirm_current(&selector).await);
-        }
+        Query::CacheCurrent => facts.cache_current = from_api(cluster.confirm_current().await),
         Query::Kured => facts.kured = from_api(kured::rebooting(client).await),
         Query::Lease => {
             let lease = Collection::<Spec<_>>::within::<Lease>(client, "kube-node-lease")

@@ -1,5 +1,6 @@
 //! The caches that every controller reads: one watch each for Nodes, NodeSets and NodeRepairs.
 
+mod currency;
 mod intake;
 
 use std::sync::Arc;
@@ -17,9 +18,6 @@ use tokio::sync::{Notify, watch};
 
 use crate::{ApiError, Clock, Collection, Events, Leadership, Meta, Named, audit};
 use intake::Intake;
-
-/// How far the Node watch may trail a fresh list before it counts as silent.
-const LONGEST_LAG: Duration = Duration::from_secs(5);
 
 pub enum Change<'a> {
     /// Any object may have changed.
@@ -57,8 +55,9 @@ pub struct Cluster {
     intake: Mutex<Intake>,
     /// Why the caches cannot be trusted, if they cannot.
     doubt: Mutex<Option<String>>,
-    /// The newest version that the Node watch has delivered.
+    /// The version up to which the cache has every change to the Nodes.
     node_version: watch::Sender<u64>,
+    listing_nodes: tokio::sync::Mutex<()>,
     distrust_nodes: Notify,
     listeners: RwLock<Vec<Listener>>,
 }
@@ -100,6 +99,7 @@ impl Cluster {
             intake: Mutex::new(Intake::new(repair_writer, set_writer)),
             doubt: Mutex::new(Some("starting".into())),
             node_version: watch::Sender::new(0),
+            listing_nodes: tokio::sync::Mutex::default(),
             distrust_nodes: Notify::new(),
             listeners: RwLock::default(),
         })
@@ -233,9 +233,7 @@ impl Cluster {
 
     /// Creates a repair. Its name follows from its incident, so one that exists already is no error.
     pub async fn open(&self, by: &str, repair: &NodeRepair) -> Result<(), ApiError> {
-        if let Some(doubt) = self.doubt() {
-            return Err(ApiError::new(doubt));
-        }
+        self.unless_in_doubt()?;
         if self.reread_pause().await? {
             return Err(ApiError::new("the cluster's pause has just changed"));
         }
@@ -264,32 +262,5 @@ impl Cluster {
             .into_iter()
             .filter_map(|repair| repair.0.ok().map(Arc::new))
             .collect())
-    }
-
-    /// Proves that the cache has seen every change made so far to the selected Nodes. A watch that
-    /// fails this has gone silent, and is started again.
-    pub async fn confirm_current(&self, selector: &str) -> Result<(), ApiError> {
-        let nodes = Collection::<Bare>::all::<Node>(&self.client)
-            .labels(selector)
-            .metadata_only()
-            .list()
-            .await?;
-        let newest = nodes
-            .iter()
-            .filter_map(|node| node.version().parse::<u64>().ok())
-            .max()
-            .unwrap_or_default();
-        let mut seen = self.node_version.subscribe();
-        if tokio::time::timeout(LONGEST_LAG, seen.wait_for(|seen| *seen >= newest))
-            .await
-            .is_err()
-        {
-            self.distrust_nodes.notify_waiters();
-            return Err(ApiError::new(
-                "the watch of nodes has fallen behind, and is being started again",
-            ));
-        }
-        self.doubt()
-            .map_or(Ok(()), |doubt| Err(ApiError::new(doubt)))
     }
 }

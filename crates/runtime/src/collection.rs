@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use futures::AsyncReadExt;
 use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::core::{DeserializeGuard, Request, Status};
 use kube::{Client, Resource};
@@ -14,7 +15,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// Small, because a page of Nodes is mostly image lists, and sets the peak of memory.
-const PAGE: u32 = 200;
+const PAGE: u32 = 100;
 
 /// A failed call to the API server.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -135,6 +136,12 @@ pub struct Collection<T> {
     decoded: PhantomData<fn() -> T>,
 }
 
+/// Where the API server takes an answer from.
+pub(crate) enum Source {
+    Etcd,
+    WatchCache,
+}
+
 #[derive(Deserialize)]
 struct Page<T> {
     metadata: kube::core::ListMeta,
@@ -190,10 +197,13 @@ impl<T: DeserializeOwned> Collection<T> {
         name: &str,
         request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
     ) -> Result<R, ApiError> {
+        // kube's own `request` holds three copies of the body, and logs one that it cannot decode.
         let result = bounded(async {
-            self.client
-                .request(request.map_err(kube::Error::BuildRequest)?)
-                .await
+            let request = request.map_err(kube::Error::BuildRequest)?;
+            let (stream, mut body) = (self.client.request_stream(request).await?, Vec::new());
+            let read = std::pin::pin!(stream).read_to_end(&mut body).await;
+            read.map_err(kube::Error::ReadEvents)?;
+            serde_json::from_slice(&body).map_err(kube::Error::SerdeError)
         })
         .await;
         result.map_err(|error| error.context(format!("{verb} {} {name}", self.plural).trim_end()))
@@ -208,6 +218,18 @@ impl<T: DeserializeOwned> Collection<T> {
 
     pub async fn list(&self) -> Result<Vec<T>, ApiError> {
         Ok(self.list_with_version().await?.0)
+    }
+
+    /// The version that the collection has reached, from a list that selects nothing.
+    pub(crate) async fn version(&self, source: Source) -> Result<String, ApiError> {
+        // Selecting by name makes it a look-up of one key, and no object can have this name.
+        let nothing = ListParams::default().fields("metadata.name=-");
+        let params = match source {
+            Source::Etcd => nothing,
+            Source::WatchCache => nothing.match_any(),
+        };
+        let page: Page<IgnoredAny> = self.send("list", "", self.request.list(&params)).await?;
+        Ok(page.metadata.resource_version.unwrap_or_default())
     }
 
     pub(crate) async fn list_with_version(&self) -> Result<(Vec<T>, String), ApiError> {

@@ -17,7 +17,8 @@ pub enum Query {
     /// Whether a new machine could join, and its version may.
     Launchable,
     Etcd,
-    /// The set's machines. Unless `fresh`, the last scan will do until the next is due.
+    /// The set's machines; those that a launch has given a Node may be left out. Unless `fresh`,
+    /// the last scan will do until the next is due.
     Machines {
         fresh: bool,
     },

@@ -2,11 +2,24 @@
 
 use noderepair_api::{Launch, Leak, LeakPolicy, ProviderKind, Reason, Time, keys};
 use noderepair_cloud::Machine;
-use noderepair_fleet::{NodeView, Wait};
+use noderepair_fleet::{Fleet, NodeView, Wait};
 use noderepair_runtime::{Next, known};
 
 use super::planner::BATCH;
 use super::{Flow, Query, Set};
+
+fn node_of<'a>(fleet: &'a Fleet, machine: &Machine) -> Option<&'a NodeView> {
+    let mut by_id = fleet.nodes_of_machine(&machine.provider_id);
+    by_id
+        .next()
+        .or(fleet.node(&machine.name))
+        .map(AsRef::as_ref)
+}
+
+/// Whether the machine has a Node that a launch has claimed, and so is neither leaked nor lost.
+pub fn is_claimed(fleet: &Fleet, machine: &Machine) -> bool {
+    node_of(fleet, machine).is_some_and(|node| node.annotation(keys::LAUNCH).is_some())
+}
 
 impl<'a> Set<'a> {
     pub(super) fn scan(&self, fresh: bool) -> Flow<&'a [Machine]> {
@@ -19,12 +32,7 @@ impl<'a> Set<'a> {
     }
 
     fn node_of(&self, machine: &Machine) -> Option<&'a NodeView> {
-        let fleet = self.world.fleet;
-        fleet
-            .nodes_of_machine(&machine.provider_id)
-            .next()
-            .or(fleet.node(&machine.name))
-            .map(AsRef::as_ref)
+        node_of(self.world.fleet, machine)
     }
 
     /// Whether a launch or repair is, or was when the scan was made, responsible for the machine.

@@ -17,6 +17,7 @@ use noderepair_machine::given;
 use noderepair_runtime::{Next, known};
 
 pub use facts::{Action, Facts, Query};
+pub use leaks::is_claimed;
 use planner::{Plan, Victim};
 
 type Flow<T = ()> = noderepair_runtime::Flow<T, Query, Action>;
@@ -241,6 +242,9 @@ impl Set<'_> {
             return Ok(());
         };
         let current = serde_json::json!(wanted).to_string();
+        if self.world.fleet.given_by(self.name).all(|it| it == current) {
+            return Ok(());
+        }
         let stale = self.world.fleet.nodes().filter(|node| {
             let ours = node.annotation(keys::NODE_SET) == Some(self.name)
                 && node

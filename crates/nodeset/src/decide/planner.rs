@@ -66,7 +66,7 @@ pub fn plan(
         .map(Arc::as_ref)
         .filter(|repair| repair.set_name() == name && !repair.spec.dry_run)
         .collect();
-    let census = Census::take(state, &own, set.launches());
+    let census = Census::take(state, fleet, &own, set.launches());
     let mut undecided: Vec<_> = own
         .into_iter()
         .filter(|repair| !repair.phase().is_final() && !repair.state().committed())
@@ -89,10 +89,7 @@ pub fn plan(
     };
     planner.plan.outdated = planner
         .census
-        .nodes
-        .iter()
-        .filter(|node| planner.is_outdated(node))
-        .count();
+        .count_made_from(|template| planner.is_outdated_template(template));
     planner.resize();
     planner.roll();
     planner.plan
@@ -104,31 +101,23 @@ fn is_leaving(repair: &NodeRepair) -> bool {
 
 impl<'a> Planner<'a> {
     fn is_outdated(&self, node: &NodeView) -> bool {
-        !self.template.is_empty()
-            && node
-                .annotation(keys::TEMPLATE)
-                .map_or(self.set.spec.rollout.replace_adopted, |made_from| {
-                    made_from != self.template
-                })
+        self.is_outdated_template(node.template())
+    }
+
+    fn is_outdated_template(&self, made_from: Option<&str>) -> bool {
+        let adopted = self.set.spec.rollout.replace_adopted;
+        !self.template.is_empty() && made_from.map_or(adopted, |hash| hash != self.template)
     }
 
     fn is_control_plane(&self) -> bool {
-        self.set.spec.launches_control_plane()
-            || self.census.nodes.iter().any(|node| node.is_control_plane())
+        let is_ours = |node: &Arc<NodeView>| self.census.node(&node.name).is_some();
+        self.set.spec.launches_control_plane() || self.fleet.control_plane().any(is_ours)
     }
 
     fn counts(&self, repair: &NodeRepair) -> bool {
-        let uid = repair.node_uid();
-        self.state.node(repair.node_name()).is_some_and(|node| {
-            self.census
-                .nodes
-                .iter()
-                .any(|it| it.uid == node.uid && it.uid == uid)
-        }) || self
-            .census
-            .vanished
-            .iter()
-            .any(|target| target.node_uid == uid)
+        let (uid, node) = (repair.node_uid(), self.census.node(repair.node_name()));
+        node.is_some_and(|node| node.uid == uid)
+            || (self.census.vanished.iter()).any(|target| target.node_uid == uid)
     }
 
     /// The set's own repairs of this trigger that still stand.
@@ -242,6 +231,9 @@ impl<'a> Planner<'a> {
     }
 
     fn grow(&mut self, missing: usize) {
+        if missing == 0 {
+            return;
+        }
         let in_flight = self
             .set
             .launches()
@@ -255,7 +247,7 @@ impl<'a> Planner<'a> {
             .template
             .as_ref()
             .map_or(&[][..], |template| &template.locations);
-        let mut crowding = self.crowding(self.census.nodes.iter().copied());
+        let mut crowding = self.crowding(self.census.nodes());
         for _ in 0..missing.min(room) {
             let emptiest = locations.iter().min_by_key(|location| {
                 crowding.get(location.as_str()).copied().unwrap_or_default()
@@ -329,9 +321,7 @@ impl<'a> Planner<'a> {
         }
         let staying = || {
             self.census
-                .nodes
-                .iter()
-                .copied()
+                .nodes()
                 .filter(|node| !doomed.contains(&node.name.as_str()))
         };
         let crowding = self.crowding(staying());
@@ -362,14 +352,13 @@ impl<'a> Planner<'a> {
                 && other.name != node.name
                 && !doomed.contains(&other.name.as_str())
         };
-        node.runs_api_server() && !self.fleet.nodes().any(|other| serves(other))
+        node.runs_api_server() && !self.fleet.control_plane().any(|other| serves(other))
     }
 
     fn explain_no_victim(&self, doomed: &[&str]) -> Wait {
         let mut held: Vec<_> = self
             .census
-            .nodes
-            .iter()
+            .nodes()
             .map(|node| node.name.as_str())
             .filter(|name| self.is_held(name) && !doomed.contains(name))
             .collect();
@@ -413,7 +402,7 @@ impl<'a> Planner<'a> {
             .replicas
             .is_none_or(|replicas| replicas as usize == self.plan.size)
             && self.census.joining == 0;
-        if !rolling || !at_size {
+        if !rolling || !at_size || self.plan.outdated == 0 {
             return;
         }
         let surges = |repair: &&Arc<NodeRepair>| {
@@ -442,8 +431,7 @@ impl<'a> Planner<'a> {
         };
         let (mut due, skipped): (Vec<&NodeView>, Vec<&NodeView>) = self
             .census
-            .nodes
-            .iter()
+            .nodes()
             .filter(|node| self.is_outdated(node))
             .partition(|node| !self.is_held(&node.name) && !busy(node));
         if due.is_empty() && !skipped.is_empty() && room == allowed {
@@ -460,7 +448,7 @@ impl<'a> Planner<'a> {
         }
         due.sort_by_key(|node| (node.is_ready(), node.created_at, &node.name));
         let victim = |node: &NodeView| {
-            let why = if node.annotation(keys::TEMPLATE).is_some() {
+            let why = if node.template().is_some() {
                 "the node was made from an older template"
             } else {
                 "the node was adopted, and rollout.replaceAdopted is set"

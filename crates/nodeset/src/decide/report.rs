@@ -297,10 +297,8 @@ impl Set<'_> {
             .spec
             .replicas
             .filter(|_| self.object.spec.launches_control_plane())?;
-        let elsewhere = self.world.fleet.nodes().filter(|node| {
-            node.is_control_plane()
-                && self.world.state.node(&node.name).is_none()
-                && !self.world.state.is_on_trial(node)
+        let elsewhere = self.world.fleet.control_plane().filter(|node| {
+            self.world.state.node(&node.name).is_none() && !self.world.state.is_on_trial(node)
         });
         Some(replicas as usize + elsewhere.count())
     }

@@ -42,7 +42,7 @@ impl Set<'_> {
         };
         let running = || {
             fleet
-                .nodes()
+                .control_plane()
                 .filter(|node| node.runs_api_server())
                 .map(|node| &node.kubelet_version)
         };

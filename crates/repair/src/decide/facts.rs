@@ -18,7 +18,7 @@ pub enum Query {
     Set(String),
     /// Every repair. The shell lets one admission at a time hold this.
     Repairs,
-    /// Proof that the cache has seen every change to the set's Nodes.
+    /// Proof that the cache has seen every change to the Nodes.
     CacheCurrent,
     Kured,
     /// When the kubelet last renewed its Lease.

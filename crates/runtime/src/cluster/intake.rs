@@ -12,6 +12,7 @@ use kube_runtime::watcher::Event;
 use noderepair_api::{NodeRepair, NodeSet, Reason};
 use noderepair_fleet::{NodeView, Touched};
 
+use super::currency::ordinal;
 use super::{Change, Cluster};
 use crate::watch::Update;
 use crate::{ApiError, Named};
@@ -97,11 +98,7 @@ impl Intake {
             announce_node(cluster, node, &touched);
         };
         // The version moves last, so that whoever waits for it finds the change in the cache.
-        let reached = |version: &str| {
-            cluster
-                .node_version
-                .send_replace(version.parse().unwrap_or(u64::MAX))
-        };
+        let reached = |version: &str| cluster.node_version.send_replace(ordinal(version));
         match update {
             Update::Lost(error) => self.lose(cluster, NODES, &error),
             Update::Changed(node) => {

@@ -1,0 +1,63 @@
+//! The nodes by what they have in common.
+
+use std::collections::{BTreeSet, HashMap};
+
+use noderepair_api::{keys, machine_key};
+
+use crate::NodeView;
+use crate::breaker::Zones;
+use crate::tally::Tally;
+
+#[derive(Default)]
+pub(crate) struct Index {
+    pub zones: Zones,
+    pub control_plane: BTreeSet<String>,
+    /// The set that launched a node, and the labels and taints that it gave.
+    pub given: Tally<(String, String)>,
+    by_machine: HashMap<String, Vec<String>>,
+}
+
+impl Index {
+    pub fn add(&mut self, node: &NodeView) {
+        self.zones.add(node);
+        if node.is_control_plane() {
+            self.control_plane.insert(node.name.clone());
+        }
+        if let Some(given) = given(node) {
+            self.given.add(given);
+        }
+        if !node.provider_id.is_empty() {
+            self.by_machine
+                .entry(machine_key(&node.provider_id).into())
+                .or_insert_with(|| Vec::with_capacity(1))
+                .push(node.name.clone());
+        }
+    }
+
+    pub fn remove(&mut self, node: &NodeView) {
+        self.zones.remove(node);
+        self.control_plane.remove(&node.name);
+        if let Some(given) = given(node) {
+            self.given.remove(given);
+        }
+        let machine = machine_key(&node.provider_id);
+        if let Some(names) = self.by_machine.get_mut(&*machine) {
+            names.retain(|known| *known != node.name);
+            if names.is_empty() {
+                self.by_machine.remove(&*machine);
+            }
+        }
+    }
+
+    pub fn of_machine(&self, provider_id: &str) -> &[String] {
+        let names = self.by_machine.get(&*machine_key(provider_id));
+        names.map_or(&[], Vec::as_slice)
+    }
+}
+
+fn given(node: &NodeView) -> Option<(String, String)> {
+    Some((
+        node.annotation(keys::NODE_SET)?.into(),
+        node.annotation(keys::GIVEN)?.into(),
+    ))
+}
