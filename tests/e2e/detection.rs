@@ -342,3 +342,24 @@ async fn a_node_that_two_sets_select_is_repaired_by_neither() -> Result<()> {
         })
         .await
 }
+
+#[tokio::test]
+async fn a_silent_watch_cannot_hide_that_other_nodes_were_deleted() -> Result<()> {
+    Sandbox::builder()
+        .workers(3)
+        .operator_args(&["--watch-period=290s"])
+        .run(async |sb| {
+            apply_ready(sb, timed(5, json!({}))).await?;
+            fail(sb, "worker-1")?;
+            counts_unhealthy(sb, 1).await?;
+
+            // A list shows no trace of a deletion, so the versions in it prove nothing.
+            sb.operator()?.proxy().silence_watches();
+            sb.delete("node", "worker-2").await?;
+            sb.delete("node", "worker-3").await?;
+            sb.wait_for_condition("nodeset", "workers", "BreakerOpen", "True")
+                .await?;
+            stays_quiet(sb, 1).await
+        })
+        .await
+}

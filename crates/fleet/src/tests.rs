@@ -1,4 +1,5 @@
 mod endpoints;
+mod indexes;
 
 use std::sync::Arc;
 
