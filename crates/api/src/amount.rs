@@ -80,6 +80,8 @@ impl JsonSchema for Amount {
 
 #[cfg(test)]
 mod tests {
+    use noderepair_hostile::{check, mutated};
+
     use super::*;
 
     #[test]
@@ -89,5 +91,17 @@ mod tests {
         assert_eq!(Amount::Percent(0).of(10), 1);
         assert_eq!(Amount::Count(0).of(10), 1);
         assert_eq!(Amount::Count(7).of(3), 7);
+    }
+
+    #[test]
+    fn whatever_is_read_survives_being_stored_and_no_share_exceeds_the_set() {
+        let valid = ["2", "2147483647", "\"0%\"", "\"33%\"", "\"100%\""];
+        check((mutated(&valid), 1..10_000_usize), |(json, total)| {
+            if let Ok(amount) = serde_json::from_str::<Amount>(&json) {
+                assert_eq!(IntOrString::from(amount).try_into(), Ok(amount));
+                assert!(amount.of(total) >= 1);
+                assert!(matches!(amount, Amount::Count(_)) || amount.of(total) <= total);
+            }
+        });
     }
 }

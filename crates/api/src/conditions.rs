@@ -128,6 +128,8 @@ pub(crate) fn schema(generator: &mut SchemaGenerator) -> Schema {
 
 #[cfg(test)]
 mod tests {
+    use noderepair_hostile::{assert_tame, check, text};
+
     use super::*;
     use crate::Duration;
 
@@ -154,5 +156,14 @@ mod tests {
     fn long_text_is_cut_between_characters() {
         assert_eq!(shorten("ééééé", 8), "éé...");
         assert_eq!(some_of(1..=7), "1, 2, 3, 4, 5 and 2 more");
+    }
+
+    #[test]
+    fn any_text_can_be_cut_anywhere_and_made_printable() {
+        check((text(), 3..40_usize), |(text, bytes)| {
+            let short = shorten(&text, bytes);
+            assert!(short.len() <= bytes && text.starts_with(short.trim_end_matches('.')));
+            assert_tame(&crate::printable(&short));
+        });
     }
 }

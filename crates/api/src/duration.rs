@@ -57,7 +57,10 @@ impl FromStr for Duration {
             .map_err(|_| invalid())?;
         let parsed = std::time::Duration::from(parsed);
         match TimeDelta::from_std(parsed) {
-            Ok(delta) if parsed <= LONGEST => Ok(Self(delta)),
+            // No finer than it is written, so that a stored copy equals its original.
+            Ok(delta) if parsed <= LONGEST => {
+                Ok(Self(TimeDelta::milliseconds(delta.num_milliseconds())))
+            }
             _ => Err(invalid()),
         }
     }
@@ -116,6 +119,8 @@ impl JsonSchema for Duration {
 
 #[cfg(test)]
 mod tests {
+    use noderepair_hostile::{check, mutated, vec};
+
     use super::*;
 
     #[test]
@@ -145,5 +150,40 @@ mod tests {
         ] {
             assert!(text.parse::<Duration>().is_err(), "{text:?}");
         }
+    }
+
+    #[test]
+    fn whatever_is_read_is_in_range_and_survives_being_stored() {
+        let valid = [
+            "90s",
+            "1h30m",
+            "1.5ms",
+            "87600h",
+            "999999999h999999999.999h",
+        ];
+        check(mutated(&valid), |text| {
+            if let Ok(duration) = text.parse::<Duration>() {
+                assert!(duration.0 >= TimeDelta::zero() && duration.to_std() <= LONGEST);
+                assert_eq!(duration.to_string().parse(), Ok(duration));
+            }
+        });
+    }
+
+    #[test]
+    fn what_the_schema_admits_is_read_as_the_sum_of_its_parts() {
+        let units = [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000)];
+        check(vec((0..9_999_999_i64, 0..units.len()), 1..4), |parts| {
+            let (mut text, mut microseconds) = (String::new(), 0);
+            for (thousandths, unit) in parts {
+                let (name, size) = units[unit];
+                text += &format!("{}.{:03}{name}", thousandths / 1000, thousandths % 1000);
+                microseconds += thousandths * size;
+            }
+            let read = text.parse::<Duration>().unwrap().0.num_milliseconds();
+            assert!(
+                (read - microseconds / 1000).abs() <= 1,
+                "{text} is {read}ms"
+            );
+        });
     }
 }

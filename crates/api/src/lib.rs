@@ -22,6 +22,7 @@ mod selector;
 mod set_status;
 mod target;
 mod template;
+mod text;
 
 pub use amount::Amount;
 pub use bootstrap::*;
@@ -41,6 +42,7 @@ pub use selector::*;
 pub use set_status::*;
 pub use target::*;
 pub use template::*;
+pub use text::printable;
 
 /// A moment on the operator's clock.
 pub type Time = chrono::DateTime<chrono::Utc>;

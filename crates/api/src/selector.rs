@@ -110,3 +110,40 @@ impl NodeSelector {
             .to_string()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use noderepair_hostile::{check, damaged, vec};
+
+    use super::*;
+
+    #[test]
+    fn a_selector_matches_what_kubernetes_would_unless_it_is_empty() {
+        use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+        use kube::core::{Selector, SelectorExt};
+        use serde_json::{from_value, json};
+
+        let valid = json!({"matchLabels": {"0": "1"}, "matchExpressions": [
+            {"key": "1", "operator": "In", "values": ["0", "1"]},
+            {"key": "2", "operator": "NotIn", "values": ["1"]},
+            {"key": "3", "operator": "Exists"},
+            {"key": "4", "operator": "DoesNotExist"},
+        ]});
+        let changes = vec((0..5_u8, 0..3_u8), 0..3);
+        check((damaged(valid), changes), |(written, changes)| {
+            let Ok(ours) = from_value::<NodeSelector>(written) else {
+                return;
+            };
+            let theirs: LabelSelector = from_value(json!(ours)).unwrap();
+            let Ok(theirs) = Selector::try_from(theirs) else {
+                return;
+            };
+            let labels = [(0, 1), (1, 1), (3, 1)].into_iter().chain(changes);
+            let labels = labels.map(|(key, value)| (key.to_string(), value.to_string()));
+            let labels = labels.collect();
+            let expected = !theirs.selects_all() && theirs.matches(&labels);
+            assert_eq!(ours.matches(&labels), expected);
+            assert_eq!(ours.to_query(), theirs.to_string());
+        });
+    }
+}

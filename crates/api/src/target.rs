@@ -82,3 +82,28 @@ pub fn machine_key(provider_id: &str) -> std::borrow::Cow<'_, str> {
 pub fn same_machine(one: &str, other: &str) -> bool {
     !one.is_empty() && machine_key(one) == machine_key(other)
 }
+
+#[cfg(test)]
+mod tests {
+    use noderepair_hostile::{check, mutated};
+
+    use super::*;
+
+    #[test]
+    fn two_ids_name_one_machine_only_if_they_end_alike() {
+        let valid = [
+            "aws:///eu-1a/i-01",
+            "aws:///i-01",
+            "openstack://One/01",
+            "hcloud://1",
+        ];
+        check((mutated(&valid), mutated(&valid)), |(one, other)| {
+            assert_eq!(same_machine(&one, &machine_key(&one)), !one.is_empty());
+            assert_eq!(same_machine(&one, &other), same_machine(&other, &one));
+            if same_machine(&one, &other) {
+                assert_eq!(one.rsplit('/').next(), other.rsplit('/').next());
+                assert_eq!(one.split(':').next(), other.split(':').next());
+            }
+        });
+    }
+}
