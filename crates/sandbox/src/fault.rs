@@ -1,11 +1,13 @@
 //! Fault injection and call logs, shared by the cloud and the operator's API proxy.
 
+use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use axum::body::to_bytes;
+use axum::body::{Body, to_bytes};
 use axum::response::{IntoResponse, Response};
+use futures::StreamExt;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{Method, StatusCode};
 use parking_lot::Mutex;
@@ -31,6 +33,18 @@ pub enum Fault {
     Garbage,
     /// Takes effect, and 8 MiB of blanks follow the reply, which leaves it valid JSON or XML.
     Oversized,
+    /// Takes no effect, and is answered 200 with blanks that never end, as fast as they are read.
+    Flood,
+    /// The same, with a blank now and then.
+    Trickle,
+    /// Takes effect, and the reply's body is rewritten.
+    Forged(&'static dyn Forger),
+}
+
+/// Rewrites replies, for [`Fault::Forged`].
+pub trait Forger: std::fmt::Debug + Sync {
+    /// What is sent in place of `body`.
+    fn forge(&self, body: &str) -> String;
 }
 
 impl Fault {
@@ -186,14 +200,22 @@ fn glob(pattern: &[&str], path: &[&str]) -> bool {
     }
 }
 
-async fn padded(response: Response) -> Response {
+async fn rewritten(response: Response, rewrite: impl FnOnce(&str) -> String) -> Response {
     let (mut head, body) = response.into_parts();
     let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
     head.headers.remove(CONTENT_LENGTH);
     if head.status == StatusCode::NO_CONTENT {
         head.status = StatusCode::OK;
     }
-    Response::from_parts(head, [&body[..], &vec![b' '; 8 << 20]].concat().into())
+    Response::from_parts(head, rewrite(&String::from_utf8_lossy(&body)).into())
+}
+
+fn endless(bytes: usize, pause: Duration) -> Response {
+    let chunks = futures::stream::repeat(()).then(move |()| async move {
+        tokio::time::sleep(pause).await;
+        Ok::<_, Infallible>(" ".repeat(bytes))
+    });
+    Response::new(Body::from_stream(chunks))
 }
 
 /// The calls that a server receives: their log, and the faults that await them.
@@ -261,7 +283,15 @@ impl Traffic {
                     Fault::Garbage => {
                         Some(([(CONTENT_TYPE, "text/html")], "<html>").into_response())
                     }
-                    Fault::Oversized => Some(padded(effect.await).await),
+                    Fault::Oversized => {
+                        let pad = |body: &str| body.to_owned() + &" ".repeat(8 << 20);
+                        Some(rewritten(effect.await, pad).await)
+                    }
+                    Fault::Flood => Some(endless(1 << 20, Duration::ZERO)),
+                    Fault::Trickle => Some(endless(1, Duration::from_millis(200))),
+                    Fault::Forged(forger) => {
+                        Some(rewritten(effect.await, |body| forger.forge(body)).await)
+                    }
                     Fault::HangBefore => None,
                     Fault::HangAfter => Some(effect.await),
                     Fault::LostReply => {

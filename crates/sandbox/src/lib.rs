@@ -91,7 +91,7 @@ mod webhook;
 pub use aws::{Aws, ScalingGroup};
 pub use builder::Builder;
 pub use control_plane::etcd::{Etcd, EtcdMember, Writer};
-pub use fault::{Call, Fault, Injected, Rule};
+pub use fault::{Call, Fault, Forger, Injected, Rule};
 pub use hetzner::{Cloud, Launch, Resource};
 pub use machine::spec::NodeSpec;
 pub use machine::{Image, Machine, PowerAction};

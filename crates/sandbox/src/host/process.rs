@@ -150,6 +150,11 @@ impl Daemon {
         Ok(())
     }
 
+    /// Takes effect at the next start.
+    pub fn set_env(&self, name: &str, value: &str) {
+        self.command.lock().env(name, value);
+    }
+
     /// Polls `check` until it passes, giving up at once if the program exits.
     pub async fn wait_until(&self, check: impl AsyncFn() -> Result<()>) -> Result<()> {
         let outcome = poll(STARTUP_TIMEOUT, async || match self.exit_status() {

@@ -122,6 +122,11 @@ impl OpenStack {
         self.with(|it| it.keystone.secret.clone())
     }
 
+    /// The tokens that have been issued, and not ended.
+    pub fn tokens(&self) -> Vec<String> {
+        self.with(|it| it.keystone.tokens.keys().cloned().collect())
+    }
+
     /// Ends every token issued so far.
     pub fn expire_tokens(&self) {
         self.with(|it| it.keystone.tokens.clear());

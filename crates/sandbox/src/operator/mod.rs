@@ -122,6 +122,12 @@ impl Operator {
         self.start().await
     }
 
+    /// Restarts it with this `RUST_LOG`.
+    pub async fn restart_logging(&self, filter: &str) -> Result<()> {
+        self.daemon.set_env("RUST_LOG", filter);
+        self.restart().await
+    }
+
     /// Whether the process is alive.
     pub fn is_running(&self) -> bool {
         self.daemon.is_running()
