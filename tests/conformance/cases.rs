@@ -1,11 +1,21 @@
 //! The cases. Each tries every call, and a fault strikes each of a call's requests in turn.
 
+use std::fmt::Debug;
+
 use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
+use noderepair_api::same_machine;
 use noderepair_cloud::{Error, ErrorKind, Lifecycle, PowerAction};
-use noderepair_sandbox::Fault;
+use noderepair_hostile::{assert_tame, damage, mutated, samples, text};
+use noderepair_sandbox::{Fault, eventually};
 
 use crate::fixture::Fixture;
+use crate::forgery::Forgery;
 use crate::trial::{Operation, Trial, operations};
+
+const DAMAGES_PER_REQUEST: usize = 2;
+/// As a provider might quote it from the user data of an earlier launch.
+const JOIN_TOKEN: &str = "abcdef.0123456789abcdef";
 
 pub async fn a_repeated_call_leaves_what_one_call_leaves<F: Fixture>() -> Result<()> {
     for_each_call::<F>(async |trial| {
@@ -36,6 +46,89 @@ pub async fn an_oversized_reply_is_no_answer<F: Fixture>() -> Result<()> {
 pub async fn an_error_that_echoes_credentials_does_not_show_them<F: Fixture>() -> Result<()> {
     let echo = |fixture: &F| Fault::Error(400, fixture.credentials().join(" ").leak());
     strike_each_request(echo, |_| true).await
+}
+
+pub async fn gives_up_on_a_slow_or_endless_reply<F: Fixture>() -> Result<()> {
+    let operation = Operation::Power(PowerAction::Off);
+    let requests = attempt(&Trial::<F>::prepare(operation).await?)
+        .await?
+        .requests;
+    let strike = async |(fault, words): (Fault, &str), index| {
+        eventually(&format!("{fault:?} at request {index} ends"), async || {
+            let trial = Trial::<F>::prepare(operation).await?;
+            trial.fixture.inject(fault.on("*").after(index));
+            let error = attempt(&trial).await?.error.context("it went unnoticed")?;
+            ensure!(
+                is_passing(error.kind) && error.message.contains(words),
+                "{error:?}"
+            );
+            Ok(())
+        })
+        .await
+    };
+    let faults = [
+        (Fault::HangBefore, "within 15s"),
+        (Fault::Trickle, "within 15s"),
+        (Fault::Flood, "larger than 4 MiB"),
+    ];
+    let cases = (0..requests).flat_map(|index| faults.map(|fault| strike(fault, index)));
+    try_join_all(cases).await.map(drop)
+}
+
+pub async fn a_damaged_reply_never_panics_and_its_words_stay_text<F: Fixture>() -> Result<()> {
+    let mut damages = samples(damage(), 512).into_iter().cycle();
+    let mut forge = |_: &F| Ok(Forgery::Damaged(damages.next().context("no damage")?));
+    for _ in 0..DAMAGES_PER_REQUEST {
+        forge_each_reply(&mut forge).await?;
+    }
+    Ok(())
+}
+
+pub async fn a_reply_that_echoes_secrets_does_not_show_them<F: Fixture>() -> Result<()> {
+    for forgery in [Forgery::Saying, Forgery::Quoting] {
+        forge_each_reply(|fixture: &F| {
+            let credentials = fixture.credentials().join("\n");
+            Ok(forgery(format!("{JOIN_TOKEN}\u{202e}{credentials}")))
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+pub async fn a_hostile_id_or_label_reaches_no_machine<F: Fixture>() -> Result<()> {
+    let fixture = F::start()?;
+    let provider = fixture.connect()?;
+    let known: Vec<_> = fixture.machines().into_iter().map(|(id, _)| id).collect();
+    for (id, label) in samples((mutated(&known), text()), 64) {
+        if known.iter().any(|it| same_machine(it, &id)) {
+            continue;
+        }
+        let described = provider.describe(&id).await;
+        ensure!(!matches!(described, Ok(Some(_))), "{id:?} is {described:?}");
+        let mut errors = vec![
+            described.err(),
+            provider.power(&id, PowerAction::Off).await.err(),
+        ];
+        match provider.lifecycle() {
+            Lifecycle::Direct(launcher) => {
+                errors.push(launcher.delete(&id).await.err());
+                let listed = launcher.list(&[(label.clone(), label)].into()).await;
+                ensure!(listed.iter().all(Vec::is_empty), "{listed:?}");
+                errors.push(listed.err());
+            }
+            Lifecycle::Group(grouper) => {
+                errors.push(grouper.delete(&id).await.err());
+                errors.push(grouper.group(&label).await.err());
+            }
+            Lifecycle::PowerOnly => {}
+        }
+        errors
+            .iter()
+            .flatten()
+            .for_each(|it| assert_tame(&it.message));
+        ensure!(fixture.changes() == 0, "{id:?} changed a machine");
+    }
+    Ok(())
 }
 
 pub async fn expired_tokens_are_renewed_and_revoked_credentials_are_reported<F: Fixture>()
@@ -175,14 +268,40 @@ async fn strike_each_request<F: Fixture>(
     Ok(())
 }
 
+/// A forged reply may well be believed, so this judges only what is shown of it.
+async fn forge_each_reply<F: Fixture>(mut forge: impl FnMut(&F) -> Result<Forgery>) -> Result<()> {
+    for operation in operations::<F>()? {
+        for index in 0.. {
+            let trial = Trial::<F>::prepare(operation).await?;
+            let (fixture, provider) = (&trial.fixture, trial.fixture.connect()?);
+            // Logs in first, so that the token is among the credentials.
+            provider.check().await?;
+            let fault = forge(fixture)?.fault();
+            let injected = fixture.inject(fault.on("*").after(index).times(1));
+            let outcome = trial.call(&*provider).await;
+            if injected.hits() == 0 {
+                break;
+            }
+            if let Ok(Some(error)) = &outcome {
+                assert_tame(&error.message);
+            }
+            let shown = outcome.map_err(|wrong_answer| wrong_answer.to_string());
+            shows_no_credential(fixture, &shown)
+                .with_context(|| format!("{operation:?}, {fault:?} at its request {index}"))?;
+        }
+    }
+    Ok(())
+}
+
 /// Whether the operator would wait and try again, rather than call for a person.
 fn is_passing(kind: ErrorKind) -> bool {
     matches!(kind, ErrorKind::Unknown | ErrorKind::Unavailable)
 }
 
-fn shows_no_credential(fixture: &impl Fixture, error: &Error) -> Result<()> {
-    let shown = format!("{error:?}");
-    let leaks = fixture.credentials().iter().any(|it| shown.contains(it));
+fn shows_no_credential(fixture: &impl Fixture, outcome: &impl Debug) -> Result<()> {
+    let shown = format!("{outcome:?}");
+    let mut secrets = fixture.credentials().into_iter().chain([JOIN_TOKEN.into()]);
+    let leaks = secrets.any(|it| shown.contains(&it));
     ensure!(!leaks, "a credential shows in {shown}");
     Ok(())
 }

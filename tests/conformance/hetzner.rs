@@ -10,7 +10,7 @@ use crate::fixture::Fixture;
 
 conformance!(Hetzner);
 
-struct Hetzner {
+pub struct Hetzner {
     cloud: Cloud,
     first: Vec<Machine>,
 }

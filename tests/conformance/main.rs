@@ -13,6 +13,9 @@ macro_rules! conformance {
             a_garbled_reply_is_no_answer,
             an_oversized_reply_is_no_answer,
             an_error_that_echoes_credentials_does_not_show_them,
+            a_damaged_reply_never_panics_and_its_words_stay_text,
+            a_reply_that_echoes_secrets_does_not_show_them,
+            a_hostile_id_or_label_reaches_no_machine,
             expired_tokens_are_renewed_and_revoked_credentials_are_reported,
             a_missing_machine_is_told_from_a_failure,
             lists_go_past_their_first_page
@@ -30,6 +33,7 @@ macro_rules! conformance {
 
 mod cases;
 mod fixture;
+mod forgery;
 mod trial;
 
 mod aws;
@@ -37,3 +41,18 @@ mod hetzner;
 mod openstack;
 mod redfish;
 mod webhook;
+
+/// One test for all providers, so that their time-outs pass side by side.
+#[tokio::test]
+async fn a_reply_that_is_slow_or_endless_is_given_up() -> anyhow::Result<()> {
+    use cases::gives_up_on_a_slow_or_endless_reply as case;
+
+    tokio::try_join!(
+        case::<noderepair_sandbox::Aws>(),
+        case::<hetzner::Hetzner>(),
+        case::<openstack::Project<{ openstack::NOVA }>>(),
+        case::<redfish::Chassis>(),
+        case::<webhook::Service>(),
+    )
+    .map(drop)
+}

@@ -10,8 +10,9 @@ use noderepair_sandbox::{Call, Fault, Injected, Machine, NodeSpec, OpenStack, Ru
 use serde_json::{Value, json};
 
 use crate::fixture::Fixture;
+use crate::forgery::Forgery;
 
-const NOVA: u8 = 0;
+pub const NOVA: u8 = 0;
 const MAGNUM: u8 = 1;
 const HEAT: u8 = 2;
 
@@ -27,7 +28,7 @@ mod heat {
     conformance!(super::Project<{ super::HEAT }>);
 }
 
-struct Project<const OWNER: u8>(OpenStack);
+pub struct Project<const OWNER: u8>(OpenStack);
 
 impl<const OWNER: u8> Fixture for Project<OWNER> {
     fn start() -> Result<Self> {
@@ -62,7 +63,7 @@ impl<const OWNER: u8> Fixture for Project<OWNER> {
     }
 
     fn credentials(&self) -> Vec<String> {
-        vec![self.0.secret()]
+        [vec![self.0.secret()], self.0.tokens()].concat()
     }
 
     fn machines(&self) -> Vec<(String, Machine)> {
@@ -235,5 +236,27 @@ async fn a_stack_is_not_updated_while_another_server_is_marked() -> Result<()> {
     let error = error.context("sent")?;
     assert!(error.message.contains("would also replace"), "{error}");
     assert_eq!(project.changes(), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_name_from_the_cloud_cannot_turn_a_detachment_into_another_call() -> Result<()> {
+    for (name, sent) in [("..", None), ("../../a?b#c", Some("..%2F..%2Fa%3Fb%23c"))] {
+        let project = Project::<NOVA>::start()?;
+        let (provider, (id, machine)) = (project.connect()?, project.machines().remove(0));
+        let volume = project.0.attach_volume(&machine)?;
+        provider.power(&id, PowerAction::Off).await?;
+        eventually("it is off", async || Ok(!machine.is_on())).await?;
+        project.inject(Forgery::Renamed(volume, name).fault().on("GET /compute/**"));
+        project.inject(Fault::Error(500, "down").on("DELETE"));
+        assert!(launcher(&*provider)?.delete(&id).await.is_err());
+
+        let deletions = project.0.calls("DELETE");
+        let names = deletions
+            .iter()
+            .map(|it| it.path.split_once("/os-volume_attachments/"));
+        let names: Vec<_> = names.map(|it| it.map(|(_, name)| name)).collect();
+        assert_eq!(names, Vec::from_iter(sent.map(Some)), "{deletions:?}");
+    }
     Ok(())
 }

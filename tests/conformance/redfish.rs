@@ -14,7 +14,7 @@ conformance!(Chassis);
 const WORKER: &str = "redfish://worker-1";
 
 /// Three systems behind one BMC, told apart by their UUIDs, so that finding one takes two pages.
-struct Chassis(Bmc);
+pub struct Chassis(Bmc);
 
 impl Fixture for Chassis {
     const MACHINES_VANISH: bool = false;

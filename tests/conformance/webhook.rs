@@ -9,7 +9,7 @@ use crate::fixture::Fixture;
 
 conformance!(Service);
 
-struct Service(Webhook);
+pub struct Service(Webhook);
 
 impl Fixture for Service {
     fn start() -> Result<Self> {

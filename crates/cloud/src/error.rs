@@ -1,5 +1,10 @@
 //! Provider errors, sorted by what the caller may conclude from them.
 
+use noderepair_api::conditions::shorten;
+use noderepair_api::printable;
+
+const LONGEST_MESSAGE: usize = 1000;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// A failed provider call. Its text never holds a credential.
@@ -35,7 +40,8 @@ impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self {
             kind,
-            message: message.into(),
+            // Even the operation may be named after something that the provider has named.
+            message: shorten(&printable(&message.into()), LONGEST_MESSAGE),
             retry_after: None,
         }
     }

@@ -55,6 +55,7 @@ fn invalid(key: &str, problem: &str) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use noderepair_hostile::{assert_tame, check, mutated};
     use secrecy::ExposeSecret;
 
     use super::*;
@@ -108,5 +109,28 @@ mod tests {
             assert!(error.message.starts_with("key \"endpoint\""), "{error}");
             assert!(!error.message.contains("hush"), "{error}");
         }
+    }
+
+    #[test]
+    fn whatever_a_secret_holds_credentials_travel_safely_or_not_at_all() {
+        let valid = [
+            "https://hush.example/v1",
+            "http://127.0.0.1:80/hush",
+            "hush\n",
+        ];
+        check(mutated(&valid), |value| {
+            let secret = secret("key", value.as_bytes());
+            let token = token(&secret, "key").map(|token| {
+                assert!(reqwest::header::HeaderValue::from_str(token.expose_secret()).is_ok());
+            });
+            let endpoint = endpoint(&secret, "key", DEFAULT).map(|url| {
+                assert!(url.scheme() == "https" || is_loopback(&url), "{url}");
+                assert!(!url.authority().contains('@') && !url.as_str().contains(['?', '#']));
+            });
+            for error in [token, endpoint].into_iter().filter_map(Result::err) {
+                assert_tame(&error.message);
+                assert!(!error.message.contains("hush"), "{error}");
+            }
+        });
     }
 }

@@ -14,9 +14,9 @@ use url::form_urlencoded;
 
 use super::credentials::Source;
 use super::{error, wire};
-use crate::http::{Http, Operation, Reply};
+use crate::http::{Failure, Http, Operation, Reply, scrub};
 use crate::throttle::Throttle;
-use crate::{Error, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
 const FORM: &str = "application/x-www-form-urlencoded; charset=utf-8";
 
@@ -30,13 +30,8 @@ pub(super) struct Service {
     pub url: String,
     http: Http,
     credentials: Arc<Source>,
+    signed_with: Mutex<Option<Credentials>>,
     throttle: Mutex<Throttle>,
-}
-
-/// A failed call, with the API's own code if it gave one.
-pub(super) struct Failure {
-    error: Error,
-    code: Option<String>,
 }
 
 impl Service {
@@ -59,6 +54,7 @@ impl Service {
             url: format!("{}/", base.as_str().trim_end_matches('/')),
             http: Http::new(base),
             credentials,
+            signed_with: Mutex::default(),
             throttle: Mutex::default(),
         })
     }
@@ -82,10 +78,10 @@ impl Service {
         params: Params<'_>,
     ) -> std::result::Result<T, Failure> {
         let keys = self.credentials.get().await?;
-        let token = keys.session_token().unwrap_or_default();
+        *self.signed_with.lock() = Some(keys.clone());
         let operation = Operation {
             name: &format!("AWS: {action} for {subject}"),
-            secrets: &[keys.secret_access_key(), keys.access_key_id(), token],
+            secrets: &secrets(&keys),
         };
         if let Some(pause) = self.throttle.lock().paused_for(Instant::now()) {
             let cause = "not sent: the account's API rate limit is spent";
@@ -116,7 +112,7 @@ impl Service {
             });
         }
 
-        let mut failure = Failure::read(&operation, &reply);
+        let mut failure = refusal(&operation, &reply);
         if failure.error.kind == ErrorKind::Throttled {
             let (mut throttle, now) = (self.throttle.lock(), Instant::now());
             throttle.spent(now);
@@ -125,6 +121,12 @@ impl Service {
             self.credentials.forget().await;
         }
         Err(failure)
+    }
+
+    /// Makes text from a successful reply fit to show.
+    pub fn scrub(&self, text: &str) -> String {
+        let keys = self.signed_with.lock();
+        scrub(text, &keys.as_ref().map(secrets).unwrap_or_default())
     }
 
     /// The headers that sign a request with this body.
@@ -162,33 +164,20 @@ fn public_endpoint(service: &str, region: &str) -> Option<Url> {
     format!("https://{service}.{region}.{domain}").parse().ok()
 }
 
-impl Failure {
-    fn read(operation: &Operation<'_>, reply: &Reply) -> Self {
-        let Some(wire::Refusal { code, message }) = wire::refusal(&reply.body) else {
-            return reply.unexplained(operation).into();
-        };
-        let kind = kind_of(reply.status, &code);
-        Self {
-            error: operation.error(kind, &format!("{code}: {message}")),
-            code: (kind != ErrorKind::Unknown).then_some(code),
-        }
-    }
-
-    pub fn is(&self, code: &str) -> bool {
-        self.code.as_deref() == Some(code)
+fn refusal(operation: &Operation<'_>, reply: &Reply) -> Failure {
+    let Some(wire::Refusal { code, message }) = wire::refusal(&reply.body) else {
+        return reply.unexplained(operation).into();
+    };
+    let kind = kind_of(reply.status, &code);
+    Failure {
+        error: operation.error(kind, &format!("{code}: {message}")),
+        code: (kind != ErrorKind::Unknown).then_some(code),
     }
 }
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self { error, code: None }
-    }
-}
-
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        failure.error
-    }
+fn secrets(keys: &Credentials) -> [&str; 3] {
+    let token = keys.session_token().unwrap_or_default();
+    [keys.secret_access_key(), keys.access_key_id(), token]
 }
 
 /// The code decides: EC2 throttles with 503, and Auto Scaling with 400.
@@ -213,6 +202,8 @@ fn kind_of(status: StatusCode, code: &str) -> ErrorKind {
 
 #[cfg(test)]
 mod tests {
+    use noderepair_hostile::{check, mutated};
+
     use super::*;
 
     #[test]
@@ -226,5 +217,19 @@ mod tests {
         for bad in ["", "west", "eu-west-1.example/", "eu-west-1@example#"] {
             assert_eq!(host(bad), None, "{bad}");
         }
+    }
+
+    #[test]
+    fn no_region_leads_out_of_aws() {
+        check(mutated(&["eu-west-1", "cn-north-1"]), |region| {
+            if let Some(url) = public_endpoint("ec2", &region) {
+                let domain = url.as_str().strip_prefix("https://ec2.").unwrap();
+                let (_, domain) = domain.split_once('.').unwrap();
+                assert!(
+                    domain.starts_with("amazonaws.") && url.path() == "/",
+                    "{url}"
+                );
+            }
+        });
     }
 }

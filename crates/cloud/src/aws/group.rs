@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use super::client::Params;
 use super::wire::{Activity, Described, Membership, ScalingGroup};
 use super::{Aws, NOT_FOUND, error, parse_provider_id, provider_id};
-use crate::http::scrub;
+use crate::http::Pages;
 use crate::{ErrorKind, Group, Grouper, Result};
 
 const MAX_PAGES: usize = 100;
@@ -37,7 +37,7 @@ impl Grouper for Aws {
         };
         unless_resized(group, &current)?;
         if !member.is_in_service() {
-            let state = &member.lifecycle_state;
+            let state = self.scaling.scrub(&member.lifecycle_state);
             let cause = format!("instance {id} is {state}, and can leave {name} once InService");
             return Err(error(ErrorKind::Unavailable, &cause));
         }
@@ -126,7 +126,15 @@ impl Aws {
         params: Params<'_>,
     ) -> Result<Vec<T>> {
         let (mut found, mut token) = (Vec::new(), String::new());
-        for _ in 0..MAX_PAGES {
+        let mut pages = Pages::at_most(MAX_PAGES);
+        let endless = |why| {
+            error(
+                ErrorKind::Unknown,
+                &format!("{action} for {subject}: {why}"),
+            )
+        };
+        loop {
+            pages.turn(found.len()).map_err(endless)?;
             let mut params = params.to_vec();
             params.extend((!token.is_empty()).then_some(("NextToken", token.as_str())));
             let Described { result } = self.scaling.call(action, subject, &params).await?;
@@ -136,8 +144,6 @@ impl Aws {
                 return Ok(found);
             }
         }
-        let cause = format!("{action} for {subject} has more than {MAX_PAGES} pages");
-        Err(error(ErrorKind::Unknown, &cause))
     }
 
     async fn report(&self, group: ScalingGroup) -> Result<Group> {
@@ -180,11 +186,7 @@ impl Aws {
         let latest = result.list.member.into_iter().next();
         Ok(latest
             .filter(|activity| matches!(activity.status_code.as_str(), "Failed" | "Cancelled"))
-            .map(|activity| {
-                scrub(
-                    &activity.status_message.unwrap_or(activity.status_code),
-                    &[],
-                )
-            }))
+            .map(|activity| activity.status_message.unwrap_or(activity.status_code))
+            .map(|text| self.scaling.scrub(&text)))
     }
 }

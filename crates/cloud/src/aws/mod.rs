@@ -109,7 +109,7 @@ impl Provider for Aws {
                 ErrorKind::Unknown,
                 &format!("asked for instance {id}, and was told of another"),
             )),
-            instance => Ok(instance.and_then(wire::Instance::into_machine)),
+            instance => Ok(instance.and_then(|it| it.into_machine(|text| self.ec2.scrub(text)))),
         }
     }
 
@@ -174,4 +174,22 @@ fn provider_id(zone: &str, instance_id: &str) -> String {
 /// An error that this side found.
 fn error(kind: ErrorKind, cause: &str) -> Error {
     Error::new(kind, format!("AWS: {}", scrub(cause, &[])))
+}
+
+#[cfg(test)]
+mod tests {
+    use noderepair_hostile::{check, mutated};
+
+    use super::*;
+
+    #[test]
+    fn a_provider_id_yields_a_plain_instance_id_or_none() {
+        let valid = ["aws:///eu-west-1a/i-0123456789abcdef0", "aws:///i-01234567"];
+        check(mutated(&valid), |text| {
+            if let Some((zone, id)) = parse_provider_id(&text) {
+                assert!(text.ends_with(id) && u128::from_str_radix(&id[2..], 16).is_ok());
+                assert_eq!(parse_provider_id(&provider_id(zone, id)), Some((zone, id)));
+            }
+        });
+    }
 }

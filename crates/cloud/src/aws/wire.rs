@@ -1,12 +1,12 @@
 //! The parts of AWS's XML replies that are read.
 
+use noderepair_api::printable;
 use quick_xml::Reader;
 use quick_xml::events::Event;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::provider_id;
-use crate::http::scrub;
 use crate::{Machine, MachineState};
 
 /// The root element proves that the API answered this call, and not something in front of it.
@@ -124,12 +124,12 @@ impl Reservations {
 
 impl Instance {
     /// `None` once terminated, although EC2 goes on listing it for a while.
-    pub fn into_machine(self) -> Option<Machine> {
+    pub fn into_machine(self, scrub: impl Fn(&str) -> String) -> Option<Machine> {
         let state = match self.instance_state.name.as_str() {
             "terminated" => return None,
             "running" => MachineState::Running,
             "stopped" => MachineState::Off,
-            other => MachineState::Changing(scrub(other, &[])),
+            other => MachineState::Changing(scrub(other)),
         };
         let addresses = [self.private_ip_address, self.ip_address, self.ipv6_address];
         let addresses = addresses.into_iter().flatten();
@@ -138,7 +138,7 @@ impl Instance {
             provider_id: provider_id(&self.placement.availability_zone, &self.instance_id),
             name: self.instance_id,
             state,
-            location: Some(self.placement.availability_zone),
+            location: Some(printable(&self.placement.availability_zone)),
             addresses: addresses.filter_map(|text| text.parse().ok()).collect(),
             labels: tags.map(|tag| (tag.key, tag.value)).collect(),
         })
@@ -261,4 +261,36 @@ impl Member {
 pub struct Activity {
     pub status_code: String,
     pub status_message: Option<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use noderepair_hostile::{check, mutated};
+
+    use super::*;
+
+    const INSTANCES: &str = "<?xml version=\"1.0\"?><DescribeInstancesResponse><reservationSet>\
+        <item><instancesSet><item><instanceId>i-1</instanceId><instanceState><name>stopped</name>\
+        </instanceState><placement><availabilityZone>a</availabilityZone></placement></item>\
+        </instancesSet></item></reservationSet></DescribeInstancesResponse>";
+    const REFUSAL: &str = "<Response><Errors><Error><Code>No</Code></Error></Errors></Response>";
+
+    #[test]
+    fn damaged_xml_says_no_more_than_it_holds() {
+        check(mutated(&[INSTANCES, REFUSAL]), |body| {
+            if let Ok(reply) = read::<Reservations>(body.as_bytes(), "DescribeInstances") {
+                assert!(body.contains("DescribeInstancesResponse"));
+                let machines = reply.into_instances();
+                for machine in machines.filter_map(|it| it.into_machine(str::to_owned)) {
+                    assert!(machine.state != MachineState::Off || body.contains("stopped"));
+                }
+            }
+            assert!(refusal(body.as_bytes()).is_none() || body.contains("Code"));
+        });
+    }
+
+    #[test]
+    fn endless_nesting_does_not_overflow_the_stack() {
+        assert!(refusal("<Errors>".repeat(100_000).as_bytes()).is_none());
+    }
 }

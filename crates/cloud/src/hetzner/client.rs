@@ -9,10 +9,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::wire::ErrorReply;
-use crate::http::{Http, Operation, Reply, scrub};
+use crate::http::{Failure, Http, Operation, Reply, scrub};
 use crate::throttle::Throttle;
-use crate::{Error, ErrorKind, Result, SecretData, secret};
+use crate::{ErrorKind, Result, SecretData, secret};
 
+pub(super) const NOT_FOUND: &str = "not_found";
 const DEFAULT_ENDPOINT: &str = "https://api.hetzner.cloud/v1";
 const DEFAULT_HOURLY_LIMIT: u64 = 3600;
 /// The share of the project's allowance that is left to its cloud controller and CSI driver.
@@ -31,12 +32,6 @@ pub(super) struct Call<'a> {
     pub path: &'a str,
     pub query: &'a [(&'a str, &'a str)],
     pub body: Option<&'a Value>,
-}
-
-/// A failed call, with the API's own code if it gave one.
-pub(super) struct Failure {
-    pub error: Error,
-    code: Option<String>,
 }
 
 impl<'a> Call<'a> {
@@ -98,7 +93,7 @@ impl Client {
             return Ok(reply.json(&operation)?);
         }
 
-        let mut failure = Failure::read(&operation, &reply);
+        let mut failure = refusal(&operation, &reply);
         let throttled = failure.error.kind == ErrorKind::Throttled;
         self.note_allowance(&reply, throttled);
         if throttled {
@@ -127,37 +122,14 @@ impl Client {
     }
 }
 
-impl Failure {
-    fn read(operation: &Operation<'_>, reply: &Reply) -> Self {
-        let Ok(ErrorReply { error }) = serde_json::from_slice(&reply.body) else {
-            return reply.unexplained(operation).into();
-        };
-        let kind = kind_of(reply.status, &error.code);
-        Self {
-            error: operation.error(kind, &error.to_string()),
-            code: (kind != ErrorKind::Unknown).then_some(error.code),
-        }
-    }
-
-    pub fn is(&self, code: &str) -> bool {
-        self.code.as_deref() == Some(code)
-    }
-
-    /// A bare 404 does not count: any proxy or wrong address can send one.
-    pub fn is_not_found(&self) -> bool {
-        self.is("not_found")
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self { error, code: None }
-    }
-}
-
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        failure.error
+fn refusal(operation: &Operation<'_>, reply: &Reply) -> Failure {
+    let Ok(ErrorReply { error }) = serde_json::from_slice(&reply.body) else {
+        return reply.unexplained(operation).into();
+    };
+    let kind = kind_of(reply.status, &error.code);
+    Failure {
+        error: operation.error(kind, &error.to_string()),
+        code: (kind != ErrorKind::Unknown).then_some(error.code),
     }
 }
 
@@ -168,8 +140,8 @@ fn kind_of(status: StatusCode, code: &str) -> ErrorKind {
         (_, "locked" | "conflict" | "maintenance" | "resource_unavailable" | "placement_error") => {
             ErrorKind::Unavailable
         }
-        (404, "not_found") => ErrorKind::Rejected,
-        (408, _) | (_, "not_found" | "timeout") => ErrorKind::Unknown,
+        (404, NOT_FOUND) => ErrorKind::Rejected,
+        (408, _) | (_, NOT_FOUND | "timeout") => ErrorKind::Unknown,
         (_, "service_error" | "server_error" | "unknown_error") => ErrorKind::Unknown,
         (400..=499, _) => ErrorKind::Rejected,
         _ => ErrorKind::Unknown,

@@ -8,9 +8,10 @@ use reqwest::Method;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::client::Call;
+use super::client::{Call, NOT_FOUND};
 use super::wire::{ActionReply, Named, ServerPage, ServerReply};
 use super::{Hetzner, PAGE_SIZE, error, server_id};
+use crate::http::Pages;
 use crate::{Error, ErrorKind, LaunchRequest, Launcher, Machine, Result};
 
 const MAX_USER_DATA_BYTES: usize = 32 * 1024;
@@ -52,8 +53,10 @@ impl Launcher for Hetzner {
         let selector = selector(labels)?;
         let per_page = PAGE_SIZE.to_string();
         let mut found = BTreeMap::new();
-        let mut page = 1;
-        for _ in 0..MAX_PAGES {
+        let (mut page, mut pages) = (1, Pages::at_most(MAX_PAGES));
+        let endless = |cause: String| error(ErrorKind::Unknown, purpose, &cause);
+        loop {
+            pages.turn(found.len()).map_err(endless)?;
             let number = page.to_string();
             let mut query = vec![("page", number.as_str()), ("per_page", &per_page)];
             query.push(("sort", "id:asc"));
@@ -69,12 +72,9 @@ impl Launcher for Hetzner {
                 Some(Some(next)) if next > page => page = next,
                 Some(None) => return Ok(found.into_values().collect()),
                 None if !full => return Ok(found.into_values().collect()),
-                _ => break,
+                _ => return Err(endless(format!("the list breaks off at page {page}"))),
             }
         }
-        // Part of a list would make the rest look gone.
-        let cause = format!("the list had not ended at page {page}");
-        Err(error(ErrorKind::Unknown, purpose, &cause))
     }
 
     async fn delete(&self, provider_id: &str) -> Result<()> {
@@ -82,7 +82,7 @@ impl Launcher for Hetzner {
         let (purpose, path) = (format!("delete server {id}"), format!("servers/{id}"));
         let call = Call::new(&purpose, Method::DELETE, &path);
         match self.client.call::<ActionReply>(call).await {
-            Err(failure) if !failure.is_not_found() => Err(failure.into()),
+            Err(failure) if !failure.is(NOT_FOUND) => Err(failure.into()),
             _ => Ok(()),
         }
     }
@@ -209,4 +209,25 @@ fn selector(labels: &BTreeMap<String, String>) -> Result<String> {
         terms.push(format!("{key}={value}"));
     }
     Ok(terms.join(","))
+}
+
+#[cfg(test)]
+mod tests {
+    use noderepair_hostile::{assert_tame, check, mutated};
+
+    use super::*;
+
+    #[test]
+    fn a_label_is_one_term_of_the_selector_or_refused() {
+        check(
+            (mutated(&["a.b/c"]), mutated(&["d"])),
+            |(key, value)| match selector(&[(key.clone(), value.clone())].into()) {
+                Ok(term) => {
+                    assert!(term.split('=').eq([&key, &value]));
+                    assert!(!term.contains([',', '!', '(', ' ']), "{term}");
+                }
+                Err(error) => assert_tame(&error.message),
+            },
+        );
+    }
 }

@@ -11,8 +11,8 @@ use async_trait::async_trait;
 use noderepair_api::{HetznerServer, ProviderSpec};
 use reqwest::Method;
 
-use client::Call;
 pub(crate) use client::Client;
+use client::{Call, NOT_FOUND};
 use wire::{ActionPage, ActionReply, Server, ServerPage, ServerReply};
 
 use crate::connection::{Connect, unknown_provider};
@@ -46,7 +46,7 @@ impl Provider for Hetzner {
         let call = Call::get("check the token", "servers", &[("per_page", "1")]);
         match self.client.call::<ServerPage>(call).await {
             Ok(_) => Ok(()),
-            Err(failure) if failure.is_not_found() => Err(Error::new(
+            Err(failure) if failure.is(NOT_FOUND) => Err(Error::new(
                 ErrorKind::Credentials,
                 format!("{}; key \"endpoint\" should end in /v1", failure.error),
             )),
@@ -63,7 +63,7 @@ impl Provider for Hetzner {
                 let cause = format!("the reply describes server {}", server.id);
                 Err(error(ErrorKind::Unknown, &purpose, &cause))
             }
-            Err(failure) if failure.is_not_found() => Ok(None),
+            Err(failure) if failure.is(NOT_FOUND) => Ok(None),
             Err(failure) => Err(failure.into()),
         }
     }
@@ -141,5 +141,20 @@ impl Connect for Client {
             .server
             .clone();
         Ok(Arc::new(Hetzner::new(self, server)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use noderepair_hostile::{assert_tame, check, mutated};
+
+    use super::*;
+
+    #[test]
+    fn a_server_has_one_provider_id() {
+        check(mutated(&["hcloud://42"]), |text| match server_id(&text) {
+            Ok(id) => assert_eq!(format!("hcloud://{id}"), text),
+            Err(error) => assert_tame(&error.message),
+        });
     }
 }

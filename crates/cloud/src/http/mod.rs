@@ -1,5 +1,8 @@
 //! The HTTP client under every provider: bounded in time and size, with no redirect and no retry.
 
+mod failure;
+mod pages;
+mod path;
 mod scrub;
 
 use std::time::Duration;
@@ -9,6 +12,9 @@ use reqwest::{Certificate, Client, Method, RequestBuilder, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 
+pub(crate) use failure::Failure;
+pub(crate) use pages::Pages;
+pub(crate) use path::path_of;
 pub(crate) use scrub::scrub;
 
 use crate::secret::is_loopback;

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use noderepair_api::printable;
+
 const MAX_CHARS: usize = 300;
 const MAX_EXAMINED_BYTES: usize = 8192;
 /// Any run this long that a text shares with a secret is hidden, since an echo may be cut short or
@@ -9,23 +11,32 @@ const MAX_EXAMINED_BYTES: usize = 8192;
 const FRAGMENT_BYTES: usize = 16;
 /// Shorter lines of user data, such as `fi`, would match ordinary words.
 const MIN_LINE_BYTES: usize = 6;
+/// That of a certificate key in hex. No name or ID is as long without a dash or a dot.
+const MIN_KEY_BYTES: usize = 64;
 
 /// One bounded, printable line, without the secrets or recognizable pieces of them.
 pub(crate) fn scrub(text: &str, secrets: &[&str]) -> String {
-    let examined = &text[..text.floor_char_boundary(MAX_EXAMINED_BYTES)];
+    // Looks further than it shows, so that a secret at the edge is still recognized.
+    let examined = &text[..text.floor_char_boundary(MAX_EXAMINED_BYTES + MIN_KEY_BYTES)];
     let mut hidden = vec![false; examined.len()];
     for secret in secrets {
         mark(examined, secret, &mut hidden);
+        // A parser's complaint quotes what it was sent.
+        let quoted = format!("{secret:?}");
+        mark(examined, &quoted[1..quoted.len() - 1], &mut hidden);
     }
+    mark_join_secrets(examined, &mut hidden);
 
     let mut shown = String::new();
-    for (at, c) in examined.char_indices() {
+    let chars = examined.char_indices();
+    for (at, c) in chars.take_while(|(at, _)| *at < MAX_EXAMINED_BYTES) {
         if !hidden[at] {
-            shown.push(if is_printable(c) { c } else { ' ' });
+            shown.push(c);
         } else if at == 0 || !hidden[at - 1] {
             shown.push_str("[redacted]");
         }
     }
+    let shown = printable(&shown);
     let line = shown.split_whitespace().collect::<Vec<_>>().join(" ");
     match line.char_indices().nth(MAX_CHARS) {
         Some((end, _)) => format!("{}...", &line[..end]),
@@ -49,14 +60,35 @@ fn mark(text: &str, secret: &str, hidden: &mut [bool]) {
     }
 }
 
-/// Excludes the invisible characters that reorder text, as well as terminal controls.
-fn is_printable(c: char) -> bool {
-    !c.is_control()
-        && !matches!(c, '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+/// A provider may quote user data long after the launch, when no caller has it at hand. So what
+/// lets a machine join is also known by its shape.
+fn mark_join_secrets(text: &str, hidden: &mut [bool]) {
+    for (at, word) in words(text, ".-") {
+        let parts = word.trim_matches('.').split('.');
+        if parts.map(str::len).eq([6, 16]) && !word.contains('-') {
+            hidden[at..at + word.len()].fill(true);
+        }
+    }
+    // A certificate key, user data in base64, or a k3s token, whose password follows its hash.
+    for (at, word) in words(text, "+/") {
+        let has = |class: fn(&u8) -> bool| word.as_bytes().iter().any(class);
+        if word.len() >= MIN_KEY_BYTES && has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic) {
+            let length = text[at..].find(char::is_whitespace);
+            hidden[at..length.map_or(text.len(), |it| at + it)].fill(true);
+        }
+    }
+}
+
+/// Each run of ASCII letters, digits and `others`, with its offset.
+fn words<'a>(text: &'a str, others: &'a str) -> impl Iterator<Item = (usize, &'a str)> {
+    let words = text.split(|it: char| !it.is_ascii_alphanumeric() && !others.contains(it));
+    words.map(|word| (word.as_ptr().addr() - text.as_ptr().addr(), word))
 }
 
 #[cfg(test)]
 mod tests {
+    use noderepair_hostile::{assert_tame, check, text};
+
     use super::*;
 
     #[test]
@@ -82,5 +114,38 @@ mod tests {
     fn a_secret_that_straddles_the_length_limit_leaves_no_prefix() {
         let text = format!("{}hushhushhush", "x".repeat(MAX_CHARS - 4));
         assert!(!scrub(&text, &["hushhushhush"]).contains("hush"));
+    }
+
+    #[test]
+    fn no_text_around_a_secret_or_within_it_lets_it_through() {
+        check((text(), text(), text()), |(before, inner, after)| {
+            let secret = format!("hush{inner}hush");
+            for echo in [secret.clone(), format!("{secret:?}")] {
+                let shown = scrub(&format!("{before}{echo}{after}"), &[&secret]);
+                assert_tame(&shown);
+                assert!(!shown.contains("hush"), "{shown}");
+            }
+        });
+        let far = format!("{}hushhush", " ".repeat(MAX_EXAMINED_BYTES - 6));
+        assert_eq!(scrub(&far, &["hushhush"]), "[redacted]");
+    }
+
+    #[test]
+    fn what_lets_a_machine_join_is_hidden_without_being_known() {
+        let key = "0123456789abcdef".repeat(4);
+        for secret in [
+            "abcdef.0123456789abcdef",
+            &key,
+            &format!("K10{key}::server:hush"),
+            &"I2Nsb3VkLWNvbmZpZwp0b2tlbjog".repeat(3),
+        ] {
+            assert_eq!(scrub(&format!("é {secret} b"), &[]), "é [redacted] b");
+        }
+        for harmless in [
+            "server 0b1f6c1e-5a52-4d0e-9d5b-3f1c2a7e8a10 in /redfish/v1/Systems/System.Embedded.1",
+            "prod01.workersfrankfurt-x7k2p at worker.examplecompanyab.example",
+        ] {
+            assert_eq!(scrub(harmless, &[]), harmless);
+        }
     }
 }

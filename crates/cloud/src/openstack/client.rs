@@ -7,14 +7,14 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use reqwest::header::ACCEPT;
 use reqwest::{Method, RequestBuilder, StatusCode, Url};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::credentials::Credentials;
 use super::keystone::{Service, Token, log_in};
-use super::refusal::Failure;
-use crate::http::{Http, Operation, Reply, Trust, scrub};
+use super::refusal::{Failure, refusal};
+use crate::http::{Http, Operation, Reply, Trust, path_of, scrub};
 use crate::throttle::Throttle;
 use crate::{ErrorKind, Result};
 
@@ -25,6 +25,8 @@ pub(super) struct Client {
     trust: Trust,
     /// Locked during a login, so that callers who need one together share it.
     token: tokio::sync::Mutex<Option<Arc<Token>>>,
+    /// The latest token, to hide in text while a login holds the lock above.
+    issued: Mutex<SecretString>,
     endpoints: Mutex<HashMap<Url, Arc<Http>>>,
     throttle: Mutex<Throttle>,
     /// When Magnum was last asked for a lower count. Locked during that and during a health report.
@@ -37,7 +39,8 @@ pub(super) struct Call<'a> {
     /// Says what the call is for, such as "OpenStack: stop server 42".
     name: String,
     method: Method,
-    path: String,
+    /// `None` if one of its names cannot be put in a URL.
+    path: Option<String>,
     query: Vec<(&'static str, String)>,
     body: Option<Value>,
     microversion: Option<&'static str>,
@@ -51,6 +54,7 @@ impl Client {
             credentials,
             trust,
             token: tokio::sync::Mutex::default(),
+            issued: Mutex::default(),
             endpoints: Mutex::default(),
             throttle: Mutex::default(),
             shrunk_at: tokio::sync::Mutex::default(),
@@ -62,13 +66,13 @@ impl Client {
     }
 
     /// A GET, unless it is made a `change`.
-    pub fn call(&self, service: Service, purpose: &str, path: impl Into<String>) -> Call<'_> {
+    pub fn call(&self, service: Service, purpose: &str, path: &[&str]) -> Call<'_> {
         Call {
             client: self,
             service,
             name: format!("OpenStack: {purpose}"),
             method: Method::GET,
-            path: path.into(),
+            path: path_of(path),
             query: Vec::new(),
             body: None,
             microversion: service.microversion(),
@@ -78,7 +82,8 @@ impl Client {
 
     /// Makes text from a successful reply fit to show.
     pub fn scrub(&self, text: &str) -> String {
-        scrub(text, &[&self.credentials.secret])
+        let token = self.issued.lock();
+        scrub(text, &[&self.credentials.secret, token.expose_secret()])
     }
 
     fn http(&self, base: Url) -> Arc<Http> {
@@ -97,7 +102,10 @@ impl Client {
         }
         let keystone = self.http(self.credentials.auth_url.clone());
         match log_in(&keystone, &self.credentials).await {
-            Ok(token) => Ok(held.insert(Arc::new(token)).clone()),
+            Ok(token) => {
+                *self.issued.lock() = token.value.clone();
+                Ok(held.insert(Arc::new(token)).clone())
+            }
             // Whatever became of the login, the call that needed it was not sent.
             Err(mut error) if error.kind == ErrorKind::Unknown => {
                 error.kind = ErrorKind::Unavailable;
@@ -131,7 +139,7 @@ impl<'a> Call<'a> {
 
     pub async fn read<T: DeserializeOwned>(self) -> Answer<T> {
         let reply = self.send().await?;
-        Ok(reply.json(&self.operation(&self.secrets()))?)
+        Ok(self.decode(&reply)?)
     }
 
     /// For a reply whose body says nothing. Any other success comes from something in between.
@@ -148,9 +156,15 @@ impl<'a> Call<'a> {
     pub async fn answered_without_page(self) -> Answer<()> {
         let reply = self.send().await?;
         if !reply.body.is_empty() {
-            reply.json::<Value>(&self.operation(&self.secrets()))?;
+            self.decode::<Value>(&reply)?;
         }
         Ok(())
+    }
+
+    fn decode<T: DeserializeOwned>(&self, reply: &Reply) -> Result<T> {
+        let token = self.client.issued.lock().clone();
+        let secrets = [self.secrets(), vec![token.expose_secret()]].concat();
+        reply.json(&self.operation(&secrets))
     }
 
     fn secrets(&self) -> Vec<&str> {
@@ -197,12 +211,16 @@ impl<'a> Call<'a> {
             return Ok(reply);
         }
         let secrets = [self.secrets(), vec![token.value.expose_secret()]].concat();
-        Err(Failure::read(&self.operation(&secrets), &reply))
+        Err(refusal(&self.operation(&secrets), &reply))
     }
 
     async fn send_with(&self, token: &Token) -> Result<Reply> {
         let secrets = self.secrets();
         let operation = self.operation(&secrets);
+        let path = self.path.as_ref().ok_or_else(|| {
+            let cause = "not sent: a name or ID in its path is empty, or only dots";
+            operation.error(ErrorKind::Rejected, cause)
+        })?;
         let base = token.endpoint(self.service, &self.client.credentials);
         let base = base.map_err(|cause| operation.error(ErrorKind::Credentials, &cause))?;
         let prepare = |request: RequestBuilder| {
@@ -219,7 +237,7 @@ impl<'a> Call<'a> {
             }
         };
         let http = self.client.http(base);
-        http.send(&operation, self.method.clone(), &self.path, prepare)
+        http.send(&operation, self.method.clone(), path, prepare)
             .await
     }
 }

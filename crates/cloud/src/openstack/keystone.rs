@@ -9,7 +9,7 @@ use secrecy::SecretString;
 use serde::Deserialize;
 
 use super::credentials::{Credentials, safe_url};
-use super::refusal::Failure;
+use super::refusal::refusal;
 use crate::http::{Http, Operation};
 use crate::{ErrorKind, Result};
 
@@ -96,7 +96,7 @@ pub(super) async fn log_in(keystone: &Http, credentials: &Credentials) -> Result
     let reply = keystone.send(&operation, Method::POST, "auth/tokens", prepare);
     let reply = reply.await?;
     if !reply.status.is_success() {
-        let mut error = Failure::read(&operation, &reply).error;
+        let mut error = refusal(&operation, &reply).error;
         if error.kind == ErrorKind::Rejected {
             error.kind = ErrorKind::Credentials;
         }

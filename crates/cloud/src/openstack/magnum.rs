@@ -15,6 +15,7 @@ use super::group::{is_busy, is_failed, still_to_remove};
 use super::keystone::Service;
 use super::stack::{Resource, Stack};
 use super::{error, is_uuid};
+use crate::http::Pages;
 use crate::{ErrorKind, Group, Grouper, Result};
 
 /// The resource group of the control plane, which shares its stack with the default workers.
@@ -84,7 +85,10 @@ impl Grouper for Magnum {
             }
         }
         let mut missing = None;
+        let mut stacks = Pages::at_most(by_stack.len());
+        let too_slow = |cause: String| error(ErrorKind::Unknown, "read the node groups", &cause);
         for (stack_id, node_groups) in by_stack {
+            stacks.turn(0).map_err(too_slow)?;
             let stack = match self.client.stack(&stack_id).await {
                 // A node group that has lost its stack must not stop repairs in the others.
                 Err(error) if error.kind == ErrorKind::Rejected => {
@@ -143,8 +147,8 @@ impl Grouper for Magnum {
             "node_count": fresh.desired - u32::from(shrink),
             "nodes_to_remove": [id],
         });
-        let path = format!("clusters/{}/actions/resize", cluster.uuid);
-        let mut call = self.client.call(Service::Magnum, &purpose, path);
+        let path = ["clusters", &cluster.uuid, "actions", "resize"];
+        let mut call = self.client.call(Service::Magnum, &purpose, &path);
         if resize["node_count"] == 0 {
             call = call.microversion("container-infra 1.10");
         }
@@ -160,10 +164,10 @@ impl Grouper for Magnum {
 impl Magnum {
     pub async fn cluster(&self) -> Result<Cluster> {
         let purpose = format!("read cluster {}", self.cluster);
-        let path = format!("clusters/{}", self.cluster);
+        let path = ["clusters", &self.cluster];
         Ok(self
             .client
-            .call(Service::Magnum, &purpose, path)
+            .call(Service::Magnum, &purpose, &path)
             .read()
             .await?)
     }
@@ -203,8 +207,8 @@ impl Magnum {
             {"op": "replace", "path": "/health_status", "value": status},
             {"op": "replace", "path": "/health_status_reason", "value": reason.to_string()},
         ]);
-        let path = format!("clusters/{}", cluster.uuid);
-        let call = self.client.call(Service::Magnum, &purpose, path);
+        let path = ["clusters", &cluster.uuid];
+        let call = self.client.call(Service::Magnum, &purpose, &path);
         let call = call.change(Method::PATCH, patch);
         Ok(call.answered_with(StatusCode::ACCEPTED).await?)
     }
@@ -216,9 +220,12 @@ impl Magnum {
             next: Option<String>,
         }
         let purpose = format!("list the node groups of cluster {}", self.cluster);
-        let path = format!("clusters/{}/nodegroups", cluster.uuid);
+        let path = ["clusters", &cluster.uuid, "nodegroups"];
         let mut found: Vec<NodeGroup> = Vec::new();
-        for _ in 0..MAX_PAGES {
+        let mut pages = Pages::at_most(MAX_PAGES);
+        let endless = |cause: String| error(ErrorKind::Unknown, &purpose, &cause);
+        loop {
+            pages.turn(found.len()).map_err(endless)?;
             let mut call = self.client.call(Service::Magnum, &purpose, &path);
             if let Some(last) = found.last() {
                 call = call.query("marker", &last.uuid);
@@ -229,16 +236,14 @@ impl Magnum {
                 return Ok(found);
             }
         }
-        let cause = format!("the list had not ended at page {MAX_PAGES}");
-        Err(error(ErrorKind::Unknown, &purpose, &cause))
     }
 
     async fn node_group(&self, cluster: &Cluster, name: &str) -> Result<NodeGroup> {
         let purpose = format!("read node group {name}");
-        let path = format!("clusters/{}/nodegroups/{name}", cluster.uuid);
+        let path = ["clusters", &cluster.uuid, "nodegroups", name];
         Ok(self
             .client
-            .call(Service::Magnum, &purpose, path)
+            .call(Service::Magnum, &purpose, &path)
             .read()
             .await?)
     }

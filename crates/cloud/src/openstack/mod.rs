@@ -60,7 +60,7 @@ impl Provider for OpenStack {
         }
         let call = self
             .client
-            .call(Service::Nova, "check the credentials", "servers");
+            .call(Service::Nova, "check the credentials", &["servers"]);
         call.query("limit", 1).read::<Page>().await?;
         match &self.owner {
             Owner::Nova(_) => Ok(()),
@@ -85,11 +85,9 @@ impl Provider for OpenStack {
             PowerAction::Off => ("stop", json!({"os-stop": null})),
             PowerAction::On => ("start", json!({"os-start": null})),
         };
-        let (purpose, path) = (
-            format!("{verb} server {id}"),
-            format!("servers/{id}/action"),
-        );
-        let call = self.client.call(Service::Nova, &purpose, path);
+        let purpose = format!("{verb} server {id}");
+        let path = ["servers", id, "action"];
+        let call = self.client.call(Service::Nova, &purpose, &path);
         match call
             .change(Method::POST, body)
             .answered_with(StatusCode::ACCEPTED)
@@ -117,8 +115,8 @@ impl Provider for OpenStack {
         }
         let id = self.client.server_id(provider_id)?;
         let purpose = format!("list the actions of server {id}");
-        let path = format!("servers/{id}/os-instance-actions");
-        let call = self.client.call(Service::Nova, &purpose, path);
+        let path = ["servers", id, "os-instance-actions"];
+        let call = self.client.call(Service::Nova, &purpose, &path);
         let Reply { instance_actions } = call.query("limit", 50).read().await?;
         let records = instance_actions.into_iter().filter_map(|entry| {
             let action = match entry.action.as_str() {
@@ -181,7 +179,7 @@ impl OpenStack {
     }
 }
 
-/// An error that this side found, so that `cause` needs no scrubbing.
+/// An error that this side found, so that `cause` holds no credential.
 fn error(kind: ErrorKind, purpose: &str, cause: &str) -> Error {
     Error::new(kind, format!("OpenStack: {purpose}: {cause}"))
 }

@@ -68,7 +68,7 @@ impl Launcher for Nova {
         })?;
         body["user_data"] = encoded.as_str().into();
 
-        let mut call = (self.client.call(Service::Nova, &purpose, "servers"))
+        let mut call = (self.client.call(Service::Nova, &purpose, &["servers"]))
             .change(Method::POST, json!({ "server": body }))
             .hiding(user_data)
             .hiding(&encoded);
@@ -76,6 +76,10 @@ impl Launcher for Nova {
             call = call.microversion(VOLUME_TYPE_MICROVERSION);
         }
         let Reply { server } = call.read().await?;
+        if !is_uuid(&server.id) {
+            let cause = "the new server's ID is no UUID";
+            return Err(error(ErrorKind::Unknown, &purpose, cause));
+        }
         Ok(Machine {
             provider_id: provider_id(&server.id),
             name: request.name.clone(),
@@ -101,8 +105,8 @@ impl Launcher for Nova {
         if self.client.state(&server) == MachineState::Off {
             self.detach_data_volumes(&server).await?;
         }
-        let (purpose, path) = (format!("delete server {id}"), format!("servers/{id}"));
-        let call = self.client.call(Service::Nova, &purpose, path);
+        let (purpose, path) = (format!("delete server {id}"), ["servers", id]);
+        let call = self.client.call(Service::Nova, &purpose, &path);
         unless_gone(call.change(Method::DELETE, None), StatusCode::NO_CONTENT).await
     }
 
@@ -111,7 +115,7 @@ impl Launcher for Nova {
         let purpose = format!("force-delete server {id}");
         let call = (self
             .client
-            .call(Service::Nova, &purpose, format!("servers/{id}/action")))
+            .call(Service::Nova, &purpose, &["servers", id, "action"]))
         .change(Method::POST, json!({"forceDelete": null}));
         unless_gone(call, StatusCode::ACCEPTED).await
     }
@@ -184,7 +188,7 @@ impl Nova {
             return Ok(reference.into());
         }
         let purpose = format!("find {reference:?} in {collection}");
-        let call = self.client.call(service, &purpose, collection);
+        let call = self.client.call(service, &purpose, &[collection]);
         let call = match service {
             // Flavors have no filter by name, and an ID may be any word. This lists private ones too.
             Service::Nova => call.query("is_public", "None"),
@@ -213,8 +217,8 @@ impl Nova {
             volumes.filter(|it| !it.delete_on_termination && root.as_ref() != Some(&it.id))
         {
             let purpose = format!("detach volume {} from server {}", volume.id, server.id);
-            let path = format!("servers/{}/os-volume_attachments/{}", server.id, volume.id);
-            let call = self.client.call(Service::Nova, &purpose, path);
+            let path = ["servers", &server.id, "os-volume_attachments", &volume.id];
+            let call = self.client.call(Service::Nova, &purpose, &path);
             let call = call.change(Method::DELETE, None);
             match call.answered_with(StatusCode::ACCEPTED).await {
                 // The CSI driver is detaching it too, or has done so.

@@ -5,58 +5,32 @@ use std::time::Duration;
 use reqwest::StatusCode;
 use serde_json::Value;
 
+use crate::ErrorKind;
 use crate::http::{Operation, Reply};
-use crate::{Error, ErrorKind};
 
 const LONGEST_RETRY_AFTER_SECONDS: u64 = 600;
 
-/// A failed call, with its status if the service itself explained it.
-pub(super) struct Failure {
-    pub error: Error,
-    status: Option<StatusCode>,
-}
+pub(super) type Failure = crate::http::Failure<StatusCode>;
 
-impl Failure {
-    pub fn read(operation: &Operation<'_>, reply: &Reply) -> Self {
-        let body = serde_json::from_slice(&reply.body).unwrap_or_default();
-        let mut failure = match explanation(&body) {
-            Some(message) => {
-                let kind = kind_of(reply.status, &body, message);
-                let cause = format!("HTTP {}: {message}", reply.status.as_u16());
-                Self {
-                    error: operation.error(kind, &cause),
-                    status: Some(reply.status),
-                }
+pub(super) fn refusal(operation: &Operation<'_>, reply: &Reply) -> Failure {
+    let body = serde_json::from_slice(&reply.body).unwrap_or_default();
+    let mut failure = match explanation(&body) {
+        Some(message) => {
+            let kind = kind_of(reply.status, &body, message);
+            let cause = format!("HTTP {}: {message}", reply.status.as_u16());
+            Failure {
+                error: operation.error(kind, &cause),
+                code: Some(reply.status),
             }
-            None => reply.unexplained(operation).into(),
-        };
-        if failure.error.kind == ErrorKind::Throttled {
-            let seconds = reply.numeric_header("Retry-After");
-            let seconds = seconds.map(|seconds| seconds.min(LONGEST_RETRY_AFTER_SECONDS));
-            failure.error.retry_after = seconds.map(Duration::from_secs);
         }
-        failure
+        None => reply.unexplained(operation).into(),
+    };
+    if failure.error.kind == ErrorKind::Throttled {
+        let seconds = reply.numeric_header("Retry-After");
+        let seconds = seconds.map(|seconds| seconds.min(LONGEST_RETRY_AFTER_SECONDS));
+        failure.error.retry_after = seconds.map(Duration::from_secs);
     }
-
-    /// A bare status does not count: any proxy or wrong address can send one.
-    pub fn is(&self, status: StatusCode) -> bool {
-        self.status == Some(status)
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self {
-            error,
-            status: None,
-        }
-    }
-}
-
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        failure.error
-    }
+    failure
 }
 
 /// Magnum lists its errors. The others wrap one in an object whose key varies.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use noderepair_api::printable;
 use reqwest::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
@@ -9,7 +10,7 @@ use serde_json::Value;
 use super::client::Client;
 use super::keystone::Service::Nova;
 use super::{error, is_uuid};
-use crate::http::scrub;
+use crate::http::{Pages, scrub};
 use crate::{Error, ErrorKind, Machine, MachineState, Result};
 
 const ID_PREFIX: &str = "openstack://";
@@ -89,11 +90,7 @@ impl Client {
             server: Server,
         }
         let purpose = format!("read server {id}");
-        match self
-            .call(Nova, &purpose, format!("servers/{id}"))
-            .read()
-            .await
-        {
+        match self.call(Nova, &purpose, &["servers", id]).read().await {
             Ok(Reply { server }) if server.id == id => {
                 Ok(Some(server).filter(|it| !it.is_deleted()))
             }
@@ -117,8 +114,11 @@ impl Client {
         }
         let purpose = "list servers";
         let mut found: Vec<Server> = Vec::new();
-        for _ in 0..MAX_PAGES {
-            let mut call = self.call(Nova, purpose, "servers/detail");
+        let mut pages = Pages::at_most(MAX_PAGES);
+        let endless = |cause: String| error(ErrorKind::Unknown, purpose, &cause);
+        loop {
+            pages.turn(found.len()).map_err(endless)?;
+            let mut call = self.call(Nova, purpose, &["servers", "detail"]);
             call = call.query("limit", PAGE_SIZE);
             if let Some(pattern) = name_pattern {
                 call = call.query("name", pattern);
@@ -135,9 +135,6 @@ impl Client {
                 return Ok(found);
             }
         }
-        // Part of a list would make the rest look gone.
-        let cause = format!("the list had not ended at page {MAX_PAGES}");
-        Err(error(ErrorKind::Unknown, purpose, &cause))
     }
 
     /// The volume that the server boots from, if it boots from one.
@@ -157,8 +154,8 @@ impl Client {
             return Ok(None);
         }
         let purpose = format!("list the volumes of server {}", server.id);
-        let path = format!("servers/{}/os-volume_attachments", server.id);
-        let reply: Reply = self.call(Nova, &purpose, path).read().await?;
+        let path = ["servers", &server.id, "os-volume_attachments"];
+        let reply: Reply = self.call(Nova, &purpose, &path).read().await?;
         // Only administrators are told the root device's name.
         let first_disks = ["/dev/vda", "/dev/sda", "/dev/xvda", "/dev/hda"];
         let mut roots = (reply.volume_attachments.into_iter()).filter(|it| {
@@ -195,8 +192,11 @@ impl Client {
             provider_id: provider_id(&server.id),
             state: self.state(&server),
             addresses: addresses.filter_map(|it| it.addr.parse().ok()).collect(),
-            name: server.name,
-            location: server.zone.filter(|zone| !zone.is_empty()),
+            name: printable(&server.name),
+            location: server
+                .zone
+                .filter(|it| !it.is_empty())
+                .map(|it| printable(&it)),
             labels: (server.metadata.into_iter())
                 .map(|(key, value)| (key.replacen(':', "/", 1), value))
                 .collect(),

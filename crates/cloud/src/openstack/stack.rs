@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use percent_encoding::percent_decode_str;
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::json;
@@ -62,6 +63,12 @@ impl Resource {
         Some(link.href.rsplit_once("/stacks/")?.1)
     }
 
+    /// The name and ID of the stack that holds it.
+    fn owner(&self) -> Option<[String; 2]> {
+        let (name, id) = self.linked("stack")?.split_once('/')?;
+        Some([name, id].map(|it| percent_decode_str(it).decode_utf8_lossy().into()))
+    }
+
     pub fn is(&self, physical_id: &str) -> bool {
         self.physical_id.as_deref() == Some(physical_id)
     }
@@ -80,10 +87,6 @@ impl Resource {
 impl Stack {
     pub fn servers(&self) -> impl Iterator<Item = &Resource> {
         self.resources.iter().filter(|it| it.kind == SERVER)
-    }
-
-    fn path(&self) -> String {
-        format!("stacks/{}/{}", self.name, self.id)
     }
 }
 
@@ -113,7 +116,9 @@ impl Client {
         }
         let purpose = format!("find stack {reference}");
         let filter = if is_uuid(reference) { "id" } else { "name" };
-        let call = self.call(Heat, &purpose, "stacks").query(filter, reference);
+        let call = self
+            .call(Heat, &purpose, &["stacks"])
+            .query(filter, reference);
         let Reply { mut stacks } = call.read().await?;
         stacks.retain(|stack| stack.id == reference || stack.name == reference);
         let cause = match stacks.pop() {
@@ -131,7 +136,8 @@ impl Client {
         }
         let mut stack = self.find_stack(reference).await?;
         let purpose = format!("list the resources of stack {reference}");
-        let call = self.call(Heat, &purpose, format!("{}/resources", stack.path()));
+        let path = ["stacks", &stack.name, &stack.id, "resources"];
+        let call = self.call(Heat, &purpose, &path);
         let Reply { mut resources } = call.query("nested_depth", DEPTH).read().await?;
         for (group, resource) in group_paths(&resources).into_iter().zip(&mut resources) {
             resource.group = group;
@@ -165,15 +171,16 @@ impl Client {
             ))));
         }
         for resource in doomed {
-            let owner = resource.linked("stack");
-            let owner = owner.ok_or_else(|| rejected("Heat does not say which stack holds it"))?;
-            let path = format!("stacks/{owner}/resources/{}", resource.name);
+            let owner = resource.owner();
+            let [name, id] =
+                owner.ok_or_else(|| rejected("Heat does not say which stack holds it"))?;
+            let path = ["stacks", &name, &id, "resources", &resource.name];
             let mark =
                 json!({"mark_unhealthy": true, "resource_status_reason": "Retired by noderepair"});
-            let call = self.call(Heat, &purpose, path).change(Method::PATCH, mark);
+            let call = self.call(Heat, &purpose, &path).change(Method::PATCH, mark);
             call.answered_without_page().await?;
         }
-        let update = self.call(Heat, &purpose, stack.path());
+        let update = self.call(Heat, &purpose, &["stacks", &stack.name, &stack.id]);
         let update = update.change(Method::PATCH, json!({}));
         Ok(update.answered_with(StatusCode::ACCEPTED).await?)
     }
@@ -191,5 +198,50 @@ impl Client {
         };
         let root = self.root_volume(&server).await?;
         Ok(root.and_then(|id| volumes.find(|it| it.is(&id))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use noderepair_hostile::{check, damaged, text};
+
+    use super::*;
+
+    fn resource(name: &str, kind: &str, owner: &str, nested: &str) -> serde_json::Value {
+        let link = |rel, stack| json!({"rel": rel, "href": format!("https://heat.example/stacks/{stack}")});
+        json!({
+            "resource_name": name,
+            "resource_type": kind,
+            "resource_status": "CREATE_COMPLETE",
+            "links": [link("stack", owner), link("nested", nested)],
+        })
+    }
+
+    #[test]
+    fn a_link_gives_back_the_stack_that_it_names() {
+        check(text(), |name| {
+            if let Some(owner) = crate::http::path_of(&[&name, "id"]) {
+                let written = resource("node", SERVER, &owner, "other/id");
+                let resource: Resource = serde_json::from_value(written).unwrap();
+                assert_eq!(resource.owner(), Some([name, "id".into()]));
+            }
+        });
+    }
+
+    #[test]
+    fn links_that_are_damaged_or_go_in_a_circle_end_in_a_group_or_in_none() {
+        let circle = json!([
+            resource("workers", GROUPS[0], "b/2", "a/1"),
+            resource("0", "member.yaml", "a/1", "b/2"),
+            resource("node", SERVER, "b/2", "c/3"),
+        ]);
+        check(damaged(circle), |written| {
+            let resources: Vec<Resource> = serde_json::from_value(written).unwrap_or_default();
+            let groups = resources.iter().filter(|it| it.kind == GROUPS[0]);
+            let groups: Vec<_> = groups.map(|it| &it.name).collect();
+            for path in group_paths(&resources) {
+                assert!(path.is_empty() || groups.iter().any(|name| path.ends_with(*name)));
+            }
+        });
     }
 }

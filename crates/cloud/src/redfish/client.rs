@@ -156,3 +156,37 @@ impl Bmc {
         self.error(kind, &cause)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use noderepair_hostile::{assert_tame, check, mutated};
+
+    use super::*;
+
+    #[test]
+    fn no_link_leads_away_from_the_bmc() {
+        let list = "nodes: {a: {address: a.example, username: u, password: p}}";
+        let secret = [("bmcs.yaml".into(), list.into())].into();
+        let (node, entry) = super::super::inventory::read(&secret)
+            .unwrap()
+            .pop_first()
+            .unwrap();
+        let bmc = Bmc::new(node, entry);
+        let origin = &bmc.entry.origin;
+        let valid = [
+            "/redfish/v1/Systems?$skip=2",
+            "https://a.example/x",
+            "//b.example/x",
+        ];
+        check(mutated(&valid), |link| match bmc.resolve(&link) {
+            Ok(path) => {
+                assert_eq!(
+                    origin.join(&link).unwrap().authority().rsplit('@').next(),
+                    Some("a.example")
+                );
+                assert!(path.bytes().all(|byte| byte.is_ascii_graphic()), "{path}");
+            }
+            Err(error) => assert_tame(&error.message),
+        });
+    }
+}

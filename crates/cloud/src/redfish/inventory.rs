@@ -230,6 +230,7 @@ pub fn canonical_uuid(text: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use noderepair_hostile::{assert_tame, check, mutated};
     use secrecy::ExposeSecret;
 
     use super::*;
@@ -333,5 +334,34 @@ mod tests {
                 "{line}: {error}"
             );
         }
+    }
+
+    #[test]
+    fn a_damaged_list_is_safe_to_use_or_refused_without_being_quoted() {
+        let valid = format!(
+            "{DEFAULTS}  a: {{address: a.example, uuid: {UUID}}}\n  \
+             b: {{address: 'https://b.example/redfish/v1/Systems/1'}}\n"
+        );
+        check(mutated(&[valid]), |text| match parse(text.as_bytes()) {
+            Ok(entries) => entries.values().for_each(|entry| {
+                assert_eq!((entry.origin.scheme(), entry.origin.path()), ("https", "/"));
+                let system = entry.system.as_deref().unwrap_or("1");
+                let url = entry.origin.join(&format!("/Systems/{system}")).unwrap();
+                assert_eq!(url.path().strip_prefix("/Systems/"), Some(system));
+            }),
+            Err(problem) => {
+                assert_tame(&problem);
+                assert!(!problem.contains("hush"), "{problem}");
+            }
+        });
+    }
+
+    #[test]
+    fn a_uuid_has_one_spelling() {
+        check(mutated(&[UUID, SWAPPED]), |text| {
+            if let Some(uuid) = canonical_uuid(&text) {
+                assert_eq!(canonical_uuid(&uuid.to_uppercase()), Some(uuid));
+            }
+        });
     }
 }

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::client::Bmc;
 use super::inventory::{KEY, canonical_uuid};
 use super::wire::{ActionInfo, Collection, Reset, System};
+use crate::http::Pages;
 use crate::{ErrorKind, PowerAction, Result};
 
 const SYSTEMS: &str = "/redfish/v1/Systems";
@@ -29,7 +30,10 @@ impl Bmc {
             ));
         }
         let (mut matching, mut others) = (Vec::new(), Vec::new());
+        let mut pages = Pages::at_most(MAX_SYSTEMS);
+        let too_slow = |cause: String| self.error(ErrorKind::Unavailable, &cause);
         for link in &links {
+            pages.turn(0).map_err(too_slow)?;
             let system: System = self.get(link).await?;
             let uuid = system.uuid.as_deref().and_then(canonical_uuid);
             if self.entry.uuid.is_none() || self.entry.uuid == uuid {
@@ -55,7 +59,8 @@ impl Bmc {
 
     async fn members(&self) -> Result<Vec<String>> {
         let (mut links, mut page) = (Vec::new(), SYSTEMS.to_owned());
-        for _ in 0..MAX_PAGES {
+        let mut pages = Pages::at_most(MAX_PAGES);
+        while pages.turn(links.len()).is_ok() {
             let Collection { members, next } = self.get(&page).await?;
             links.extend(members.into_iter().map(|member| member.target));
             match next {

@@ -16,6 +16,7 @@ use client::{Call, Client};
 use contract::{Accepted, Capabilities, Described, Page, PowerRequest, Route, State};
 
 use crate::connection::{Connect, unknown_provider};
+use crate::http::Pages;
 use crate::{
     Error, ErrorKind, LaunchRequest, Launcher, Lifecycle, Machine, MachineState, PowerAction,
     PowerRecord, Provider, Result, SecretData,
@@ -172,7 +173,10 @@ impl Launcher for Webhook {
             .map(|(key, value)| ("label", format!("{key}={value}")));
         let filter: Vec<_> = filter.collect();
         let (mut found, mut token) = (BTreeMap::new(), None);
-        for _ in 0..MAX_PAGES {
+        let mut pages = Pages::at_most(MAX_PAGES);
+        let endless = |cause: String| self.client.breach(&call, &cause);
+        loop {
+            pages.turn(found.len()).map_err(endless)?;
             let position = token.map(|token: String| ("pageToken", token));
             let prepare =
                 |request: RequestBuilder| request.query(&filter).query(position.as_slice());
@@ -188,9 +192,6 @@ impl Launcher for Webhook {
                 return Ok(found.into_values().collect());
             }
         }
-        // Part of a list would make the rest look gone.
-        let cause = format!("the list had not ended after {MAX_PAGES} pages");
-        Err(self.client.breach(&call, &cause))
     }
 
     async fn delete(&self, provider_id: &str) -> Result<()> {

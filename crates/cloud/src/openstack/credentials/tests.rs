@@ -1,3 +1,5 @@
+use noderepair_hostile::{assert_tame, check, mutated, text};
+
 use super::*;
 
 const YAML: &str = "\
@@ -133,4 +135,38 @@ fn an_unusable_file_names_the_cause_and_no_secret() {
         assert!(error.message.contains(cause), "{error}");
         assert!(!error.message.contains("hush"), "{error}");
     }
+}
+
+#[test]
+fn a_damaged_file_logs_in_over_tls_or_is_refused_without_being_quoted() {
+    for (key, valid) in [("clouds.yaml", YAML), ("cloud.conf", CONF)] {
+        let valid = valid.replace("0123", "hushhush");
+        check(mutated(&[valid]), |text| {
+            match read(&[(key, text.as_bytes())], None) {
+                Ok(credentials) => assert_eq!(credentials.auth_url.scheme(), "https"),
+                Err(error) => {
+                    assert_tame(&error.message);
+                    assert!(!error.message.contains("hush"), "{error}");
+                }
+            }
+        });
+    }
+}
+
+#[test]
+fn any_password_can_be_quoted_in_either_file() {
+    check(text(), |inner| {
+        // Neither file can tell a carriage return from the end of a line.
+        let password = format!("p{}", inner.replace('\r', ""));
+        let escaped = password.replace('\\', "\\\\").replace('"', "\\\"");
+        let conf = format!("\"{}\" # comment", escaped.replace('\n', "\\n"));
+        let yaml = password
+            .chars()
+            .map(|it| format!("\\U{:08x}", u32::from(it)));
+        let yaml = format!("\"{}\"", yaml.collect::<String>());
+        for (key, file, quoted) in [("cloud.conf", CONF, conf), ("clouds.yaml", YAML, yaml)] {
+            let login = login(key, &file.replace("0123", &quoted));
+            assert_eq!(login["identity"]["password"]["user"]["password"], password);
+        }
+    });
 }
