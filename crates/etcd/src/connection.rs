@@ -9,13 +9,13 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity
 use tonic_prost::ProstCodec;
 use url::Url;
 
+use crate::vetting::{self, one_line};
 use crate::wire;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// For calls that wait on consensus, and so perhaps on an election.
 const CONSENSUS_TIMEOUT: Duration = Duration::from_secs(5);
 const LARGEST_RESPONSE: usize = 256 * 1024;
-const LONGEST_CAUSE: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
@@ -80,7 +80,7 @@ impl Connection {
             let channel = endpoint.connect().await.map_err(|it| root_cause(&it))?;
             Ok(Self {
                 url: url.into(),
-                status: call(&channel, wire::STATUS, wire::Empty {}).await?,
+                status: vetting::status(call(&channel, wire::STATUS, wire::Empty {}).await?)?,
                 channel,
             })
         })
@@ -102,7 +102,7 @@ impl Connection {
                 return Err("another member has taken its place".into());
             }
             Ok(Listing {
-                members: list.members,
+                members: vetting::members(list.members, list.header.member_id)?,
                 alarms: alarms.alarms,
             })
         })
@@ -131,7 +131,7 @@ async fn call<Q: Message + 'static, A: Message + Default + 'static>(
         Ok(response) => Ok(response.into_inner()),
         Err(status) => Err(match std::error::Error::source(&status) {
             Some(source) => root_cause(source),
-            None => status.message().chars().take(LONGEST_CAUSE).collect(),
+            None => one_line(status.message()),
         }),
     }
 }
@@ -150,5 +150,5 @@ fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;
     }
-    error.to_string().chars().take(LONGEST_CAUSE).collect()
+    one_line(&error.to_string())
 }

@@ -5,6 +5,7 @@ mod connection;
 mod matching;
 mod quorum;
 mod roster;
+mod vetting;
 mod wire;
 
 pub use client::Client;

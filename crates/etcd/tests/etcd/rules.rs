@@ -1,5 +1,6 @@
 use noderepair_etcd::Disruption::{Remove, Stop};
 use noderepair_etcd::{Disruption, Health, Match, Member, Roster};
+use noderepair_hostile::{check, mutated};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
@@ -134,4 +135,16 @@ fn members_are_matched_by_name_and_parsed_address() {
     }
     roster.members[4].health = down();
     assert_eq!(find(&roster, "cp-5", "10.0.0.5"), Match::One(5));
+}
+
+#[test]
+fn no_peer_host_makes_a_healthy_member_of_another_name_the_nodes() {
+    let hosts = ["10.0.0.1", "[fd00::1]", "[::ffff:10.0.0.1]", "cp-1"];
+    check((mutated(&hosts), mutated(&hosts)), |(host, address)| {
+        let addresses = [address];
+        let other = roster(&[("other", &host)]).matching("cp-1", &addresses);
+        assert_ne!(other, Match::One(1));
+        let own = roster(&[("cp-1", &host)]).matching("cp-1", &addresses);
+        assert_eq!(own, Match::One(1));
+    });
 }
