@@ -204,3 +204,11 @@ fn a_closed_pipe_is_no_failure() {
         );
     }
 }
+
+#[test]
+fn a_file_cannot_steer_the_terminal() {
+    let key = r#""a\e[2J\nb\u202e""#;
+    let (_, remarks) = import(format!("{EKCO}{key}: 1\n"));
+    assert!(remarks.contains("no counterpart: a [2J b "), "{remarks}");
+    remarks.lines().for_each(noderepair_hostile::assert_tame);
+}

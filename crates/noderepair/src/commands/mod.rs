@@ -61,3 +61,21 @@ fn if_installed<T>(listed: Result<Vec<T>, ApiError>) -> Result<Vec<T>, ApiError>
         other => other,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use noderepair_hostile::{check, mutated};
+
+    use super::*;
+
+    #[test]
+    fn a_name_that_is_accepted_needs_no_quoting_in_a_path_a_selector_or_a_shell() {
+        check(mutated(&["worker-1.example", "node/a"]), |text| {
+            if let Ok(node) = node_name(&text) {
+                assert!(text.ends_with(&node) && !node.starts_with(['-', '.']));
+                let is_plain = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
+                assert!(!node.is_empty() && node.bytes().all(is_plain));
+            }
+        });
+    }
+}

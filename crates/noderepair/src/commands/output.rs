@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
+use noderepair_api::printable;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -47,7 +48,7 @@ impl Output {
     /// Keeps out of the way of a JSON result.
     pub fn progress(self, text: &str) -> Result<()> {
         match self.0 {
-            Format::Json => remark(printable(text)),
+            Format::Json => remark(text),
             Format::Text => self.line(printable(text))?,
         }
         Ok(())
@@ -71,13 +72,9 @@ impl Output {
 }
 
 pub fn remark(text: impl Display) {
+    let text = printable(&text.to_string());
     // There is nowhere left to report that this failed.
     let _ = writeln!(io::stderr(), "{text}");
-}
-
-/// Annotations and providers' messages must not steer the terminal.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }
 
 pub fn table<const N: usize>(head: [&str; N], rows: Vec<[String; N]>) -> Vec<String> {

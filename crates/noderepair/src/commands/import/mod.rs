@@ -195,3 +195,41 @@ fn condition(type_: &str, statuses: &[String], patience: Duration) -> Result<Val
     );
     Ok(json!({"type": type_, "statuses": statuses, "for": patience}))
 }
+
+#[cfg(test)]
+mod tests {
+    use noderepair_hostile::{check, damaged, mutated};
+
+    use super::*;
+
+    const SAMPLES: [&str; 3] = [
+        include_str!("../../../tests/samples/ekco.yaml"),
+        include_str!("../../../tests/samples/magnum-auto-healer.yaml"),
+        include_str!("../../../tests/samples/node-health-check.yaml"),
+    ];
+
+    fn assert_harmless(documents: Result<Vec<Value>>) {
+        let mut import = Import::default();
+        let outcome =
+            documents.and_then(|all| all.into_iter().try_for_each(|it| import.document(it)));
+        for set in &import.sets {
+            let spec: NodeSetSpec = serde_json::from_value(set["spec"].clone()).unwrap();
+            assert_eq!(spec.mode, noderepair_api::Mode::Observe);
+            assert_ne!(spec.selector, noderepair_api::NodeSelector::default());
+        }
+        let error = outcome.err().map(|error| format!("{error:#}"));
+        let told = json!([import.sets, import.dropped, import.notes, error]).to_string();
+        assert!(!told.contains("not-to-be-shown"), "{told}");
+    }
+
+    #[test]
+    fn a_damaged_file_makes_only_sets_that_observe_and_shows_no_password() {
+        check(mutated(&SAMPLES), |text| assert_harmless(parse(&text)));
+        for sample in SAMPLES {
+            let valid = parse(sample).unwrap().remove(0);
+            check(damaged(valid), |document| {
+                assert_harmless(Ok(vec![document]))
+            });
+        }
+    }
+}
