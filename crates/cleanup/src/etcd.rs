@@ -261,6 +261,7 @@ fn label(roster: &Roster, id: u64) -> String {
 
 #[cfg(test)]
 mod tests {
+    use noderepair_hostile::{check, mutated};
     use serde_json::json;
 
     use super::*;
@@ -324,5 +325,27 @@ mod tests {
             );
         }
         Ok(())
+    }
+
+    #[test]
+    fn a_nodes_address_becomes_a_seed_on_etcds_port_or_none() {
+        check(mutated(&["10.0.0.1", "fd00::3"]), |address| {
+            let node = NodeView {
+                addresses: vec![address.clone()],
+                ..NodeView::default()
+            };
+            for seed in seeds(&BTreeMap::new(), &[node]) {
+                let socket: SocketAddr = seed.strip_prefix("https://").unwrap().parse().unwrap();
+                assert_eq!((Ok(socket.ip()), socket.port()), (address.parse(), 2379));
+            }
+        });
+    }
+
+    #[test]
+    fn a_list_of_urls_splits_the_same_way_again() {
+        check(mutated(&["https://a:1, https://b:1\n"]), |list| {
+            let urls = split_urls(&list);
+            assert_eq!(split_urls(&urls.join(",")), urls);
+        });
     }
 }

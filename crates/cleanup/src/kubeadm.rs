@@ -140,6 +140,7 @@ fn restore_case(map: &mut Map<String, Value>, keys: &[&str]) {
 
 #[cfg(test)]
 mod tests {
+    use noderepair_hostile::{check, mutated, text};
     use noderepair_sandbox::Sandbox;
 
     use super::*;
@@ -248,5 +249,37 @@ unknown: {Keep: ['no', '1.10', '0123', é]}
             assert_eq!(data["Other"], "kept");
             Ok(())
         }).await
+    }
+
+    #[test]
+    fn a_damaged_document_is_rewritten_once_or_left_alone() {
+        check(mutated(&[PROPER, LOWER]), |text| {
+            if let Ok(Some(pruned)) = without(&text, "cp-1", &[]) {
+                assert_eq!(without(&pruned, "cp-1", &[]), Ok(None), "{pruned}");
+            }
+        });
+    }
+
+    #[test]
+    fn any_other_name_or_value_comes_through_unchanged() {
+        check((text(), text()), |(name, value)| {
+            let mut status = json!({ENDPOINTS: {&name: {"advertiseAddress": value}, "cp-1": {}}});
+            let quoted = |it: char| match it {
+                ' '..='~' => it.to_string(),
+                _ => format!("\\U{:08x}", u32::from(it)),
+            };
+            let text: String = status.to_string().chars().map(quoted).collect();
+            // YAML has limits of its own, such as on the length of a key.
+            let Ok(pruned) = without(&text, "cp-1", &[]) else {
+                return assert!(name.len() > 200, "{text}");
+            };
+            status[ENDPOINTS].as_object_mut().unwrap().remove("cp-1");
+            let pruned = pruned.unwrap();
+            assert_eq!(
+                serde_saphyr::from_str::<Value>(&pruned).ok(),
+                Some(status),
+                "{pruned}"
+            );
+        });
     }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 use kube::api::AttachParams;
 use kube::{Api, Client, ResourceExt};
-use noderepair_api::{Reason, Target};
+use noderepair_api::{Reason, Target, printable};
 use noderepair_fleet::Wait;
 use noderepair_runtime::{ApiError, Collection};
 use serde::de::DeserializeOwned;
@@ -190,15 +190,12 @@ fn exit_code(status: Status) -> Result<i32, String> {
 }
 
 /// Ceph's verdict comes last, after any warnings.
-fn last_words(text: &[u8]) -> String {
+pub(super) fn last_words(text: &[u8]) -> String {
     let text = String::from_utf8_lossy(text);
     let line = text
         .lines()
         .rfind(|line| !line.trim().is_empty())
         .unwrap_or("no message");
     let line = line.trim().trim_end_matches('.');
-    line.chars()
-        .filter(|it| !it.is_control())
-        .take(MAX_QUOTE)
-        .collect()
+    printable(line).chars().take(MAX_QUOTE).collect()
 }

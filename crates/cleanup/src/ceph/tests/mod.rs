@@ -1,5 +1,6 @@
 //! The decisions, against readings that are written out by hand.
 
+mod hostile;
 mod purge;
 mod stop;
 
