@@ -129,6 +129,8 @@ mod tests {
     use std::os::unix::fs::symlink;
     use std::process::Command;
 
+    use noderepair_hostile::{check, samples, text};
+
     use super::*;
 
     const TOKEN: &str = "123456.0123456789012345";
@@ -243,6 +245,29 @@ mod tests {
     fn a_failed_command_stops_the_rest_and_the_join() {
         for failing in ["false\necho b", "false && echo b"] {
             assert_eq!(run(&["echo a", failing, "echo c"]), (false, "a\n".into()));
+        }
+    }
+
+    #[test]
+    fn any_name_flag_or_command_is_read_back_as_it_was_given() {
+        check(text(), |text| {
+            let kubeadm = json!({"preJoinCommands": [text], "kubeletExtraArgs": {"a": text}});
+            let (document, configuration) = rendered(kubeadm, &text, 30);
+            let expected = json!({"name": text, "kubeletExtraArgs": {"a": text}});
+            assert_eq!(configuration["nodeRegistration"], expected);
+            let (mut plain, _) = rendered(json!({"preJoinCommands": ["a"]}), "a", 30);
+            plain["runcmd"][0][4] = text.into();
+            assert_eq!(document["runcmd"], plain["runcmd"]);
+        });
+    }
+
+    #[test]
+    fn any_text_in_a_command_reaches_the_shell_as_it_was_given() {
+        for text in samples(text(), 32) {
+            let text = text.replace('\0', "");
+            let command = format!("printf %s '{}'", text.replace('\'', r"'\''"));
+            let expected = format!("{text}join --config {CONFIG_PATH}\n");
+            assert_eq!(run(&[&command]), (true, expected));
         }
     }
 }

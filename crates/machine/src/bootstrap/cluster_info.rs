@@ -69,7 +69,12 @@ pub(super) async fn server_version(client: &kube::Client) -> Result<String, Boot
 
 pub(super) fn endpoint(server: &str) -> Option<String> {
     let uri: http::Uri = server.parse().ok()?;
-    let (host, port) = (uri.host()?, uri.port_u16().unwrap_or(443));
+    let host = uri.host()?;
+    // `Uri` takes a port that it cannot read for none at all.
+    let port = match uri.port_u16() {
+        None if uri.authority()?.as_str().ends_with(host) => 443,
+        port => port?,
+    };
     let usable = uri.scheme_str() == Some("https") && uri.path() == "/" && !host.is_empty();
     usable.then(|| format!("{host}:{port}"))
 }
@@ -93,6 +98,8 @@ fn ca_hashes(base64_pem: &str) -> Option<Vec<String>> {
 
 #[cfg(test)]
 mod tests {
+    use noderepair_hostile::{check, mutated};
+
     use super::*;
 
     /// An RSA and an ECDSA CA, whose keys were thrown away.
@@ -141,5 +148,35 @@ mod tests {
             let problem = ClusterInfo::parse(kubeconfig).unwrap_err();
             assert!(problem.contains("kubeconfig"));
         }
+    }
+
+    #[test]
+    fn an_endpoint_has_the_servers_own_host_and_port() {
+        assert_eq!(endpoint("https://a:66443"), None);
+        check(
+            mutated(&["https://a.example:6443", "https://[::1]/"]),
+            |server| {
+                if let Some(found) = endpoint(&server) {
+                    let written = found.strip_suffix(":443").unwrap_or(&found);
+                    let (host, port) = written.rsplit_once(':').unwrap_or((written, ""));
+                    assert!(server.contains(host) && server.contains(port), "{found}");
+                    assert_eq!(endpoint(&format!("https://{found}")), Some(found));
+                }
+            },
+        );
+    }
+
+    #[test]
+    fn a_damaged_kubeconfig_is_pinned_or_refused() {
+        let ca = BASE64_STANDARD.encode(BUNDLE);
+        let valid = format!(
+            "clusters:\n- name: ''\n  cluster:\n    server: https://a\n    certificate-authority-data: {ca}\n"
+        );
+        assert!(ClusterInfo::parse(&valid).is_ok());
+        check(mutated(&[valid]), |kubeconfig| {
+            if let Ok(cluster) = ClusterInfo::parse(&kubeconfig) {
+                assert!(!cluster.ca_hashes.is_empty() && cluster.endpoint.contains(':'));
+            }
+        });
     }
 }

@@ -144,6 +144,7 @@ fn joins_only_agents(token: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use noderepair_hostile::{check, mutated, text};
     use secrecy::ExposeSecret;
     use serde_json::json;
 
@@ -228,5 +229,25 @@ mod tests {
                 json!(["x:NoSchedule", "a:NoSchedule", "b=c:NoExecute"])
             );
         }
+    }
+
+    #[test]
+    fn no_config_or_token_changes_where_and_as_whom_a_machine_joins() {
+        let valid = [
+            "disable: [traefik]\npassword: hush\n",
+            "{server: x}",
+            "<<: {token: x}",
+        ];
+        check((mutated(&valid), text()), |(config, token)| {
+            let token = format!("K10{token}t");
+            match rendered(Role::ControlPlane, &token, &config) {
+                Ok((config, script)) => {
+                    assert_eq!([&config["server"], &config["token"]], [URL, &token]);
+                    assert_eq!(config["node-name"], "cp-a");
+                    assert_eq!(script, rendered(Role::ControlPlane, "t", "").unwrap().1);
+                }
+                Err(problem) => assert!(!problem.contains("hush") && !problem.contains("K10")),
+            }
+        });
     }
 }
