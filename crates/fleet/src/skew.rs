@@ -77,6 +77,7 @@ pub fn obstacle(template: &Template, fleet: &Fleet, served: &str) -> Option<Wait
 
 #[cfg(test)]
 mod tests {
+    use noderepair_hostile::{check, mutated, text};
     use serde_json::json;
 
     use super::*;
@@ -143,5 +144,17 @@ mod tests {
             verdict("Worker", "1.31.0", &[], &[30]),
             Some(Severity::Blocked)
         );
+    }
+
+    #[test]
+    fn the_minor_version_is_the_number_after_the_first_dot() {
+        check((0..999_u32, text()), |(number, rest)| {
+            assert_eq!(minor(&format!("v1.{number}.{rest}")), Some(number));
+        });
+        check(mutated(&["v1.34.3+k3s1", "1.9"]), |version| {
+            if let Some(number) = minor(&version) {
+                assert!(version.contains("1.") && version.contains(&number.to_string()));
+            }
+        });
     }
 }

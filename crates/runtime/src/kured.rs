@@ -53,6 +53,8 @@ fn holders(lock: &str) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    use noderepair_hostile::{check, mutated};
+
     use super::holders;
 
     #[test]
@@ -63,5 +65,13 @@ mod tests {
             ["a", "b"]
         );
         assert!(holders("not json").is_empty());
+    }
+
+    #[test]
+    fn a_damaged_lock_names_no_node_without_a_name() {
+        let valid = [r#"{"nodeID":"a"}"#, r#"{"locks":[{"nodeID":"a"},{}]}"#];
+        check(mutated(&valid), |lock| {
+            assert!(holders(&lock).iter().all(|node| !node.is_empty()));
+        });
     }
 }

@@ -123,6 +123,8 @@ fn is_out_of_files(error: &reqwest::Error) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use noderepair_hostile::{check, mutated};
+
     use super::*;
 
     #[test]
@@ -142,5 +144,23 @@ mod tests {
             };
             assert!(url(&trust, address, "/").is_err(), "{name}");
         }
+    }
+
+    #[test]
+    fn any_name_and_path_lead_to_the_nodes_own_port_or_nowhere() {
+        let address = "127.0.0.1:81".parse().unwrap();
+        check(
+            (mutated(&["a.example"]), mutated(&["/livez?verbose"])),
+            |(name, path)| {
+                if let Ok(url) = url(&Trust::Plain, address, &path) {
+                    assert_eq!(url.authority(), "127.0.0.1:81");
+                }
+                let server_name = Some(name.clone());
+                if let Ok(url) = url(&Trust::Unverified { server_name }, address, &path) {
+                    assert_eq!(url.authority(), format!("{name}:81"));
+                    assert!(url.domain().is_some());
+                }
+            },
+        );
     }
 }

@@ -65,3 +65,21 @@ impl Set<'_> {
         self.facts.tried.act(Action::SetVersion(newest.clone()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use noderepair_hostile::{check, text};
+
+    use super::*;
+
+    #[test]
+    fn a_version_is_its_three_numbers_whatever_follows_them() {
+        check(
+            ([0..999_u32, 0..999, 0..999], text()),
+            |([a, b, c], rest)| {
+                assert_eq!(numbers(&format!("v{a}.{b}.{c}+{rest}")), [a, b, c]);
+                assert!(numbers(&rest).len() <= 3);
+            },
+        );
+    }
+}
