@@ -1,6 +1,7 @@
 //! Bad input that no schema can refuse: the cause shows, and the operator carries on once it is mended.
 
 use anyhow::{Result, ensure};
+use noderepair_hostile::assert_tame;
 use noderepair_sandbox::{NAMESPACE, NodeSpec, PowerAction, Sandbox, condition, eventually};
 use serde_json::{Value, json};
 
@@ -188,4 +189,22 @@ async fn a_malformed_object_stops_no_other() -> Result<()> {
             in_phase(sb, "worker-2", "Drained").await.map(drop)
         })
         .await
+}
+
+#[tokio::test]
+async fn an_annotation_cannot_forge_a_line_of_the_log() -> Result<()> {
+    let held =
+        NodeSpec::worker("held").annotation("noderepair.dev/hold", "a\nforged\x1b[2J\u{202e}b");
+    let test = async |sb: &Sandbox| {
+        apply_ready(sb, workers(json!({}))).await?;
+        sb.apply(manual("held", json!({"steps": ["Reboot"]})))
+            .await?;
+        logs(sb, "forged").await?;
+        for line in sb.operator()?.log().lines() {
+            assert_tame(line);
+            assert!(!line.starts_with("forged"), "{line}");
+        }
+        Ok(())
+    };
+    Sandbox::builder().node(held).run(test).await
 }

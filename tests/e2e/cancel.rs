@@ -111,6 +111,10 @@ async fn a_repair_deleted_in_any_phase_after_it_commits_finishes() -> Result<()>
             assert!(sb.find("node", node).await?.is_none());
         }
 
+        ask(sb, "worker-4", "Reboot").await?;
+        delete_in_phase(sb, "worker-4", "Succeeded").await?;
+        assert_eq!(sb.machine("worker-4")?.power_log(), [Reboot]);
+
         sb.cloud().set_image("ubuntu-24.04", Image::NeverReady);
         ask(sb, "worker-3", "Replace").await?;
         let new = launch(sb, 0).await?.machine;

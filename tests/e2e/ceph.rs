@@ -8,7 +8,9 @@ use noderepair_sandbox::{
 };
 use serde_json::{Value, json};
 
-use crate::support::{apply_ready, gives_reason, in_phase, manual, merge, repairs_of, workers};
+use crate::support::{
+    apply_ready, gives_reason, in_phase, manual, merge, repairs_of, says, workers,
+};
 
 /// One OSD on each worker, from osd.0 on worker-1, and the toolbox on the last.
 async fn rook_on(sb: &Sandbox, nodes: usize) -> Result<Rook<'_>> {
@@ -42,15 +44,6 @@ async fn lose_first(sb: &Sandbox, step: &str) -> Result<Machine> {
 
 async fn ask(sb: &Sandbox, node: &str, step: &str) -> Result<()> {
     sb.apply(manual(node, json!({"steps": [step]}))).await
-}
-
-async fn says(sb: &Sandbox, node: &str, reason: &str, words: &str) -> Result<()> {
-    eventually(&format!("the repair to say {words:?}"), async || {
-        let message = gives_reason(sb, node, reason).await?;
-        anyhow::ensure!(message.contains(words), "it says: {message}");
-        Ok(())
-    })
-    .await
 }
 
 async fn asked_again(rook: &Rook<'_>, command: &str) -> Result<()> {

@@ -264,6 +264,9 @@ async fn the_learner_of_a_failed_join_is_removed_before_the_next_try() -> Result
         .run(async |sb| {
             apply_ready(sb, servers(json!({"repair": {"joinTimeout": "30s"}}))).await?;
             sb.cloud().fail_next_etcd_join();
+            let second = sb
+                .cloud()
+                .inject(Fault::HangAfter.on("POST /servers").after(1));
             sb.machine("cp-3")?.break_for_good();
             let learner = eventually("a nameless learner is listed", async || {
                 Ok(sb
@@ -275,11 +278,13 @@ async fn the_learner_of_a_failed_join_is_removed_before_the_next_try() -> Result
             })
             .await?;
 
+            // The operator is held in the call, so it cannot have removed the learner since.
             eventually_within(REPLACEMENT, "a second launch", async || {
-                Ok(sb.cloud().launches().len() > 1)
+                Ok(second.hits() > 0)
             })
             .await?;
             assert!(!sb.etcd().members().await?.contains(&learner));
+            second.clear();
             succeeds(sb, "cp-3").await?;
             assert_eq!(
                 sb.etcd().wait_for_voters(3).await?,

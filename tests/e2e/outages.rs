@@ -1,15 +1,16 @@
-//! The operator's watches: lost, silent and idle.
+//! An API server or a cloud that is down or misbehaves, and watches that are lost, silent or idle.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use noderepair_sandbox::{Sandbox, consistently, eventually};
+use noderepair_sandbox::{Fault, PowerAction, Sandbox, consistently, eventually};
 use serde_json::json;
 
 use crate::detection::{
     assert_mentions, counts_unhealthy, fail, repaired_after, stays_quiet, timed,
 };
-use crate::support::{apply_ready, in_phase, workers};
+use crate::drain::ask;
+use crate::support::{apply_ready, gives_reason, in_phase, manual, says, workers};
 
 #[tokio::test]
 async fn a_silent_watch_is_started_again_and_nothing_acts_on_stale_state() -> Result<()> {
@@ -60,6 +61,71 @@ async fn timers_start_again_after_an_api_outage() -> Result<()> {
             repaired_after(sb, "worker-1", returned, 5).await
         })
         .await
+}
+
+#[tokio::test]
+async fn a_minute_without_the_api_server_neither_escalates_a_repair_nor_ends_a_timer() -> Result<()>
+{
+    let test = async |sb: &Sandbox| {
+        let operator = sb.operator()?;
+        let changes = json!({"repair": {"rebootTimeout": "55s"}, "limits": {"maxUnhealthy": 3, "maxConcurrent": {"live": 2}}});
+        apply_ready(sb, timed(15, changes)).await?;
+        let rebooting = sb.machine("worker-1")?;
+        rebooting.set_lasting_condition("Ready", "False");
+        counts_unhealthy(sb, 1).await?;
+        sb.apply(manual("worker-1", json!({"steps": ["Reboot", "Replace"]})))
+            .await?;
+        gives_reason(sb, "worker-1", "AwaitingReboot").await?;
+        fail(sb, "worker-2")?;
+        counts_unhealthy(sb, 2).await?;
+
+        // The reboot's deadline and the timer both pass, and nobody can see that worker-1 is well.
+        sb.stop_api_server();
+        rebooting.clear_condition("Ready");
+        consistently(Duration::from_secs(60), "the operator waits", async || {
+            ensure!(
+                sb.cloud().calls("WRITE").len() == 1,
+                "a machine was touched"
+            );
+            Ok(operator.http_get("/healthz").await?.0 == 200)
+        })
+        .await?;
+        assert_ne!(operator.http_get("/readyz").await?.0, 200);
+        assert_mentions(operator.log(), &["until the API server can be watched"]);
+
+        let returned = Instant::now();
+        sb.start_api_server().await?;
+        repaired_after(sb, "worker-2", returned, 15).await?;
+        in_phase(sb, "worker-1", "Succeeded").await?;
+        assert_eq!(rebooting.power_log(), [PowerAction::Reboot]);
+        assert!(sb.cloud().launches().is_empty());
+        assert_eq!(sb.list("noderepairs").await?.len(), 2);
+        Ok(())
+    };
+    Sandbox::builder().workers(3).run(test).await
+}
+
+#[tokio::test]
+async fn a_repair_says_how_the_cloud_misbehaves_and_goes_on_afterwards() -> Result<()> {
+    let test = async |sb: &Sandbox| {
+        apply_ready(sb, workers(json!({}))).await?;
+        let faults = [
+            (Fault::Garbage, "an unreadable reply"),
+            (Fault::Flood, "larger than 4 MiB"),
+            (Fault::Trickle, "within 15s"),
+        ];
+        let faults = faults.map(|(it, words)| (sb.cloud().inject(it.on("GET /servers/*")), words));
+        ask(sb, "worker-1", "Reboot").await?;
+        for (fault, words) in faults {
+            says(sb, "worker-1", "ProviderUnavailable", words).await?;
+            assert!(sb.cloud().calls("WRITE").is_empty());
+            fault.clear();
+        }
+        in_phase(sb, "worker-1", "Succeeded").await?;
+        assert_eq!(sb.machine("worker-1")?.power_log(), [PowerAction::Reboot]);
+        Ok(())
+    };
+    Sandbox::builder().workers(2).run(test).await
 }
 
 #[tokio::test]

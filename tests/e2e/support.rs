@@ -95,6 +95,16 @@ pub async fn gives_reason(sb: &Sandbox, node: &str, reason: &str) -> Result<Stri
     .await
 }
 
+/// Waits until a repair of the node gives the reason, with these words in its message.
+pub async fn says(sb: &Sandbox, node: &str, reason: &str, words: &str) -> Result<()> {
+    eventually(&format!("the repair to say {words:?}"), async || {
+        let message = gives_reason(sb, node, reason).await?;
+        anyhow::ensure!(message.contains(words), "it says: {message}");
+        Ok(())
+    })
+    .await
+}
+
 /// Whether the Node carries no cordon, taint or annotation of a repair.
 pub async fn is_unmarked(sb: &Sandbox, node: &str) -> Result<bool> {
     let node = sb.get("node", node).await?;

@@ -22,6 +22,19 @@ fn bad_objects() -> Vec<(Value, &'static str)> {
             json!({"selector": {"matchLabels": {"pool": null}}}),
             "spec.selector",
         ),
+        // These would become terms of their own in a query.
+        (
+            json!({"selector": {"matchLabels": {"a": "b,c"}}}),
+            "spec.selector",
+        ),
+        (
+            json!({"selector": {"matchLabels": {"a,b": "c"}}}),
+            "spec.selector",
+        ),
+        (
+            json!({"selector": {"matchExpressions": [{"key": "a", "operator": "In", "values": ["b),c"]}]}}),
+            "spec.selector",
+        ),
         (
             json!({"health": {"conditions": []}}),
             "spec.health.conditions",

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use noderepair_sandbox::{NodeSpec, Sandbox, consistently, eventually};
 use serde_json::json;
 
 use super::{on_request, request, succeeds, withdraw};
-use crate::support::{apply_ready, gives_reason, merge, repairs_of};
+use crate::support::{apply_ready, gives_reason, merge, repairs_of, says};
 
 /// Fails if, within a moment, the machine's power is touched or the repair commits.
 async fn is_left_alone(sb: &Sandbox, node: &str) -> Result<()> {
@@ -106,8 +107,18 @@ async fn without_etcd_or_certificates_nothing_is_committed_until_they_return() -
             .await?;
             gives_reason(sb, "cp-3", "EtcdUnavailable").await?;
 
+            // An endpoint that accepts a connection, and never speaks.
+            let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
+            let url = BASE64_STANDARD.encode(format!("https://{}", silent.local_addr()?));
+            set("etcd", json!({"endpoints": url})).await?;
+            says(sb, "cp-3", "EtcdUnavailable", "no answer within 3 s").await?;
+
             set("certificates", json!({"etcd-ca.key": null})).await?;
-            set("etcd", access).await?;
+            set(
+                "etcd",
+                json!({"ca.crt": access["ca.crt"], "endpoints": access["endpoints"]}),
+            )
+            .await?;
             let message = gives_reason(sb, "cp-3", "BootstrapUnusable").await?;
             assert!(message.contains("etcd-ca.key"), "{message}");
             is_left_alone(sb, "cp-3").await?;
