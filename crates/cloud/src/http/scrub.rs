@@ -107,7 +107,7 @@ mod tests {
             "near '[redacted]'"
         );
         let escaped = scrub(&format!("{data:?}"), &[data]);
-        assert_eq!(escaped, r#""[redacted]\n[redacted]\n[redacted]\n""#);
+        assert_eq!(escaped, r#""[redacted]""#);
     }
 
     #[test]
