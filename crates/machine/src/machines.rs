@@ -4,10 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Namespace;
-use noderepair_api::{
-    Duration, Launch, NodeRepair, NodeRepairSpec, NodeSet, ProviderSpec, Reason, Step, Steps,
-    Template, Trigger, keys,
-};
+use noderepair_api::{Duration, Launch, NodeSet, ProviderSpec, Reason, Template, keys};
 use noderepair_cleanup::etcd::{Credentials, Etcd};
 use noderepair_cloud::{
     ErrorKind, Group, Grouper, LaunchRequest, Launcher, Lifecycle, Machine, Provider,
@@ -376,25 +373,10 @@ impl Machines {
     }
 
     async fn open_removal(&self, launch: &Launch, order: &Order<'_>) -> Result<(), ApiError> {
-        let spec = NodeRepairSpec {
-            node_name: launch.node_name.clone(),
-            node_uid: launch.node_uid.clone(),
-            trigger: Trigger::ScaleDown,
-            steps: Some(Steps(vec![Step::Remove])),
-            ..NodeRepairSpec::default()
-        };
-        let cause = format!("{} launched this node, and no longer wants it", order.by);
-        let repair =
-            NodeRepair::opened(&launch::removal_name(launch), spec, order.set_name, &cause);
+        let repair = launch::removal(launch, order.by, order.set_name);
         match self.cluster.open(order.by, &repair).await {
-            // The CRD is being deleted, and removing the operator retires no node.
-            Err(error)
-                if error
-                    .to_string()
-                    .contains("custom resource definition is terminating") =>
-            {
-                Ok(())
-            }
+            // Removing the operator retires no node.
+            Err(error) if error.is_kind_terminating() => Ok(()),
             other => other,
         }
     }

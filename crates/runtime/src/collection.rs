@@ -46,6 +46,14 @@ impl ApiError {
         self.code() == Some(409)
     }
 
+    /// A create that was refused because the kind's CRD is being deleted. Older API servers answer
+    /// 405. Newer ones answer 403 with no cause, so that only its words tell it from RBAC's refusal.
+    pub fn is_kind_terminating(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| {
+            status.code == 405 || (status.code == 403 && status.message.ends_with("is terminating"))
+        })
+    }
+
     pub fn context(self, operation: impl std::fmt::Display) -> Self {
         Self {
             message: format!("cannot {operation}: {}", self.message),

@@ -5,7 +5,8 @@ pub mod group;
 mod join;
 
 use noderepair_api::{
-    Duration, HealthPolicy, Launch, NodeSet, Phase, Reason, Time, conditions::moment,
+    Duration, HealthPolicy, Launch, NodeRepair, NodeRepairSpec, NodeSet, Phase, Reason, Step,
+    Steps, Time, Trigger, conditions::moment,
 };
 use noderepair_cleanup::etcd::{Health, Survey};
 use noderepair_cloud::{ErrorKind, Group, Machine};
@@ -171,7 +172,20 @@ pub fn note(
     facts.forget_readings();
 }
 
-pub(crate) fn removal_name(launch: &Launch) -> String {
+/// The repair that removes the Node of a launch which `by` no longer wants.
+pub fn removal(launch: &Launch, by: &str, set: &str) -> NodeRepair {
+    let spec = NodeRepairSpec {
+        node_name: launch.node_name.clone(),
+        node_uid: launch.node_uid.clone(),
+        trigger: Trigger::ScaleDown,
+        steps: Some(Steps(vec![Step::Remove])),
+        ..NodeRepairSpec::default()
+    };
+    let cause = format!("{by} launched this node, and no longer wants it");
+    NodeRepair::opened(&removal_name(launch), spec, set, &cause)
+}
+
+fn removal_name(launch: &Launch) -> String {
     format!("{}-surplus", launch.name)
 }
 

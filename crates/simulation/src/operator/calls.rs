@@ -1,6 +1,6 @@
 //! The reads and calls behind a launch, which repairs and sets share.
 
-use noderepair_api::{Launch, NodeRepair, NodeRepairSpec, Step, Steps, Trigger, keys};
+use noderepair_api::{Launch, keys};
 use noderepair_cloud::Machine;
 use noderepair_machine::Failure;
 use noderepair_machine::launch::{self, Action, Facts, Query};
@@ -36,7 +36,7 @@ pub fn act(world: &mut World, by: &str, action: Action, launch: &mut Launch, fac
         other => format!("{other:?}"),
     };
     world.log(format!("{by}: launch {} does {what}", launch.name));
-    let result = perform(world, &action, launch);
+    let result = perform(world, by, &action, launch);
     if let Err(failure) = &result {
         world.log(format!("{by}: {}", failure.wait.message));
     }
@@ -45,6 +45,7 @@ pub fn act(world: &mut World, by: &str, action: Action, launch: &mut Launch, fac
 
 fn perform(
     world: &mut World,
+    by: &str,
     action: &Action,
     launch: &Launch,
 ) -> Result<Option<Machine>, Failure> {
@@ -70,15 +71,7 @@ fn perform(
         })?,
         Action::RemoveMember(id) => world.write(|world| world.remove_member(*id))?,
         Action::OpenRemoval => {
-            let spec = NodeRepairSpec {
-                node_name: launch.node_name.clone(),
-                node_uid: launch.node_uid.clone(),
-                trigger: Trigger::ScaleDown,
-                steps: Some(Steps(vec![Step::Remove])),
-                ..NodeRepairSpec::default()
-            };
-            let name = format!("{}-surplus", launch.name);
-            let repair = NodeRepair::opened(&name, spec, SET, "no longer wanted");
+            let repair = launch::removal(launch, by, SET);
             world.write(|world| world.create_repair(repair))?;
         }
         other => world.unmodelled(other),
