@@ -17,6 +17,8 @@ use crate::support::{
 };
 
 const SHORT_LEASE: &str = "--lease-duration=12s";
+/// Longer than any wait below, so only a Lease that was given up can change hands.
+const LONG_LEASE: &str = "--lease-duration=150s";
 
 async fn replica(sb: &Sandbox, args: &[&str]) -> Result<Arc<Operator>> {
     let operator = sb
@@ -98,8 +100,6 @@ async fn a_standby_finishes_the_launch_of_a_killed_leader_without_repeating_it()
 #[tokio::test]
 async fn a_rolling_upgrade_in_mid_repair_neither_waits_for_the_lease_nor_reboots_twice()
 -> Result<()> {
-    // Longer than any wait below, so only a Lease that was given up can change hands.
-    const LONG_LEASE: &str = "--lease-duration=150s";
     on_three_workers(async |sb| {
         let first = leader(sb, &[LONG_LEASE]).await?;
         let second = replica(sb, &[LONG_LEASE]).await?;
@@ -144,6 +144,27 @@ async fn a_leader_that_is_cut_off_calls_no_cloud_and_does_not_exit() -> Result<(
         operator.proxy().come_back();
         in_phase(sb, "worker-1", "Succeeded").await?;
         assert_eq!(sb.cloud().launches().len(), 1);
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_leader_that_was_replaced_unawares_starts_nothing() -> Result<()> {
+    on_three_workers(async |sb| {
+        // It next renews in ten minutes, so until then it is like one whose clock has stood still.
+        let operator = leader(sb, &["--lease-duration=1h"]).await?;
+        apply_ready(sb, workers(json!({}))).await?;
+        let taken = r#"--patch={"spec":{"holderIdentity":"another"}}"#;
+        sb.kubectl(&["patch", "-n", "noderepair", "lease/noderepair", taken])
+            .await?;
+        request(sb, "worker-1", "Reboot").await?;
+
+        shows(&operator, "noderepair_leader 0").await?;
+        assert!(sb.cloud().calls("WRITE").is_empty());
+        assert!(is_unmarked(sb, "worker-1").await?);
+        let repair = sb.get("noderepair", "worker-1").await?;
+        assert_eq!(repair["status"]["attempts"], Value::Null);
         Ok(())
     })
     .await

@@ -77,6 +77,9 @@ impl<'a> Pass<'a> {
             if matches!(next, Some(Next::Act(_))) && cluster.reread_pause().await? {
                 continue;
             }
+            if matches!(next, Some(Next::Act(_) | Next::Save)) {
+                cluster.confirm_lead().await?;
+            }
             if !matches!(next, Some(Next::Observe(_))) {
                 pass.store(status).await?;
             }

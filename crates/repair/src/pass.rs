@@ -68,6 +68,9 @@ impl<'a> Pass<'a> {
             if matches!(next, Some(Next::Act(_))) && self.context.cluster.reread_pause().await? {
                 continue;
             }
+            if matches!(next, Some(Next::Act(_) | Next::Save)) {
+                self.context.cluster.confirm_lead().await?;
+            }
             let (stored, asking) = match next {
                 _ if self.context.cluster.doubt().is_some() => return Ok(None),
                 Some(Next::Observe(_)) => (

@@ -236,6 +236,7 @@ impl Cluster {
         if let Some(doubt) = self.doubt() {
             return Err(ApiError::new(doubt));
         }
+        self.confirm_lead().await?;
         if self.reread_pause().await? {
             return Err(ApiError::new("the cluster's pause has just changed"));
         }

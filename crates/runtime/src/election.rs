@@ -33,6 +33,7 @@ pub struct Leadership {
     /// The node that this process runs on.
     pub node: Option<String>,
     elected: bool,
+    identity: String,
     licensed_until: Mutex<Option<Instant>>,
     relief_wanted_until: Mutex<Option<Instant>>,
 }
@@ -40,9 +41,11 @@ pub struct Leadership {
 impl Leadership {
     /// Without an election, the process always leads.
     pub fn new(elected: bool, node: Option<String>) -> Self {
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.into());
         Self {
             node,
             elected,
+            identity: format!("{host}_{:08x}", rand::random::<u32>()),
             licensed_until: Mutex::default(),
             relief_wanted_until: Mutex::default(),
         }
@@ -77,6 +80,29 @@ fn is_running(until: &Mutex<Option<Instant>>) -> bool {
     until.lock().is_some_and(|until| Instant::now() < until)
 }
 
+impl Cluster {
+    fn leases(&self) -> Collection<Lease> {
+        Collection::within::<Lease>(&self.client, &self.namespace)
+    }
+
+    /// Comes before each side effect and each decision that is stored. The clock of a machine that
+    /// was suspended has stood still, so its licence can outlast its Lease.
+    pub async fn confirm_lead(&self) -> Result<(), ApiError> {
+        let leadership = &self.leadership;
+        if !leadership.elected {
+            return Ok(());
+        }
+        let lease = self.leases().get(NAME).await?;
+        match lease.as_ref().and_then(holder) {
+            Some(holder) if holder != leadership.identity => {
+                *leadership.licensed_until.lock() = None;
+                Err(ApiError::new("another replica has taken the Lease"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 pub struct Election {
     cluster: Arc<Cluster>,
     leases: Collection<Lease>,
@@ -89,12 +115,10 @@ type Sighting = Option<(Option<(Option<String>, Option<Timestamp>)>, Instant)>;
 
 impl Election {
     pub fn new(cluster: Arc<Cluster>, duration: Duration) -> Self {
-        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.into());
-        let identity = format!("{host}_{:08x}", rand::random::<u32>());
         Self {
-            leases: Collection::within::<Lease>(&cluster.client, &cluster.namespace),
+            leases: cluster.leases(),
+            identity: cluster.leadership.identity.clone(),
             cluster,
-            identity,
             duration,
         }
     }
