@@ -15,6 +15,7 @@ impl Repair<'_> {
         let Some((reason, message)) = self.grounds() else {
             return Ok(());
         };
+        self.void_late_marks()?;
         if reason == Reason::Recovered && self.is_drained() {
             self.conclude(Phase::Succeeded, reason, message);
         } else {
@@ -22,6 +23,34 @@ impl Repair<'_> {
             self.conclude(Phase::Cancelled, reason, message);
         }
         Err(Next::Save)
+    }
+
+    /// A mark that was sent and has not shown may still arrive, from a former leader or after a
+    /// time-out, and nobody would lift it. It applies to one version of its Node, so any write voids
+    /// it. Where there will be no mark to lift, the shield is put on to be that write.
+    fn void_late_marks(&self) -> Flow {
+        if !self.status.started() {
+            return Ok(());
+        }
+        let mut nodes = Vec::from_iter(self.node);
+        for launch in &self.status.launches {
+            if !launch.node_name.is_empty() {
+                let node = self.read_node(&launch.node_name)?;
+                nodes.extend(node.filter(|node| node.uid == launch.node_uid));
+            }
+        }
+        for node in nodes {
+            let ours = |mark: &Mark| mark.owner(node) == Some(self.name());
+            // Another's shield or hold was itself a write.
+            let written = Mark::Shield.owner(node).is_some() || node.hold().is_some();
+            if !written && !Mark::ALL.iter().any(ours) {
+                if !self.object.is_deleting() {
+                    self.unless_paused()?;
+                }
+                self.mark(node, &[Mark::Shield])?;
+            }
+        }
+        Ok(())
     }
 
     fn grounds(&self) -> Option<(Reason, String)> {

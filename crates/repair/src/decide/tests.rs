@@ -130,6 +130,15 @@ fn a_reboot_whose_outcome_cannot_be_learnt_is_neither_repeated_nor_escalated() {
 }
 
 #[test]
+fn a_cancelled_repair_holds_its_node_while_a_lost_reboot_may_arrive() {
+    let mut scene = Scene::new("Reboot");
+    scene.status["decision"] = json!("Cancelled");
+    scene.status["outcome"] = json!({"phase": "Cancelled", "reason": "Withdrawn", "message": ""});
+    scene.status["attempts"][0]["reboot"] = json!({"requestedAt": at(60)});
+    assert_eq!(scene.reason(), Reason::AwaitingReboot);
+}
+
+#[test]
 fn a_missed_deadline_escalates_only_while_the_provider_answers() {
     let overdue = || {
         let mut scene = Scene::new("Reboot");

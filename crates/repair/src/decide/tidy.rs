@@ -22,6 +22,7 @@ impl Repair<'_> {
                 .iter_mut()
                 .for_each(|launch| launch.unwanted = true);
             self.restore_power()?;
+            self.await_lost_restart()?;
         }
         // A node that no step could cure stays cordoned.
         self.unmark(
@@ -83,6 +84,16 @@ impl Repair<'_> {
             )?;
         }
         self.power_on().map(drop)
+    }
+
+    /// A restart that got no answer may still arrive, and must not find pods back on the node.
+    fn await_lost_restart(&self) -> Flow {
+        let lost = self.attempt.reboot.as_ref();
+        let message = "The request to restart the machine got no answer, and may yet arrive.";
+        self.await_request(
+            lost.filter(|request| request.accepted_at.is_none()),
+            Wait::progress(Reason::AwaitingReboot, "a restart that may arrive", message),
+        )
     }
 
     /// A Failed repair holds its node until the node recovers or goes, or a person steps in.
