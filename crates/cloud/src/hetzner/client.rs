@@ -175,3 +175,18 @@ fn kind_of(status: StatusCode, code: &str) -> ErrorKind {
         _ => ErrorKind::Unknown,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_that_a_successful_reply_quotes_is_hidden() {
+        let token = "canary-0123456789abcdef";
+        let secret = [("token", token), ("endpoint", "http://127.0.0.1:1")];
+        let secret = secret.map(|(key, value)| (key.into(), value.into()));
+        let client = Client::new(&secret.into()).unwrap();
+        let shown = client.scrub(&format!("the reset by {token} failed"));
+        assert_eq!(shown, "the reset by [redacted] failed");
+    }
+}
