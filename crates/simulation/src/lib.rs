@@ -9,6 +9,7 @@
 
 mod faults;
 mod operator;
+mod overlap;
 mod promises;
 mod rest;
 mod run;

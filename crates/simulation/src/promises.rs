@@ -6,10 +6,11 @@ use std::fmt::Debug;
 use noderepair_api::{
     Launch, LocalVolumePolicy, NodeRepair, OnTimeout, Phase, Step, Time, Trigger, keys,
 };
+use noderepair_machine::launch::SETTLE;
 use noderepair_repair::decide::Action;
 
 use crate::scenario::ZONES;
-use crate::world::{World, seconds};
+use crate::world::{Power, World, seconds};
 
 /// Nothing can notice a change between its last read and its call. A change excuses it this long.
 const RACE_SECONDS: i64 = 2;
@@ -52,6 +53,10 @@ pub struct Ledger {
     pub stopped_by: BTreeMap<usize, NodeRepair>,
     /// The restarts that reached a machine, by repair UID.
     restarted: Vec<Option<String>>,
+    /// While a deposed leader's calls arrive: when it let them go.
+    pub sent_at: Option<Time>,
+    /// The repair UIDs and launch tokens whose restart or launch arrived overdue.
+    overdue: Vec<Option<String>>,
     /// Since when so much has been wrong that the breaker must be open.
     storm_since: Option<Time>,
 }
@@ -73,7 +78,14 @@ impl World {
     }
 
     fn is_old(&self, change: Time) -> bool {
-        self.now > change + seconds(RACE_SECONDS)
+        self.ledger.sent_at.unwrap_or(self.now) > change + seconds(RACE_SECONDS)
+    }
+
+    /// Whether the call is so late that its successor was right to take it for lost. No provider
+    /// lets a request be withdrawn, so this is a limit of the promises.
+    fn is_overdue(&self) -> bool {
+        let sent_at = self.ledger.sent_at;
+        sent_at.is_some_and(|sent_at| self.now >= sent_at + SETTLE)
     }
 
     fn is_undisturbed(&self, host: usize) -> bool {
@@ -141,6 +153,21 @@ impl World {
             "committed, and went unfinished",
         );
 
+        // At rest this would not show, as a repair of the silent node powers it on.
+        let left_off = |host: usize| {
+            let stopper = self.ledger.stopped_by.get(&host);
+            stopper.is_some_and(|it| it.metadata.uid == after.metadata.uid)
+                && self.hosts[host].power == Power::Off
+                && self.node_of(host).is_some()
+        };
+        let ends = is.phase == Phase::Cancelled && was.phase != Phase::Cancelled;
+        self.forbid(
+            ends && host.is_some_and(left_off),
+            Promise::UndoesOrFinishes,
+            name,
+            "was cancelled, and left its machine off",
+        );
+
         let commits = is.committed() && !was.committed();
         let starts = is.started() && is.attempts.len() > was.attempts.len();
         let automatic = after.spec.trigger != Trigger::Manual;
@@ -167,6 +194,7 @@ impl World {
             it.step == Step::Reboot && it.started_at.is_some() && !it.given_up.is_empty()
         });
         let untried = !self.ledger.restarted.contains(&after.metadata.uid)
+            && !self.ledger.overdue.contains(&after.metadata.uid)
             && host.is_some_and(|host| self.hosts[host].exists());
         let what = "gave up on a reboot that never reached the machine";
         self.forbid(gave_up && untried, Promise::UnknownIsNotGone, name, what);
@@ -223,7 +251,10 @@ impl World {
             name,
             "touched another machine, or its pods",
         );
-        let unfenced = releases && self.hosts[host].runs() && undisturbed;
+        // A release cannot be withdrawn either, if the successor powers the machine on before it arrives.
+        let started_at = self.hosts[host].started_at;
+        let overtaken = self.ledger.sent_at.is_some_and(|sent| started_at > sent);
+        let unfenced = releases && self.hosts[host].runs() && undisturbed && !overtaken;
         self.forbid(
             unfenced,
             Promise::NoReleaseWithoutFence,
@@ -287,6 +318,14 @@ impl World {
     pub fn check_power(&mut self, repair: &NodeRepair, host: usize, action: &Action) {
         let name = repair.name();
         self.ledger.stopped_by.remove(&host);
+        if self.is_overdue() {
+            // It comes out of the blue, as a person's would.
+            self.hosts[host].disturbed_at = self.now;
+            if matches!(action, Action::Restart(_)) {
+                self.ledger.overdue.push(repair.metadata.uid.clone());
+            }
+            return;
+        }
         match action {
             Action::PowerOn => return,
             Action::PowerOff => drop(self.ledger.stopped_by.insert(host, repair.clone())),
@@ -353,7 +392,12 @@ impl World {
     }
 
     pub fn check_launch(&mut self, launch: &Launch) {
-        let again = self.hosts.iter().any(|host| host.name == launch.name);
+        let token = Some(launch.token.clone());
+        if self.is_overdue() {
+            self.ledger.overdue.push(token.clone());
+        }
+        let again = self.hosts.iter().any(|host| host.name == launch.name)
+            && !self.ledger.overdue.contains(&token);
         self.forbid(
             again,
             Promise::EachEffectOnce,

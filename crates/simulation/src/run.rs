@@ -14,13 +14,15 @@ use serde_json::json;
 
 use crate::faults::Fault;
 use crate::operator::Operator;
+use crate::overlap::Deposed;
 use crate::promises::{Breach, Promise};
 use crate::rest;
 use crate::scenario::{Options, Scenario};
 use crate::world::{World, seconds};
 
-/// Longer than every timer of a scenario's set, and than the default drain timeout without one.
+/// Longer than every timer of a scenario's set.
 const QUIET_SECONDS: i64 = 660;
+/// Longer than the default drain timeout, which a repair that started with no set keeps.
 const QUIET_SECONDS_WITHOUT_SET: i64 = 1860;
 /// Far more than any scenario needs.
 const MOST_TURNS: u64 = 60_000;
@@ -34,6 +36,8 @@ pub struct Report {
     pub breach: Option<Breach>,
     pub trace: Vec<String>,
     pub turns: u64,
+    /// How many calls of a deposed leader arrived after its successor had started.
+    pub late_calls: u64,
     /// How each repair that is left ended, or what it waits for.
     pub outcomes: Vec<Reason>,
 }
@@ -42,6 +46,7 @@ pub struct Report {
 pub struct Summary {
     pub breaches: BTreeMap<u64, Breach>,
     pub turns: u64,
+    pub late_calls: u64,
     pub outcomes: BTreeMap<String, u64>,
 }
 
@@ -52,7 +57,7 @@ impl Simulator {
 
     pub fn run(&self, seed: u64) -> Result<Report> {
         let mut rng = StdRng::seed_from_u64(seed);
-        let scenario = Scenario::draw(&mut rng)?;
+        let scenario = Scenario::draw(seed, &mut rng)?;
         let mut world = World::new(scenario, self.options, rng);
         let (scenario, spec) = (&world.scenario, &world.scenario.set.spec);
         world.log(format!(
@@ -65,7 +70,8 @@ impl Simulator {
         ));
         let own_node = world.rng.random_bool(0.3).then(|| "node-0".into());
         let mut run = Run {
-            leaders: vec![Operator::start(&world, own_node)],
+            leader: Operator::start(&world, own_node),
+            deposed: None,
             world,
             turns: 0,
         };
@@ -77,6 +83,7 @@ impl Simulator {
             breach: run.world.ledger.breach,
             trace: run.world.trace,
             turns: run.turns,
+            late_calls: run.world.late_calls,
         })
     }
 
@@ -85,10 +92,7 @@ impl Simulator {
         let next = AtomicU64::new(seeds.start);
         let work = || {
             let claim = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|it| *it < seeds.end);
-            let run = |seed| {
-                let report = self.run(seed)?;
-                Ok((seed, report.breach, report.turns, report.outcomes))
-            };
+            let run = |seed| Ok((seed, self.run(seed)?));
             std::iter::from_fn(claim)
                 .map(run)
                 .collect::<Result<Vec<_>>>()
@@ -99,10 +103,11 @@ impl Simulator {
             let mut summary = Summary::default();
             for worker in workers {
                 let results = worker.join().map_err(|_| anyhow!("a seed panicked"))??;
-                for (seed, breach, turns, outcomes) in results {
-                    summary.breaches.extend(breach.map(|breach| (seed, breach)));
-                    summary.turns += turns;
-                    for outcome in outcomes {
+                for (seed, report) in results {
+                    summary.breaches.extend(report.breach.map(|it| (seed, it)));
+                    summary.turns += report.turns;
+                    summary.late_calls += report.late_calls;
+                    for outcome in report.outcomes {
                         *summary.outcomes.entry(outcome.to_string()).or_default() += 1;
                     }
                 }
@@ -114,15 +119,13 @@ impl Simulator {
 
 struct Run {
     world: World,
-    leaders: Vec<Operator>,
+    leader: Operator,
+    deposed: Option<Deposed>,
     turns: u64,
 }
 
 impl Run {
     fn suffer(&mut self) {
-        if self.world.options.two_leaders {
-            self.leaders.push(self.start(None));
-        }
         for _ in 0..self.world.scenario.faults {
             let fault = Fault::draw(&mut self.world);
             self.inflict(fault);
@@ -134,29 +137,24 @@ impl Run {
         }
         let until = self.world.now + seconds(self.world.rng.random_range(0..=400));
         while self.step(until) {}
-        self.leaders.truncate(1);
     }
 
     fn inflict(&mut self, fault: Fault) {
         match fault {
-            Fault::Crash => self.restart(self.leaders[0].own_node.clone()),
+            Fault::Crash => self.restart(self.leader.own_node.clone()),
             Fault::SilentWatch => {
                 let (watch, until) = (self.world.rng.random_range(0..3), self.world.later(5..=90));
                 self.world
                     .log(format!("FAULT watch {watch} is silent until {until}"));
-                self.leaders[0].watches[watch].silent_until = until;
+                self.leader.watches[watch].silent_until = until;
             }
             other => self.world.suffer(other),
         }
     }
 
-    fn start(&self, own_node: Option<String>) -> Operator {
-        Operator::start(&self.world, own_node)
-    }
-
     fn restart(&mut self, own_node: Option<String>) {
         self.world.log("the operator starts again");
-        self.leaders[0] = self.start(own_node);
+        self.leader = Operator::start(&self.world, own_node);
     }
 
     /// Takes one turn, or moves the clock to the next. Returns false at `until`, or after a breach.
@@ -172,10 +170,16 @@ impl Run {
         if world.now >= until || world.ledger.breach.is_some() {
             return false;
         }
-        let (count, first) = (self.leaders.len(), world.rng.random_range(0..2));
-        if !(0..count).any(|index| self.leaders[(first + index) % count].turn(world)) {
-            let turns = self.leaders.iter().filter_map(|it| it.next_turn(world));
+        self.deposed.take_if(|it| it.is_over(world.now));
+        let first = world.rng.random_range(0..2);
+        let turn = |index| match (index + first) % 2 {
+            0 => self.leader.turn(world),
+            _ => self.deposed.as_mut().is_some_and(|it| it.turn(world)),
+        };
+        if !(0..2).any(turn) {
+            let turns = self.deposed.iter().filter_map(|it| it.next_turn(world));
             world.now = turns
+                .chain(self.leader.next_turn(world))
                 .chain(world.next_alarm())
                 .fold(until, Time::min)
                 .max(world.now);
@@ -185,26 +189,38 @@ impl Run {
         world.now += TimeDelta::milliseconds(3);
         // A crash is most telling right after a write or a side effect.
         let just_changed = world.now - world.changed_at < TimeDelta::milliseconds(4);
-        if self.leaders[0].wants_relief {
+        // A late call can stop the machine that the successor runs on.
+        let struck = world.late_calls > 0 && self.leader.has_lost_its_machine(world);
+        if self.leader.wants_relief || struck {
             self.restart(None);
         } else if just_changed
             && !world.calm
             && world.rng.random_bool(world.scenario.flakiness / 3.0)
         {
             self.inflict(Fault::Crash);
+        } else if world.scenario.overlaps && !world.calm && self.deposed.is_none() {
+            let chance = if self.leader.is_calling() { 0.2 } else { 0.004 };
+            if world.rng.random_bool(chance) {
+                self.deposed = Some(Deposed::replace(&mut self.leader, world));
+            }
         }
         true
     }
 
+    fn quiet_seconds(&self) -> i64 {
+        let mut repairs = self.world.repairs.values();
+        if self.world.set.is_none() || repairs.any(|it| it.state().node_set.is_empty()) {
+            QUIET_SECONDS_WITHOUT_SET
+        } else {
+            QUIET_SECONDS
+        }
+    }
+
     fn come_to_rest(&mut self) {
         self.world.calm_down();
-        let quiet = match self.world.set {
-            Some(_) => QUIET_SECONDS,
-            None => QUIET_SECONDS_WITHOUT_SET,
-        };
-        while self.step(self.world.changed_at + seconds(quiet)) {}
+        while self.step(self.world.changed_at + seconds(self.quiet_seconds())) {}
         let rested_at = self.world.changed_at;
-        self.leaders[0].wake_all(self.world.now);
+        self.leader.wake_all(self.world.now);
         let until = self.world.now + seconds(2);
         while self.step(until) {}
         let restless = self.world.changed_at != rested_at;

@@ -11,8 +11,8 @@ pub const ZONES: [&str; 2] = ["east", "west"];
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
-    /// Lets a second leader act beside the first, as if the Lease fenced nobody.
-    pub two_leaders: bool,
+    /// Whether to keep a trace, which takes time.
+    pub trace: bool,
     pub lie: Option<Lie>,
 }
 
@@ -46,11 +46,13 @@ pub struct Scenario {
     /// The share of calls that fail while faults last.
     pub flakiness: f64,
     pub faults: u32,
+    /// Whether leaders freeze, and wake to find a successor at work.
+    pub overlaps: bool,
     pub set: NodeSet,
 }
 
 impl Scenario {
-    pub fn draw(rng: &mut StdRng) -> serde_json::Result<Self> {
+    pub fn draw(seed: u64, rng: &mut StdRng) -> serde_json::Result<Self> {
         let control_plane = rng.random_bool(0.3);
         let nodes = if control_plane {
             if rng.random_bool(0.7) { 3 } else { 5 }
@@ -107,6 +109,7 @@ impl Scenario {
             power_history: rng.random_bool(0.8),
             flakiness: *[0.0, 0.03, 0.15].choose(rng).unwrap_or(&0.0),
             faults: rng.random_range(2..=8),
+            overlaps: seed.is_multiple_of(3),
             set: NodeSet::new(SET, spec),
         })
     }

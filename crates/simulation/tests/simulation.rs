@@ -3,8 +3,13 @@
 use anyhow::{Result, bail};
 use noderepair_simulation::{Lie, Options, Promise, Simulator};
 
-fn assert_holds(simulator: &Simulator, seed: u64) -> Result<()> {
-    let report = simulator.run(seed)?;
+const TRACED: Options = Options {
+    trace: true,
+    lie: None,
+};
+
+fn assert_holds(seed: u64) -> Result<()> {
+    let report = Simulator::new(TRACED).run(seed)?;
     if let Some(breach) = report.breach {
         let trace = report.trace.join("\n");
         bail!("{trace}\n{breach:?}\nTo replay: just simulate --replay {seed}");
@@ -17,9 +22,10 @@ fn the_promises_hold_and_the_world_comes_to_rest() -> Result<()> {
     let simulator = Simulator::new(Options::default());
     let summary = simulator.run_all(0..200)?;
     for seed in summary.breaches.keys() {
-        assert_holds(&simulator, *seed)?;
+        assert_holds(*seed)?;
     }
     assert!(summary.breaches.is_empty(), "{:?}", summary.breaches);
+    assert!(summary.late_calls > 0, "no leaders overlapped");
     for outcome in ["Rebooted", "Replaced", "Removed", "Recovered"] {
         assert!(
             summary.outcomes.contains_key(outcome),
@@ -31,27 +37,37 @@ fn the_promises_hold_and_the_world_comes_to_rest() -> Result<()> {
 
 #[test]
 fn a_kept_machine_that_is_started_again_counts_as_a_node() -> Result<()> {
-    assert_holds(&Simulator::new(Options::default()), 490)
+    assert_holds(490)
 }
 
 #[test]
 fn credentials_for_another_project_do_not_repeat_a_lost_launch() -> Result<()> {
-    assert_holds(&Simulator::new(Options::default()), 2567)
+    assert_holds(2567)
 }
 
 #[test]
 fn a_stopped_launch_follows_the_launches_of_other_repairs() -> Result<()> {
-    assert_holds(&Simulator::new(Options::default()), 2594)
+    assert_holds(2594)
 }
 
 #[test]
 fn somebody_elses_power_on_is_not_taken_for_a_lost_reboot() -> Result<()> {
-    assert_holds(&Simulator::new(Options::default()), 3607)
+    assert_holds(3607)
+}
+
+#[test]
+fn a_repair_that_started_with_no_set_is_given_its_default_drain_timeout() -> Result<()> {
+    assert_holds(11116)
+}
+
+#[test]
+fn a_former_leaders_cordon_does_not_outlast_a_cancelled_repair() -> Result<()> {
+    [1290, 1377].into_iter().try_for_each(assert_holds)
 }
 
 #[test]
 fn a_seed_replays_exactly() -> Result<()> {
-    let simulator = Simulator::new(Options::default());
+    let simulator = Simulator::new(TRACED);
     for seed in 0..5 {
         assert_eq!(simulator.run(seed)?, simulator.run(seed)?);
     }
@@ -95,7 +111,7 @@ caught! {
     a_skipped_drain_is_caught: NodesLookEmpty, BudgetsHold, 0;
     a_lost_majority_is_caught: MembersLookHealthy, QuorumHolds, 0;
     a_lost_volume_is_caught: DisksLookEmpty, DataHolds, 0;
-    an_ignored_breaker_is_caught: BreakerHasNoLimit, BreakerHolds, 255;
+    an_ignored_breaker_is_caught: BreakerHasNoLimit, BreakerHolds, 520;
     an_ignored_pause_is_caught: PauseIsHidden, PausesAndHoldsHold, 0;
     an_abandoned_repair_is_caught: FinalizerIsLeftOut, UndoesOrFinishes, 0;
     retiring_for_a_deleted_set_is_caught: DeletedSetLingers, DeletedSetRetiresNothing, 0;

@@ -16,15 +16,12 @@ struct Arguments {
     /// Runs this seed alone, and prints its trace.
     #[arg(long, conflicts_with_all = ["seeds", "from"])]
     replay: Option<u64>,
-    /// Lets two leaders act at once, which the Lease prevents. Some promises then fail.
-    #[arg(long)]
-    two_leaders: bool,
 }
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let simulator = Simulator::new(Options {
-        two_leaders: arguments.two_leaders,
+        trace: arguments.replay.is_some(),
         lie: None,
     });
     if let Some(seed) = arguments.replay {
@@ -38,20 +35,15 @@ fn main() -> Result<()> {
     let summary =
         simulator.run_all(arguments.from..arguments.from.saturating_add(arguments.seeds))?;
     println!(
-        "{} seeds, {} turns. Repairs: {:?}",
-        arguments.seeds, summary.turns, summary.outcomes
+        "{} seeds, {} turns, {} late calls. Repairs: {:?}",
+        arguments.seeds, summary.turns, summary.late_calls, summary.outcomes
     );
     for (seed, breach) in &summary.breaches {
         println!("seed {seed}: {:?}: {}", breach.promise, breach.what);
     }
     if let Some(seed) = summary.breaches.keys().next() {
-        let flag = if arguments.two_leaders {
-            " --two-leaders"
-        } else {
-            ""
-        };
         let count = summary.breaches.len();
-        bail!("{count} seeds failed. To see the first: just simulate --replay {seed}{flag}");
+        bail!("{count} seeds failed. To see the first: just simulate --replay {seed}");
     }
     Ok(())
 }

@@ -53,6 +53,11 @@ fn perform(
         Action::Create { location } => {
             return world.call(|world| {
                 world.check_launch(launch);
+                // Hetzner refuses a name that is taken, and its client then returns the holder.
+                let mut hosts = world.hosts.iter();
+                if let Some(holder) = hosts.find(|it| it.name == launch.name && it.exists()) {
+                    return world.describe(&holder.id);
+                }
                 let labels = [
                     (keys::LAUNCH.into(), launch.token.clone()),
                     (keys::TEMPLATE.into(), launch.template.clone()),

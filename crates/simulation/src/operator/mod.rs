@@ -36,6 +36,22 @@ enum Pass {
     Repair(Box<repair::Pass>),
 }
 
+impl Pass {
+    fn is_calling(&self) -> bool {
+        match self {
+            Self::Set(pass) => pass.pending.is_some(),
+            Self::Repair(pass) => pass.pending.is_some(),
+        }
+    }
+
+    fn turn(&mut self, operator: &mut Operator, world: &mut World) -> Turn {
+        match self {
+            Self::Set(pass) => pass.turn(operator, world),
+            Self::Repair(pass) => pass.turn(operator, world),
+        }
+    }
+}
+
 /// `Break` ends a pass, with what it waits for.
 type Turn = std::ops::ControlFlow<Option<Wait>>;
 
@@ -44,6 +60,11 @@ pub struct Operator {
     pub own_node: Option<String>,
     /// Whether it has asked for a replica elsewhere to take over.
     pub wants_relief: bool,
+    pub holds_lease: bool,
+    /// Whether it has read the Lease, and found it another's.
+    pub has_stood_down: bool,
+    /// Until then it is frozen, or waits for the Lease.
+    pub asleep_until: Time,
     pub watches: [caches::Watch; 3],
     fleet: Fleet,
     set: Option<Arc<NodeSet>>,
@@ -67,6 +88,9 @@ impl Operator {
         let mut operator = Self {
             own_node,
             wants_relief: false,
+            holds_lease: true,
+            has_stood_down: false,
+            asleep_until: world.now,
             watches: Default::default(),
             fleet: Fleet::default(),
             set: None,
@@ -104,7 +128,9 @@ impl Operator {
 
     /// When it next has something to do.
     pub fn next_turn(&self, world: &World) -> Option<Time> {
-        if self.cut_off {
+        if world.now < self.asleep_until {
+            Some(self.asleep_until)
+        } else if self.cut_off {
             None
         } else if self.passes.is_empty() {
             let due = self.due.values().copied();
@@ -116,6 +142,9 @@ impl Operator {
 
     /// Takes one turn of one pass, and says whether there was one to take.
     pub fn turn(&mut self, world: &mut World) -> bool {
+        if world.now < self.asleep_until {
+            return false;
+        }
         if !world.api_is_up() {
             (self.cut_off, self.admitting) = (true, None);
             self.passes.clear();
@@ -138,10 +167,7 @@ impl Operator {
                 Turn::Break(None)
             }
             Some((mut pass, turns)) => {
-                let turn = match &mut pass {
-                    Pass::Set(pass) => pass.turn(self, world),
-                    Pass::Repair(pass) => pass.turn(self, world),
-                };
+                let turn = pass.turn(self, world);
                 self.passes.insert(key.clone(), (pass, turns + 1));
                 turn
             }
@@ -153,6 +179,38 @@ impl Operator {
             self.requeue(key, wait, world);
         }
         true
+    }
+
+    pub fn has_lost_its_machine(&self, world: &World) -> bool {
+        let mut hosts = world.hosts.iter();
+        let runs_on = |name: &String| hosts.any(|it| it.name == *name && it.answers(world.now));
+        !self.own_node.as_ref().is_none_or(runs_on)
+    }
+
+    /// Whether a call has passed every check, and has yet to arrive.
+    pub fn is_calling(&self) -> bool {
+        self.passes.values().any(|(pass, _)| pass.is_calling())
+    }
+
+    /// Lets all such calls arrive, and counts them.
+    pub fn land_calls(&mut self, world: &mut World) -> u64 {
+        let (mut passes, mut count) = (std::mem::take(&mut self.passes), 0);
+        passes.retain(|_, (pass, _)| {
+            count += u64::from(pass.is_calling());
+            !pass.is_calling() || (world.api_is_up() && pass.turn(self, world).is_continue())
+        });
+        self.passes = passes;
+        count
+    }
+
+    /// Reads the Lease, and ends the pass if it is another's.
+    fn confirm_lead(&mut self) -> Turn {
+        self.has_stood_down = !self.holds_lease;
+        if self.has_stood_down {
+            Turn::Break(None)
+        } else {
+            Turn::Continue(())
+        }
     }
 
     fn begin(&mut self, key: &Key, world: &mut World) -> Turn {
@@ -206,6 +264,9 @@ impl Operator {
         if !verdict.open.is_empty() {
             if let Err(wait) = self.confirm_current(world) {
                 return Some(wait);
+            }
+            if self.confirm_lead().is_break() {
+                return None;
             }
             verdict = self.judge(world.now);
         }

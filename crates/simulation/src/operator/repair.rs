@@ -27,7 +27,7 @@ pub struct Pass {
     working: NodeRepair,
     facts: Facts,
     /// Decided on and stored, but not done yet.
-    pending: Option<Action>,
+    pub pending: Option<Action>,
 }
 
 impl Pass {
@@ -66,6 +66,9 @@ impl Pass {
                 self.observe(query, &status, operator, world);
             }
             return Turn::Continue(());
+        }
+        if matches!(next, Some(Next::Act(_) | Next::Save)) {
+            operator.confirm_lead()?;
         }
         match (self.store(status, world), next) {
             (Err(wait), _) => return Turn::Break(Some(wait)),

@@ -18,7 +18,7 @@ pub struct Pass {
     stored: Arc<NodeSet>,
     facts: Facts,
     /// Decided on and stored, but not done yet.
-    pending: Option<Action>,
+    pub pending: Option<Action>,
 }
 
 fn again() -> Turn {
@@ -55,9 +55,13 @@ impl Pass {
             now: world.now,
             entropy: world.rng.random(),
         });
+        let next_review = state.next_review(world.now);
         if let Some(Next::Observe(query)) = next {
             self.observe(query, operator, world);
             return Turn::Continue(());
+        }
+        if matches!(next, Some(Next::Act(_) | Next::Save)) {
+            operator.confirm_lead()?;
         }
         self.set.status = Some(status);
         self.store(world)?;
@@ -72,9 +76,7 @@ impl Pass {
             }
         };
         let next_scan = operator.scan.as_ref().map(|(_, expires)| *expires);
-        Turn::Break(Some(
-            wait.until(next_scan).until(state.next_review(world.now)),
-        ))
+        Turn::Break(Some(wait.until(next_scan).until(next_review)))
     }
 
     fn store(&mut self, world: &mut World) -> Turn {
@@ -132,7 +134,8 @@ impl Pass {
 
     fn act(&mut self, action: Action, world: &mut World) -> Turn {
         let version = |set: &NodeSet| set.metadata.resource_version.clone();
-        if world.set.as_deref().map(version) != Some(version(&self.stored)) {
+        let checked = world.ledger.sent_at.is_some();
+        if !checked && world.set.as_deref().map(version) != Some(version(&self.stored)) {
             return again();
         }
         if let Action::Launch(token, action) = action {

@@ -139,9 +139,8 @@ impl World {
             let (decision, why) = (decision.unwrap_or_default(), why.unwrap_or_default());
             format!("{}: {:?}{decision}, {why}", repair.name(), status.phase)
         };
-        let (was, is) = (told(stored), told(&repair));
-        if was != is {
-            self.log(is);
+        if self.options.trace && told(stored) != told(&repair) {
+            self.log(told(&repair));
         }
         Some(self.put_repair(repair))
     }

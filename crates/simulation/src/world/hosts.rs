@@ -53,6 +53,8 @@ pub struct Host {
     pub disturbed_at: Time,
     /// When its Node's readiness last changed.
     pub reported_at: Time,
+    /// When it last began to boot.
+    pub started_at: Time,
     pub(super) dud: bool,
     pub(super) joined: bool,
     boot: u32,
@@ -97,6 +99,7 @@ impl World {
             history: Vec::new(),
             disturbed_at: Time::default(),
             reported_at: self.now,
+            started_at: self.now,
             dud,
             joined: false,
             boot: 1,
@@ -147,6 +150,7 @@ impl World {
             (PowerAction::On, Power::Off)
             | (PowerAction::Reboot | PowerAction::Reset, Power::On) => {
                 (host.power, host.up_at, host.boot) = (Power::On, up_at, host.boot + 1);
+                host.started_at = self.now;
                 host.ailment
                     .take_if(|it| matches!(it, Ailment::Unready | Ailment::Hung));
             }

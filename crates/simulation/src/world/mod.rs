@@ -47,6 +47,8 @@ pub struct World {
     pub now: Time,
     pub trace: Vec<String>,
     pub ledger: Ledger,
+    /// How many calls of a deposed leader have arrived.
+    pub late_calls: u64,
     /// Whether faults have stopped.
     pub calm: bool,
 
@@ -88,6 +90,7 @@ impl World {
             now: past,
             trace: Vec::new(),
             ledger: Ledger::default(),
+            late_calls: 0,
             calm: false,
             hosts: Vec::new(),
             duds: 0,
@@ -129,6 +132,9 @@ impl World {
     }
 
     pub fn log(&mut self, text: impl Display) {
+        if !self.options.trace {
+            return;
+        }
         let millis = self.now.timestamp_millis();
         let (second, milli) = (millis / 1000, millis % 1000);
         let (hour, minute, second) = (second / 3600, second / 60 % 60, second % 60);
