@@ -234,6 +234,7 @@ impl Cluster {
     /// Creates a repair. Its name follows from its incident, so one that exists already is no error.
     pub async fn open(&self, by: &str, repair: &NodeRepair) -> Result<(), ApiError> {
         self.unless_in_doubt()?;
+        self.confirm_lead().await?;
         if self.reread_pause().await? {
             return Err(ApiError::new("the cluster's pause has just changed"));
         }
