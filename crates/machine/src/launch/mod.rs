@@ -185,8 +185,10 @@ pub fn removal(launch: &Launch, by: &str, set: &str) -> NodeRepair {
     NodeRepair::opened(&removal_name(launch), spec, set, &cause)
 }
 
+/// Follows from the Node's UID, or a namesake's finished removal would pass for this one.
 fn removal_name(launch: &Launch) -> String {
-    format!("{}-surplus", launch.name)
+    let incident = noderepair_fleet::incident_name(&launch.name, &launch.node_uid, &[]);
+    format!("{incident}-surplus")
 }
 
 fn found(launch: &mut Launch, machine: &Machine, now: Time) {
