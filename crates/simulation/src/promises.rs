@@ -193,7 +193,14 @@ impl World {
         let gave_up = is.attempts.last().is_some_and(|it| {
             it.step == Step::Reboot && it.started_at.is_some() && !it.given_up.is_empty()
         });
-        let untried = !self.ledger.restarted.contains(&after.metadata.uid)
+        // Where the provider keeps no record, a new boot is the only sign that a lost request arrived.
+        let seems_tried = !self.scenario.power_history
+            && (host
+                .and_then(|host| self.node_of(host))
+                .zip(is.attempts.last()))
+            .is_some_and(|(node, attempt)| node.boot_id != attempt.boot_id);
+        let untried = !seems_tried
+            && !self.ledger.restarted.contains(&after.metadata.uid)
             && !self.ledger.overdue.contains(&after.metadata.uid)
             && host.is_some_and(|host| self.hosts[host].exists());
         let what = "gave up on a reboot that never reached the machine";

@@ -66,6 +66,16 @@ fn a_former_leaders_cordon_does_not_outlast_a_cancelled_repair() -> Result<()> {
 }
 
 #[test]
+fn an_earlier_boot_is_not_taken_for_a_lost_reboot() -> Result<()> {
+    assert_holds(7959)
+}
+
+#[test]
+fn a_namesakes_finished_removal_does_not_pass_for_another() -> Result<()> {
+    assert_holds(8361)
+}
+
+#[test]
 fn a_seed_replays_exactly() -> Result<()> {
     let simulator = Simulator::new(TRACED);
     for seed in 0..5 {

@@ -92,35 +92,33 @@ impl<'a> Repair<'a> {
     /// A reboot whose outcome cannot be learnt is neither repeated nor escalated.
     fn resolve_lost_restart(&mut self, request: &Request) -> Flow<Time> {
         let machine = self.status.target.provider_id.clone();
-        if self.rebooted_node().is_none() {
-            match self.restarts_since(request)? {
-                None => {
-                    let message = format!(
-                        "The request to restart machine {machine} got no answer, and the provider keeps no record of it. It is not sent \
-                         again. If the node does not come back, delete this repair."
-                    );
-                    return Err(
-                        Wait::stalled(Reason::RebootOutcomeUnknown, "a new boot", message).into(),
-                    );
-                }
-                Some(restarts) if !restarts.is_empty() => {}
-                Some(_) if self.now < request.requested_at + SETTLE => {
-                    let message = format!(
-                        "The request to restart machine {machine} got no answer. Waiting to learn whether it arrived."
-                    );
-                    return Err(Wait::blocked(
-                        Reason::ProviderUnavailable,
-                        "the provider",
-                        message,
-                    )
-                    .back_off()
-                    .until(request.requested_at + SETTLE)
-                    .into());
-                }
-                Some(_) => {
-                    self.attempt.reboot = None;
-                    return Err(Next::Save);
-                }
+        match self.restarts_since(request)? {
+            // A new boot may have had another cause, so it decides only where there is no record.
+            None if self.rebooted_node().is_some() => {}
+            None => {
+                let message = format!(
+                    "The request to restart machine {machine} got no answer, and the provider keeps no record of it. It is not sent \
+                     again. If the node does not come back, delete this repair."
+                );
+                return Err(
+                    Wait::stalled(Reason::RebootOutcomeUnknown, "a new boot", message).into(),
+                );
+            }
+            Some(restarts) if !restarts.is_empty() => {}
+            Some(_) if self.now < request.requested_at + SETTLE => {
+                let message = format!(
+                    "The request to restart machine {machine} got no answer. Waiting to learn whether it arrived."
+                );
+                return Err(
+                    Wait::blocked(Reason::ProviderUnavailable, "the provider", message)
+                        .back_off()
+                        .until(request.requested_at + SETTLE)
+                        .into(),
+                );
+            }
+            Some(_) => {
+                self.attempt.reboot = None;
+                return Err(Next::Save);
             }
         }
         self.attempt.reboot = Some(Request {
