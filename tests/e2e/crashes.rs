@@ -1,43 +1,46 @@
 //! The operator is killed around each of its writes, and the repair ends as if it had not been.
 //!
-//! The points come from an undisturbed repair in the same sandbox, so a new write is covered with
+//! Proxies stop whatever it writes to Kubernetes, the cloud or etcd, so a new write is covered with
 //! no change here. `just test-crash` runs the ignored tests too.
 
+mod lost_requests;
 mod points;
 mod scenario;
+mod stepper;
 mod sweep;
 
 use anyhow::{Context, Result, ensure};
 use noderepair_api::Step;
-use noderepair_sandbox::Sandbox;
+use noderepair_sandbox::{Destination, Sandbox};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 
-use self::points::{Point, Side, Write, writes_since};
+use self::points::{Point, Side, Write};
 use self::scenario::{Outcome, Role, Scenario, State};
 
 const SEED: &str = "NODEREPAIR_CRASH_SEED";
 
-/// Repairs a first node in peace, and gives the outcome and the writes that it took.
-async fn undisturbed(sb: &Sandbox, scenario: Scenario) -> Result<(Outcome, Vec<Write>)> {
+/// Repairs a first node in peace, and gives the outcome and the points that it passed.
+async fn undisturbed(sb: &Sandbox, scenario: Scenario) -> Result<(Outcome, Vec<Point>)> {
     scenario.apply_set(sb).await?;
-    let mut run = scenario.prepare(sb, 1).await?;
-    let since = std::time::Instant::now();
-    run.begin().await?;
-    run.finish().await?;
-    let outcome = run.sound_outcome().await?;
-    Ok((outcome, writes_since(sb, since)?))
+    let run = scenario.prepare(sb, 1).await?;
+    let trace = sweep::crash_at(&run, &[]).await?;
+    println!("undisturbed: {}", trace.summary());
+    Ok((run.sound_outcome().await?, Point::around(&trace.writes)))
 }
 
 /// One repair, crashed before and after each of its writes in turn.
 async fn crash_at_every_write(scenario: Scenario) -> Result<()> {
     let test = async |sb: &Sandbox| {
-        let (expected, writes) = undisturbed(sb, scenario).await?;
-        let mut run = scenario.prepare(sb, 2).await?;
-        let crashes = sweep::crash_throughout(sb, &mut run, &writes).await?;
+        let (expected, points) = undisturbed(sb, scenario).await?;
+        let run = scenario.prepare(sb, 2).await?;
+        let trace = sweep::crash_throughout(&run).await?;
+        println!("disturbed: {}", trace.summary());
         run.ends_as(&expected).await?;
-        println!("{scenario:?}: {} writes, {} crashes", writes.len(), crashes);
+        for point in points.iter().filter(|it| it.write.is_in_every_run()) {
+            ensure!(trace.crashes.contains(point), "no crash came at {point:?}");
+        }
         Ok(())
     };
     scenario.sandbox().run(test).await
@@ -46,40 +49,96 @@ async fn crash_at_every_write(scenario: Scenario) -> Result<()> {
 /// A repair for each point, on a fresh node, with that one crash.
 async fn crash_once_each(scenario: Scenario, choose: impl FnOnce(&mut Vec<Point>)) -> Result<()> {
     let test = async |sb: &Sandbox| {
-        let (expected, writes) = undisturbed(sb, scenario).await?;
-        let mut points = Point::around(&writes);
+        let (expected, mut points) = undisturbed(sb, scenario).await?;
         choose(&mut points);
         let mut reached = 0;
         for (index, point) in points.iter().enumerate() {
-            let mut run = scenario.prepare(sb, index + 2).await?;
-            let crashed = sweep::crash_once(sb, &mut run, point).await;
-            reached += usize::from(crashed.with_context(|| format!("at {point:?}"))?);
-            let ended = run.ends_as(&expected).await;
-            ended.with_context(|| format!("after a crash at {point:?}"))?;
+            let crash = async {
+                let run = scenario.prepare(sb, index + 2).await?;
+                let trace = sweep::crash_at(&run, std::slice::from_ref(point)).await?;
+                let may_miss = !point.write.is_in_every_run();
+                ensure!(may_miss || !trace.crashes.is_empty(), "it never came");
+                reached += trace.crashes.len();
+                run.ends_as(&expected).await
+            };
+            crash
+                .await
+                .with_context(|| format!("with a crash at {point:?}"))?;
         }
-        println!("{scenario:?}: {reached} of {} lone crashes", points.len());
+        println!("disturbed: {reached} of {} lone crashes", points.len());
         ensure!(reached > 0, "none of {points:?} was reached");
         Ok(())
     };
     scenario.sandbox().run(test).await
 }
 
-#[tokio::test]
-async fn a_seeded_sample_of_lone_crashes_changes_nothing() -> Result<()> {
+/// Lone crashes at the points that `choose` leaves, which it gets in an order that the seed settles.
+async fn crash_at_sample(scenario: Scenario, choose: impl FnOnce(&mut Vec<Point>)) -> Result<()> {
     let seed = std::env::var(SEED).map_or(Ok(1), |seed| seed.parse());
     let seed = seed.with_context(|| format!("{SEED} must be a number"))?;
-    let scenario = Scenario::new(Role::Worker, State::Live, Step::Replace);
     crash_once_each(scenario, |points| {
         points.shuffle(&mut StdRng::seed_from_u64(seed));
+        choose(points);
+    })
+    .await
+    .with_context(|| format!("with {SEED}={seed}"))
+}
+
+#[tokio::test]
+async fn a_seeded_sample_of_lone_crashes_changes_nothing() -> Result<()> {
+    let scenario = Scenario::new(Role::Worker, State::Live, Step::Replace);
+    crash_at_sample(scenario, |points| {
         // A lost reply from the cloud is the likeliest to be acted on twice, so one is always in.
-        let lost_reply = |it: &Point| it.write.is_to_cloud() && it.side == Side::After;
+        let lost_reply = |it: &Point| it.write.to == Destination::Cloud && it.side == Side::After;
         if let Some(index) = points.iter().position(lost_reply) {
             points.swap(0, index);
         }
         points.truncate(3);
     })
     .await
-    .with_context(|| format!("with {SEED}={seed}"))
+}
+
+#[tokio::test]
+async fn a_seeded_crash_at_a_write_to_etcd_changes_nothing() -> Result<()> {
+    let scenario = Scenario::new(Role::ControlPlane, State::Live, Step::Remove);
+    crash_at_sample(scenario.with_servers(3), |points| {
+        points.retain(|it| it.write.to == Destination::Etcd);
+        points.truncate(1);
+    })
+    .await
+}
+
+/// Elsewhere there is no election, since each crash would cost a whole Lease.
+#[tokio::test]
+#[ignore]
+async fn crashes_around_renewing_and_taking_the_lease_change_nothing() -> Result<()> {
+    let write = Write {
+        to: Destination::Kubernetes,
+        call: "PATCH leases/*".into(),
+    };
+    // The first write after a crash takes the Lease over, so 1 and 2 do, and 0 and 3 renew it.
+    let points = [
+        (0, Side::After),
+        (1, Side::Before),
+        (1, Side::After),
+        (3, Side::Before),
+    ];
+    let points = points.map(|(earlier, side)| Point {
+        write: write.clone(),
+        earlier,
+        side,
+    });
+    let scenario = Scenario::new(Role::Worker, State::Live, Step::Replace);
+    let test = async |sb: &Sandbox| {
+        let (expected, _) = undisturbed(sb, scenario).await?;
+        let run = scenario.prepare(sb, 2).await?;
+        let trace = sweep::crash_at(&run, &points).await?;
+        println!("disturbed: {}", trace.summary());
+        assert_eq!(trace.crashes, points);
+        run.ends_as(&expected).await
+    };
+    let elected = ["--leader-elect=true", "--lease-duration=3s"];
+    scenario.sandbox().operator_args(&elected).run(test).await
 }
 
 macro_rules! scenarios {
@@ -130,5 +189,16 @@ mod at_one_write {
         #[ignore] a_live_worker_is_power_cycled_once: Worker Live PowerCycle,
         #[ignore] a_live_worker_is_replaced_once: Worker Live Replace,
         #[ignore] a_dead_worker_is_removed: Worker Dead Remove,
+    }
+
+    #[tokio::test]
+    #[ignore]
+    async fn the_leader_of_etcd_is_removed() -> Result<()> {
+        let scenario = Scenario::new(Role::ControlPlane, State::Live, Step::Remove);
+        crash_once_each(scenario.with_servers(6), |points| {
+            points.retain(|it| it.write.to == Destination::Etcd);
+            assert_eq!(points.len(), 4, "each needs a server: {points:?}");
+        })
+        .await
     }
 }

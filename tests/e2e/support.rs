@@ -97,15 +97,19 @@ pub async fn gives_reason(sb: &Sandbox, node: &str, reason: &str) -> Result<Stri
 
 /// Whether the Node carries no cordon, taint or annotation of a repair.
 pub async fn is_unmarked(sb: &Sandbox, node: &str) -> Result<bool> {
-    let node = sb.get("node", node).await?;
+    Ok(!has_marks(&sb.get("node", node).await?))
+}
+
+/// The opposite of [`is_unmarked`], for a Node that has been read.
+pub fn has_marks(node: &Value) -> bool {
     let mut annotations = node["metadata"]["annotations"]
         .as_object()
         .into_iter()
         .flat_map(|it| it.keys());
-    Ok(node["spec"]["unschedulable"] != true
-        && !noderepair_sandbox::has_taint(&node, "node.kubernetes.io/out-of-service")
-        && !annotations.any(|key| {
+    node["spec"]["unschedulable"] == true
+        || noderepair_sandbox::has_taint(node, "node.kubernetes.io/out-of-service")
+        || annotations.any(|key| {
             (key.starts_with("noderepair.dev/") && key.ends_with("-by"))
                 || key.ends_with("/scale-down-disabled")
-        }))
+        })
 }

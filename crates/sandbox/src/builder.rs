@@ -87,6 +87,13 @@ impl Builder {
         self
     }
 
+    /// Has each control-plane machine's member advertise a proxy, at which
+    /// [`Sandbox::hold_writes`] stops the operator's writes. The API server goes round it.
+    pub fn etcd_proxy(mut self) -> Self {
+        self.topology.etcd_proxy = true;
+        self
+    }
+
     /// Keeps a ClusterStatus in kubeadm-config, as kubeadm did before 1.22.
     pub fn cluster_status(mut self) -> Self {
         self.topology.cluster_status = true;

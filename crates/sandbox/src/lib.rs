@@ -32,6 +32,7 @@
 //! | Kill or restart the operator, read its log | [`Operator`] |
 //! | Cut the operator off, silence its watches, count its requests | [`Proxy`] |
 //! | Make a call to the cloud or the API server fail | [`Fault`], with [`Cloud::inject`] or [`Proxy::inject`] |
+//! | Step through the operator's writes | [`Sandbox::hold_writes`], [`Builder::etcd_proxy`] |
 //!
 //! To crash the operator at an exact moment, hold the call that marks it:
 //!
@@ -73,6 +74,7 @@ mod aws;
 mod builder;
 mod control_plane;
 mod fault;
+mod gate;
 mod hetzner;
 mod host;
 mod machine;
@@ -92,6 +94,7 @@ pub use aws::{Aws, ScalingGroup};
 pub use builder::Builder;
 pub use control_plane::etcd::{Etcd, EtcdMember, Writer};
 pub use fault::{Call, Fault, Injected, Rule};
+pub use gate::{Destination, Gate, HeldWrite};
 pub use hetzner::{Cloud, Launch, Resource};
 pub use machine::spec::NodeSpec;
 pub use machine::{Image, Machine, PowerAction};

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use crate::control_plane::ControlPlane;
 use crate::control_plane::etcd::Etcd;
+use crate::gate::Gate;
 use crate::hetzner::Cloud;
 use crate::host::Background;
 use crate::host::network::Network;
@@ -67,6 +68,15 @@ impl Sandbox {
             .first()
             .cloned()
             .context("this sandbox has no operator")
+    }
+
+    /// Stops each write of the first operator from now on, until the gate is dropped.
+    pub fn hold_writes(&self) -> Result<Gate> {
+        Ok(Gate::across(&[
+            self.operator()?.proxy().passage(),
+            self.cloud.passage(),
+            &self.etcd().passage,
+        ]))
     }
 
     /// Prepares another operator with these extra arguments. It is not started yet.

@@ -1,15 +1,12 @@
-//! The places at which to crash, learnt from the calls that the operator made.
+//! The places at which to crash.
 
-use std::time::Instant;
+use noderepair_sandbox::{Destination, HeldWrite};
 
-use anyhow::Result;
-use noderepair_sandbox::{Call, Fault, Injected, Sandbox};
-
-/// A kind of write, as a pattern with the object's name left open.
+/// A kind of write: its method and path, with the object's name left open.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Write {
-    Kubernetes(String),
-    Cloud(String),
+pub struct Write {
+    pub to: Destination,
+    pub call: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,92 +17,53 @@ pub enum Side {
     After,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Point {
     pub write: Write,
-    /// How many writes of the same kind come first.
+    /// How many writes of the same kind have taken effect first.
     pub earlier: usize,
     pub side: Side,
 }
 
 impl Point {
+    pub fn following(earlier: &[Write], write: &Write, side: Side) -> Self {
+        Self {
+            write: write.clone(),
+            earlier: earlier.iter().filter(|it| *it == write).count(),
+            side,
+        }
+    }
+
     pub fn around(writes: &[Write]) -> Vec<Self> {
-        let both_sides = |(index, write): (usize, &Write)| {
-            [Side::Before, Side::After].map(|side| Self {
-                write: write.clone(),
-                earlier: writes[..index].iter().filter(|it| *it == write).count(),
-                side,
-            })
+        let both_sides = |(index, write)| {
+            [Side::Before, Side::After].map(|side| Self::following(&writes[..index], write, side))
         };
         writes.iter().enumerate().flat_map(both_sides).collect()
     }
 }
 
 impl Write {
-    pub fn is_to_cloud(&self) -> bool {
-        matches!(self, Self::Cloud(_))
-    }
-
-    /// Lets `earlier` such writes through, and holds the rest.
-    pub fn hold(&self, sb: &Sandbox, side: Side, earlier: usize) -> Result<Injected> {
-        let fault = match side {
-            Side::Before => Fault::HangBefore,
-            Side::After => Fault::HangAfter,
+    pub fn of(held: &HeldWrite) -> Self {
+        let segments: Vec<_> = held.path.split('/').skip(1).collect();
+        let mut path = match segments.as_slice() {
+            ["api", _, "namespaces", _, rest @ ..]
+            | ["apis", _, _, "namespaces", _, rest @ ..]
+            | ["api", _, rest @ ..]
+            | ["apis", _, _, rest @ ..]
+            | rest => rest.to_vec(),
         };
-        Ok(match self {
-            Self::Cloud(pattern) => sb.cloud().inject(fault.on(pattern).after(earlier)),
-            Self::Kubernetes(pattern) => {
-                let rule = fault.on(pattern).after(earlier);
-                sb.operator()?.proxy().inject(rule)
-            }
-        })
-    }
-
-    /// Whether the operator also sends it as a dry run, which it does at every start.
-    pub fn is_rehearsed(&self, sb: &Sandbox) -> Result<bool> {
-        let Self::Kubernetes(pattern) = self else {
-            return Ok(false);
-        };
-        // A deletion carries its options in its body, which the proxy does not log.
-        let is_dry_run =
-            |call: &Call| call.query.contains("dryRun=") || call.matches("DELETE /**/secrets/*");
-        Ok(sb.operator()?.proxy().calls(pattern).iter().any(is_dry_run))
-    }
-
-    fn of_cloud(call: &Call) -> Self {
-        let segments = call.path.split('/');
-        let open = segments.map(|it| if it.parse::<u64>().is_ok() { "*" } else { it });
-        let path = open.collect::<Vec<_>>().join("/");
-        Self::Cloud(format!("{} {path}", call.method))
-    }
-
-    /// Events are left out: they are sent on the side, and nothing reads them back.
-    fn of_kubernetes(call: &Call) -> Option<Self> {
-        let segments: Vec<_> = call.path.split('/').skip(1).collect();
-        let scoped = match segments.as_slice() {
-            ["api", _, rest @ ..] | ["apis", _, _, rest @ ..] => rest,
-            other => other,
-        };
-        let mut path = match scoped {
-            ["namespaces", _, rest @ ..] if !rest.is_empty() => rest.to_vec(),
-            other => other.to_vec(),
-        };
-        if let Some(name) = path.get_mut(1) {
+        if let Some(name) = path.get_mut(1).filter(|_| held.to != Destination::Etcd) {
             *name = "*";
         }
-        (path.first() != Some(&"events"))
-            .then(|| Self::Kubernetes(format!("{} /**/{}", call.method, path.join("/"))))
+        Self {
+            to: held.to,
+            call: format!("{} {}", held.method, path.join("/")),
+        }
     }
-}
 
-pub fn writes_since(sb: &Sandbox, since: Instant) -> Result<Vec<Write>> {
-    let kubernetes = sb.operator()?.proxy().calls("WRITE");
-    let cloud = sb.cloud().calls("WRITE");
-    let is_recent = |call: &&Call| call.at >= since;
-    let kubernetes = kubernetes.iter().filter(is_recent);
-    let cloud = cloud.iter().filter(is_recent);
-    Ok(kubernetes
-        .filter_map(Write::of_kubernetes)
-        .chain(cloud.map(Write::of_cloud))
-        .collect())
+    /// Writes to Kubernetes vary from run to run: it deletes some pods itself, and a status may
+    /// tell of a wait that another run does not have.
+    pub fn is_in_every_run(&self) -> bool {
+        self.to != Destination::Kubernetes
+    }
 }

@@ -1,19 +1,18 @@
 //! A kind of repair, one run of it, and what the run leaves behind.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use noderepair_api::Step;
 use noderepair_sandbox::{
-    Builder, Machine, NodeSpec, PowerAction, Sandbox, Workload, eventually, eventually_within,
+    Builder, Gate, Machine, NodeSpec, PowerAction, Sandbox, Workload, eventually,
 };
 use serde_json::{Value, json};
 
 use crate::control_plane::servers;
 use crate::scaling::text;
-use crate::support::{apply_ready, is_unmarked, manual, merge, repairs_of, workers};
-
-pub const PATIENCE: Duration = Duration::from_secs(240);
+use crate::support::{apply_ready, has_marks, manual, merge, repairs_of, workers};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
@@ -23,6 +22,7 @@ pub enum Role {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
+    /// A live control-plane node also leads etcd, which costs one more write.
     Live,
     Dead,
 }
@@ -32,20 +32,39 @@ pub struct Scenario {
     role: Role,
     state: State,
     step: Step,
+    servers: u32,
 }
 
 impl Scenario {
     pub fn new(role: Role, state: State, step: Step) -> Self {
-        Self { role, state, step }
+        let servers = if step == Step::Remove { 4 } else { 3 };
+        Self {
+            role,
+            state,
+            step,
+            servers,
+        }
+    }
+
+    /// Each run on the control plane takes a server of its own, and `cp-1` is never taken.
+    pub fn with_servers(self, servers: u32) -> Self {
+        Self { servers, ..self }
     }
 
     pub fn sandbox(self) -> Builder {
-        // A bystander that went Unknown on a loaded computer would get a repair of its own.
-        let builder = Sandbox::builder().node_grace(Duration::from_secs(8));
-        match (self.role, self.step) {
-            (Role::Worker, _) => builder.workers(2),
-            (Role::ControlPlane, Step::Remove) => builder.control_plane(4).cluster_status(),
-            (Role::ControlPlane, _) => builder.control_plane(3).cluster_status(),
+        // A short grace saves time where a node must go silent, and a long one saves heartbeats.
+        let grace = match self.state {
+            State::Dead if self.is_detected() => 4,
+            State::Dead => 2,
+            State::Live => 8,
+        };
+        let builder = Sandbox::builder().node_grace(Duration::from_secs(grace));
+        match self.role {
+            Role::Worker => builder.workers(2),
+            Role::ControlPlane => builder
+                .control_plane(self.servers)
+                .cluster_status()
+                .etcd_proxy(),
         }
     }
 
@@ -73,7 +92,15 @@ impl Scenario {
     /// Readies the node of the `number`th run: a new worker with a pod, or the next server.
     pub async fn prepare(self, sb: &Sandbox, number: usize) -> Result<Run<'_>> {
         let machine = match self.role {
-            Role::ControlPlane => sb.machine(&format!("cp-{number}"))?,
+            Role::ControlPlane => {
+                // From the last one down, so that the API server keeps its member.
+                let name = format!("cp-{}", self.servers as usize + 1 - number);
+                let is_live = self.state == State::Live;
+                sb.etcd()
+                    .move_leader(if is_live { &name } else { "cp-1" })
+                    .await?;
+                sb.machine(&name)?
+            }
             Role::Worker => {
                 let name = format!("patient-{number}");
                 let machine = sb.add_node(NodeSpec::worker(&name)).await?;
@@ -88,7 +115,7 @@ impl Scenario {
             scenario: self,
             machine,
             before: census(sb).await?,
-            withdrawn: false,
+            withdrawn: Cell::new(false),
         })
     }
 }
@@ -128,57 +155,56 @@ async fn census(sb: &Sandbox) -> Result<Census> {
 }
 
 pub struct Run<'a> {
-    sb: &'a Sandbox,
+    pub sb: &'a Sandbox,
     scenario: Scenario,
     machine: Machine,
     before: Census,
-    withdrawn: bool,
+    withdrawn: Cell<bool>,
 }
 
 impl Run<'_> {
-    pub async fn begin(&self) -> Result<()> {
+    /// Sets the repair going, with its writes held from the first.
+    pub async fn begin(&self) -> Result<Gate> {
         let Scenario { state, step, .. } = self.scenario;
         let (sb, node) = (self.sb, self.machine.name());
+        if self.scenario.is_detected() {
+            let gate = sb.hold_writes()?;
+            self.machine.hang();
+            return Ok(gate);
+        }
         if state == State::Dead {
             self.machine.hang();
             sb.wait_for_condition("node", node, "Ready", "Unknown")
                 .await?;
         }
-        if !self.scenario.is_detected() {
-            sb.apply(manual(node, json!({"steps": [step]}))).await?;
-        }
-        Ok(())
+        let gate = sb.hold_writes()?;
+        sb.apply(manual(node, json!({"steps": [step]}))).await?;
+        Ok(gate)
     }
 
     pub async fn repair(&self) -> Result<Option<Value>> {
-        Ok(repairs_of(self.sb, self.machine.name()).await?.pop())
+        let node = self.machine.name();
+        if self.scenario.is_detected() {
+            Ok(repairs_of(self.sb, node).await?.pop())
+        } else {
+            self.sb.find("noderepair", node).await
+        }
     }
 
     /// A Drain has no end of its own, so it is deleted once Drained, and ends when it is gone.
-    pub async fn has_ended(&mut self) -> Result<bool> {
-        let Some(repair) = self.repair().await? else {
-            return Ok(self.withdrawn);
+    pub async fn has_ended(&self, repair: Option<&Value>) -> Result<bool> {
+        let Some(repair) = repair else {
+            return Ok(self.withdrawn.get());
         };
         let phase = text(&repair["status"]["phase"]);
-        if phase == "Drained" && !self.withdrawn {
+        if phase == "Drained" && !self.withdrawn.get() {
             self.sb.delete("noderepair", self.machine.name()).await?;
-            self.withdrawn = true;
+            self.withdrawn.set(true);
         }
         Ok(
             ["Succeeded", "Failed", "Cancelled"].contains(&phase.as_str())
                 && repair["metadata"]["finalizers"].is_null(),
         )
-    }
-
-    pub async fn finish(&mut self) -> Result<()> {
-        eventually_within(PATIENCE, "the repair ends", async || self.has_ended().await).await
-    }
-
-    pub async fn has_unrecorded_removal(&self) -> Result<bool> {
-        let repair = self.repair().await?.unwrap_or_default();
-        Ok(self.scenario.role == Role::ControlPlane
-            && repair["status"]["attempts"][0]["memberRemovedAt"].is_null()
-            && self.has_member().await.is_ok_and(|listed| !listed))
     }
 
     async fn has_member(&self) -> Result<bool> {
@@ -249,9 +275,9 @@ impl Run<'_> {
 async fn leftovers(sb: &Sandbox) -> Result<Vec<String>> {
     let name = |object: &Value| text(&object["metadata"]["name"]);
     let mut found = Vec::new();
-    for node in sb.list("nodes").await?.iter().map(name) {
-        if !is_unmarked(sb, &node).await? {
-            found.push(format!("a mark on {node}"));
+    for node in sb.list("nodes").await? {
+        if has_marks(&node) {
+            found.push(format!("a mark on {}", name(&node)));
         }
     }
     for secret in sb.list("secrets").await?.iter().map(name) {

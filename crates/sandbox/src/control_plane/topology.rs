@@ -17,6 +17,7 @@ pub struct Topology {
     pub founders: u32,
     pub k3s: bool,
     pub external_etcd: bool,
+    pub etcd_proxy: bool,
     pub cluster_status: bool,
     pub ipv6_node: Option<String>,
     pub member_names: BTreeMap<String, String>,
@@ -58,7 +59,12 @@ impl Topology {
             Some(name) if name == node => IpAddr::from(Ipv6Addr::LOCALHOST),
             _ => address.into(),
         };
-        Site::on_machine(name, address, listen)
+        let site = Site::on_machine(name, address, listen);
+        if self.etcd_proxy {
+            site.behind_proxy()
+        } else {
+            site
+        }
     }
 }
 

@@ -22,6 +22,7 @@ pub use self::catalog::Resource;
 use self::project::{Project, Server};
 use crate::control_plane::access::random_token;
 use crate::fault::{Call, Injected, Rule, Traffic};
+use crate::gate::Passage;
 use crate::host::network::listen;
 use crate::machine::fleet::{BOOT_DELAY, Fleet};
 use crate::machine::rack::Rack;
@@ -40,6 +41,7 @@ struct Shared {
     project: Mutex<Project>,
     other_project: Mutex<Project>,
     traffic: Traffic,
+    passage: Passage,
     rack: Rack,
     revoked: AtomicBool,
 }
@@ -63,6 +65,7 @@ impl Cloud {
             project: Mutex::new(Project::new()),
             other_project: Mutex::new(Project::new()),
             traffic: Traffic::default(),
+            passage: Passage::default(),
             rack,
             revoked: AtomicBool::new(false),
         }));
@@ -76,6 +79,10 @@ impl Cloud {
     /// Where other emulators of the same sandbox get their machines.
     pub(crate) fn rack(&self) -> Rack {
         self.0.rack.clone()
+    }
+
+    pub(crate) fn passage(&self) -> &Passage {
+        &self.0.passage
     }
 
     /// The API's URL, ending in `/v1`.

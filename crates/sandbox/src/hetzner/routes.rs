@@ -18,6 +18,7 @@ use super::project::{Project, RATE_LIMIT};
 use super::query::Query;
 use super::reply::{Refusal, Reply};
 use crate::fault::segments;
+use crate::gate::Destination;
 use crate::machine::PowerAction;
 
 pub fn router(cloud: Cloud) -> Router {
@@ -26,6 +27,10 @@ pub fn router(cloud: Cloud) -> Router {
 
 async fn handle(State(cloud): State<Cloud>, request: Parts, body: Bytes) -> Response {
     let effect = async { authenticated(&cloud, &request, &body) };
+    let (method, path) = (&request.method, request.uri.path());
+    let effect = cloud
+        .passage()
+        .pass(Destination::Cloud, method, path, effect);
     let refuse = |status, code: Option<&str>| match code {
         Some(code) => {
             Refusal::new(status, code, &format!("injected fault: {code}")).into_response()

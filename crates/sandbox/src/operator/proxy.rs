@@ -9,15 +9,17 @@ use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use futures::{StreamExt, stream};
-use http::{StatusCode, header};
+use http::request::Parts;
+use http::{Method, StatusCode, header};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::control_plane::access::Endpoint;
 use crate::fault::{Call, Injected, Rule, Traffic};
+use crate::gate::{Destination, Passage};
 use crate::host::network::listen;
 use crate::rook::toolbox::{Toolbox, exec_pod};
 use crate::serve;
@@ -30,6 +32,7 @@ struct Shared {
     address: SocketAddr,
     upstream: kube::Client,
     traffic: Traffic,
+    passage: Passage,
     down: watch::Sender<bool>,
     silence: watch::Sender<()>,
     toolbox: Mutex<Option<Arc<Toolbox>>>,
@@ -42,6 +45,7 @@ impl Proxy {
             address,
             upstream: endpoint.client(None)?.0,
             traffic: Traffic::default(),
+            passage: Passage::default(),
             down: watch::Sender::new(false),
             silence: watch::Sender::new(()),
             toolbox: Mutex::default(),
@@ -89,6 +93,10 @@ impl Proxy {
         self.0.traffic.calls(pattern)
     }
 
+    pub(crate) fn passage(&self) -> &Passage {
+        &self.0.passage
+    }
+
     /// Stands in for the kubelet that would run commands in Rook's toolbox.
     pub(crate) fn answer_exec(&self, toolbox: Arc<Toolbox>) {
         *self.0.toolbox.lock() = Some(toolbox);
@@ -116,11 +124,20 @@ impl Proxy {
         head.headers.remove(header::TRANSFER_ENCODING);
         head.extensions.clear();
         let body = to_bytes(body, usize::MAX).await?;
-        let mut response = self
-            .0
-            .upstream
-            .send(Request::from_parts(head, body.into()))
-            .await?;
+        let (method, path) = (head.method.clone(), head.uri.path().to_owned());
+        let is_write = method != Method::GET && !is_dry_run(&head, &body);
+        let sent = self.0.upstream.send(Request::from_parts(head, body.into()));
+        if is_write {
+            let effect = async {
+                sent.await
+                    .map_or_else(|_| serve::hang_up(), |it| it.map(Body::new))
+            };
+            let passage = self.passage();
+            return Ok(passage
+                .pass(Destination::Kubernetes, &method, &path, effect)
+                .await);
+        }
+        let mut response = sent.await?;
 
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let upstream = hyper::upgrade::on(&mut response);
@@ -142,6 +159,13 @@ impl Proxy {
             Body::from_stream(events.chain(end))
         }))
     }
+}
+
+/// A deletion carries its options in its body.
+fn is_dry_run(head: &Parts, body: &[u8]) -> bool {
+    let options = || serde_json::from_slice::<Value>(body).unwrap_or_default();
+    head.uri.query().is_some_and(|it| it.contains("dryRun="))
+        || (head.method == Method::DELETE && options()["dryRun"][0] == "All")
 }
 
 async fn handle(State(proxy): State<Proxy>, request: Request) -> Response {

@@ -143,12 +143,11 @@ impl Etcd {
 
     pub(super) async fn call(&self, member: &str, path: &str, request: Value) -> Result<Value> {
         // Any client of etcd can write the member list, so only the sandbox's own are dialled.
-        let is_own = self
-            .processes
-            .lock()
-            .iter()
-            .any(|it| url(it.site.client) == member);
-        ensure!(is_own, "no member has started at {member:?}");
+        let own = self.processes.lock().iter().find_map(|it| {
+            let urls = [it.site.client, it.site.listen].map(url);
+            urls.contains(&member.into()).then(|| url(it.site.listen))
+        });
+        let member = own.with_context(|| format!("no member has started at {member:?}"))?;
         let request = self.http.post(format!("{member}/v3/{path}")).json(&request);
         let response = request.send().await?;
         let status = response.status();

@@ -8,7 +8,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
-use super::{Etcd, url};
+use super::{Etcd, proxy, url};
 use crate::control_plane::GOGC;
 use crate::host::network::{ETCD_CLIENT_PORT, ETCD_PEER_PORT};
 use crate::host::process::Daemon;
@@ -18,7 +18,10 @@ use crate::host::process::Daemon;
 pub struct Site {
     pub name: String,
     pub machine: Ipv4Addr,
+    /// What it advertises to clients.
     pub client: SocketAddr,
+    /// Where it listens for them. If that is elsewhere, a proxy leads there.
+    pub listen: SocketAddr,
     pub peer: SocketAddr,
 }
 
@@ -29,6 +32,7 @@ impl Site {
             name,
             machine,
             client: (listen, 2379).into(),
+            listen: (listen, 2379).into(),
             peer: (listen, 2380).into(),
         }
     }
@@ -38,8 +42,14 @@ impl Site {
             name: "sandbox".into(),
             machine: host,
             client: (host, ETCD_CLIENT_PORT).into(),
+            listen: (host, ETCD_CLIENT_PORT).into(),
             peer: (host, ETCD_PEER_PORT).into(),
         }
+    }
+
+    pub fn behind_proxy(mut self) -> Self {
+        self.listen.set_port(ETCD_CLIENT_PORT);
+        self
     }
 
     /// Its entry in `--initial-cluster`.
@@ -80,7 +90,7 @@ impl Member {
 
     pub(super) async fn listening(&self) -> Result<()> {
         self.daemon
-            .wait_until(async || Ok(TcpStream::connect(self.site.client).await.map(drop)?))
+            .wait_until(async || Ok(TcpStream::connect(self.site.listen).await.map(drop)?))
             .await
     }
 }
@@ -93,13 +103,16 @@ impl Etcd {
         let identity = self
             .authority
             .issue_for(&site.name, &[site.machine, self.host])?;
+        if site.listen != site.client {
+            proxy::start(self, &site, &identity)?;
+        }
         let identity = identity.write(&supervisor, &stem)?;
         let (client_url, peer_url) = (url(site.client), url(site.peer));
         let mut command = supervisor.command(&self.program);
         command.env("GOGC", GOGC).args([
             format!("--name={}", site.name),
             format!("--data-dir={stem}"),
-            format!("--listen-client-urls={client_url}"),
+            format!("--listen-client-urls={}", url(site.listen)),
             format!("--advertise-client-urls={client_url}"),
             format!("--listen-peer-urls={peer_url}"),
             format!("--initial-advertise-peer-urls={peer_url}"),

@@ -3,6 +3,7 @@
 mod balancer;
 mod calls;
 mod member;
+mod proxy;
 mod writer;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -18,6 +19,7 @@ pub use self::calls::EtcdMember;
 pub(crate) use self::member::{Member, Site};
 pub use self::writer::Writer;
 use super::pki::{Authority, Identity};
+use crate::gate::Passage;
 use crate::host::network::ETCD_CLIENT_PORT;
 use crate::host::process::Supervisor;
 
@@ -29,6 +31,7 @@ pub struct Etcd {
     host: Ipv4Addr,
     pub(crate) authority: Authority,
     pub(crate) client_identity: Identity,
+    pub(crate) passage: Passage,
     authority_file: String,
     http: reqwest::Client,
     runtime: Handle,
@@ -56,6 +59,7 @@ impl Etcd {
             processes: Mutex::default(),
             program: programs.join("etcd"),
             host,
+            passage: Passage::default(),
             authority_file: supervisor.write("etcd-ca.crt", &authority.pem())?,
             http: calls::client(&authority, &client_identity)?,
             authority,
@@ -113,11 +117,11 @@ impl Etcd {
         }
     }
 
-    /// The client addresses of the voters whose process runs, oldest first.
+    /// Where the voters whose process runs listen for clients, oldest first.
     fn running_voters(&self) -> Vec<SocketAddr> {
         let processes = self.processes.lock();
         let voters = processes.iter().filter(|it| it.is_running_voter());
-        voters.map(|it| it.site.client).collect()
+        voters.map(|it| it.site.listen).collect()
     }
 
     fn supervisor(&self) -> Result<Arc<Supervisor>> {
