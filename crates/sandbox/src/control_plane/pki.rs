@@ -16,7 +16,11 @@ use crate::host::process::Supervisor;
     reason = "ring has no post-quantum key exchange, but is what kube uses"
 )]
 pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    let mut provider = rustls::crypto::ring::default_provider();
+    // P-384 would come first, and in a debug build it costs more than the rest of a handshake.
+    let slow = rustls::NamedGroup::secp384r1;
+    provider.kx_groups.retain(|group| group.name() != slow);
+    provider
 }
 
 /// The API server opens dozens of connections to etcd, whose Go is quick on this curve alone.

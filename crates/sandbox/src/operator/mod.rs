@@ -43,10 +43,10 @@ impl Operator {
         let name = format!("operator-{index}");
         let address = SocketAddr::from((host, FIRST_OPERATOR_PORT + index));
         let proxy = Proxy::start(&control_plane.endpoint, host)?;
-        let kubeconfig = kubeconfig(
-            &json!({"server": proxy.url()}),
-            &control_plane.tokens.operator,
-        );
+        // With no authority named, every start would read all of the system's.
+        let mut cluster = control_plane.endpoint.cluster();
+        cluster["server"] = json!(proxy.url());
+        let kubeconfig = kubeconfig(&cluster, &control_plane.tokens.operator);
         let kubeconfig = supervisor.write(&format!("{name}.kubeconfig"), &kubeconfig)?;
 
         let mut command = supervisor.command(binary);
