@@ -52,11 +52,11 @@ impl Scenario {
     }
 
     pub fn sandbox(self) -> Builder {
-        // A short grace saves time where a node must go silent, and a long one saves heartbeats.
+        // A short grace saves time where many nodes must go silent, and a long one saves heartbeats.
         let grace = match self.state {
-            State::Dead if self.is_detected() => 4,
-            State::Dead => 2,
-            State::Live => 8,
+            State::Dead if self.role == Role::Worker && !self.is_detected() => 2,
+            State::Dead => 8,
+            State::Live => 20,
         };
         let builder = Sandbox::builder().node_grace(Duration::from_secs(grace));
         match self.role {

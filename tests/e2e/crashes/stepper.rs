@@ -52,14 +52,13 @@ pub async fn step_through(
     let mut gate = run.begin().await?;
     let mut trace = Trace::default();
     let (mut deadline, mut quiet_since) = (Instant::now() + PATIENCE, Instant::now());
-    let (mut crashed_at, mut is_starting) = (None, false);
+    let (mut crashed_at, mut is_starting, mut has_written) = (None, false, false);
     loop {
         ensure!(
             Instant::now() < deadline && trace.crashes.len() < MOST_CRASHES,
             "the repair makes no headway"
         );
         let Ok(held) = timeout(LULL, gate.next()).await else {
-            // Even after the last write, the next process gets its chance to do harm.
             if std::mem::take(&mut is_starting) {
                 operator.wait_until_ready().await?;
                 quiet_since = Instant::now();
@@ -74,7 +73,9 @@ pub async fn step_through(
                 }
                 run.has_ended(repair.as_ref()).await.map(Some)
             };
-            if eventually("the repair can be read", look).await? {
+            // Even after the last write, the next process gets its chance to do harm.
+            let had_its_chance = has_written || quiet_since.elapsed() > REST;
+            if eventually("the repair can be read", look).await? && had_its_chance {
                 return Ok(trace);
             }
             continue;
@@ -98,6 +99,6 @@ pub async fn step_through(
             deadline = Instant::now() + PATIENCE;
             operator.spawn()?;
         }
-        quiet_since = Instant::now();
+        (quiet_since, has_written) = (Instant::now(), !crash);
     }
 }

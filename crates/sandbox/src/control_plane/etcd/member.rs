@@ -122,6 +122,14 @@ impl Etcd {
         command.args(["--unsafe-no-fsync", "--logger=zap"]);
         if site.machine == self.host {
             command.arg("--election-timeout=500");
+        } else if site.listen != site.client {
+            // Tests that hold writes run long, and choose the leader: idle cheaply, and keep it.
+            command.env("GOMAXPROCS", "1");
+            command.args([
+                "--heartbeat-interval=300",
+                "--election-timeout=3000",
+                "--pre-vote",
+            ]);
         } else {
             // With a pre-vote, one member that is starved of CPU cannot unseat the leader.
             command.args(["--election-timeout=1000", "--pre-vote"]);
