@@ -39,7 +39,7 @@ async fn crash_at_every_write(scenario: Scenario) -> Result<()> {
         println!("disturbed: {}", trace.summary());
         run.ends_as(&expected).await?;
         for point in points.iter().filter(|it| it.write.is_in_every_run()) {
-            ensure!(trace.crashes.contains(point), "no crash came at {point:?}");
+            ensure!(trace.crashes.contains(point), "no crash came at {point}");
         }
         Ok(())
     };
@@ -59,11 +59,12 @@ async fn crash_once_each(scenario: Scenario, choose: impl FnOnce(&mut Vec<Point>
                 let may_miss = !point.write.is_in_every_run();
                 ensure!(may_miss || !trace.crashes.is_empty(), "it never came");
                 reached += trace.crashes.len();
-                run.ends_as(&expected).await
+                run.ends_as(&expected).await?;
+                run.clear_away().await
             };
             crash
                 .await
-                .with_context(|| format!("with a crash at {point:?}"))?;
+                .with_context(|| format!("with a crash at {point}"))?;
         }
         println!("disturbed: {reached} of {} lone crashes", points.len());
         ensure!(reached > 0, "none of {points:?} was reached");

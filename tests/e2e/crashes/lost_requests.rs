@@ -15,10 +15,12 @@ use crate::scaling::text;
 const WAIT: TimeDelta = TimeDelta::seconds(15);
 
 /// Dates back the requests that were made before the crash, and that are still waited for.
-pub async fn age(sb: &Sandbox, repair: &Value, crashed_at: DateTime<Utc>) -> Result<()> {
+/// Says whether there were any.
+pub async fn age(sb: &Sandbox, repair: &Value, crashed_at: DateTime<Utc>) -> Result<bool> {
     let mut status = repair["status"].clone();
     age_within(&mut status, crashed_at);
-    if status != repair["status"] {
+    let found = status != repair["status"];
+    if found {
         let (name, version) = (
             &repair["metadata"]["name"],
             &repair["metadata"]["resourceVersion"],
@@ -28,7 +30,7 @@ pub async fn age(sb: &Sandbox, repair: &Value, crashed_at: DateTime<Utc>) -> Res
             .patch_status(&text(name), &PatchParams::default(), &Patch::Merge(patch))
             .await?;
     }
-    Ok(())
+    Ok(found)
 }
 
 fn age_within(value: &mut Value, crashed_at: DateTime<Utc>) {

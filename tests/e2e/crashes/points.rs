@@ -1,5 +1,7 @@
 //! The places at which to crash.
 
+use std::fmt;
+
 use noderepair_sandbox::{Destination, HeldWrite};
 
 /// A kind of write: its method and path, with the object's name left open.
@@ -34,11 +36,23 @@ impl Point {
         }
     }
 
+    /// The first Event stands for all. Each is sent by a task of its own that nothing waits for,
+    /// and the operator may not read any, so a crash at one is a crash between two other writes.
     pub fn around(writes: &[Write]) -> Vec<Self> {
         let both_sides = |(index, write)| {
             [Side::Before, Side::After].map(|side| Self::following(&writes[..index], write, side))
         };
-        writes.iter().enumerate().flat_map(both_sides).collect()
+        let points = writes.iter().enumerate().flat_map(both_sides);
+        points
+            .filter(|it| it.earlier == 0 || it.write.call != "POST events")
+            .collect()
+    }
+}
+
+impl fmt::Display for Point {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Write { to, call }, side, number) = (&self.write, self.side, self.earlier + 1);
+        write!(formatter, "{side:?} {to:?} {call} #{number}")
     }
 }
 

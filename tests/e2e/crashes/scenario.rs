@@ -192,8 +192,8 @@ impl Run<'_> {
     }
 
     /// A Drain has no end of its own, so it is deleted once Drained, and ends when it is gone.
-    pub async fn has_ended(&self, repair: Option<&Value>) -> Result<bool> {
-        let Some(repair) = repair else {
+    pub async fn has_ended(&self) -> Result<bool> {
+        let Some(repair) = self.repair().await? else {
             return Ok(self.withdrawn.get());
         };
         let phase = text(&repair["status"]["phase"]);
@@ -205,6 +205,29 @@ impl Run<'_> {
             ["Succeeded", "Failed", "Cancelled"].contains(&phase.as_str())
                 && repair["metadata"]["finalizers"].is_null(),
         )
+    }
+
+    /// Takes away what a run on a worker leaves, which would slow every later one.
+    pub async fn clear_away(self) -> Result<()> {
+        let (sb, patient) = (self.sb, self.machine.name());
+        if self.scenario.role == Role::ControlPlane {
+            return Ok(());
+        }
+        sb.delete("statefulset", patient).await?;
+        for repair in repairs_of(sb, patient).await? {
+            sb.delete("noderepair", &text(&repair["metadata"]["name"]))
+                .await?;
+        }
+        let launched = sb.cloud().launches().pop().map(|launch| launch.machine);
+        let survivor = launched.unwrap_or(self.machine);
+        if !survivor.is_deleted() {
+            // It leaves the set first, or its loss would be an incident.
+            let unlabel = json!({"metadata": {"labels": {"pool": null}}});
+            sb.patch("node", survivor.name(), unlabel).await?;
+            sb.cloud().delete_server(survivor.name())?;
+            sb.delete("node", survivor.name()).await?;
+        }
+        Ok(())
     }
 
     async fn has_member(&self) -> Result<bool> {

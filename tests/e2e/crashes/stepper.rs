@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use chrono::Utc;
-use noderepair_sandbox::{Destination, eventually};
+use chrono::{DateTime, TimeDelta, Utc};
+use noderepair_sandbox::{Destination, Gate, HeldWrite, eventually};
 use tokio::time::timeout;
 
 use super::lost_requests;
@@ -12,7 +12,7 @@ use super::points::{Point, Side, Write};
 use super::scenario::Run;
 
 /// For a repair to come to its end or to the next crash.
-const PATIENCE: Duration = Duration::from_secs(240);
+const PATIENCE: TimeDelta = TimeDelta::seconds(240);
 /// Far more than any repair needs; reaching it means that the operator goes in circles.
 const MOST_CRASHES: usize = 400;
 /// The repair is looked at whenever the operator has written nothing for this long.
@@ -48,57 +48,112 @@ pub async fn step_through(
     run: &Run<'_>,
     mut should_crash: impl AsyncFnMut(&Point) -> Result<bool>,
 ) -> Result<Trace> {
-    let operator = run.sb.operator()?;
-    let mut gate = run.begin().await?;
-    let mut trace = Trace::default();
-    let (mut deadline, mut quiet_since) = (Instant::now() + PATIENCE, Instant::now());
-    let (mut crashed_at, mut is_starting, mut has_written) = (None, false, false);
+    let mut stepper = Stepper {
+        run,
+        gate: run.begin().await?,
+        trace: Trace::default(),
+        born_at: Utc::now(),
+        quiet_since: Instant::now(),
+        life: Life::Started,
+        has_waited: false,
+    };
     loop {
         ensure!(
-            Instant::now() < deadline && trace.crashes.len() < MOST_CRASHES,
+            Utc::now() - stepper.born_at < PATIENCE && stepper.trace.crashes.len() < MOST_CRASHES,
             "the repair makes no headway"
         );
-        let Ok(held) = timeout(LULL, gate.next()).await else {
-            if std::mem::take(&mut is_starting) {
-                operator.wait_until_ready().await?;
-                quiet_since = Instant::now();
-                continue;
-            }
-            let look = async || {
-                let repair = run.repair().await?;
-                if let Some((repair, crashed_at)) = repair.as_ref().zip(crashed_at)
-                    && quiet_since.elapsed() > REST
-                {
-                    lost_requests::age(run.sb, repair, crashed_at).await?;
-                }
-                run.has_ended(repair.as_ref()).await.map(Some)
-            };
-            // Even after the last write, the next process gets its chance to do harm.
-            let had_its_chance = has_written || quiet_since.elapsed() > REST;
-            if eventually("the repair can be read", look).await? && had_its_chance {
-                return Ok(trace);
-            }
-            continue;
-        };
-        let held = held?;
+        match timeout(LULL, stepper.gate.next()).await {
+            Ok(held) => stepper.step(held?, &mut should_crash).await?,
+            Err(_) if stepper.look().await? => return Ok(stepper.trace),
+            Err(_) => {}
+        }
+    }
+}
+
+struct Stepper<'a> {
+    run: &'a Run<'a>,
+    gate: Gate,
+    trace: Trace,
+    /// The last crash, or else the start of the run.
+    born_at: DateTime<Utc>,
+    quiet_since: Instant,
+    life: Life,
+    /// Whether the operator has waited for a lost request since the cloud last changed.
+    has_waited: bool,
+}
+
+/// How far the present process has come.
+#[derive(PartialEq)]
+enum Life {
+    Started,
+    Ready,
+    Writing,
+}
+
+impl Stepper<'_> {
+    async fn step(
+        &mut self,
+        held: HeldWrite,
+        should_crash: &mut impl AsyncFnMut(&Point) -> Result<bool>,
+    ) -> Result<()> {
         let write = Write::of(&held);
-        let mut point = Point::following(&trace.writes, &write, Side::Before);
+        let mut point = Point::following(&self.trace.writes, &write, Side::Before);
         let mut crash = should_crash(&point).await?;
         if !crash && held.take_effect().await {
-            trace.writes.push(write);
+            self.has_waited &= write.to != Destination::Cloud;
+            self.trace.writes.push(write);
             point.side = Side::After;
             crash = should_crash(&point).await?;
         }
+        self.life = Life::Writing;
         if crash {
-            operator.kill();
-            held.cut_off();
-            gate.cut_off_all();
-            println!("{} crash at {point:?}", Utc::now().format("%T%.3f"));
-            trace.crashes.push(point);
-            (crashed_at, is_starting) = (Some(Utc::now()), true);
-            deadline = Instant::now() + PATIENCE;
-            operator.spawn()?;
+            self.crash(held, point).await?;
         }
-        (quiet_since, has_written) = (Instant::now(), !crash);
+        self.quiet_since = Instant::now();
+        Ok(())
+    }
+
+    async fn crash(&mut self, held: HeldWrite, point: Point) -> Result<()> {
+        let operator = self.run.sb.operator()?;
+        operator.kill();
+        held.cut_off();
+        self.gate.cut_off_all();
+        (self.born_at, self.life) = (Utc::now(), Life::Started);
+        println!("{} crash at {point}", self.born_at.format("%T%.3f"));
+        self.trace.crashes.push(point);
+        // A launch is lost once for each write on the way to it, and every wait is the same.
+        if self.has_waited {
+            self.age_lost_requests().await?;
+        }
+        operator.spawn()
+    }
+
+    /// Says whether the run is over.
+    async fn look(&mut self) -> Result<bool> {
+        if self.life == Life::Started {
+            self.run.sb.operator()?.wait_until_ready().await?;
+            (self.life, self.quiet_since) = (Life::Ready, Instant::now());
+            return Ok(false);
+        }
+        let is_at_rest = self.quiet_since.elapsed() > REST;
+        if is_at_rest && !self.trace.crashes.is_empty() {
+            self.has_waited |= self.age_lost_requests().await?;
+        }
+        // Even after the last write, the next process gets its chance to do harm.
+        if !is_at_rest && self.life != Life::Writing {
+            return Ok(false);
+        }
+        let has_ended = async || self.run.has_ended().await.map(Some);
+        eventually("the repair can be read", has_ended).await
+    }
+
+    async fn age_lost_requests(&self) -> Result<bool> {
+        eventually("lost requests are dated back", async || {
+            let repair = self.run.repair().await?.unwrap_or_default();
+            lost_requests::age(self.run.sb, &repair, self.born_at)
+                .await
+                .map(Some)
+        })
+        .await
     }
 }

@@ -17,6 +17,7 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
+use tokio::sync::Mutex;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::{Etcd, Site};
@@ -35,6 +36,7 @@ const READS: [&str; 3] = [
 #[derive(Clone)]
 struct Proxy {
     member: SocketAddr,
+    connection: Arc<Mutex<Option<SendRequest<Incoming>>>>,
     acceptor: TlsAcceptor,
     connector: TlsConnector,
     passage: Passage,
@@ -60,6 +62,7 @@ pub fn start(etcd: &Etcd, site: &Site, identity: &Identity) -> Result<()> {
     client.alpn_protocols = vec![b"h2".into()];
     let proxy = Proxy {
         member: site.listen,
+        connection: Arc::default(),
         acceptor: Arc::new(server).into(),
         connector: Arc::new(client).into(),
         passage: etcd.passage.clone(),
@@ -73,16 +76,27 @@ pub fn start(etcd: &Etcd, site: &Site, identity: &Identity) -> Result<()> {
 }
 
 impl Proxy {
+    /// Clients share a connection to the member, which halves the handshakes.
+    async fn dial(&self) -> Result<SendRequest<Incoming>> {
+        let mut shared = self.connection.lock().await;
+        if let Some(open) = shared.as_ref().filter(|it| !it.is_closed()) {
+            return Ok(open.clone());
+        }
+        let stream = TcpStream::connect(self.member).await?;
+        stream.set_nodelay(true)?;
+        let stream = self
+            .connector
+            .connect(self.member.ip().into(), stream)
+            .await?;
+        let (member, connection) = handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        Ok(shared.insert(member).clone())
+    }
+
     /// The member is dialled first, so that a client gets no handshake from one that is down.
     async fn relay(self, client: TcpStream) -> Result<()> {
-        let member = TcpStream::connect(self.member).await?;
-        member.set_nodelay(true)?;
-        let (member, client) = tokio::try_join!(
-            self.connector.connect(self.member.ip().into(), member),
-            self.acceptor.accept(client),
-        )?;
-        let (member, connection) = handshake(TokioExecutor::new(), TokioIo::new(member)).await?;
-        tokio::spawn(connection);
+        let member = self.dial().await?;
+        let client = self.acceptor.accept(client).await?;
         let service = service_fn(|request| answer(self.passage.clone(), member.clone(), request));
         let server = http2::Builder::new(TokioExecutor::new());
         Ok(server
