@@ -64,16 +64,21 @@ enum Order {
 }
 
 impl HeldWrite {
-    /// Delivers it, keeps the reply back, and says whether the server accepted it.
+    /// Delivers it, keeps the reply back, and says whether the server accepted it. One whose
+    /// caller has given up is not delivered.
     pub async fn take_effect(&self) -> bool {
         let (report, accepted) = oneshot::channel();
-        let _caller_is_gone = self.orders.send(Order::TakeEffect(report));
-        accepted.await.unwrap_or(false)
+        let _ = self.orders.send(Order::TakeEffect(report));
+        tokio::select! {
+            biased;
+            accepted = accepted => accepted.unwrap_or(false),
+            () = self.orders.closed() => false,
+        }
     }
 
     /// Ends it with no reply, and with no effect unless it has had one.
     pub fn cut_off(self) {
-        let _caller_is_gone = self.orders.send(Order::CutOff);
+        let _ = self.orders.send(Order::CutOff);
     }
 }
 
@@ -117,5 +122,23 @@ impl Passage {
             Some(Order::CutOff) => hang_up(),
             _ => response,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_write_whose_caller_has_given_up_is_not_waited_for() -> Result<()> {
+        let passage = Passage::default();
+        let mut gate = Gate::across(&[&passage]);
+        let effect = async { Response::default() };
+        let call = passage.pass(Destination::Cloud, &Method::POST, "/servers", effect);
+        assert!(call.now_or_never().is_none());
+        assert_eq!(gate.next().await?.take_effect().now_or_never(), Some(false));
+        Ok(())
     }
 }
