@@ -93,6 +93,7 @@ pub use builder::Builder;
 pub use control_plane::etcd::{Etcd, EtcdMember, Writer};
 pub use fault::{Call, Fault, Injected, Rule};
 pub use hetzner::{Cloud, Launch, Resource};
+pub use machine::hardware::Hardware;
 pub use machine::spec::NodeSpec;
 pub use machine::{Image, Machine, PowerAction};
 pub use manifests::{

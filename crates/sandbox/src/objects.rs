@@ -52,6 +52,11 @@ impl Objects {
         }
     }
 
+    /// For a cluster that is not a sandbox's.
+    pub fn through(client: kube::Client) -> Self {
+        Self::new(Rest(client))
+    }
+
     /// A typed client with full rights. It does not retry.
     pub fn client(&self) -> kube::Client {
         self.rest.0.clone()

@@ -24,6 +24,7 @@ use crate::control_plane::access::random_token;
 use crate::fault::{Call, Injected, Rule, Traffic};
 use crate::host::network::listen;
 use crate::machine::fleet::{BOOT_DELAY, Fleet};
+use crate::machine::hardware::Hardware;
 use crate::machine::rack::Rack;
 use crate::machine::spec::NodeSpec;
 use crate::machine::{Image, Machine, PowerAction};
@@ -52,6 +53,15 @@ impl Cloud {
     /// Starts with no Kubernetes, on the current runtime.
     pub fn alone() -> Result<Self> {
         Self::serve(Rack::alone(), Ipv4Addr::LOCALHOST, &Handle::current())
+    }
+
+    /// Starts on the current runtime, with real hosts for its servers.
+    pub fn over(hardware: Arc<dyn Hardware>) -> Result<Self> {
+        Self::serve(
+            Rack::Real(hardware),
+            Ipv4Addr::LOCALHOST,
+            &Handle::current(),
+        )
     }
 
     fn serve(rack: Rack, host: Ipv4Addr, runtime: &Handle) -> Result<Self> {

@@ -3,6 +3,7 @@
 mod csi;
 pub(crate) mod fleet;
 mod guard;
+pub(crate) mod hardware;
 mod k3s;
 mod kubeadm;
 mod kubeadm_server;
@@ -23,6 +24,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 pub(crate) use self::csi::DRIVER as CSI_DRIVER;
+use self::hardware::Hardware;
 pub(crate) use self::pods::{NEVER_READY, NEVER_STOPS};
 use self::spec::NodeSpec;
 use crate::control_plane::etcd::Member;
@@ -65,6 +67,7 @@ struct Shared {
     address: Ipv4Addr,
     state: Mutex<State>,
     member: OnceLock<Arc<Member>>,
+    hardware: OnceLock<Arc<dyn Hardware>>,
     /// Wakes the kubelet.
     changed: Arc<Notify>,
 }
@@ -149,6 +152,7 @@ impl Machine {
             name: node.name.clone(),
             address,
             member: OnceLock::new(),
+            hardware: OnceLock::new(),
             changed: Arc::default(),
             state: Mutex::new(State {
                 node,
@@ -190,7 +194,7 @@ impl Machine {
         format!("hcloud://{}", self.0.id)
     }
 
-    /// Its loopback address.
+    /// Its address, which is a loopback one unless it is a real host.
     pub fn address(&self) -> Ipv4Addr {
         self.0.address
     }
@@ -291,6 +295,12 @@ impl Machine {
 
     /// Acts at once, as someone at the console would: it is in no log, the cloud's included.
     pub fn power(&self, action: PowerAction) {
+        if let Some(hardware) = self.0.hardware.get().filter(|_| !self.is_deleted())
+            && let Err(error) = hardware.power(self.address(), action)
+        {
+            eprintln!("{action:?} of {self:?} failed: {error:#}");
+            return;
+        }
         self.change(|state| {
             let on = state.up_at.is_some();
             let heeds_acpi = on && state.health == Health::Sound;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::fleet::Fleet;
+use super::hardware::Hardware;
 use super::spec::NodeSpec;
 use super::{Image, Machine};
 use crate::host::network::machine_address;
@@ -15,6 +16,8 @@ pub enum Rack {
     Cluster(Arc<Fleet>),
     /// They have power and nothing else. Holds how many there have been.
     Alone(Arc<AtomicU32>),
+    /// They are real hosts.
+    Real(Arc<dyn Hardware>),
 }
 
 impl Rack {
@@ -30,6 +33,12 @@ impl Rack {
                 let serial = count.fetch_add(1, Ordering::Relaxed);
                 let address = machine_address(Ipv4Addr::LOCALHOST, serial);
                 Machine::new(u64::from(serial) + 1, address, node)
+            }
+            Self::Real(hardware) => {
+                let address = hardware.reserve(&node.name, user_data);
+                let machine = Machine::new(u32::from(address).into(), address, node);
+                machine.0.hardware.get_or_init(|| hardware.clone());
+                machine
             }
         }
     }
