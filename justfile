@@ -20,6 +20,10 @@ test-ceph *args:
 test-clouds *services:
     tests/clouds/run "$@"
 
+# Repair a real kubeadm cluster, as root: every scenario, or those whose names match
+test-lab *filters:
+    tests/lab/run "$@"
+
 # Kill the operator around every write of every step; this is slow
 test-crash filter="":
     cargo test --workspace --test e2e -- --include-ignored --show-output "crashes::$1"

@@ -1,0 +1,4 @@
+image: {repository: lab.invalid/noderepair, tag: lab, pullPolicy: Never}
+rbac: {bootstrap: true, controlPlane: true}
+# So that one host can have both etcd's leader and the operator's.
+nodeSelector: {pool: control-plane}

@@ -1,0 +1,58 @@
+//! Installs the operator as the manual says, and finds its leader.
+
+use anyhow::{Context, Result};
+
+use crate::founding::PKI;
+use crate::gateway;
+use crate::lab::{Lab, eventually, text};
+use crate::shell::{SOURCE, line, run};
+
+pub async fn install(lab: &Lab) -> Result<()> {
+    let deploy = format!("{SOURCE}/../../deploy");
+    let (namespace, chart) = (
+        format!("{deploy}/namespace.yaml"),
+        format!("{deploy}/helm/noderepair"),
+    );
+    run(&["kubectl", "apply", "--server-side", "-f", &namespace]).await?;
+    let values = format!("--values={SOURCE}/manifests/values.yaml");
+    run(&[
+        "helm",
+        "install",
+        "noderepair",
+        &chart,
+        "--namespace=noderepair",
+        &values,
+    ])
+    .await?;
+
+    let (token, endpoint) = (lab.cloud.token(), gateway::ENDPOINT);
+    for secret in [
+        format!("hcloud --from-literal=token={token} --from-literal=endpoint={endpoint}"),
+        format!(
+            "etcd --from-file={PKI}/etcd/ca.crt --from-file=tls.crt={PKI}/etcd/healthcheck-client.crt
+             --from-file=tls.key={PKI}/etcd/healthcheck-client.key"
+        ),
+        format!(
+            "certificates --from-file={PKI}/ca.crt --from-file={PKI}/ca.key
+             --from-file={PKI}/sa.pub --from-file={PKI}/sa.key
+             --from-file={PKI}/front-proxy-ca.crt --from-file={PKI}/front-proxy-ca.key
+             --from-file=etcd-ca.crt={PKI}/etcd/ca.crt --from-file=etcd-ca.key={PKI}/etcd/ca.key"
+        ),
+    ] {
+        line(&format!("kubectl -n noderepair create secret generic {secret}")).await?;
+    }
+    eventually("the sets are accepted", async || {
+        lab.apply_file("nodesets.yaml").await
+    })
+    .await?;
+    lab.at_full_strength().await
+}
+
+/// The node of the pod that holds the Lease.
+pub async fn leaders_node(lab: &Lab) -> Result<String> {
+    let lease = lab.get("lease", "noderepair/noderepair").await?;
+    let holder = text(&lease, "/spec/holderIdentity").split_once('_');
+    let (pod, _) = holder.context("nobody holds the Lease")?;
+    let pod = lab.get("pod", &format!("noderepair/{pod}")).await?;
+    Ok(text(&pod, "/spec/nodeName").into())
+}

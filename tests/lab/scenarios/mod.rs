@@ -1,0 +1,32 @@
+//! The scenarios. Each finds the cluster at full strength, and needs none of the others.
+
+mod control_plane;
+mod ledger;
+mod partition;
+mod power_cut;
+mod rollout;
+
+use anyhow::Result;
+use futures::future::LocalBoxFuture;
+
+use crate::lab::Lab;
+
+pub type Scenario = (&'static str, fn(&Lab) -> LocalBoxFuture<'_, Result<()>>);
+
+pub const SCENARIOS: [Scenario; 4] = [
+    (
+        "power_cut: a worker is replaced, and its StatefulSet's pod moves",
+        |lab| Box::pin(power_cut::run(lab)),
+    ),
+    (
+        "control_plane: the host of both leaders dies, and no write is lost",
+        |lab| Box::pin(control_plane::run(lab)),
+    ),
+    (
+        "partition: a running worker is fenced before its pod starts elsewhere",
+        |lab| Box::pin(partition::run(lab)),
+    ),
+    ("rollout: every worker is replaced within a budget", |lab| {
+        Box::pin(rollout::run(lab))
+    }),
+];
