@@ -49,6 +49,15 @@ pub struct Survey {
     pub hosts: Vec<String>,
 }
 
+impl Survey {
+    /// Whether this control-plane node is one of those that run a member.
+    pub fn expects_member_on(&self, node: &NodeView) -> bool {
+        node.has_etcd_role()
+            || self.hosts.contains(&node.name)
+            || (!self.external && !node.is_k3s())
+    }
+}
+
 pub struct Etcd {
     cluster: Arc<Cluster>,
     credentials: Credentials,

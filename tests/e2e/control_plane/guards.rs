@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use noderepair_sandbox::{NodeSpec, Sandbox, consistently, eventually};
+use noderepair_sandbox::{Image, NodeSpec, Sandbox, consistently, eventually, eventually_within};
 use serde_json::json;
 
-use super::{on_request, request, succeeds, withdraw};
+use super::{REPLACEMENT, last_launched, on_request, request, succeeds, withdraw};
 use crate::support::{apply_ready, gives_reason, merge, repairs_of};
 
 /// Fails if, within a moment, the machine's power is touched or the repair commits.
@@ -143,6 +143,58 @@ async fn a_node_that_matches_no_member_or_two_is_not_touched() -> Result<()> {
                 withdraw(sb, node).await?;
             }
             sb.etcd().wait_for_voters(3).await.map(drop)
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_ready_node_that_never_joined_etcd_replaces_nothing() -> Result<()> {
+    Sandbox::builder()
+        .control_plane(3)
+        .run(async |sb| {
+            let mut set = on_request();
+            merge(&mut set, json!({"spec": {"repair": {"joinTimeout": "1h"}}}));
+            apply_ready(sb, set).await?;
+            sb.cloud().fail_next_etcd_join();
+            sb.cloud().let_half_joined_machines_register();
+            request(sb, "cp-3", "Replace").await?;
+            let waits_for = async |what: &str| {
+                eventually_within(
+                    REPLACEMENT,
+                    &format!("the repair waits for {what}"),
+                    async || {
+                        Ok(gives_reason(sb, "cp-3", "AwaitingJoin")
+                            .await?
+                            .contains(what))
+                    },
+                )
+                .await
+            };
+            waits_for("role label").await?;
+
+            // A template may give this label, so it proves nothing about etcd.
+            let new = sb.machine(&last_launched(sb)?)?;
+            let role = json!({"node-role.kubernetes.io/control-plane": ""});
+            sb.patch("node", new.name(), json!({"metadata": {"labels": role}}))
+                .await?;
+            waits_for("voter").await?;
+
+            sb.cloud().set_image("ubuntu-24.04", Image::NeverJoins);
+            let impatient = json!({"spec": {"repair": {"joinTimeout": "1s"}}});
+            sb.patch("nodeset", "control-plane", impatient).await?;
+            eventually_within(REPLACEMENT, "the machine is taken back", async || {
+                Ok(new.is_deleted())
+            })
+            .await?;
+            let repair = repairs_of(sb, "cp-3").await?.remove(0);
+            let why = &repair["status"]["launches"][0]["message"];
+            assert!(why.to_string().contains("voter"), "{why}");
+            assert_eq!(
+                sb.etcd().wait_for_voters(3).await?,
+                ["cp-1", "cp-2", "cp-3"]
+            );
+            assert_eq!(sb.machine("cp-3")?.power_log(), []);
+            Ok(())
         })
         .await
 }

@@ -1,7 +1,8 @@
 //! From a record to a healthy Node.
 
 use noderepair_api::conditions::moment;
-use noderepair_api::{Duration, Launch, Reason, Role, keys};
+use noderepair_api::{Duration, Launch, Reason, Role, Time, keys};
+use noderepair_cleanup::etcd::{Health, Match};
 use noderepair_cloud::MachineState;
 use noderepair_fleet::{NodeView, Wait, skew};
 use noderepair_runtime::{Next, known};
@@ -86,7 +87,7 @@ impl Snapshot<'_> {
             if let Some(healthy) = self.fleet.healthy_since(node, self.health, self.now) {
                 let stable = healthy + self.health.stable_for;
                 if self.now >= stable {
-                    return Ok(());
+                    return self.await_control_plane(launch, node, since);
                 }
                 let message = format!(
                     "New node {} is healthy, and counts as joined after {}.",
@@ -121,17 +122,68 @@ impl Snapshot<'_> {
         self.await_deadline(launch, since, node.is_some())
     }
 
-    fn await_deadline(
-        &self,
-        launch: &mut Launch,
-        since: noderepair_api::Time,
-        registered: bool,
-    ) -> Flow<()> {
+    /// kubeadm starts the kubelet first, so a join that breaks off can leave a Ready Node.
+    fn await_control_plane(&self, launch: &mut Launch, node: &NodeView, since: Time) -> Flow<()> {
+        let Some(lack) = self.control_plane_lack(launch, node)? else {
+            return Ok(());
+        };
+        let deadline = self.join_deadline(since);
+        if self.now < deadline {
+            let message = format!(
+                "New node {} is healthy, but has {lack}. It has until {} to join the control plane.",
+                node.name,
+                moment(deadline)
+            );
+            let brief = format!("{} to join", launch.name);
+            let wait = Wait::progress(Reason::AwaitingJoin, brief, message);
+            return Err(wait.until(deadline).poll().into());
+        }
+        if let Some(restraint) = &self.restraint {
+            return Err(restraint.clone().into());
+        }
+        // The cache may be behind on the role label.
+        let fresh = known(self.facts.node.as_ref(), Query::Node)?.as_ref();
+        match self.control_plane_lack(
+            launch,
+            fresh.filter(|it| it.uid == node.uid).unwrap_or(node),
+        )? {
+            Some(lack) => self.fail(
+                launch,
+                format!(
+                    "the machine registered, but had {lack} within {}",
+                    self.join_timeout
+                ),
+            ),
+            None => Ok(()),
+        }
+    }
+
+    fn control_plane_lack(&self, launch: &Launch, node: &NodeView) -> Flow<Option<&'static str>> {
+        if !launch.control_plane {
+            return Ok(None);
+        }
+        if !node.is_control_plane() {
+            return Ok(Some("no control-plane role label"));
+        }
+        let survey = known(self.facts.etcd.as_ref(), Query::Etcd)?;
+        let member = match survey.roster.matching(&node.name, &node.addresses) {
+            Match::One(id) => survey.roster.member(id),
+            Match::None | Match::Ambiguous(_) => None,
+        };
+        let votes = member.is_some_and(|it| !it.learner && it.health == Health::Healthy);
+        Ok((!votes && survey.expects_member_on(node)).then_some("no healthy etcd voter"))
+    }
+
+    fn join_deadline(&self, since: Time) -> Time {
         let set = self
             .set
             .and_then(|set| set.metadata.name.as_deref())
             .unwrap_or_default();
-        let deadline = self.fleet.deadline(set, since, self.join_timeout);
+        self.fleet.deadline(set, since, self.join_timeout)
+    }
+
+    fn await_deadline(&self, launch: &mut Launch, since: Time, registered: bool) -> Flow<()> {
+        let deadline = self.join_deadline(since);
         if self.now < deadline {
             let message = format!(
                 "Machine {} ({}) has until {} to become a healthy Node.",

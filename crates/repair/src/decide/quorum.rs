@@ -85,12 +85,8 @@ impl<'a> Repair<'a> {
 
     fn should_have_member(&self, survey: &Survey) -> bool {
         // k3s removes the member with the Node, and a new machine may never have added one.
-        let Some(node) = self.node.filter(|_| !self.status.surplus) else {
-            return false;
-        };
-        node.has_etcd_role()
-            || survey.hosts.contains(&node.name)
-            || (!survey.external && !node.is_k3s())
+        self.node
+            .is_some_and(|node| !self.status.surplus && survey.expects_member_on(node))
     }
 
     /// Whether a node known only by its name was in the control plane.

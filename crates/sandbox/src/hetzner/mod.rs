@@ -209,6 +209,14 @@ impl Cloud {
         }
     }
 
+    /// From now on such a machine registers a Ready Node all the same, with no role. kubeadm starts
+    /// the kubelet before it joins etcd.
+    pub fn let_half_joined_machines_register(&self) {
+        if let Rack::Cluster(fleet) = &self.0.rack {
+            fleet.half_joined_register.store(true, Ordering::Relaxed);
+        }
+    }
+
     /// Adds an image, or changes how servers created from it from now on will fare.
     pub fn set_image(&self, name: &str, image: Image) {
         self.0

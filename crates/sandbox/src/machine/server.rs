@@ -61,7 +61,12 @@ pub async fn join(fleet: &Fleet, machine: &Machine, node: NodeSpec) -> Result<No
     let site = topology.site(&node.name, machine.address());
     let peer_url = url(site.peer);
     if machine.read(|state| state.join_abandoned) {
-        bail!("the join broke off after adding a learner at {peer_url}");
+        let registers = fleet.half_joined_register.load(Ordering::Relaxed);
+        ensure!(
+            registers,
+            "the join broke off after adding a learner at {peer_url}"
+        );
+        return Ok(node);
     }
     let (own, others): (Vec<_>, Vec<_>) = etcd
         .members()
