@@ -59,6 +59,17 @@ pub async fn move_leader(lab: &Lab, host: &str) -> Result<()> {
     Ok(())
 }
 
+/// The names of the voters, in order, in the view of this host.
+pub async fn voters(lab: &Lab, host: &str) -> Result<Vec<String>> {
+    let members = members(lab, host).await?.into_iter();
+    let mut names: Vec<_> = members
+        .filter(|it| !it.is_learner)
+        .map(|it| it.name)
+        .collect();
+    names.sort();
+    Ok(names)
+}
+
 /// Fails unless the members are these hosts, all of them voters, in the view of each.
 pub async fn ensure_voters(lab: &Lab, hosts: &[String]) -> Result<()> {
     for host in hosts {

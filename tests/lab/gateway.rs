@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use noderepair_sandbox::Cloud;
 use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream};
@@ -17,7 +18,9 @@ pub const ENDPOINT: &str = "https://10.200.0.1/v1";
 pub async fn start(cloud: &Cloud) -> Result<String> {
     let identity = rcgen::generate_simple_self_signed([ADDRESS.to_owned()])?;
     let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
-    let tls = ServerConfig::builder()
+    let provider = CryptoProvider::get_default().context("no cryptography is installed")?;
+    let tls = ServerConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(vec![identity.cert.der().clone()], key.into())?;
     let acceptor = TlsAcceptor::from(Arc::new(tls));

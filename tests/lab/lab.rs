@@ -102,6 +102,17 @@ impl Lab {
         .await
     }
 
+    /// Asks for a node to be replaced, as a person would. The repair has the node's name.
+    pub async fn request_replacement(&self, node: &str) -> Result<()> {
+        self.apply(json!({
+            "apiVersion": "noderepair.dev/v1alpha1",
+            "kind": "NodeRepair",
+            "metadata": {"name": node},
+            "spec": {"nodeName": node, "steps": ["Replace"]},
+        }))
+        .await
+    }
+
     /// Waits for the node's one repair to succeed, printing its progress, and checks that the
     /// node and its server are gone.
     pub async fn replaced(&self, node: &str) -> Result<()> {

@@ -1,11 +1,13 @@
 //! Installs the operator as the manual says, and finds its leader.
 
+use std::env;
+
 use anyhow::{Context, Result};
 
 use crate::founding::PKI;
 use crate::gateway;
 use crate::lab::{Lab, eventually, text};
-use crate::shell::{SOURCE, line, run};
+use crate::shell::{SOURCE, STATE, line, run};
 
 pub async fn install(lab: &Lab) -> Result<()> {
     let deploy = format!("{SOURCE}/../../deploy");
@@ -45,14 +47,30 @@ pub async fn install(lab: &Lab) -> Result<()> {
         lab.apply_file("nodesets.yaml").await
     })
     .await?;
-    lab.at_full_strength().await
+    lab.at_full_strength().await?;
+
+    let trust = format!("SSL_CERT_FILE={STATE}/cloud.crt");
+    print!(
+        "{}",
+        run(&["env", &trust, &env::var("LAB_OPERATOR")?, "check"]).await?
+    );
+    Ok(())
 }
 
-/// The node of the pod that holds the Lease.
-pub async fn leaders_node(lab: &Lab) -> Result<String> {
+/// The pod that holds the Lease.
+#[derive(PartialEq)]
+pub struct Leader {
+    pub pod: String,
+    pub node: String,
+}
+
+pub async fn leader(lab: &Lab) -> Result<Leader> {
     let lease = lab.get("lease", "noderepair/noderepair").await?;
     let holder = text(&lease, "/spec/holderIdentity").split_once('_');
     let (pod, _) = holder.context("nobody holds the Lease")?;
-    let pod = lab.get("pod", &format!("noderepair/{pod}")).await?;
-    Ok(text(&pod, "/spec/nodeName").into())
+    let object = lab.get("pod", &format!("noderepair/{pod}")).await?;
+    Ok(Leader {
+        pod: pod.into(),
+        node: text(&object, "/spec/nodeName").into(),
+    })
 }

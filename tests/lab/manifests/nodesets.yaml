@@ -19,8 +19,10 @@ spec:
   template:
     labels: {pool: workers}
     locations: [fsn1]
+    taints: [{key: lab, effect: PreferNoSchedule}]
     bootstrap:
-      kubeadm: {}
+      kubeadm:
+        kubeletExtraArgs: {max-pods: "50"}
 ---
 apiVersion: noderepair.dev/v1alpha1
 kind: NodeSet

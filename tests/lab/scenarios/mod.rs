@@ -1,5 +1,6 @@
 //! The scenarios. Each finds the cluster at full strength, and needs none of the others.
 
+mod broken_join;
 mod control_plane;
 mod ledger;
 mod partition;
@@ -13,14 +14,14 @@ use crate::lab::Lab;
 
 pub type Scenario = (&'static str, fn(&Lab) -> LocalBoxFuture<'_, Result<()>>);
 
-pub const SCENARIOS: [Scenario; 4] = [
+pub const SCENARIOS: [Scenario; 6] = [
     (
         "power_cut: a worker is replaced, and its StatefulSet's pod moves",
         |lab| Box::pin(power_cut::run(lab)),
     ),
     (
         "control_plane: the host of both leaders dies, and no write is lost",
-        |lab| Box::pin(control_plane::run(lab)),
+        |lab| Box::pin(control_plane::dead(lab)),
     ),
     (
         "partition: a running worker is fenced before its pod starts elsewhere",
@@ -29,4 +30,12 @@ pub const SCENARIOS: [Scenario; 4] = [
     ("rollout: every worker is replaced within a budget", |lab| {
         Box::pin(rollout::run(lab))
     }),
+    (
+        "handover: the live host of both leaders is replaced",
+        |lab| Box::pin(control_plane::alive(lab)),
+    ),
+    (
+        "broken_join: a Ready Node that never joined etcd replaces nothing",
+        |lab| Box::pin(broken_join::run(lab)),
+    ),
 ];

@@ -1,7 +1,7 @@
 //! A worker loses power.
 
 use anyhow::{Result, bail, ensure};
-use noderepair_sandbox::PowerAction;
+use noderepair_sandbox::{PowerAction, has_taint};
 
 use super::ledger::Ledger;
 use crate::lab::{Lab, eventually};
@@ -24,6 +24,12 @@ pub async fn run(lab: &Lab) -> Result<()> {
     ensure!(
         lab.pool("workers").await?.iter().any(|it| it == successor),
         "{successor} is not in the pool"
+    );
+
+    let node = lab.get("node", successor).await?;
+    ensure!(
+        has_taint(&node, "lab") && node["status"]["capacity"]["pods"] == "50",
+        "{successor} lacks the template's taint or kubelet flag"
     );
 
     // Its kubelet runs a pod, and the API server reaches it for the log.
