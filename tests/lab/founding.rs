@@ -59,6 +59,11 @@ pub async fn found(cloud: &Cloud) -> Result<()> {
         line(&format!("host run {name} kubeadm join --config {CONFIG}")).await
     };
     try_join_all(WORKERS.map(|name| join(name, worker.to_string()))).await?;
+    // A join finds etcd through this pod.
+    line(&format!(
+        "kubectl -n kube-system wait --for=create --timeout=5m pod/etcd-{first}"
+    ))
+    .await?;
     for name in others {
         join(name, server.to_string()).await?;
     }

@@ -37,6 +37,8 @@ cgroupsPerQOS: false
 enforceNodeAllocatable: [none]
 failSwapOn: false
 oomScoreAdj: 0
+# A mirror pod that the young API server refused is tried again only this often.
+syncFrequency: 10s
 resolvConf: ""
 makeIPTablesUtilChains: false
 imageGCHighThresholdPercent: 100
