@@ -96,6 +96,7 @@ pub use control_plane::etcd::{Etcd, EtcdMember, Writer};
 pub use fault::{Call, Fault, Forger, Injected, Rule};
 pub use gate::{Destination, Gate, HeldWrite};
 pub use hetzner::{Cloud, Launch, Resource};
+pub use machine::hardware::Hardware;
 pub use machine::spec::NodeSpec;
 pub use machine::{Image, Machine, PowerAction};
 pub use manifests::{

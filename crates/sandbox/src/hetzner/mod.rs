@@ -25,6 +25,7 @@ use crate::fault::{Call, Injected, Rule, Traffic};
 use crate::gate::Passage;
 use crate::host::network::listen;
 use crate::machine::fleet::{BOOT_DELAY, Fleet};
+use crate::machine::hardware::Hardware;
 use crate::machine::rack::Rack;
 use crate::machine::spec::NodeSpec;
 use crate::machine::{Image, Machine, PowerAction};
@@ -54,6 +55,15 @@ impl Cloud {
     /// Starts with no Kubernetes, on the current runtime.
     pub fn alone() -> Result<Self> {
         Self::serve(Rack::alone(), Ipv4Addr::LOCALHOST, &Handle::current())
+    }
+
+    /// Starts on the current runtime, with real hosts for its servers.
+    pub fn over(hardware: Arc<dyn Hardware>) -> Result<Self> {
+        Self::serve(
+            Rack::Real(hardware),
+            Ipv4Addr::LOCALHOST,
+            &Handle::current(),
+        )
     }
 
     fn serve(rack: Rack, host: Ipv4Addr, runtime: &Handle) -> Result<Self> {
@@ -208,6 +218,14 @@ impl Cloud {
     pub fn fail_next_etcd_join(&self) {
         if let Rack::Cluster(fleet) = &self.0.rack {
             fleet.fail_next_join.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// From now on such a machine registers a Ready Node all the same, with no role. kubeadm starts
+    /// the kubelet before it joins etcd.
+    pub fn let_half_joined_machines_register(&self) {
+        if let Rack::Cluster(fleet) = &self.0.rack {
+            fleet.half_joined_register.store(true, Ordering::Relaxed);
         }
     }
 
