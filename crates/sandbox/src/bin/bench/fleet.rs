@@ -1,6 +1,6 @@
 //! What it costs to watch many nodes, and how soon a failure among them gets its repair.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::{interval, sleep};
 
 use crate::meter::Meter;
-use crate::recording::{REPAIRS, Recording};
+use crate::recording::{REPAIRS, Recording, Sighting};
 use crate::report::{self, Target};
 use crate::{idle, stage};
 
@@ -52,6 +52,8 @@ async fn at_size(nodes: usize) -> Result<Cost> {
     stage::add_bare_nodes(sb, 0..nodes).await?;
     until_untainted(sb, nodes - 1).await?;
     sb.apply(stage::set(json!({
+        // Opens repairs and plans them. Carrying them out is counted apart.
+        "mode": "Observe",
         "replicas": nodes,
         "health": stage::health(PATIENCE, Duration::from_secs(60)),
         "repair": {"steps": ["Drain"]},
@@ -83,6 +85,8 @@ async fn at_size(nodes: usize) -> Result<Cost> {
     report::timing("from a node's deadline to its repair", &delays);
     let slowest = report::slowest(&delays);
     report::judged("  the slowest", slowest, "s", Target::AtMost(0.1));
+    let draining = drain_failed_nodes(sb, &meter).await?.as_secs_f64();
+    report::figure("CPU time to go on and drain the 10 nodes", draining, "s");
     operator.terminate().await?;
 
     let operator = stage::proxied_operator(sb).await?;
@@ -156,18 +160,40 @@ async fn fail_nodes(sb: &Sandbox) -> Result<Vec<Duration>> {
         deadlines.insert(stage::bare_node_name(index), Instant::now() + PATIENCE);
         set_ready(sb, index, "Unknown").await?;
     }
-    let (mut delays, mut drained) = (Vec::new(), std::collections::HashSet::new());
-    let all_drained = repairs.until("every failed node to be drained", |repair| {
+    let mut delays = Vec::new();
+    let note_delay = |repair: &Sighting| {
         if let Some(deadline) = deadlines.remove(repair.node()) {
             delays.push(repair.at.checked_duration_since(deadline));
         }
-        if repair.phase() == "Drained" {
-            drained.insert(repair.node().to_owned());
-        }
-        drained.len() == FAILURES
-    });
-    all_drained.await?;
-    sleep(Duration::from_secs(1)).await;
+    };
+    until_all_are(&mut repairs, "Planned", note_delay).await?;
     let delays: Option<_> = delays.into_iter().collect();
     delays.context("a repair was opened before its deadline")
+}
+
+async fn drain_failed_nodes(sb: &Sandbox, meter: &Meter) -> Result<Duration> {
+    let mut repairs = Recording::start(sb, REPAIRS).await?;
+    let before = meter.cpu()?;
+    sb.patch("nodeset", "workers", json!({"spec": {"mode": "Active"}}))
+        .await?;
+    until_all_are(&mut repairs, "Drained", |_| ()).await?;
+    Ok(meter.cpu()?.saturating_sub(before))
+}
+
+async fn until_all_are(
+    repairs: &mut Recording,
+    phase: &str,
+    mut note: impl FnMut(&Sighting),
+) -> Result<()> {
+    let mut nodes = HashSet::new();
+    let all = |repair: &Sighting| {
+        note(repair);
+        nodes.extend((repair.phase() == phase).then(|| repair.node().to_owned()));
+        nodes.len() == FAILURES
+    };
+    let what = format!("every failed node's repair to be {phase}");
+    repairs.until(&what, all).await?;
+    // What follows from the last one counts too.
+    sleep(Duration::from_secs(1)).await;
+    Ok(())
 }

@@ -42,11 +42,12 @@ pub async fn count_writes(operator: &Operator, period: Duration) -> Result<()> {
     let since = Instant::now();
     sleep(period).await;
     let requests = stage::requests(operator, since);
-    let writes = requests.iter().filter(|call| call.matches("WRITE")).count();
+    let writes: Vec<_> = requests.iter().filter(|it| it.matches("WRITE")).collect();
     let what = format!(
         "writes but the Lease's in {} idle seconds",
         period.as_secs()
     );
-    report::judged(&what, writes as f64, "", Target::AtMost(0.0));
+    report::judged(&what, writes.len() as f64, "", Target::AtMost(0.0));
+    writes.iter().for_each(|write| println!("    {write}"));
     Ok(())
 }
