@@ -18,6 +18,7 @@ mod leaks;
 mod limits;
 mod main_path;
 mod metrics;
+mod node_formats;
 mod openstack;
 mod outages;
 mod purge;

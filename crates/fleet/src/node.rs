@@ -1,5 +1,7 @@
 //! The little of a Node that the operator needs, decoded without building the rest.
 
+mod protobuf;
+
 use std::collections::BTreeMap;
 
 use noderepair_api::{Status, Target, Time, keys};

@@ -4,11 +4,12 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use futures::FutureExt;
 use noderepair_api::Duration;
 use noderepair_cleanup::etcd::Credentials;
 use noderepair_health::Retention;
 use noderepair_machine::Machines;
-use noderepair_runtime::{Cluster, Election, Leadership};
+use noderepair_runtime::{Cluster, Election, Leadership, side_by_side};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -96,20 +97,20 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             Credentials::Folder,
         );
         let machines = Machines::new(cluster.clone(), etcd);
-        tokio::join!(
-            noderepair_health::run(cluster.clone()),
-            noderepair_health::run_probes(cluster.clone()),
-            noderepair_health::run_pruning(
-                cluster.clone(),
-                Retention {
-                    age: options.history_age,
-                    count: options.history_count
-                }
-            ),
-            noderepair_machine::health_report::run(cluster.clone(), machines.clone()),
-            noderepair_repair::run(cluster.clone(), machines.clone()),
-            noderepair_nodeset::run(cluster.clone(), machines, options.leak_scan_interval),
-        );
+        let retention = Retention {
+            age: options.history_age,
+            count: options.history_count,
+        };
+        side_by_side([
+            noderepair_health::run(cluster.clone()).boxed_local(),
+            noderepair_health::run_probes(cluster.clone()).boxed_local(),
+            noderepair_health::run_pruning(cluster.clone(), retention).boxed_local(),
+            noderepair_machine::health_report::run(cluster.clone(), machines.clone()).boxed_local(),
+            noderepair_repair::run(cluster.clone(), machines.clone()).boxed_local(),
+            noderepair_nodeset::run(cluster.clone(), machines, options.leak_scan_interval)
+                .boxed_local(),
+        ])
+        .await;
     };
     let elect = async {
         match &election {

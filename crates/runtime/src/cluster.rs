@@ -6,7 +6,8 @@ mod intake;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Node, Secret};
+use futures::FutureExt;
+use k8s_openapi::api::core::v1::Secret;
 use kube::core::DeserializeGuard;
 use kube::{Client, Resource};
 use kube_runtime::reflector::{self, ObjectRef, Store};
@@ -16,7 +17,7 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use serde::Deserialize;
 use tokio::sync::{Notify, watch};
 
-use crate::{ApiError, Clock, Collection, Events, Leadership, Meta, Named, audit};
+use crate::{ApiError, Clock, Collection, Events, Leadership, Meta, Named, audit, side_by_side};
 use intake::Intake;
 
 pub enum Change<'a> {
@@ -113,25 +114,16 @@ impl Cluster {
         let repairs = Collection::<DeserializeGuard<NodeRepair>>::all::<NodeRepair>(&self.client);
         let secrets =
             Collection::<Bare>::within::<Secret>(&self.client, &self.namespace).metadata_only();
-        tokio::join!(
-            self.watch_pause(),
-            nodes.follow(period, &self.distrust_nodes, |update| self
-                .intake
-                .lock()
-                .nodes(self, update)),
-            sets.follow(period, &never, |update| self
-                .intake
-                .lock()
-                .sets(self, update)),
-            repairs.follow(period, &never, |update| self
-                .intake
-                .lock()
-                .repairs(self, update)),
-            secrets.follow(period, &never, |update| self
-                .intake
-                .lock()
-                .secrets(self, &update)),
-        );
+        let intake = || self.intake.lock();
+        side_by_side([
+            self.watch_pause().boxed_local(),
+            (nodes.follow(period, &self.distrust_nodes, |it| intake().nodes(self, it)))
+                .boxed_local(),
+            (sets.follow(period, &never, |it| intake().sets(self, it))).boxed_local(),
+            (repairs.follow(period, &never, |it| intake().repairs(self, it))).boxed_local(),
+            (secrets.follow(period, &never, |it| intake().secrets(self, &it))).boxed_local(),
+        ])
+        .await;
     }
 
     /// `listener` runs on the watch's own task, so it only wakes things.
@@ -203,7 +195,7 @@ impl Cluster {
     }
 
     pub fn nodes(&self) -> Collection<NodeView> {
-        Collection::all::<Node>(&self.client)
+        Collection::nodes(&self.client)
     }
 
     pub fn node_sets(&self) -> Collection<NodeSet> {

@@ -1,12 +1,12 @@
 //! API calls that are bounded in time, and decode straight into whatever small type is asked for.
 
 use std::collections::BTreeMap;
-use std::marker::PhantomData;
 use std::time::Duration;
 
 use futures::AsyncReadExt;
+use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, Preconditions};
-use kube::core::{DeserializeGuard, Request, Status};
+use kube::core::{DeserializeGuard, ListMeta, Request, Status};
 use kube::{Client, Resource};
 use noderepair_api::Time;
 use noderepair_fleet::NodeView;
@@ -141,8 +141,11 @@ pub struct Collection<T> {
     pub(crate) filter: ListParams,
     pub(crate) metadata_only: bool,
     pub(crate) plural: String,
-    decoded: PhantomData<fn() -> T>,
+    binary: Option<DecodeList<T>>,
 }
+
+/// Reads a page from protobuf, if it can.
+type DecodeList<T> = fn(&[u8]) -> Option<(Vec<T>, ListMeta)>;
 
 /// Where the API server takes an answer from.
 pub(crate) enum Source {
@@ -152,8 +155,17 @@ pub(crate) enum Source {
 
 #[derive(Deserialize)]
 struct Page<T> {
-    metadata: kube::core::ListMeta,
+    metadata: ListMeta,
     items: Option<Vec<T>>,
+}
+
+impl Collection<NodeView> {
+    pub fn nodes(client: &Client) -> Self {
+        Self {
+            binary: Some(NodeView::decode_list),
+            ..Self::all::<Node>(client)
+        }
+    }
 }
 
 impl<T: DeserializeOwned> Collection<T> {
@@ -173,7 +185,7 @@ impl<T: DeserializeOwned> Collection<T> {
             request: Request::new(path),
             filter: ListParams::default(),
             metadata_only: false,
-            decoded: PhantomData,
+            binary: None,
         }
     }
 
@@ -199,19 +211,22 @@ impl<T: DeserializeOwned> Collection<T> {
         }
     }
 
+    /// kube's own `request` holds three copies of the body, and logs one that it cannot decode.
+    async fn fetch(&self, request: http::Request<Vec<u8>>) -> kube::Result<Vec<u8>> {
+        let (stream, mut body) = (self.client.request_stream(request).await?, Vec::new());
+        let read = std::pin::pin!(stream).read_to_end(&mut body).await;
+        read.map(|_| body).map_err(kube::Error::ReadEvents)
+    }
+
     async fn send<R: DeserializeOwned>(
         &self,
         verb: &str,
         name: &str,
         request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
     ) -> Result<R, ApiError> {
-        // kube's own `request` holds three copies of the body, and logs one that it cannot decode.
         let result = bounded(async {
-            let request = request.map_err(kube::Error::BuildRequest)?;
-            let (stream, mut body) = (self.client.request_stream(request).await?, Vec::new());
-            let read = std::pin::pin!(stream).read_to_end(&mut body).await;
-            read.map_err(kube::Error::ReadEvents)?;
-            serde_json::from_slice(&body).map_err(kube::Error::SerdeError)
+            let body = self.fetch(request.map_err(kube::Error::BuildRequest)?);
+            serde_json::from_slice(&body.await?).map_err(kube::Error::SerdeError)
         })
         .await;
         result.map_err(|error| error.context(format!("{verb} {} {name}", self.plural).trim_end()))
@@ -243,17 +258,40 @@ impl<T: DeserializeOwned> Collection<T> {
     pub(crate) async fn list_with_version(&self) -> Result<(Vec<T>, String), ApiError> {
         let (mut items, mut params) = (Vec::new(), self.filter.clone().limit(PAGE));
         loop {
-            let request = if self.metadata_only {
-                self.request.list_metadata(&params)
-            } else {
-                self.request.list(&params)
-            };
-            let page: Page<T> = self.send("list", "", request).await?;
+            let page = self.page(&params).await?;
             items.extend(page.items.unwrap_or_default());
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok((items, page.metadata.resource_version.unwrap_or_default()));
             }
+        }
+    }
+
+    async fn page(&self, params: &ListParams) -> Result<Page<T>, ApiError> {
+        if self.metadata_only {
+            return (self.send("list", "", self.request.list_metadata(params))).await;
+        }
+        let page = bounded(self.binary_page(params)).await;
+        match page.map_err(|error| error.context(format!("list {}", self.plural)))? {
+            Some(page) => Ok(page),
+            None => self.send("list", "", self.request.list(params)).await,
+        }
+    }
+
+    /// `None` if the page is to be asked for as JSON, which is also how a refusal can be read.
+    async fn binary_page(&self, params: &ListParams) -> kube::Result<Option<Page<T>>> {
+        let (Some(decode), Ok(mut request)) = (self.binary, self.request.list(params)) else {
+            return Ok(None);
+        };
+        let format = http::HeaderValue::from_static("application/vnd.kubernetes.protobuf");
+        request.headers_mut().insert(http::header::ACCEPT, format);
+        match self.fetch(request).await {
+            Ok(body) => Ok(decode(&body).map(|(items, metadata)| Page {
+                metadata,
+                items: Some(items),
+            })),
+            Err(kube::Error::Api(_) | kube::Error::FromUtf8(_)) => Ok(None),
+            Err(error) => Err(error),
         }
     }
 

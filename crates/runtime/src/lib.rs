@@ -23,4 +23,4 @@ pub use events::Events;
 pub use flow::{Fact, Flow, Next, Tried, both, known};
 pub use mirror::{Mirror, Subscription};
 pub use pause::PAUSE;
-pub use queue::{Queue, Waker};
+pub use queue::{Queue, Waker, side_by_side};

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+use futures::stream::FuturesUnordered;
 use kube::{Resource, ResourceExt};
 use kube_runtime::controller::{Action, Config, Controller};
 use kube_runtime::reflector::{ObjectRef, Store};
@@ -105,4 +106,10 @@ fn delay(wait: &Wait, since: Time, now: Time) -> Option<Duration> {
         (until - now).to_std().unwrap_or(Duration::from_millis(50)) + Duration::from_millis(1)
     });
     retry.into_iter().chain(until).min()
+}
+
+/// Unlike `join!`, this polls only the future that was woken, so an event costs the rest nothing.
+pub async fn side_by_side(loops: impl IntoIterator<Item = impl Future<Output = ()>>) {
+    let loops: FuturesUnordered<_> = loops.into_iter().collect();
+    loops.collect().await
 }
