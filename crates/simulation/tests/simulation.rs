@@ -76,6 +76,11 @@ fn a_namesakes_finished_removal_does_not_pass_for_another() -> Result<()> {
 }
 
 #[test]
+fn a_repair_that_quorum_blocks_does_not_take_and_yield_its_slot_for_ever() -> Result<()> {
+    assert_holds(1443)
+}
+
+#[test]
 fn a_seed_replays_exactly() -> Result<()> {
     let simulator = Simulator::new(TRACED);
     for seed in 0..5 {

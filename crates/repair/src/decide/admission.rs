@@ -28,6 +28,11 @@ impl Repair<'_> {
         if self.status.slot.is_none()
             && (!self.status.committed() || self.status.target.control_plane)
         {
+            self.queue(None)?;
+            // Or a blocked repair would take its slot and yield it again, at every retry.
+            if !self.status.committed() {
+                self.check_bearable(self.attempt.step)?;
+            }
             self.admit(None)?;
             return Err(Next::Save);
         }

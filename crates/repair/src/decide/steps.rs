@@ -165,13 +165,7 @@ impl Repair<'_> {
     /// Refuses a step, before anything is touched, if it could not be carried through.
     pub(super) fn check_feasible(&mut self, step: Step) -> Flow {
         self.unless_healing_forbidden()?;
-        self.check_quorum_for(step)?;
-        // A replacement never waits for Ceph, which may be waiting for it.
-        if step == Step::Replace {
-            self.discover_storage()?
-        } else {
-            self.check_storage()?
-        }
+        self.check_bearable(step)?;
         match step {
             Step::Drain => Ok(()),
             Step::Reboot | Step::PowerCycle => self.machine().map(drop),
@@ -185,6 +179,17 @@ impl Repair<'_> {
                 self.check_group(step)?;
                 self.check_launch().map(drop)
             }
+        }
+    }
+
+    /// Whether etcd and Ceph could do without the node.
+    pub(super) fn check_bearable(&mut self, step: Step) -> Flow {
+        self.check_quorum_for(step)?;
+        // A replacement never waits for Ceph, which may be waiting for it.
+        if step == Step::Replace {
+            self.discover_storage()
+        } else {
+            self.check_storage()
         }
     }
 
