@@ -165,14 +165,12 @@ impl Pass {
             }
             Query::AnySeen(ids) => facts.any_seen = Some(world.ask(|it| calls::sees_any(it, &ids))),
             Query::PowerHistory => {
-                let host = world.visible(&target.provider_id);
-                facts.power_history = Some(world.ask(|world| {
-                    let history = host.map(|host| world.hosts[host].history.clone());
-                    world
-                        .scenario
-                        .power_history
-                        .then(|| history.unwrap_or_default())
-                }));
+                let history = world.ask(|world| {
+                    let host = &world.hosts[world.visible(&target.provider_id)?];
+                    Some(world.scenario.power_history.then(|| host.history.clone()))
+                });
+                let unseen = Wait::blocked(Reason::ProviderUnavailable, "", "no such machine");
+                facts.power_history = Some(history.and_then(|it| it.ok_or(unseen.back_off())));
             }
             Query::Workload => {
                 facts.workload = Some(Ok(Workload {
