@@ -32,6 +32,9 @@ pub async fn run(cluster: Arc<Cluster>, retention: Retention) {
         let repairs = cluster.repairs.state();
         let expired = expired(&repairs, &cluster.fleet(), retention, cluster.now());
         for repair in expired.into_iter().filter(|_| cluster.doubt().is_none()) {
+            if cluster.confirm_lead().await.is_err() {
+                break;
+            }
             let deleted = cluster
                 .node_repairs()
                 .delete(repair.name(), &repair.uid().unwrap_or_default(), None)

@@ -39,6 +39,7 @@ pub async fn run(cluster: Arc<Cluster>, machines: Arc<Machines>) {
             .collect::<Vec<_>>()
         {
             let send = async {
+                cluster.confirm_lead().await?;
                 machines
                     .provider(Some(&provider))
                     .await?

@@ -9,7 +9,7 @@ use noderepair_cleanup::{ceph, volumes};
 use noderepair_fleet::Wait;
 use noderepair_machine::bootstrap::kubeadm_config;
 use noderepair_machine::{Failure, Order, given};
-use noderepair_runtime::{ApiError, Next, audit};
+use noderepair_runtime::{ApiError, Next, audit, writes};
 use serde_json::json;
 
 use crate::controller::Context;
@@ -76,7 +76,7 @@ impl<'a> Pass<'a> {
             if matches!(next, Some(Next::Act(_))) && cluster.reread_pause().await? {
                 continue;
             }
-            if matches!(next, Some(Next::Act(_) | Next::Save)) {
+            if writes(next.as_ref(), Some(&status) != pass.stored.as_ref()) {
                 cluster.confirm_lead().await?;
             }
             if !matches!(next, Some(Next::Observe(_))) {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use kube::Resource;
 use noderepair_api::{NodeRepair, NodeRepairStatus, Phase, Reason, conditions, keys};
 use noderepair_fleet::Wait;
-use noderepair_runtime::{ApiError, Next};
+use noderepair_runtime::{ApiError, Next, writes};
 use serde_json::json;
 
 use crate::controller::Context;
@@ -68,7 +68,7 @@ impl<'a> Pass<'a> {
             if matches!(next, Some(Next::Act(_))) && self.context.cluster.reread_pause().await? {
                 continue;
             }
-            if matches!(next, Some(Next::Act(_) | Next::Save)) {
+            if writes(next.as_ref(), status != *self.stored.state()) {
                 self.context.cluster.confirm_lead().await?;
             }
             let (stored, asking) = match next {

@@ -42,6 +42,15 @@ impl<Query, Action> Next<Query, Action> {
     }
 }
 
+/// Whether a turn changes anything outside the process, and so has to confirm that it leads.
+pub fn writes<Q, A>(next: Option<&Next<Q, A>>, status_changed: bool) -> bool {
+    match next {
+        Some(Next::Observe(_)) => false,
+        Some(Next::Act(_) | Next::Save) => true,
+        Some(Next::Wait(_)) | None => status_changed,
+    }
+}
+
 /// Two tracks, neither of which waits for the other. Done when both are.
 pub fn both<Q, A>(
     first: Flow<(), Q, A>,

@@ -20,7 +20,7 @@ pub use cluster::{Change, Cluster};
 pub use collection::{ApiError, Collection, Meta, Named, bounded};
 pub use election::{Election, Leadership};
 pub use events::Events;
-pub use flow::{Fact, Flow, Next, Tried, both, known};
+pub use flow::{Fact, Flow, Next, Tried, both, known, writes};
 pub use mirror::{Mirror, Subscription};
 pub use pause::PAUSE;
 pub use queue::{Queue, Waker, side_by_side};

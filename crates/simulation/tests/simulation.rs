@@ -81,6 +81,11 @@ fn a_repair_that_quorum_blocks_does_not_take_and_yield_its_slot_for_ever() -> Re
 }
 
 #[test]
+fn a_former_leader_leaves_no_stale_message_in_status() -> Result<()> {
+    assert_holds(11391)
+}
+
+#[test]
 fn a_seed_replays_exactly() -> Result<()> {
     let simulator = Simulator::new(TRACED);
     for seed in 0..5 {

@@ -67,7 +67,7 @@ impl Pass {
             }
             return Turn::Continue(());
         }
-        if matches!(next, Some(Next::Act(_) | Next::Save)) {
+        if noderepair_runtime::writes(next.as_ref(), status != *self.stored.state()) {
             operator.confirm_lead()?;
         }
         match (self.store(status, world), next) {

@@ -60,7 +60,7 @@ impl Pass {
             self.observe(query, operator, world);
             return Turn::Continue(());
         }
-        if matches!(next, Some(Next::Act(_) | Next::Save)) {
+        if noderepair_runtime::writes(next.as_ref(), Some(&status) != self.stored.as_ref()) {
             operator.confirm_lead()?;
         }
         self.set.status = Some(status);
