@@ -264,3 +264,19 @@ async fn deleting_the_crds_retires_nothing_and_leaves_no_cordon() -> Result<()> 
     })
     .await
 }
+
+#[tokio::test]
+async fn a_repair_whose_cordon_is_refused_can_still_be_deleted() -> Result<()> {
+    Sandbox::builder()
+        .workers(1)
+        .run(async |sb| {
+            let refusal = noderepair_sandbox::Fault::Error(403, "Forbidden");
+            let cordon = (sb.operator()?.proxy()).inject(refusal.on("PATCH /api/v1/nodes/*"));
+            let drain = crate::support::manual("worker-1", json!({"steps": ["Drain"]}));
+            sb.apply(drain).await?;
+            cordon.arrived().await?;
+            sb.delete("noderepair", "worker-1").await?;
+            sb.wait_until_gone("noderepair", "worker-1").await
+        })
+        .await
+}

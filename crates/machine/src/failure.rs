@@ -43,9 +43,28 @@ impl Failure {
         }
     }
 
+    /// Tells a refusal, as by RBAC or by an admission webhook that is down, from an outage.
+    pub fn of_write(error: ApiError) -> Self {
+        let kind = match error.code() {
+            Some(400 | 403 | 422) => ErrorKind::Rejected,
+            Some(500) if error.to_string().contains("failed calling webhook") => {
+                ErrorKind::Rejected
+            }
+            _ => ErrorKind::Unavailable,
+        };
+        Self {
+            kind,
+            ..error.into()
+        }
+    }
+
     /// Whether the call is known to have changed no machine.
     pub fn had_no_effect(&self) -> bool {
         self.kind != ErrorKind::Unknown
+    }
+
+    pub fn was_refused(&self) -> bool {
+        self.kind == ErrorKind::Rejected
     }
 }
 

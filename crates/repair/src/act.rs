@@ -125,7 +125,8 @@ async fn perform(
     };
     match action {
         Action::PatchNode { name, what, patch } => {
-            cluster.patch_node(by, what, name, patch.clone()).await?
+            let patched = cluster.patch_node(by, what, name, patch.clone()).await;
+            patched.map_err(Failure::of_write)?
         }
         Action::Evict(lanes) => drains.session(by, &target.node_name).evict(lanes).await,
         Action::DeletePods(pods) => drains.session(by, &target.node_name).delete(pods).await?,

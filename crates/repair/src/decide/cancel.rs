@@ -27,9 +27,10 @@ impl Repair<'_> {
 
     /// A mark that was sent and has not shown may still arrive, from a former leader or after a
     /// time-out, and nobody would lift it. It applies to one version of its Node, so any write voids
-    /// it. Where there will be no mark to lift, the shield is put on to be that write.
+    /// it. Where there will be no mark to lift, one is put on to be that write.
     fn void_late_marks(&self) -> Flow {
-        if !self.status.started() {
+        // What refuses this write refuses the late one too, and must not keep the repair from ending.
+        if !self.status.started() || self.facts.node_patch_refused {
             return Ok(());
         }
         let mut nodes = Vec::from_iter(self.node);
@@ -47,7 +48,9 @@ impl Repair<'_> {
                 if !self.object.is_deleting() {
                     self.unless_paused()?;
                 }
+                // Does nothing where a person has shielded the node.
                 self.mark(node, &[Mark::Shield])?;
+                self.mark(node, &[Mark::Cordon])?;
             }
         }
         Ok(())

@@ -107,6 +107,8 @@ pub struct Facts {
     pub ceph: ceph::Facts,
     pub launches: BTreeMap<String, launch::Facts>,
     pub tried: Tried<Action>,
+    /// Whether the API server has answered a write to a Node with a refusal.
+    pub node_patch_refused: bool,
 }
 
 #[derive(Clone, Debug, Default, serde::Deserialize)]
@@ -134,6 +136,7 @@ impl Facts {
             tried: std::mem::take(&mut self.tried),
             ceph: std::mem::take(&mut self.ceph),
             launches,
+            node_patch_refused: self.node_patch_refused,
             ..Self::default()
         };
     }
@@ -162,6 +165,9 @@ pub fn note(
     // A survey of etcd, or a reading of a group, authorizes one action.
     (facts.etcd, facts.group) = (None, None);
     match action {
+        Action::PatchNode { .. } => {
+            facts.node_patch_refused |= result.as_ref().is_err_and(Failure::was_refused)
+        }
         Action::Evict(_) | Action::DeletePods(_) | Action::Release(_) => {
             (facts.workload, facts.pods) = (None, None)
         }
