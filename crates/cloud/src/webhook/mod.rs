@@ -9,6 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use noderepair_api::{ProviderSpec, keys};
 use reqwest::RequestBuilder;
+use ring::digest::{SHA256, digest};
 use secrecy::ExposeSecret;
 use serde_json::json;
 
@@ -124,7 +125,11 @@ impl Provider for Webhook {
         );
         let log = self.read(&call, provider_id).await??.power_log;
         let record = |entry: contract::Logged| PowerRecord {
-            id: self.client.scrub(&entry.id, &call),
+            id: match self.client.scrub(&entry.id, &call) {
+                shown if shown == entry.id => shown,
+                // Hidden IDs must still differ, or a lost reboot would be sent again.
+                _ => hex::encode(digest(&SHA256, entry.id.as_bytes())),
+            },
             action: entry.action,
             failure: entry.failure.map(|text| self.client.scrub(&text, &call)),
         };

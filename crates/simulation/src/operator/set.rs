@@ -60,7 +60,7 @@ impl Pass {
             self.observe(query, operator, world);
             return Turn::Continue(());
         }
-        if noderepair_runtime::writes(next.as_ref(), Some(&status) != self.stored.as_ref()) {
+        if noderepair_runtime::writes(next.as_ref(), Some(&status) != self.stored.status.as_ref()) {
             operator.confirm_lead()?;
         }
         self.set.status = Some(status);
