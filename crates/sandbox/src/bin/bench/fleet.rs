@@ -85,8 +85,7 @@ async fn at_size(nodes: usize) -> Result<Cost> {
     report::timing("from a node's deadline to its repair", &delays);
     let slowest = report::slowest(&delays);
     report::judged("  the slowest", slowest, "s", Target::AtMost(0.1));
-    let draining = drain_failed_nodes(sb, &meter).await?.as_secs_f64();
-    report::figure("CPU time to go on and drain the 10 nodes", draining, "s");
+    drain_failed_nodes(sb, &meter).await?;
     operator.terminate().await?;
 
     let operator = stage::proxied_operator(sb).await?;
@@ -171,13 +170,21 @@ async fn fail_nodes(sb: &Sandbox) -> Result<Vec<Duration>> {
     delays.context("a repair was opened before its deadline")
 }
 
-async fn drain_failed_nodes(sb: &Sandbox, meter: &Meter) -> Result<Duration> {
+async fn drain_failed_nodes(sb: &Sandbox, meter: &Meter) -> Result<()> {
     let mut repairs = Recording::start(sb, REPAIRS).await?;
-    let before = meter.cpu()?;
+    let (started, before) = (Instant::now(), meter.cpu()?);
     sb.patch("nodeset", "workers", json!({"spec": {"mode": "Active"}}))
         .await?;
-    until_all_are(&mut repairs, "Drained", |_| ()).await?;
-    Ok(meter.cpu()?.saturating_sub(before))
+    let mut ended = started;
+    until_all_are(&mut repairs, "Drained", |repair| ended = repair.at).await?;
+    let (took, cpu) = (ended - started, meter.cpu()?.saturating_sub(before));
+    report::figure(
+        "once Active, draining the 10 nodes",
+        took.as_secs_f64(),
+        "s",
+    );
+    report::figure("  CPU time", cpu.as_secs_f64(), "s");
+    Ok(())
 }
 
 async fn until_all_are(

@@ -36,10 +36,17 @@ async fn lead(operator: Arc<Operator>) -> Result<Arc<Operator>> {
     Ok(operator)
 }
 
-/// The operator's requests since a moment, but for those about its own Lease.
+/// The operator's requests since a moment, but for the read and the write of each Lease renewal.
 pub fn requests(operator: &Operator, since: std::time::Instant) -> Vec<Call> {
     let mut calls = operator.proxy().calls("*");
-    calls.retain(|call| call.at >= since && !call.matches("* /**/namespaces/noderepair/leases/**"));
+    let (read, write) = ("READ /**/leases/noderepair", "WRITE /**/leases/noderepair");
+    while let Some(renewal) = calls.iter().position(|call| call.matches(write)) {
+        calls.remove(renewal);
+        if let Some(index) = calls[..renewal].iter().rposition(|it| it.matches(read)) {
+            calls.remove(index);
+        }
+    }
+    calls.retain(|call| call.at >= since);
     calls
 }
 
