@@ -86,6 +86,11 @@ fn a_former_leader_leaves_no_stale_message_in_status() -> Result<()> {
 }
 
 #[test]
+fn an_unanswered_deletion_does_not_make_not_found_a_proof() -> Result<()> {
+    assert_holds(19770)
+}
+
+#[test]
 fn a_seed_replays_exactly() -> Result<()> {
     let simulator = Simulator::new(TRACED);
     for seed in 0..5 {

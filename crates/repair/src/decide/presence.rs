@@ -100,7 +100,8 @@ impl<'a> Repair<'a> {
             .group
             .as_ref()
             .is_some_and(|group| group.removal.is_some());
-        if self.attempt.delete.is_some()
+        let deletion = self.attempt.delete.as_ref();
+        if deletion.is_some_and(|request| request.accepted_at.is_some())
             || deleted_as_surplus
             || (left_group && self.group_deletes())
         {
@@ -119,13 +120,17 @@ impl<'a> Repair<'a> {
                 .back_off(),
             ))
         };
-        if self.is_live() {
+        // A Node stays Ready for a while after the power-off that comes before a deletion.
+        if self.is_live() && deletion.is_none() {
             return doubt("its kubelet still reports");
         }
         let witnesses = self
             .set_state()
             .map(|set| set.witnesses(id))
             .unwrap_or_default();
+        if deletion.is_some() && witnesses.is_empty() {
+            return Ok(Presence::Gone);
+        }
         match &self.facts.any_seen {
             None => return Err(Next::Observe(Query::AnySeen(witnesses))),
             Some(Ok(true)) => return Ok(Presence::Gone),
