@@ -30,7 +30,7 @@ impl Mark {
         node.annotation(self.owner_key())
     }
 
-    fn is_on(self, node: &NodeView) -> bool {
+    pub fn is_on(self, node: &NodeView) -> bool {
         match self {
             Self::Cordon => node.unschedulable,
             Self::OutOfService => node.has_taint(keys::OUT_OF_SERVICE),

@@ -91,6 +91,11 @@ fn an_unanswered_deletion_does_not_make_not_found_a_proof() -> Result<()> {
 }
 
 #[test]
+fn two_repairs_do_not_fight_over_a_new_nodes_shield() -> Result<()> {
+    assert_holds(21269)
+}
+
+#[test]
 fn a_seed_replays_exactly() -> Result<()> {
     let simulator = Simulator::new(TRACED);
     for seed in 0..5 {

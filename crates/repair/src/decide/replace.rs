@@ -1,7 +1,7 @@
 //! Getting a replacement to join, and taking back the machines that did not.
 
 use noderepair_api::{Launch, NodeSet, Phase, Reason, Role, Step};
-use noderepair_drain::marks::{self, Mark};
+use noderepair_drain::marks::Mark;
 use noderepair_fleet::{Severity, Wait, launch_streak};
 use noderepair_machine::launch;
 use noderepair_runtime::{Next, known};
@@ -167,13 +167,12 @@ impl<'a> Repair<'a> {
             .world
             .fleet
             .node_of_launch(&self.status.launches[index]);
-        let Some(cached) =
-            cached.filter(|node| marks::add(node, &[Mark::Shield], self.name()).is_some())
-        else {
+        // A repair of the new node itself owns the shield, and the two must not fight over it.
+        let Some(cached) = cached.filter(|node| !Mark::Shield.is_on(node)) else {
             return Ok(());
         };
         self.read_node(&cached.name)?
-            .filter(|node| node.uid == cached.uid)
+            .filter(|node| node.uid == cached.uid && !Mark::Shield.is_on(node))
             .map_or(Ok(()), |node| self.mark(node, &[Mark::Shield]))
     }
 
