@@ -96,6 +96,11 @@ fn two_repairs_do_not_fight_over_a_new_nodes_shield() -> Result<()> {
 }
 
 #[test]
+fn a_surplus_node_that_a_person_spared_is_left_in_peace() -> Result<()> {
+    assert_holds(15820)
+}
+
+#[test]
 fn a_seed_replays_exactly() -> Result<()> {
     let simulator = Simulator::new(TRACED);
     for seed in 0..5 {

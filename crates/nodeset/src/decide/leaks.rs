@@ -1,6 +1,6 @@
 //! Machines that carry the set's labels, but that nothing accounts for.
 
-use noderepair_api::{Launch, Leak, LeakPolicy, ProviderKind, Reason, Time, keys};
+use noderepair_api::{Launch, Leak, LeakPolicy, ProviderKind, Reason, Time, Trigger, keys};
 use noderepair_cloud::Machine;
 use noderepair_fleet::{Fleet, NodeView, Wait};
 use noderepair_runtime::{Next, known};
@@ -106,9 +106,19 @@ impl<'a> Set<'a> {
             .collect();
         self.status.leaked_machines = u32::try_from(leaked.len()).unwrap_or(u32::MAX);
 
+        // Recording it again would ask for the same removal again, at every scan.
+        let was_spared = |node: &NodeView| {
+            self.repairs.iter().any(|repair| {
+                repair.spec.trigger == Trigger::ScaleDown
+                    && repair.phase().is_final()
+                    && repair.node_uid() == node.uid
+            })
+        };
         let unclaimed = |machine: &&&Machine| {
             self.node_of(machine).is_some_and(|node| {
-                node.annotation(keys::LAUNCH).is_none() && node.hold().is_none()
+                node.annotation(keys::LAUNCH).is_none()
+                    && node.hold().is_none()
+                    && !was_spared(node)
             })
         };
         match (strays.iter().find(unclaimed), &spec.template) {
