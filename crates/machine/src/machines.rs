@@ -13,7 +13,7 @@ use noderepair_fleet::{Wait, skew};
 use noderepair_runtime::{ApiError, Cluster, Collection, Fact, audit, bounded};
 use tokio::sync::OnceCell;
 
-use crate::bootstrap::{Bootstrapper, Join};
+use crate::bootstrap::{Bootstrapper, Depth, Join};
 use crate::launch::{self, Action, Facts, Query};
 use crate::{Failure, Providers};
 
@@ -65,8 +65,8 @@ impl Machines {
     }
 
     /// Verifies, changing nothing, that a new machine could join.
-    pub async fn check_bootstrap(&self, template: &Template) -> Result<(), Failure> {
-        Ok(self.bootstrapper.check(template).await?)
+    pub async fn check_bootstrap(&self, template: &Template, depth: Depth) -> Result<(), Failure> {
+        Ok(self.bootstrapper.check(template, depth).await?)
     }
 
     /// Verifies, changing nothing, that a new machine could and may join right now.
@@ -78,7 +78,7 @@ impl Machines {
             let obstacle = skew::obstacle(template, &self.cluster.fleet(), &served);
             obstacle.map_or(Ok(()), Err)?;
         }
-        self.check_bootstrap(template).await
+        self.check_bootstrap(template, Depth::Rehearse).await
     }
 
     /// Every machine that this cluster has launched for the set. No other cluster's carry its label.

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use kube::ResourceExt;
 use noderepair_api::{Duration, NodeSet, Time};
 use noderepair_fleet::{Severity, Wait};
+use noderepair_machine::bootstrap::Depth;
 use noderepair_machine::{Failure, Machines};
 use parking_lot::Mutex;
 
@@ -29,14 +30,13 @@ impl Readiness {
 
     pub async fn of(&self, set: &NodeSet, machines: &Machines, now: Time) -> Check {
         let (name, version) = (set.name_any(), (set.uid(), set.metadata.generation));
-        if let Some(check) = self
-            .0
-            .lock()
-            .get(&name)
-            .filter(|check| check.version == version && now < check.expires)
-        {
-            return check.clone();
-        }
+        let known = self.0.lock().get(&name).cloned();
+        let depth = match known.filter(|check| check.version == version) {
+            Some(check) if now < check.expires => return check,
+            // An idle operator sends no write, not even a dry run. Each launch rehearses anyway.
+            Some(check) if check.flaw.is_none() => Depth::Read,
+            _ => Depth::Rehearse,
+        };
         // A mark that `forget` wipes, so that a Secret which changes during the check is not missed.
         self.0.lock().insert(
             name.clone(),
@@ -46,7 +46,7 @@ impl Readiness {
                 expires: now,
             },
         );
-        let flaw = verify(set, machines)
+        let flaw = verify(set, machines, depth)
             .await
             .err()
             .map(|failure| failure.wait);
@@ -71,7 +71,7 @@ impl Readiness {
     }
 }
 
-async fn verify(set: &NodeSet, machines: &Machines) -> Result<(), Failure> {
+async fn verify(set: &NodeSet, machines: &Machines, depth: Depth) -> Result<(), Failure> {
     if let Some(provider) = &set.spec.provider {
         machines
             .provider(Some(provider))
@@ -81,7 +81,7 @@ async fn verify(set: &NodeSet, machines: &Machines) -> Result<(), Failure> {
             .map_err(|error| machines.failure(error))?;
     }
     match &set.spec.template {
-        Some(template) => machines.check_bootstrap(template).await,
+        Some(template) => machines.check_bootstrap(template, depth).await,
         None => Ok(()),
     }
 }

@@ -53,6 +53,14 @@ enum Method<'a> {
     Custom(&'a CustomBootstrap),
 }
 
+/// How far a check goes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    Read,
+    /// Also sends its writes as dry runs.
+    Rehearse,
+}
+
 impl Bootstrapper {
     pub fn new(client: kube::Client, namespace: String) -> Self {
         Self {
@@ -63,15 +71,15 @@ impl Bootstrapper {
     }
 
     /// Verifies, changing nothing, that user data could be made.
-    pub async fn check(&self, template: &Template) -> Result<(), BootstrapError> {
+    pub async fn check(&self, template: &Template, depth: Depth) -> Result<(), BootstrapError> {
         match method(template)? {
             Method::Kubeadm(kubeadm) => {
                 let cluster = ClusterInfo::read(&self.client).await?;
-                if self
-                    .certificates(template.role, kubeadm, &cluster)
-                    .await?
-                    .is_some()
-                {
+                let certificates = self.certificates(template.role, kubeadm, &cluster).await?;
+                if depth == Depth::Read {
+                    return Ok(());
+                }
+                if certificates.is_some() {
                     upload::rehearse(&self.client).await?;
                 }
                 self.tokens.check().await

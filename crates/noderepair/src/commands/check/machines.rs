@@ -9,6 +9,7 @@ use noderepair_api::conditions::some_of;
 use noderepair_cloud::{ErrorKind, Machine, Provider};
 use noderepair_fleet::{Fleet, NodeView, skew};
 use noderepair_machine::Machines;
+use noderepair_machine::bootstrap::Depth;
 use noderepair_runtime::bounded;
 
 use super::{Level, Report, Session, Snapshot};
@@ -59,7 +60,7 @@ pub async fn check(
         return;
     };
     report.on("join");
-    match machines.check_bootstrap(template).await {
+    match machines.check_bootstrap(template, Depth::Rehearse).await {
         Ok(()) => report.add(
             Level::Ok,
             format!("{subject}: a new machine's user data can be made."),

@@ -39,6 +39,8 @@ pub async fn measure(period: Duration) -> Result<()> {
 }
 
 pub async fn count_writes(operator: &Operator, period: Duration) -> Result<()> {
+    // Starting up is not idling: each set's check rehearses a launch with dry runs.
+    sleep(Duration::from_secs(3)).await;
     let since = Instant::now();
     sleep(period).await;
     let requests = stage::requests(operator, since);
