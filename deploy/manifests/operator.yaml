@@ -93,7 +93,7 @@ spec:
             periodSeconds: 5
           resources:
             requests:
-              cpu: 20m
+              cpu: 10m
               memory: 64Mi
           securityContext:
             allowPrivilegeEscalation: false

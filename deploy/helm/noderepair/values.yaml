@@ -38,9 +38,10 @@ extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 
+# Enough for 5,000 nodes; see docs/performance.md.
 resources:
   requests:
-    cpu: 20m
+    cpu: 10m
     memory: 64Mi
 
 # Pod Security allows the host's network only at the level privileged.
