@@ -112,7 +112,9 @@ impl<'a> Repair<'a> {
                      again. If the node does not come back, delete this repair."
                 );
                 return Err(
-                    Wait::stalled(Reason::RebootOutcomeUnknown, "a new boot", message).into(),
+                    Wait::stalled(Reason::RebootOutcomeUnknown, "a new boot", message)
+                        .back_off()
+                        .into(),
                 );
             }
             Some(restarts) if !restarts.is_empty() => {}
