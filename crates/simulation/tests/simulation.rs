@@ -101,6 +101,11 @@ fn a_surplus_node_that_a_person_spared_is_left_in_peace() -> Result<()> {
 }
 
 #[test]
+fn only_its_removal_shares_the_turn_of_a_failed_launch() -> Result<()> {
+    assert_holds(32521)
+}
+
+#[test]
 fn a_seed_replays_exactly() -> Result<()> {
     let simulator = Simulator::new(TRACED);
     for seed in 0..5 {

@@ -290,9 +290,11 @@ impl<'a> Repair<'a> {
     pub(super) fn check_control_plane_turn(&self, peers: &[&NodeRepair]) -> Flow {
         let target = &self.status.target;
         let launched_it = |peer: &NodeRepair| {
-            peer.launches()
-                .iter()
-                .any(|launch| launch.unwanted && launch.node_uid == target.node_uid)
+            self.status.surplus
+                && peer
+                    .launches()
+                    .iter()
+                    .any(|launch| launch.unwanted && launch.node_uid == target.node_uid)
         };
         let busy = peers.iter().find(|peer| {
             peer.state().slot.is_some() && peer.state().target.control_plane && !launched_it(peer)
