@@ -93,7 +93,12 @@ impl World {
         let among = |repair: &NodeRepair, reasons: &[Reason]| {
             reason(repair).is_some_and(|reason| reasons.contains(&reason) && self.bears_out(reason))
         };
-        let explained = self.open_repairs().any(|repair| among(repair, &LASTING));
+        // While the breaker is open, a set does not give up on a machine that is joining.
+        let join_is_held = self.set.iter().flat_map(|set| &set.status).any(|status| {
+            conditions::is_true(&status.conditions, conditions::BREAKER_OPEN)
+                && status.launches.iter().any(|launch| launch.in_flight())
+        });
+        let explained = join_is_held || self.open_repairs().any(|repair| among(repair, &LASTING));
         let stuck = self.open_repairs().find(|repair| {
             !(among(repair, &LASTING) || (explained && among(repair, &SECOND_HAND)))
         })?;
