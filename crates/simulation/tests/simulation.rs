@@ -106,6 +106,11 @@ fn only_its_removal_shares_the_turn_of_a_failed_launch() -> Result<()> {
 }
 
 #[test]
+fn a_namesake_does_not_keep_a_lost_launch_from_failing() -> Result<()> {
+    assert_holds(52023)
+}
+
+#[test]
 fn a_seed_replays_exactly() -> Result<()> {
     let simulator = Simulator::new(TRACED);
     for seed in 0..5 {

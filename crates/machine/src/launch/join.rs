@@ -208,8 +208,9 @@ impl Snapshot<'_> {
             return Err(restraint.clone().into());
         }
         // The cache may be behind, and only the API server can say that the Node is not healthy.
-        let fresh = known(self.facts.node.as_ref(), Query::Node)?;
-        if fresh.as_ref().is_some_and(|node| {
+        let fresh = known(self.facts.node.as_ref(), Query::Node)?.as_ref();
+        let fresh = fresh.filter(|node| launch.made(&node.name, &node.provider_id));
+        if fresh.is_some_and(|node| {
             self.fleet
                 .healthy_since(node, self.health, self.now)
                 .is_some()
@@ -220,10 +221,7 @@ impl Snapshot<'_> {
             ))
             .into());
         }
-        if fresh
-            .as_ref()
-            .is_some_and(|node| self.fleet.awaits_probe(node, self.health))
-        {
+        if fresh.is_some_and(|node| self.fleet.awaits_probe(node, self.health)) {
             return Err(Wait::unprobed(&launch.name).into());
         }
         let what = if registered {
