@@ -36,7 +36,9 @@ async fn a_node_reads_the_same_in_both_formats_and_damage_is_no_panic() -> Resul
     let expected: Value = serde_json::from_slice(&text)?;
     let expected_nodes: Vec<NodeView> = serde_json::from_value(expected["items"].clone())?;
     assert_eq!(nodes, expected_nodes);
-    assert_eq!(json!(page.continue_), expected["metadata"]["continue"]);
+    let next_page = format!("continue={}", page.continue_.unwrap_or_default());
+    let rest: Value = serde_json::from_slice(&list(sb, &next_page, "application/json").await?)?;
+    assert_eq!(rest["items"][0]["metadata"]["name"], "worker-1");
     assert!(nodes[0].deleting && nodes[0].unschedulable && nodes[0].hold().is_some());
     assert_eq!(NodeView::decode_list(&text), None);
 
