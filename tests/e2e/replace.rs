@@ -167,6 +167,40 @@ async fn a_machine_is_launched_once_despite_a_lost_reply_or_a_crash_around_the_c
 }
 
 #[tokio::test]
+async fn a_lost_launch_that_left_a_node_is_not_sent_again_when_its_machine_has_gone() -> Result<()>
+{
+    let test = async |sb: &Sandbox| {
+        apply_ready(sb, side_by_side(json!({"repair": {"joinTimeout": "5s"}}))).await?;
+        let cloud = sb.cloud();
+        let held = cloud.inject(Fault::HangAfter.on("POST /servers").times(2));
+        let mut lost = Vec::new();
+        for (node, has_provider_id) in [("worker-1", true), ("worker-2", false)] {
+            cloud.set_provider_ids(has_provider_id);
+            ask(sb, node, "Replace").await?;
+            lost.push(launch(sb, lost.len()).await?.machine);
+        }
+        sb.operator()?.kill();
+        for machine in &lost {
+            sb.wait_for_condition("node", machine.name(), "Ready", "True")
+                .await?;
+            cloud.delete_server(machine.name())?;
+            sb.wait_for_condition("node", machine.name(), "Ready", "Unknown")
+                .await?;
+        }
+        held.clear();
+        sb.operator()?.start().await?;
+
+        for index in [2, 3] {
+            let next = launch(sb, index).await?.machine;
+            assert!(lost.iter().all(|machine| machine.name() != next.name()));
+        }
+        // The Node that names its machine is removed, as that of any failed launch is.
+        sb.wait_until_gone("node", lost[0].name()).await
+    };
+    Sandbox::builder().workers(3).run(test).await
+}
+
+#[tokio::test]
 async fn a_bad_image_stops_launching_until_a_reset_and_keeps_the_serving_node() -> Result<()> {
     let test = async |sb: &Sandbox| {
         // Custom user data joins at once, which lets the timeout be short.

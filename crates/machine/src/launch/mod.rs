@@ -11,7 +11,7 @@ use noderepair_api::{
 use noderepair_cleanup::etcd::{Health, Survey};
 use noderepair_cloud::{ErrorKind, Group, Machine};
 use noderepair_fleet::{Fleet, NodeView, Wait};
-use noderepair_runtime::{Fact, Tried, known};
+use noderepair_runtime::{Fact, Next, Tried, known};
 use serde_json::Value;
 
 use crate::Failure;
@@ -232,8 +232,25 @@ impl Snapshot<'_> {
             }
             None => {
                 self.prove_gone(launch)?;
-                launch.requested_at = None;
+                return self.trace_by_node(launch);
             }
+        }
+        Ok(())
+    }
+
+    /// A Node of the launch's name shows that the request did make a machine, which has gone since.
+    fn trace_by_node(&self, launch: &mut Launch) -> Flow<()> {
+        match known(self.facts.node.as_ref(), Query::Node)? {
+            Some(node) if !node.provider_id.is_empty() => {
+                launch.provider_id.clone_from(&node.provider_id);
+                launch.addresses.clone_from(&node.addresses);
+            }
+            Some(node) if !launch.unwanted => {
+                let why = format!("the machine is gone, and has left the Node {}", node.name);
+                launch.fail(why, self.now);
+                return Err(Next::Save);
+            }
+            _ => launch.requested_at = None,
         }
         Ok(())
     }
