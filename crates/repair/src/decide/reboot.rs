@@ -89,21 +89,24 @@ impl<'a> Repair<'a> {
         }))
     }
 
+    /// As `restarts_since`, but a node that is well again does not stay cordoned for as long as the
+    /// provider is down.
+    fn record_of(&mut self, lost: &Request) -> Flow<Option<Vec<&'a PowerRecord>>> {
+        let stable_at = self.rebooted_node().and_then(|node| self.stable_at(node));
+        let mended = stable_at.is_some_and(|at| self.now >= at.max(lost.requested_at + SETTLE));
+        match self.machine().and_then(|_| self.restarts_since(lost)) {
+            Err(Next::Wait(_)) if mended => Ok(None),
+            record => record,
+        }
+    }
+
     /// A reboot whose outcome cannot be learnt is neither repeated nor escalated.
     fn resolve_lost_restart(&mut self, request: &Request) -> Flow<Time> {
         let machine = self.status.target.provider_id.clone();
-        let record = match self.machine() {
-            Ok(None) => return self.give_up("the machine no longer exists".into()),
-            seen => seen.and_then(|_| self.restarts_since(request)),
-        };
-        let stable_at = self.rebooted_node().and_then(|node| self.stable_at(node));
-        let mended = stable_at.is_some_and(|at| self.now >= at.max(request.requested_at + SETTLE));
-        let record = match record {
-            // A node that is well again does not stay cordoned for as long as the provider is down.
-            Err(Next::Wait(_)) if mended => None,
-            record => record?,
-        };
-        match record {
+        if matches!(self.machine(), Ok(None)) {
+            return self.give_up("the machine no longer exists".into());
+        }
+        match self.record_of(request)? {
             // A new boot may have had another cause, so it decides only where there is no record.
             None if self.rebooted_node().is_some() => {}
             None => {
