@@ -29,7 +29,8 @@ async fn a_node_reads_the_same_in_both_formats_and_damage_is_no_panic() -> Resul
     sb.delete("node", "a").await?;
 
     let binary = list(sb, "limit=1", "application/vnd.kubernetes.protobuf").await?;
-    let (nodes, page) = NodeView::decode_list(&binary).context("the list is not protobuf")?;
+    let (nodes, page) =
+        NodeView::decode_list(binary.clone().into()).context("the list is not protobuf")?;
     let version = page.resource_version.unwrap_or_default();
     let same_moment = format!("limit=1&resourceVersion={version}&resourceVersionMatch=Exact");
     let text = list(sb, &same_moment, "application/json").await?;
@@ -40,15 +41,15 @@ async fn a_node_reads_the_same_in_both_formats_and_damage_is_no_panic() -> Resul
     let rest: Value = serde_json::from_slice(&list(sb, &next_page, "application/json").await?)?;
     assert_eq!(rest["items"][0]["metadata"]["name"], "worker-1");
     assert!(nodes[0].deleting && nodes[0].unschedulable && nodes[0].hold().is_some());
-    assert_eq!(NodeView::decode_list(&text), None);
+    assert_eq!(NodeView::decode_list(text.into()), None);
 
     check(vec((0..binary.len(), any::<u8>()), 1..8), |damage| {
         let mut damaged = binary.clone();
         for (index, byte) in damage {
             damaged[index] = byte;
         }
-        if let Some((nodes, _)) = NodeView::decode_list(&damaged) {
-            assert!(nodes.len() < damaged.len());
+        if let Some((nodes, _)) = NodeView::decode_list(damaged.into()) {
+            assert!(nodes.len() < binary.len());
         }
     });
     Ok(())

@@ -6,7 +6,7 @@ use kube::core::Expression;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::is_default;
+use crate::{Labels, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -68,15 +68,18 @@ pub(crate) fn labels_schema(_: &mut schemars::SchemaGenerator) -> schemars::Sche
 
 impl NodeSelector {
     /// An empty selector, which the schema refuses, selects nothing.
-    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+    pub fn matches(&self, labels: &Labels) -> bool {
         !is_default(self)
             && self
                 .match_labels
                 .iter()
-                .all(|(key, value)| labels.get(key) == Some(value))
+                .all(|(key, value)| labels.get(key) == Some(value.as_str()))
             && self.match_expressions.iter().all(|requirement| {
                 let value = labels.get(&requirement.key);
-                let listed = value.is_some_and(|value| requirement.values.contains(value));
+                let listed = requirement
+                    .values
+                    .iter()
+                    .any(|it| Some(it.as_str()) == value);
                 match requirement.operator {
                     Operator::In => listed,
                     Operator::NotIn => !listed,
@@ -140,8 +143,8 @@ mod tests {
             };
             let labels = [(0, 1), (1, 1), (3, 1)].into_iter().chain(changes);
             let labels = labels.map(|(key, value)| (key.to_string(), value.to_string()));
-            let labels = labels.collect();
-            let expected = !theirs.selects_all() && theirs.matches(&labels);
+            let labels: Labels = labels.collect();
+            let expected = !theirs.selects_all() && theirs.matches(&labels.to_map());
             assert_eq!(ours.matches(&labels), expected);
             assert_eq!(ours.to_query(), theirs.to_string());
         });

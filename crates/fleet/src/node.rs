@@ -4,7 +4,7 @@ mod protobuf;
 
 use std::collections::BTreeMap;
 
-use noderepair_api::{Status, Target, Time, keys};
+use noderepair_api::{Labels, Status, Target, Time, keys};
 use serde::{Deserialize, Serialize};
 
 const API_SERVER_LABELS: [&str; 2] = [
@@ -26,7 +26,7 @@ pub struct NodeView {
     pub resource_version: String,
     pub created_at: Time,
     pub deleting: bool,
-    pub labels: BTreeMap<String, String>,
+    pub labels: Labels,
     /// Only those that the operator reads.
     pub annotations: Vec<(String, String)>,
     pub provider_id: String,
@@ -88,7 +88,7 @@ impl NodeView {
     pub fn runs_api_server(&self) -> bool {
         API_SERVER_LABELS
             .iter()
-            .any(|label| self.labels.contains_key(*label))
+            .any(|label| self.labels.contains_key(label))
     }
 
     pub fn has_etcd_role(&self) -> bool {
@@ -113,10 +113,7 @@ impl NodeView {
     }
 
     pub fn zone(&self) -> Option<&str> {
-        self.labels
-            .get(keys::ZONE)
-            .map(String::as_str)
-            .filter(|zone| !zone.is_empty())
+        self.labels.get(keys::ZONE).filter(|zone| !zone.is_empty())
     }
 
     /// Why the node is to be left alone, if it is.
@@ -142,11 +139,7 @@ impl NodeView {
             provider_id: self.provider_id.clone(),
             boot_id: self.boot_id.clone(),
             addresses: self.addresses.clone(),
-            hostname: self
-                .labels
-                .get(keys::HOSTNAME)
-                .unwrap_or(&self.name)
-                .clone(),
+            hostname: self.labels.get(keys::HOSTNAME).unwrap_or(&self.name).into(),
             control_plane: self.is_control_plane(),
             k3s: self.is_k3s(),
             ..Target::default()
@@ -170,7 +163,8 @@ struct WireMetadata {
     resource_version: String,
     creation_timestamp: Option<Time>,
     deletion_timestamp: Option<String>,
-    labels: BTreeMap<String, String>,
+    #[serde(deserialize_with = "packed")]
+    labels: Labels,
     annotations: BTreeMap<String, String>,
 }
 
@@ -258,6 +252,10 @@ impl From<Wire> for NodeView {
             kubelet_version: status.node_info.kubelet_version,
         }
     }
+}
+
+fn packed<'de, D: serde::Deserializer<'de>>(labels: D) -> Result<Labels, D::Error> {
+    BTreeMap::<String, String>::deserialize(labels).map(Labels::from_iter)
 }
 
 /// `collect` would keep the larger allocation of the list that it consumes, for every Node.

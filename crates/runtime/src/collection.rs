@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures::AsyncReadExt;
+use bytes::{Bytes, BytesMut};
+use futures::AsyncBufReadExt;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::core::{DeserializeGuard, ListMeta, Request, Status};
@@ -145,7 +146,7 @@ pub struct Collection<T> {
 }
 
 /// Reads a page from protobuf, if it can.
-type DecodeList<T> = fn(&[u8]) -> Option<(Vec<T>, ListMeta)>;
+type DecodeList<T> = fn(Bytes) -> Option<(Vec<T>, ListMeta)>;
 
 /// Where the API server takes an answer from.
 pub(crate) enum Source {
@@ -212,10 +213,23 @@ impl<T: DeserializeOwned> Collection<T> {
     }
 
     /// kube's own `request` holds three copies of the body, and logs one that it cannot decode.
-    async fn fetch(&self, request: http::Request<Vec<u8>>) -> kube::Result<Vec<u8>> {
-        let (stream, mut body) = (self.client.request_stream(request).await?, Vec::new());
-        let read = std::pin::pin!(stream).read_to_end(&mut body).await;
-        read.map(|_| body).map_err(kube::Error::ReadEvents)
+    async fn fetch(
+        &self,
+        request: http::Request<Vec<u8>>,
+        mut buffer: BytesMut,
+    ) -> kube::Result<Bytes> {
+        let mut stream = std::pin::pin!(self.client.request_stream(request).await?);
+        buffer.clear();
+        // `read_to_end` would zero the spare room again for every chunk.
+        loop {
+            let chunk = stream.fill_buf().await.map_err(kube::Error::ReadEvents)?;
+            let length = chunk.len();
+            if length == 0 {
+                return Ok(buffer.freeze());
+            }
+            buffer.extend_from_slice(chunk);
+            stream.consume_unpin(length);
+        }
     }
 
     async fn send<R: DeserializeOwned>(
@@ -225,8 +239,9 @@ impl<T: DeserializeOwned> Collection<T> {
         request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
     ) -> Result<R, ApiError> {
         let result = bounded(async {
-            let body = self.fetch(request.map_err(kube::Error::BuildRequest)?);
-            serde_json::from_slice(&body.await?).map_err(kube::Error::SerdeError)
+            let request = request.map_err(kube::Error::BuildRequest)?;
+            let body = self.fetch(request, BytesMut::new()).await?;
+            serde_json::from_slice(&body).map_err(kube::Error::SerdeError)
         })
         .await;
         result.map_err(|error| error.context(format!("{verb} {} {name}", self.plural).trim_end()))
@@ -257,8 +272,10 @@ impl<T: DeserializeOwned> Collection<T> {
 
     pub(crate) async fn list_with_version(&self) -> Result<(Vec<T>, String), ApiError> {
         let (mut items, mut params) = (Vec::new(), self.filter.clone().limit(PAGE));
+        // Each page takes over the memory of the last.
+        let mut buffer = Bytes::new();
         loop {
-            let page = self.page(&params).await?;
+            let page = self.page(&params, &mut buffer).await?;
             items.extend(page.items.unwrap_or_default());
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
@@ -267,11 +284,11 @@ impl<T: DeserializeOwned> Collection<T> {
         }
     }
 
-    async fn page(&self, params: &ListParams) -> Result<Page<T>, ApiError> {
+    async fn page(&self, params: &ListParams, buffer: &mut Bytes) -> Result<Page<T>, ApiError> {
         if self.metadata_only {
             return (self.send("list", "", self.request.list_metadata(params))).await;
         }
-        let page = bounded(self.binary_page(params)).await;
+        let page = bounded(self.binary_page(params, buffer)).await;
         match page.map_err(|error| error.context(format!("list {}", self.plural)))? {
             Some(page) => Ok(page),
             None => self.send("list", "", self.request.list(params)).await,
@@ -279,17 +296,24 @@ impl<T: DeserializeOwned> Collection<T> {
     }
 
     /// `None` if the page is to be asked for as JSON, which is also how a refusal can be read.
-    async fn binary_page(&self, params: &ListParams) -> kube::Result<Option<Page<T>>> {
+    async fn binary_page(
+        &self,
+        params: &ListParams,
+        buffer: &mut Bytes,
+    ) -> kube::Result<Option<Page<T>>> {
         let (Some(decode), Ok(mut request)) = (self.binary, self.request.list(params)) else {
             return Ok(None);
         };
         let format = http::HeaderValue::from_static("application/vnd.kubernetes.protobuf");
         request.headers_mut().insert(http::header::ACCEPT, format);
-        match self.fetch(request).await {
-            Ok(body) => Ok(decode(&body).map(|(items, metadata)| Page {
-                metadata,
-                items: Some(items),
-            })),
+        match self.fetch(request, std::mem::take(buffer).into()).await {
+            Ok(body) => {
+                *buffer = body.clone();
+                Ok(decode(body).map(|(items, metadata)| Page {
+                    metadata,
+                    items: Some(items),
+                }))
+            }
             Err(kube::Error::Api(_) | kube::Error::FromUtf8(_)) => Ok(None),
             Err(error) => Err(error),
         }

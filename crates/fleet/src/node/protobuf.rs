@@ -3,8 +3,7 @@
 //! Text is read as bytes, because the API server stores invalid UTF-8 as it came, and one such
 //! Node must not fail the list.
 
-use std::collections::BTreeMap;
-
+use bytes::Bytes;
 use kube::core::ListMeta;
 use noderepair_api::Time;
 use prost::Message;
@@ -14,9 +13,10 @@ use super::{NodeView, Taint, Wire, WireEntry, WireInfo, WireMetadata, WireSpec, 
 const MAGIC: &[u8] = b"k8s\0";
 
 impl NodeView {
-    /// `None` if the reply is anything else.
-    pub fn decode_list(reply: &[u8]) -> Option<(Vec<Self>, ListMeta)> {
-        let list = Envelope::decode(reply.strip_prefix(MAGIC)?).ok()?.list?;
+    /// `None` if the reply is anything else. From a plain slice, prost would copy each field twice.
+    pub fn decode_list(reply: Bytes) -> Option<(Vec<Self>, ListMeta)> {
+        let envelope = reply.slice_ref(reply.strip_prefix(MAGIC)?);
+        let list = Envelope::decode(envelope).ok()?.list?;
         let position = list.metadata?;
         let metadata = ListMeta {
             resource_version: Some(position.resource_version),
@@ -186,7 +186,7 @@ fn as_in_json(time: Time) -> String {
     time.format("%Y-%m-%dT%H:%M:%SZ").to_string()
 }
 
-fn map(pairs: Vec<Pair>) -> BTreeMap<String, String> {
+fn map<T: FromIterator<(String, String)>>(pairs: Vec<Pair>) -> T {
     let entry = |pair: Pair| (text(pair.key), text(pair.value));
     pairs.into_iter().map(entry).collect()
 }

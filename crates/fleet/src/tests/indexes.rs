@@ -14,13 +14,15 @@ fn random_node(name: &str, random: &mut StdRng) -> NodeView {
     let mut node = node(name, "True", "");
     node.uid = format!("{name}-{}", random.random_range(0..2));
     node.provider_id = ["", "hcloud://1", "hcloud://2"][random.random_range(0..3)].into();
+    let mut labels = node.labels.to_map();
     if random.random_bool(0.2) {
-        node.labels.remove("pool");
+        labels.remove("pool");
     }
     if random.random_bool(0.3) {
         let role = "node-role.kubernetes.io/control-plane";
-        node.labels.insert(role.into(), String::new());
+        labels.insert(role.into(), String::new());
     }
+    node.labels = labels.iter().collect();
     for key in [keys::TEMPLATE, keys::NODE_SET, keys::GIVEN, keys::LAUNCH] {
         if random.random_bool(0.7) {
             let value = ["s", "t"][random.random_range(0..2)];

@@ -256,7 +256,7 @@ impl Set<'_> {
                     given
                         .labels
                         .iter()
-                        .all(|(key, value)| node.labels.get(key) == Some(value))
+                        .all(|(key, value)| node.labels.get(key) == Some(value.as_str()))
                 });
                 intact || self.world.state.node(&node.name).is_some()
             };

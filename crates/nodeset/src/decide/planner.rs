@@ -143,19 +143,19 @@ impl<'a> Planner<'a> {
     }
 
     fn location(&self, node: &'a NodeView) -> &'a str {
-        let listed = |location: &&String| {
+        let listed = |location: &&str| {
             self.set
                 .spec
                 .template
                 .as_ref()
-                .is_some_and(|template| template.locations.contains(location))
+                .is_some_and(|template| template.locations.iter().any(|it| it == location))
         };
         let labelled = [keys::ZONE, keys::REGION]
             .into_iter()
             .filter_map(|key| node.labels.get(key))
             .find(listed);
         node.annotation(keys::LOCATION)
-            .or(labelled.map(String::as_str))
+            .or(labelled)
             .or(node.zone())
             .unwrap_or_default()
     }

@@ -59,12 +59,14 @@ impl World {
         if differs("resourceVersion", &node.resource_version) || differs("uid", &node.uid) {
             return None;
         }
+        let mut labels = node.labels.to_map();
         for (key, value) in metadata["labels"].as_object().into_iter().flatten() {
             match value.as_str() {
-                Some(value) => node.labels.insert(key.clone(), value.into()),
-                None => node.labels.remove(key),
+                Some(value) => labels.insert(key.clone(), value.into()),
+                None => labels.remove(key),
             };
         }
+        node.labels = labels.iter().collect();
         for (key, value) in metadata["annotations"].as_object().into_iter().flatten() {
             node.annotations.retain(|(known, _)| known != key);
             node.annotations

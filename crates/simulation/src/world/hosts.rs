@@ -289,21 +289,18 @@ impl World {
 
     fn register(&mut self, index: usize) {
         let (uid, host) = (format!("{}-node", self.serial()), &self.hosts[index]);
-        let mut labels = BTreeMap::from([(keys::ZONE.into(), host.zone.clone())]);
+        let mut labels = BTreeMap::from([(keys::ZONE, host.zone.as_str())]);
         if host.labels.is_empty() || host.registered_boot > 0 {
-            labels.insert("pool".into(), SET.into());
+            labels.insert("pool", SET);
         }
         if self.scenario.control_plane {
-            labels.insert(
-                "node-role.kubernetes.io/control-plane".into(),
-                String::new(),
-            );
+            labels.insert("node-role.kubernetes.io/control-plane", "");
         }
         let node = NodeView {
             name: host.name.clone(),
             uid: uid.clone(),
             created_at: self.now,
-            labels,
+            labels: labels.iter().collect(),
             provider_id: host.id.clone(),
             addresses: vec![host.address.to_string()],
             conditions: vec![("Ready".into(), Status::False)],

@@ -93,10 +93,10 @@ fn judge_node_health_check(check: &Value, snapshot: &Snapshot, report: &mut Repo
     let selector = selector
         .and_then(|it| Selector::try_from(it).ok())
         .unwrap_or_default();
-    let shared = snapshot
-        .fleet
-        .sets()
-        .filter(|(_, set)| set.nodes().any(|node| selector.matches(&node.labels)));
+    let shared = snapshot.fleet.sets().filter(|(_, set)| {
+        set.nodes()
+            .any(|node| selector.matches(&node.labels.to_map()))
+    });
     let (names, sets): (Vec<_>, Vec<_>) = shared.map(|(name, set)| (name, &*set.object)).unzip();
     if sets.is_empty() {
         return;

@@ -22,7 +22,7 @@ fn node_of(launch: &Launch) -> NodeView {
     NodeView {
         name: launch.name.clone(),
         uid: launch.name.clone(),
-        labels: [("pool".into(), "a".into())].into(),
+        labels: [("pool", "a")].into_iter().collect(),
         annotations: vec![
             (keys::TEMPLATE.into(), launch.template.clone()),
             (keys::LOCATION.into(), launch.location.clone()),

@@ -1,0 +1,87 @@
+//! Whether a node is healthy, and since when.
+
+use noderepair_api::{EndpointRule, HealthPolicy, Time};
+
+use super::{Fleet, Tracked};
+use crate::NodeView;
+use crate::member::broken_rules;
+
+impl Fleet {
+    /// Since when the node's Ready condition has been what it is, as far as the operator has seen.
+    pub fn ready_changed_at(&self, node: &NodeView) -> Option<Time> {
+        let same = |tracked: &&Tracked| {
+            tracked.view.uid == node.uid
+                && tracked.view.condition("Ready") == node.condition("Ready")
+        };
+        let tracked = self.nodes.get(&node.name).filter(same)?;
+        let changes = tracked
+            .changed_at
+            .iter()
+            .filter(|(type_, _)| type_ == "Ready")
+            .map(|(_, time)| *time);
+        changes.chain([tracked.watched_since]).max()
+    }
+
+    /// Since when this boot of the node has been Ready, broken no rule and passed every probe, if
+    /// it is so now.
+    ///
+    /// `node` may be fresher than the model, which has then not timed it yet.
+    pub fn healthy_since(&self, node: &NodeView, policy: &HealthPolicy, now: Time) -> Option<Time> {
+        let healthy = |node: &NodeView| meets_conditions(node, policy);
+        if !healthy(node) {
+            return None;
+        }
+        let passing = self
+            .probed(node, policy)
+            .map(|rule| {
+                self.sets
+                    .values()
+                    .find_map(|set| set.endpoints(node)?.passing_since(rule))
+            })
+            .collect::<Option<Vec<_>>>()?;
+        let timed = |tracked: &&Tracked| tracked.view.same_boot(node) && healthy(&tracked.view);
+        let Some(tracked) = self.nodes.get(&node.name).filter(timed) else {
+            return Some(now);
+        };
+        let watched = |type_: &str| {
+            type_ == "Ready" || policy.conditions.iter().any(|rule| rule.type_ == type_)
+        };
+        let changes = tracked
+            .changed_at
+            .iter()
+            .filter(|(type_, _)| watched(type_))
+            .map(|(_, time)| *time);
+        changes.chain(passing).chain([tracked.watched_since]).max()
+    }
+
+    /// Whether nothing is known to be wrong with the node, but an endpoint has no result yet. Such
+    /// a node is neither healthy nor unhealthy, so no deadline should be held against it.
+    pub fn awaits_probe(&self, node: &NodeView, policy: &HealthPolicy) -> bool {
+        let fails = |rule| {
+            let mut known = self.sets.values().filter_map(|set| set.endpoints(node));
+            known.any(|endpoints| endpoints.confirmed_failure(rule).is_some())
+        };
+        meets_conditions(node, policy)
+            && !self.probed(node, policy).any(fails)
+            && self.healthy_since(node, policy, Time::default()).is_none()
+    }
+
+    /// The policy's endpoints, less those that nothing probes: a repair's copy outlives its set.
+    fn probed<'a>(
+        &'a self,
+        node: &'a NodeView,
+        policy: &'a HealthPolicy,
+    ) -> impl Iterator<Item = &'a EndpointRule> {
+        policy.endpoints.iter().filter(|rule| {
+            self.sets.values().any(|set| {
+                let mut own = set.object.spec.health.endpoints.iter();
+                let edited = set.node(&node.name).is_some() && own.any(|own| own.name == rule.name);
+                set.probes(rule) || edited
+            })
+        })
+    }
+}
+
+fn meets_conditions(node: &NodeView, policy: &HealthPolicy) -> bool {
+    node.is_ready() && broken_rules(policy, node).next().is_none()
+}
