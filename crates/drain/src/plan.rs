@@ -1,11 +1,11 @@
 //! Which pods to evict now, and what the rest are waiting for. Pure.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use noderepair_api::{DrainPolicy, Duration, PodPolicy, Time, keys};
 
-use crate::{Budget, Pod, PodRef};
+use crate::{Answer, Answers, Budget, Pod, PodRef};
 
 /// A pod still terminating this long past its grace period has a kubelet that will not finish it.
 const OVERDUE: Duration = Duration::seconds(30);
@@ -15,20 +15,7 @@ const OVERDUE: Duration = Duration::seconds(30);
 pub struct Workload {
     pub pods: Vec<Arc<Pod>>,
     pub budgets: Vec<Arc<Budget>>,
-    /// By pod UID.
-    pub answers: HashMap<String, Answer>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Answer {
-    Accepted,
-    /// Worth asking again only once the circumstances differ, or at `retry_at`.
-    Refused {
-        circumstances: String,
-        message: String,
-        by_budget: bool,
-        retry_at: Option<Time>,
-    },
+    pub answers: Answers,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -360,14 +347,15 @@ mod tests {
             ..Workload::default()
         };
         let circumstances = planned(&workload, false).evict[0][0].circumstances.clone();
-        workload.answers.insert(
-            "a".into(),
+        workload.answers.note(
+            "a",
             Answer::Refused {
                 circumstances,
                 message: String::new(),
                 by_budget: true,
                 retry_at: None,
             },
+            Time::default(),
         );
         assert!(planned(&workload, false).budgets.contains_key("ns/b"));
         workload.budgets = budget("2", 0);

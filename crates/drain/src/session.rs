@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::OnceCell;
 
-use crate::{Answer, Budget, Eviction, Pod, PodRef, Workload};
+use crate::{Answer, Answers, Budget, Eviction, Pod, PodRef, Workload};
 
 const CALLS_AT_ONCE: usize = 32;
 /// For refusals that no watch will announce the end of, such as throttling.
@@ -44,7 +44,7 @@ pub struct Session {
     attachments: OnceCell<Subscription<Attachment>>,
     /// Where the node's pods live: only those namespaces' budgets matter.
     namespaces: Arc<Mutex<Option<HashSet<String>>>>,
-    answers: Mutex<HashMap<String, Answer>>,
+    answers: Mutex<Answers>,
 }
 
 impl Drains {
@@ -141,7 +141,7 @@ impl Session {
         let mut budgets = budgets.items().await?;
         budgets.retain(|budget| namespaces.contains(&budget.namespace));
         let mut answers = self.answers.lock();
-        answers.retain(|uid, _| pods.iter().any(|pod| pod.id.uid == *uid));
+        answers.retain(|uid| pods.iter().any(|pod| pod.id.uid == uid));
         Ok(Workload {
             pods,
             budgets,
@@ -246,17 +246,20 @@ impl Session {
             if result.is_ok() {
                 audit(&self.repair, "evict pod", &pod.to_string(), &result);
             }
-            self.answers.lock().insert(pod.uid.clone(), answer);
+            self.note(pod, answer);
         }
     }
 
     /// Deletes pods past their budgets, each with its own grace period.
     pub async fn delete(&self, pods: &[PodRef]) -> Result<(), ApiError> {
         delete_pods(&self.shared.cluster.client, &self.repair, pods, None).await?;
-        self.answers
-            .lock()
-            .extend(pods.iter().map(|pod| (pod.uid.clone(), Answer::Accepted)));
+        pods.iter().for_each(|pod| self.note(pod, Answer::Accepted));
         Ok(())
+    }
+
+    fn note(&self, pod: &PodRef, answer: Answer) {
+        let now = self.shared.cluster.now();
+        self.answers.lock().note(&pod.uid, answer, now);
     }
 }
 

@@ -35,7 +35,8 @@ impl Repair<'_> {
         };
 
         let watched = known(self.facts.workload.as_ref(), Query::Workload)?;
-        self.carry_out(plan(watched, &rules, self.now), deadline)?;
+        let brisk_until = watched.answers.brisk_until(self.now);
+        self.carry_out(plan(watched, &rules, self.now), brisk_until, deadline)?;
         // The watch says that the node is empty. Only the API server can confirm it.
         let pods = known(self.facts.pods.as_ref(), Query::Pods)?.clone();
         let confirmed = plan(
@@ -65,7 +66,7 @@ impl Repair<'_> {
         Ok(())
     }
 
-    fn carry_out(&mut self, plan: Plan, deadline: Time) -> Flow {
+    fn carry_out(&mut self, plan: Plan, brisk_until: Option<Time>, deadline: Time) -> Flow {
         if plan.is_done() {
             return Ok(());
         }
@@ -83,7 +84,11 @@ impl Repair<'_> {
             self.may_act()?;
             return self.act(Action::DeletePods(plan.delete));
         }
-        let wait = describe(&plan).until(plan.until);
+        let wait = match brisk_until.filter(|until| *until < deadline) {
+            Some(until) => pods_are_leaving().until(until),
+            None => describe(&plan),
+        }
+        .until(plan.until);
         Err(if wait.severity == Severity::Progress {
             wait
         } else if self.now < deadline {
@@ -128,6 +133,11 @@ impl Repair<'_> {
     }
 }
 
+fn pods_are_leaving() -> Wait {
+    let message = "Waiting for the evicted pods to stop.";
+    Wait::progress(Reason::Evicting, "pods to leave", message)
+}
+
 fn describe(plan: &Plan) -> Wait {
     let budgets = plan.budgets.iter().take(3).map(|(budget, (arithmetic, pods))| {
         format!("PodDisruptionBudget {budget} allows no disruption ({arithmetic}), which holds back {}.", some_of(pods))
@@ -146,11 +156,7 @@ fn describe(plan: &Plan) -> Wait {
             Wait::blocked(Reason::PodBlocksDrain, format!("pod {pod}"), message)
         }
         // Naming the last few only keeps a large drain from rewriting status for every pod.
-        (None, None) if plan.terminating.len() > 3 => Wait::progress(
-            Reason::Evicting,
-            "pods to leave",
-            "Waiting for the evicted pods to stop.",
-        ),
+        (None, None) if plan.terminating.len() > 3 => pods_are_leaving(),
         (None, None) => Wait::progress(
             Reason::Evicting,
             "pods to leave",

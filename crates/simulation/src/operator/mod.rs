@@ -13,7 +13,7 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 use noderepair_api::{NodeRepair, NodeSet, Reason, Time};
 use noderepair_cloud::Machine;
-use noderepair_drain::Answer;
+use noderepair_drain::Answers;
 use noderepair_fleet::{Fleet, NodeView, Retry, Wait};
 use rand::seq::IteratorRandom;
 
@@ -78,7 +78,7 @@ pub struct Operator {
     /// The pass that holds the lock on admissions.
     admitting: Option<Key>,
     /// What the Eviction API said, by repair and pod.
-    answers: HashMap<String, HashMap<String, Answer>>,
+    answers: HashMap<String, Answers>,
     /// The last list of the set's machines, and when it expires.
     scan: Option<(Arc<Vec<Machine>>, Time)>,
 }

@@ -246,7 +246,7 @@ fn perform(
         Action::Evict(lanes) => {
             let answers = operator.answers.entry(repair.name().into()).or_default();
             for eviction in lanes.iter().flatten() {
-                answers.insert(eviction.pod.uid.clone(), evict(eviction, world));
+                answers.note(&eviction.pod.uid, evict(eviction, world), world.now);
             }
         }
         Action::DeletePods(pods) => {
