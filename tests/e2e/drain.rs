@@ -190,6 +190,36 @@ async fn a_budget_holds_is_named_and_is_not_polled() -> Result<()> {
 }
 
 #[tokio::test]
+async fn changes_that_alter_no_decision_cost_no_request() -> Result<()> {
+    let test = async |sb: &Sandbox| {
+        apply_ready(sb, workers(json!({}))).await?;
+        let app = pinned_by_budget(sb, "worker-1").await?;
+        ask(sb, "worker-1", "Drain").await?;
+        gives_reason(sb, "worker-1", "BudgetExhausted").await?;
+
+        let operator = sb.operator()?;
+        let reads = || operator.proxy().calls("READ /apis/noderepair.dev/**").len();
+        // Until the caches show the operator's own last writes, it still has to read.
+        eventually("a round of changes with no request", async || {
+            let before = reads();
+            let change =
+                json!({"metadata": {"labels": {"round": format!("{}", rand::random::<u32>())}}});
+            sb.patch("pod", &format!("{app}-0"), change.clone()).await?;
+            sb.patch("node", "worker-1", change).await?;
+            let unread = async || Ok(reads() == before);
+            consistently(Duration::from_secs(1), "nothing is read", unread).await
+        })
+        .await?;
+
+        let hold = json!({"metadata": {"annotations": {"noderepair.dev/hold": "stay"}}});
+        sb.patch("node", "worker-1", hold).await?;
+        sb.apply(budget_min_available(&app, 0)).await?;
+        gives_reason(sb, "worker-1", "Held").await.map(drop)
+    };
+    Sandbox::builder().workers(2).run(test).await
+}
+
+#[tokio::test]
 async fn a_timed_out_drain_waits_until_forced_and_then_keeps_the_pods_grace() -> Result<()> {
     let test = async |sb: &Sandbox| {
         apply_ready(sb, workers(json!({"repair": {"drain": {"timeout": "1s"}}}))).await?;

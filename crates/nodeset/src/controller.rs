@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use noderepair_api::{Duration, NodeSet};
 use noderepair_fleet::NodeView;
 use noderepair_machine::Machines;
-use noderepair_runtime::{Change, Cluster, Queue};
+use noderepair_runtime::{Change, Cluster, Queue, Settled};
 
 use crate::pass;
 use crate::readiness::Readiness;
@@ -17,6 +17,7 @@ pub(crate) struct Context {
     pub machines: Arc<Machines>,
     pub readiness: Arc<Readiness>,
     pub scans: Scans,
+    pub settled: Settled<NodeSet>,
 }
 
 /// Runs for ever.
@@ -25,6 +26,7 @@ pub async fn run(cluster: Arc<Cluster>, machines: Arc<Machines>, scan_interval: 
     let context = Arc::new(Context {
         cluster: cluster.clone(),
         scans: Scans::new(cluster.clone(), machines.clone(), scan_interval),
+        settled: Settled::new(cluster.sets.clone()),
         machines,
         readiness: readiness.clone(),
     });

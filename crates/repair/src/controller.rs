@@ -2,18 +2,36 @@
 
 use std::sync::Arc;
 
+use noderepair_api::NodeRepair;
 use noderepair_drain::Drains;
 use noderepair_machine::Machines;
-use noderepair_runtime::{Cluster, Queue};
+use noderepair_runtime::{Cluster, Queue, Settled};
 
+use crate::decide::{Decision, Facts, Snapshot, decide};
 use crate::{pass, wake};
 
 pub(crate) struct Context {
     pub cluster: Arc<Cluster>,
     pub machines: Arc<Machines>,
     pub drains: Drains,
+    pub settled: Settled<NodeRepair>,
     /// Held from listing the other repairs until the slot is stored, so that no two take the last one.
     pub admission: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Context {
+    pub fn decide(&self, repair: &NodeRepair, facts: &Facts) -> Decision {
+        let repairs = self.cluster.repairs.state();
+        decide(&Snapshot {
+            repair,
+            fleet: &self.cluster.fleet(),
+            repairs: &repairs,
+            facts,
+            now: self.cluster.now(),
+            own_node: self.cluster.leadership.node.as_deref(),
+            entropy: rand::random(),
+        })
+    }
 }
 
 /// Runs for ever.
@@ -24,6 +42,7 @@ pub async fn run(cluster: Arc<Cluster>, machines: Arc<Machines>) {
         cluster: cluster.clone(),
         machines,
         drains,
+        settled: Settled::new(cluster.repairs.clone()),
         admission: Arc::default(),
     });
     let listener = Arc::downgrade(&context);

@@ -7,6 +7,7 @@
 mod act;
 mod controller;
 pub mod decide;
+mod glance;
 mod observe;
 mod pass;
 mod wake;

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use kube::Resource;
 use noderepair_api::{NodeRepair, NodeRepairStatus, Phase, Reason, conditions, keys};
 use noderepair_fleet::Wait;
-use noderepair_runtime::{ApiError, Next, writes};
+use noderepair_runtime::{ApiError, Next};
 use serde_json::json;
 
 use crate::controller::Context;
-use crate::decide::{Decision, Facts, Query, Snapshot, decide, needs_finalizer};
-use crate::{act, observe, wake};
+use crate::decide::{Decision, Facts, Query, needs_finalizer};
+use crate::{act, glance, observe, wake};
 
 /// Far more than any pass needs; reaching it hands the rest to the next pass.
 const MOST_TURNS: usize = 300;
@@ -21,6 +21,12 @@ const FRESH: Duration = Duration::from_secs(2);
 pub(crate) async fn run(context: Arc<Context>, cached: Arc<NodeRepair>) -> Option<Wait> {
     if !wake::is_open(&cached) || context.cluster.doubt().is_some() {
         return None;
+    }
+    if context.settled.take(&cached)
+        && let Some(wait) = glance::unchanged_wait(&context, &cached).await
+    {
+        context.settled.note(&cached);
+        return Some(wait);
     }
     match Pass::run(&context, cached.name()).await {
         Ok(wait) => wait,
@@ -57,6 +63,8 @@ impl<'a> Pass<'a> {
         if !read_watches || pass.stored.phase().is_final() || pass.stored.phase() == Phase::Drained
         {
             context.drains.end(name);
+        } else if matches!(wait, Ok(Some(_))) {
+            context.settled.note(&pass.stored);
         }
         wait
     }
@@ -64,15 +72,13 @@ impl<'a> Pass<'a> {
     async fn turns(&mut self) -> Result<Option<Wait>, ApiError> {
         let (mut admission, mut read_since) = (None, Instant::now());
         for _ in 0..MOST_TURNS {
-            let Decision { status, next } = self.decide();
-            if matches!(next, Some(Next::Act(_))) && self.context.cluster.reread_pause().await? {
+            let Decision { status, next } = self.context.decide(&self.working, &self.facts);
+            let (cluster, changed) = (&self.context.cluster, status != *self.stored.state());
+            if !cluster.clear_turn(next.as_ref(), changed).await? {
                 continue;
             }
-            if writes(next.as_ref(), status != *self.stored.state()) {
-                self.context.cluster.confirm_lead().await?;
-            }
             let (stored, asking) = match next {
-                _ if self.context.cluster.doubt().is_some() => return Ok(None),
+                _ if cluster.doubt().is_some() => return Ok(None),
                 Some(Next::Observe(_)) => (
                     true,
                     Some(NodeRepair {
@@ -106,10 +112,7 @@ impl<'a> Pass<'a> {
                     }
                 }
                 Some(Next::Act(action)) => {
-                    let (cluster, act) = (
-                        &self.context.cluster,
-                        act::act(self.context, &mut self.working, action, &mut self.facts),
-                    );
+                    let act = act::act(self.context, &mut self.working, action, &mut self.facts);
                     if cluster.doubt().is_some() || cluster.leadership.guard(act).await.is_none() {
                         return Ok(None);
                     }
@@ -124,20 +127,6 @@ impl<'a> Pass<'a> {
             }
         }
         Ok(Some(Wait::progress(Reason::Progressing, "", "").poll()))
-    }
-
-    fn decide(&self) -> Decision {
-        let cluster = &self.context.cluster;
-        let repairs = cluster.repairs.state();
-        decide(&Snapshot {
-            repair: &self.working,
-            fleet: &cluster.fleet(),
-            repairs: &repairs,
-            facts: &self.facts,
-            now: cluster.now(),
-            own_node: cluster.leadership.node.as_deref(),
-            entropy: rand::random(),
-        })
     }
 
     /// Returns false if somebody changed the repair first, so that the decision must be made again.

@@ -1,5 +1,6 @@
 //! The caches that every controller reads: one watch each for Nodes, NodeSets and NodeRepairs.
 
+mod clearance;
 mod currency;
 mod intake;
 
@@ -226,8 +227,7 @@ impl Cluster {
     /// Creates a repair. Its name follows from its incident, so one that exists already is no error.
     pub async fn open(&self, by: &str, repair: &NodeRepair) -> Result<(), ApiError> {
         self.unless_in_doubt()?;
-        self.confirm_lead().await?;
-        if self.reread_pause().await? {
+        if !self.clear_action().await? {
             return Err(ApiError::new("the cluster's pause has just changed"));
         }
         match self.node_repairs().create(repair.name(), repair).await {

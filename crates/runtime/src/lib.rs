@@ -12,6 +12,7 @@ pub mod kured;
 mod mirror;
 mod pause;
 mod queue;
+mod settled;
 mod watch;
 
 pub use audit::audit;
@@ -24,3 +25,4 @@ pub use flow::{Fact, Flow, Next, Tried, both, known, writes};
 pub use mirror::{Mirror, Subscription};
 pub use pause::PAUSE;
 pub use queue::{Queue, Waker, side_by_side};
+pub use settled::Settled;

@@ -69,7 +69,7 @@ impl Cluster {
     }
 
     /// An emergency stop must not depend on a watch. Says whether the model was behind.
-    pub async fn reread_pause(&self) -> Result<bool, ApiError> {
+    pub(crate) async fn reread_pause(&self) -> Result<bool, ApiError> {
         Ok(self.note_pause(self.pauses().get(PAUSE).await?.as_ref()))
     }
 }
