@@ -25,6 +25,19 @@ pub fn choose(choice: Choice) {
     CHOICE.get_or_init(|| choice);
 }
 
+/// For every TLS connection of the process, and so before the first.
+pub fn choose_cryptography() {
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but is what kube uses"
+    )]
+    let mut provider = rustls::crypto::ring::default_provider();
+    // P-384 would come first. It costs 5 ms a handshake, and a drain opens dozens of connections.
+    let slow = rustls::NamedGroup::secp384r1;
+    provider.kx_groups.sort_by_key(|group| group.name() == slow);
+    let _already_installed = provider.install_default();
+}
+
 pub async fn client() -> anyhow::Result<Client> {
     let mut config = config(CHOICE.get_or_init(Choice::default)).await?;
     // kube would retry a 429 for minutes, and a 429 is how a PodDisruptionBudget says no.

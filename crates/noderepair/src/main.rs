@@ -126,11 +126,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<Exit> {
 // The work is waiting for replies. More threads would only add memory for each core of the node.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    #[allow(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but is what kube uses"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    connect::choose_cryptography();
     match dispatch(parse().unwrap_or_else(|error| error.exit())).await {
         Ok(exit) => ExitCode::from(exit as u8),
         Err(error) => {
