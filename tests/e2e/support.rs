@@ -1,18 +1,13 @@
 //! What the end-to-end tests share: a quick NodeSet, and ways to ask after repairs.
 
 use anyhow::{Context, Result};
-use noderepair_sandbox::{Sandbox, condition, eventually};
+pub use noderepair_sandbox::merge;
+use noderepair_sandbox::{Sandbox, condition, eventually, worker_set};
 use serde_json::{Value, json};
 
 /// The Active set `workers`, with timers of seconds, and with `changes` merged over its spec.
 pub fn workers(changes: Value) -> Value {
-    let mut spec = json!({
-        "selector": {"matchLabels": {"pool": "workers"}},
-        "mode": "Active",
-        "provider": {"hetzner": {
-            "secretRef": {"name": "hcloud"},
-            "server": {"type": "cx33", "image": "ubuntu-24.04"},
-        }},
+    let timers = json!({
         "health": {
             "conditions": [{"type": "Ready", "statuses": ["False", "Unknown"], "for": "1s"}],
             "newNodeGrace": "0s",
@@ -20,26 +15,10 @@ pub fn workers(changes: Value) -> Value {
         },
         "repair": {"rebootTimeout": "60s", "joinTimeout": "60s"},
         "limits": {"cooldown": "1s"},
-        "template": {"labels": {"pool": "workers"}, "locations": ["fsn1"], "bootstrap": {"kubeadm": {}}},
     });
-    merge(&mut spec, changes);
-    json!({"apiVersion": "noderepair.dev/v1alpha1", "kind": "NodeSet", "metadata": {"name": "workers"}, "spec": spec})
-}
-
-/// A JSON merge patch: a null removes a key.
-pub fn merge(base: &mut Value, changes: Value) {
-    match (base, changes) {
-        (Value::Object(base), Value::Object(changes)) => {
-            for (key, change) in changes {
-                if change.is_null() {
-                    base.remove(&key);
-                } else {
-                    merge(base.entry(key).or_insert(Value::Null), change);
-                }
-            }
-        }
-        (base, change) => *base = change,
-    }
+    let mut set = worker_set(timers);
+    merge(&mut set["spec"], changes);
+    set
 }
 
 /// Applies a set, and waits until the operator finds it usable.

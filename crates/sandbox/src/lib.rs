@@ -100,7 +100,8 @@ pub use machine::hardware::Hardware;
 pub use machine::spec::NodeSpec;
 pub use machine::{Image, Machine, PowerAction};
 pub use manifests::{
-    Workload, budget_max_unavailable, budget_min_available, csi_volume, local_volume,
+    Workload, budget_max_unavailable, budget_min_available, csi_volume, local_volume, merge,
+    worker_set,
 };
 pub use objects::{Objects, condition, has_taint};
 pub use openstack::OpenStack;

@@ -1,4 +1,4 @@
-//! Workloads, budgets and volumes to pass to `apply`, all in the default namespace.
+//! A NodeSet, and workloads, budgets and volumes in the default namespace, to pass to `apply`.
 
 use std::fmt;
 
@@ -187,6 +187,37 @@ impl Workload {
 impl fmt::Display for Workload {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.manifest().fmt(formatter)
+    }
+}
+
+/// The Active NodeSet `workers`, which can replace its nodes, with `changes` merged over its spec.
+pub fn worker_set(changes: Value) -> Value {
+    let mut spec = json!({
+        "selector": {"matchLabels": {"pool": "workers"}},
+        "mode": "Active",
+        "provider": {"hetzner": {
+            "secretRef": {"name": "hcloud"},
+            "server": {"type": "cx33", "image": "ubuntu-24.04"},
+        }},
+        "template": {"labels": {"pool": "workers"}, "locations": ["fsn1"], "bootstrap": {"kubeadm": {}}},
+    });
+    merge(&mut spec, changes);
+    json!({"apiVersion": "noderepair.dev/v1alpha1", "kind": "NodeSet", "metadata": {"name": "workers"}, "spec": spec})
+}
+
+/// A JSON merge patch: a null removes a key.
+pub fn merge(base: &mut Value, changes: Value) {
+    match (base, changes) {
+        (Value::Object(base), Value::Object(changes)) => {
+            for (key, change) in changes {
+                if change.is_null() {
+                    base.remove(&key);
+                } else {
+                    merge(base.entry(key).or_insert(Value::Null), change);
+                }
+            }
+        }
+        (base, change) => *base = change,
     }
 }
 

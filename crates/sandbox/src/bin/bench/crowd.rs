@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use noderepair_sandbox::{Call, Sandbox};
+use noderepair_sandbox::{Call, Sandbox, worker_set};
 use serde_json::json;
 
 use crate::meter::Meter;
@@ -17,7 +17,7 @@ const REPAIRS_AT_ONCE: usize = 100;
 pub async fn measure() -> Result<()> {
     report::heading("100 of 1,000 nodes fail together, and are rebooted at once");
     let measure = async |sb: &Sandbox| {
-        sb.apply(stage::set(json!({
+        sb.apply(worker_set(json!({
             "health": stage::health(Duration::from_secs(1), Duration::from_secs(1)),
             "repair": {"steps": ["Reboot"]},
             "limits": {"maxConcurrent": {"live": REPAIRS_AT_ONCE}},

@@ -25,29 +25,44 @@ enum Drainer {
     Operator,
 }
 
+/// What is on the node.
+#[derive(Clone, Copy)]
+enum Load {
+    /// A Deployment's pods. Their successors compete with the drain for the control plane.
+    Recreated(usize),
+    /// Pods whose owner does nothing when they go.
+    Final(usize),
+}
+
 pub async fn full_node(rounds: usize) -> Result<()> {
-    report::heading("Drain 110 pods");
-    let measure = async |sb: &Sandbox| compare(sb, 110, rounds, 12.0).await;
-    stage::calm_cluster().workers(3).run(measure).await
+    for (title, load) in [
+        ("that nothing re-creates", Load::Final(110)),
+        ("that are re-created meanwhile", Load::Recreated(110)),
+    ] {
+        report::heading(format_args!("Drain 110 pods {title}"));
+        let measure = async |sb: &Sandbox| compare(sb, load, rounds, 12.0).await;
+        stage::calm_cluster().workers(3).run(measure).await?;
+    }
+    Ok(())
 }
 
 pub async fn under_budget(rounds: usize) -> Result<()> {
     report::heading("Drain 10 pods under maxUnavailable: 1");
     let measure = async |sb: &Sandbox| {
         sb.apply(budget_max_unavailable(APP, 1)).await?;
-        compare(sb, 10, rounds, 20.0).await?;
+        compare(sb, Load::Recreated(10), rounds, 20.0).await?;
         count_requests_while_blocked(sb).await
     };
     stage::calm_cluster().workers(3).run(measure).await
 }
 
-async fn compare(sb: &Sandbox, pods: usize, rounds: usize, speedup: f64) -> Result<()> {
+async fn compare(sb: &Sandbox, load: Load, rounds: usize, speedup: f64) -> Result<()> {
     let operator = stage::direct_operator(sb).await?;
     let (mut kubectl, mut bare, mut ours) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..rounds {
-        kubectl.push(drain(sb, pods, Drainer::Kubectl).await?);
-        bare.push(drain(sb, pods, Drainer::BareLoop).await?);
-        ours.push(drain(sb, pods, Drainer::Operator).await?);
+        kubectl.push(drain(sb, load, Drainer::Kubectl).await?);
+        bare.push(drain(sb, load, Drainer::BareLoop).await?);
+        ours.push(drain(sb, load, Drainer::Operator).await?);
     }
     let kubectl = report::timing("kubectl drain", &kubectl);
     report::timing("a bare loop of evictions", &bare);
@@ -60,7 +75,7 @@ async fn compare(sb: &Sandbox, pods: usize, rounds: usize, speedup: f64) -> Resu
 /// Polling would show as requests while the budget stands still.
 async fn count_requests_while_blocked(sb: &Sandbox) -> Result<()> {
     let operator = stage::proxied_operator(sb).await?;
-    fill_node(sb, 10).await?;
+    fill_node(sb, Load::Recreated(10)).await?;
     sb.apply(budget_max_unavailable(APP, 0)).await?;
     sb.wait_for("pdb", APP, "/status/disruptionsAllowed", 0)
         .await?;
@@ -84,7 +99,7 @@ pub async fn among_other_pods() -> Result<()> {
     report::heading("Drain 10 pods, with 20,000 pods on other nodes");
     let peak = async |sb: &Sandbox| {
         let operator = stage::direct_operator(sb).await?;
-        drain(sb, 10, Drainer::Operator).await?;
+        drain(sb, Load::Recreated(10), Drainer::Operator).await?;
         let peak = Meter::of(&operator)?.peak_mebibytes();
         operator.terminate().await?;
         peak
@@ -117,8 +132,8 @@ pub async fn among_other_pods() -> Result<()> {
 }
 
 /// From the order to the moment at which the last pod has left the API server.
-async fn drain(sb: &Sandbox, count: usize, drainer: Drainer) -> Result<Duration> {
-    let pods = fill_node(sb, count).await?;
+async fn drain(sb: &Sandbox, load: Load, drainer: Drainer) -> Result<Duration> {
+    let pods = fill_node(sb, load).await?;
     let mut on_node = Recording::pods_on(sb, NODE).await?;
     let mut repairs = Recording::start(sb, REPAIRS).await?;
     let started = Instant::now();
@@ -130,7 +145,7 @@ async fn drain(sb: &Sandbox, count: usize, drainer: Drainer) -> Result<Duration>
     let mut gone = 0;
     let emptied = on_node.until("an empty node", |pod| {
         gone += usize::from(pod.deleted);
-        gone == count
+        gone == pods.len()
     });
     let took = emptied.await?.at - started;
     if drainer == Drainer::Operator {
@@ -142,11 +157,23 @@ async fn drain(sb: &Sandbox, count: usize, drainer: Drainer) -> Result<Duration>
     Ok(took)
 }
 
-/// Gives the names of a Deployment's pods, all running on the node.
-async fn fill_node(sb: &Sandbox, count: usize) -> Result<Vec<String>> {
-    let selector = format!("app={APP}");
+/// Gives the names of the pods, once all run on the node.
+async fn fill_node(sb: &Sandbox, load: Load) -> Result<Vec<String>> {
+    let nodes = match load {
+        Load::Recreated(count) => deploy(sb, count).await?,
+        Load::Final(count) => create_pods(sb, count).await?,
+    };
+    ensure!(nodes.iter().all(|it| it == NODE), "pods went to {nodes:?}");
+    sleep(SETTLE).await;
+    let name = |pod: &Value| Some(pod["metadata"]["name"].as_str()?.to_owned());
+    let pods = sb.select("pods", &format!("app={APP}")).await?;
+    Ok(pods.iter().filter_map(name).collect())
+}
+
+/// Gives each pod's node.
+async fn deploy(sb: &Sandbox, count: usize) -> Result<Vec<String>> {
     sb.apply(Workload::deployment(APP, 0)).await?;
-    let none_left = async || Ok(sb.select("pods", &selector).await?.is_empty());
+    let none_left = async || Ok(sb.select("pods", &format!("app={APP}")).await?.is_empty());
     eventually("the last round's pods are gone", none_left).await?;
     for other in ["worker-2", "worker-3"] {
         cordon(sb, other, true).await?;
@@ -155,14 +182,25 @@ async fn fill_node(sb: &Sandbox, count: usize) -> Result<Vec<String>> {
     sb.apply(Workload::deployment(APP, count.try_into()?))
         .await?;
     let nodes = sb.wait_for_pods(APP, count).await?;
-    ensure!(nodes.iter().all(|it| it == NODE), "pods went to {nodes:?}");
     for other in ["worker-2", "worker-3"] {
         cordon(sb, other, false).await?;
     }
-    sleep(SETTLE).await;
-    let name = |pod: &Value| Some(pod["metadata"]["name"].as_str()?.to_owned());
-    let pods = sb.select("pods", &selector).await?;
-    Ok(pods.iter().filter_map(name).collect())
+    Ok(nodes)
+}
+
+/// Gives each pod's node. Neither kubectl nor the operator would evict a pod that has no owner.
+async fn create_pods(sb: &Sandbox, count: usize) -> Result<Vec<String>> {
+    sb.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": APP}}))
+        .await?;
+    let uid = &sb.get("configmap", APP).await?["metadata"]["uid"];
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": APP, "uid": uid, "controller": true});
+    let pod = json!({
+        "metadata": {"generateName": APP, "labels": {"app": APP}, "ownerReferences": [owner]},
+        "spec": {"nodeName": NODE, "containers": [{"name": "app", "image": "simulated"}]},
+    });
+    let pods = std::iter::repeat_n(pod, count);
+    stage::create_all(sb, "/api/v1/namespaces/default/pods", pods).await?;
+    sb.wait_for_pods(APP, count).await
 }
 
 async fn cordon(sb: &Sandbox, node: &str, cordoned: bool) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use noderepair_sandbox::Sandbox;
+use noderepair_sandbox::{Sandbox, worker_set};
 use serde_json::json;
 
 use crate::meter::Meter;
@@ -23,7 +23,7 @@ pub async fn measure() -> Result<()> {
         let mut health = stage::health(Duration::ZERO, Duration::ZERO);
         health["conditions"][0]["for"] = json!("1ms");
         let repair = json!({"steps": ["Reboot"], "relapseWindow": "0s"});
-        sb.apply(stage::set(json!({"health": health, "repair": repair})))
+        sb.apply(worker_set(json!({"health": health, "repair": repair})))
             .await?;
         let operator = stage::direct_operator(sb).await?;
         stage::until_set_is_ready(sb).await?;

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use noderepair_sandbox::{Operator, Sandbox, eventually};
+use noderepair_sandbox::{Operator, Sandbox, eventually, worker_set};
 use serde_json::{Value, json};
 use tokio::time::{interval, sleep};
 
@@ -51,7 +51,7 @@ async fn at_size(nodes: usize) -> Result<Cost> {
     let sb = &stage::calm_cluster().start().await?;
     stage::add_bare_nodes(sb, 0..nodes).await?;
     until_untainted(sb, nodes - 1).await?;
-    sb.apply(stage::set(json!({
+    sb.apply(worker_set(json!({
         // Opens repairs and plans them. Carrying them out is counted apart.
         "mode": "Observe",
         "replicas": nodes,

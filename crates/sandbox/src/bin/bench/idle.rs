@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use noderepair_sandbox::{Operator, Sandbox};
+use noderepair_sandbox::{Operator, Sandbox, worker_set};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -19,7 +19,7 @@ pub async fn measure(period: Duration) -> Result<()> {
         "Idle for {minutes} minutes, with {NODES} nodes"
     ));
     let measure = async |sb: &Sandbox| {
-        sb.apply(stage::set(json!({"replicas": NODES}))).await?;
+        sb.apply(worker_set(json!({"replicas": NODES}))).await?;
         let operator = stage::proxied_operator(sb).await?;
         stage::until_set_is_ready(sb).await?;
         let meter = Meter::of(&operator)?;

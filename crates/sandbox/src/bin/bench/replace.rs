@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use noderepair_sandbox::{Sandbox, Workload};
+use noderepair_sandbox::{Sandbox, Workload, worker_set};
 use serde_json::json;
 
 use crate::recording::{REPAIRS, Recording};
@@ -18,7 +18,7 @@ pub async fn release(rounds: usize) -> Result<()> {
     report::heading("Release a fenced node's StatefulSet pod");
     let measure = async |sb: &Sandbox| {
         let health = stage::health(Duration::from_secs(3600), STEP);
-        sb.apply(stage::set(json!({"health": health}))).await?;
+        sb.apply(worker_set(json!({"health": health}))).await?;
         stage::direct_operator(sb).await?;
         sb.apply(Workload::stateful_set("db", 1)).await?;
         let (mut created, mut running) = (Vec::new(), Vec::new());
@@ -74,7 +74,7 @@ pub async fn overhead(rounds: usize) -> Result<()> {
         sb.cloud().set_action_delay(STEP);
         sb.cloud().set_launch_boot_delay(STEP);
         let health = stage::health(Duration::from_secs(3600), STEP);
-        sb.apply(stage::set(json!({"health": health}))).await?;
+        sb.apply(worker_set(json!({"health": health}))).await?;
         stage::direct_operator(sb).await?;
         stage::until_set_is_ready(sb).await?;
         let mut repairs = Recording::start(sb, REPAIRS).await?;

@@ -50,23 +50,6 @@ pub fn requests(operator: &Operator, since: std::time::Instant) -> Vec<Call> {
     calls
 }
 
-/// An Active set of the workers that can replace them, with these sections in its spec.
-pub fn set(sections: Value) -> Value {
-    let mut spec = json!({
-        "selector": {"matchLabels": {"pool": "workers"}},
-        "mode": "Active",
-        "provider": {"hetzner": {
-            "secretRef": {"name": "hcloud"},
-            "server": {"type": "cx33", "image": "ubuntu-24.04"},
-        }},
-        "template": {"labels": {"pool": "workers"}, "locations": ["fsn1"], "bootstrap": {"kubeadm": {}}},
-    });
-    for (name, section) in sections.as_object().into_iter().flatten() {
-        spec[name] = section.clone();
-    }
-    json!({"apiVersion": "noderepair.dev/v1alpha1", "kind": "NodeSet", "metadata": {"name": "workers"}, "spec": spec})
-}
-
 pub fn health(patience: Duration, stable_for: Duration) -> Value {
     let text = |time: Duration| format!("{}s", time.as_secs());
     json!({
