@@ -220,6 +220,31 @@ async fn changes_that_alter_no_decision_cost_no_request() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_superseded_drain_leaves_the_cordon_of_a_node_that_a_person_shields() -> Result<()> {
+    const SHIELD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+    let test = async |sb: &Sandbox| {
+        apply_ready(sb, workers(json!({}))).await?;
+        let shield = json!({"metadata": {"annotations": {SHIELD: "true"}}});
+        sb.patch("node", "worker-1", shield).await?;
+        ask(sb, "worker-1", "Drain").await?;
+        in_phase(sb, "worker-1", "Drained").await?;
+        let again = json!({"nodeName": "worker-1", "steps": ["Drain"]});
+        sb.apply(manual("again", again)).await?;
+        sb.wait_for("noderepair", "worker-1", "/status/phase", "Cancelled")
+            .await?;
+
+        let node = sb.get("node", "worker-1").await?;
+        let annotations = &node["metadata"]["annotations"];
+        assert_eq!(node["spec"]["unschedulable"], true);
+        assert_eq!(annotations["noderepair.dev/cordoned-by"], "again");
+        assert_eq!(annotations["noderepair.dev/cancelled-by"], Value::Null);
+        assert_eq!(annotations[SHIELD], "true");
+        Ok(())
+    };
+    Sandbox::builder().workers(2).run(test).await
+}
+
+#[tokio::test]
 async fn a_timed_out_drain_waits_until_forced_and_then_keeps_the_pods_grace() -> Result<()> {
     let test = async |sb: &Sandbox| {
         apply_ready(sb, workers(json!({"repair": {"drain": {"timeout": "1s"}}}))).await?;

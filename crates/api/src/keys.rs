@@ -33,6 +33,8 @@ pub const CORDONED_BY: &str = "noderepair.dev/cordoned-by";
 pub const TAINTED_BY: &str = "noderepair.dev/tainted-by";
 /// On a Node: the repair that shields it from scale-down.
 pub const SHIELDED_BY: &str = "noderepair.dev/shielded-by";
+/// On a Node: a repair that is being cancelled, and whose late writes must not reach the Node.
+pub const CANCELLED_BY: &str = "noderepair.dev/cancelled-by";
 
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";

@@ -12,16 +12,24 @@ pub enum Mark {
     Cordon,
     OutOfService,
     Shield,
+    /// Changes nothing but the Node's version.
+    Cancelling,
 }
 
 impl Mark {
-    pub const ALL: [Self; 3] = [Self::Cordon, Self::OutOfService, Self::Shield];
+    pub const ALL: [Self; 4] = [
+        Self::Cordon,
+        Self::OutOfService,
+        Self::Shield,
+        Self::Cancelling,
+    ];
 
     fn owner_key(self) -> &'static str {
         match self {
             Self::Cordon => keys::CORDONED_BY,
             Self::OutOfService => keys::TAINTED_BY,
             Self::Shield => keys::SHIELDED_BY,
+            Self::Cancelling => keys::CANCELLED_BY,
         }
     }
 
@@ -35,6 +43,7 @@ impl Mark {
             Self::Cordon => node.unschedulable,
             Self::OutOfService => node.has_taint(keys::OUT_OF_SERVICE),
             Self::Shield => node.annotation(keys::SCALE_DOWN_DISABLED) == Some("true"),
+            Self::Cancelling => self.owner(node).is_some(),
         }
     }
 
@@ -47,6 +56,7 @@ impl Mark {
                 patch["metadata"]["annotations"][keys::SCALE_DOWN_DISABLED] =
                     json!(on.then_some("true"))
             }
+            Self::Cancelling => {}
             Self::OutOfService => {
                 let ours = Taint {
                     key: keys::OUT_OF_SERVICE.into(),

@@ -196,6 +196,9 @@ impl Leftover {
             Self::Mark(node, Mark::OutOfService) => {
                 format!("the out-of-service taint on Node {node}")
             }
+            Self::Mark(node, Mark::Cancelling) => {
+                format!("the note of a cancelled repair on Node {node}")
+            }
             Self::Mark(node, Mark::Shield) => {
                 format!("the shield against scale-down on Node {node}")
             }

@@ -29,8 +29,7 @@ impl Repair<'_> {
     /// time-out, and nobody would lift it. It applies to one version of its Node, so any write voids
     /// it. Where there will be no mark to lift, one is put on to be that write.
     fn void_late_marks(&self) -> Flow {
-        // What refuses this write refuses the late one too, and must not keep the repair from ending.
-        if !self.status.started() || self.facts.node_patch_refused {
+        if !self.status.started() {
             return Ok(());
         }
         let mut nodes = Vec::from_iter(self.node);
@@ -42,15 +41,13 @@ impl Repair<'_> {
         }
         for node in nodes {
             let ours = |mark: &Mark| mark.owner(node) == Some(self.name());
-            // Another's shield or hold was itself a write.
-            let written = Mark::Shield.owner(node).is_some() || node.hold().is_some();
-            if !written && !Mark::ALL.iter().any(ours) {
+            // No mark is sent to a held node, so the hold came later, and was itself a write.
+            let void = node.hold().is_some() || self.facts.answered_nodes.contains(&node.name);
+            if !void && !Mark::ALL.iter().any(ours) {
                 if !self.object.is_deleting() {
                     self.unless_paused()?;
                 }
-                // Does nothing where a person has shielded the node.
-                self.mark(node, &[Mark::Shield])?;
-                self.mark(node, &[Mark::Cordon])?;
+                self.mark(node, &[Mark::Cancelling])?;
             }
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! What a decision can ask for, and what it can have done.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use noderepair_api::{Attempt, LocalVolume, NodeRepair, NodeRepairStatus, NodeSet, Request, Time};
@@ -107,8 +107,8 @@ pub struct Facts {
     pub ceph: ceph::Facts,
     pub launches: BTreeMap<String, launch::Facts>,
     pub tried: Tried<Action>,
-    /// Whether the API server has answered a write to a Node with a refusal.
-    pub node_patch_refused: bool,
+    /// The Nodes whose last patch was taken, outdated or refused. So is any that was sent before it.
+    pub answered_nodes: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, serde::Deserialize)]
@@ -136,7 +136,7 @@ impl Facts {
             tried: std::mem::take(&mut self.tried),
             ceph: std::mem::take(&mut self.ceph),
             launches,
-            node_patch_refused: self.node_patch_refused,
+            answered_nodes: std::mem::take(&mut self.answered_nodes),
             ..Self::default()
         };
     }
@@ -164,9 +164,13 @@ pub fn note(
     facts.forget_intent();
     // A survey of etcd, or a reading of a group, authorizes one action.
     (facts.etcd, facts.group) = (None, None);
-    match action {
-        Action::PatchNode { .. } => {
-            facts.node_patch_refused |= result.as_ref().is_err_and(Failure::was_refused)
+    match &action {
+        Action::PatchNode { name, .. } => {
+            if result.as_ref().err().is_none_or(Failure::was_refused) {
+                facts.answered_nodes.insert(name.clone());
+            } else {
+                facts.answered_nodes.remove(name);
+            }
         }
         Action::Evict(_) | Action::DeletePods(_) | Action::Release(_) => {
             (facts.workload, facts.pods) = (None, None)

@@ -7,6 +7,9 @@ use noderepair_fleet::Wait;
 
 use super::{Action, Flow, Repair};
 
+/// The marks that a repair takes off every node, however it ends.
+const PASSING: &[Mark] = &[Mark::Shield, Mark::Cancelling];
+
 impl Repair<'_> {
     /// Takes the repair from its settled outcome to its final phase. No limit delays this.
     pub(super) fn tidy_up(&mut self) -> Flow {
@@ -28,7 +31,7 @@ impl Repair<'_> {
         self.unmark(
             self.node,
             if phase == Phase::Failed {
-                &[Mark::Shield]
+                PASSING
             } else {
                 &Mark::ALL
             },
@@ -39,7 +42,7 @@ impl Repair<'_> {
             .iter()
             .filter(|launch| !launch.node_name.is_empty())
         {
-            self.unmark(self.read_node(&launch.node_name)?, &[Mark::Shield])?;
+            self.unmark(self.read_node(&launch.node_name)?, PASSING)?;
         }
         if self.status.shelter.is_some() {
             return self.act(Action::Shelter(false));
