@@ -13,7 +13,9 @@ use noderepair_sandbox::{
 use serde_json::{Value, json};
 
 use crate::drain::{ask, is_undisturbed, pinned_by_budget, side_by_side};
-use crate::support::{apply_ready, gives_reason, in_phase, is_unmarked, manual, workers};
+use crate::support::{
+    apply_ready, gives_reason, in_phase, is_unmarked, manual, repairs_of, says, workers,
+};
 
 /// Waits for the cloud's launch of this index.
 pub async fn launch(sb: &Sandbox, index: usize) -> Result<Launch> {
@@ -170,7 +172,7 @@ async fn a_machine_is_launched_once_despite_a_lost_reply_or_a_crash_around_the_c
 async fn a_lost_launch_that_left_a_node_is_not_sent_again_when_its_machine_has_gone() -> Result<()>
 {
     let test = async |sb: &Sandbox| {
-        apply_ready(sb, side_by_side(json!({"repair": {"joinTimeout": "5s"}}))).await?;
+        apply_ready(sb, side_by_side(json!({}))).await?;
         let cloud = sb.cloud();
         let held = cloud.inject(Fault::HangAfter.on("POST /servers").times(2));
         let mut lost = Vec::new();
@@ -190,12 +192,20 @@ async fn a_lost_launch_that_left_a_node_is_not_sent_again_when_its_machine_has_g
         held.clear();
         sb.operator()?.start().await?;
 
+        sb.wait_until_gone("node", lost[0].name()).await?;
+        // Nothing can be fenced for a Node that names no machine.
+        says(sb, lost[1].name(), "ProviderIdUnusable", "assumePoweredOff").await?;
+        for removal in repairs_of(sb, lost[1].name()).await? {
+            let name = removal["metadata"]["name"].as_str().unwrap_or_default();
+            let vouch = json!({"spec": {"assumePoweredOff": true}});
+            sb.patch("noderepair", name, vouch).await?;
+        }
+        sb.wait_until_gone("node", lost[1].name()).await?;
         for index in [2, 3] {
             let next = launch(sb, index).await?.machine;
             assert!(lost.iter().all(|machine| machine.name() != next.name()));
         }
-        // The Node that names its machine is removed, as that of any failed launch is.
-        sb.wait_until_gone("node", lost[0].name()).await
+        Ok(())
     };
     Sandbox::builder().workers(3).run(test).await
 }

@@ -28,6 +28,11 @@ impl Snapshot<'_> {
                 Some(node) => self.remove_in_full(launch, node)?,
                 None => self.delete(launch)?,
             }
+        } else if !launch.node_uid.is_empty() {
+            match self.registered(launch)? {
+                Some(node) => self.remove_in_full(launch, node)?,
+                None => self.remove_member(launch, false)?,
+            }
         }
         launch.discarded_at = Some(self.now);
         Ok(())

@@ -206,12 +206,12 @@ impl Snapshot<'_> {
         known(self.facts.machine.as_ref(), Query::Machine).map(Option::as_ref)
     }
 
-    /// Learns what came of a request whose answer was lost. Afterwards the launch has its machine, or
-    /// has provably none.
+    /// Learns what came of a request whose answer was lost. Afterwards the launch has its machine or
+    /// the Node that it left, or has provably neither.
     fn resolve_lost_request(&self, launch: &mut Launch) -> Flow<()> {
         let Some(requested_at) = launch
             .requested_at
-            .filter(|_| launch.provider_id.is_empty())
+            .filter(|_| launch.provider_id.is_empty() && launch.node_uid.is_empty())
         else {
             return Ok(());
         };
@@ -239,20 +239,19 @@ impl Snapshot<'_> {
     }
 
     /// A Node of the launch's name shows that the request did make a machine, which has gone since.
+    /// Its provider ID is only the kubelet's word, and is left for the Node's removal to check.
     fn trace_by_node(&self, launch: &mut Launch) -> Flow<()> {
-        match known(self.facts.node.as_ref(), Query::Node)? {
-            Some(node) if !node.provider_id.is_empty() => {
-                launch.provider_id.clone_from(&node.provider_id);
-                launch.addresses.clone_from(&node.addresses);
-            }
-            Some(node) if !launch.unwanted => {
-                let why = format!("the machine is gone, and has left the Node {}", node.name);
-                launch.fail(why, self.now);
-                return Err(Next::Save);
-            }
-            _ => launch.requested_at = None,
+        let Some(node) = known(self.facts.node.as_ref(), Query::Node)? else {
+            launch.requested_at = None;
+            return Ok(());
+        };
+        launch.node_name.clone_from(&node.name);
+        launch.node_uid.clone_from(&node.uid);
+        launch.addresses.clone_from(&node.addresses);
+        if !launch.unwanted {
+            launch.fail("the machine registered a Node, but is gone", self.now);
         }
-        Ok(())
+        Err(Next::Save)
     }
 
     fn revoke_join_token(&self, launch: &Launch) -> Flow<()> {
