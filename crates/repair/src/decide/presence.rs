@@ -128,7 +128,8 @@ impl<'a> Repair<'a> {
             .set_state()
             .map(|set| set.witnesses(id))
             .unwrap_or_default();
-        if deletion.is_some() && witnesses.is_empty() {
+        // With no witness to ask, a machine that was seen off and then ordered deleted is let go.
+        if deletion.is_some() && self.attempt.fenced_at.is_some() && witnesses.is_empty() {
             return Ok(Presence::Gone);
         }
         match &self.facts.any_seen {
