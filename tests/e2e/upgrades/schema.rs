@@ -1,10 +1,11 @@
 //! Finds the changes to a CRD that would refuse or lose what was stored under the old one.
 //!
-//! CEL rules are not compared, since a stricter one cannot be told from a reworded one.
+//! A stricter CEL rule cannot be told from a reworded one, so any new rule on an old field counts.
 
 use serde_json::{Value, json};
 
 use super::elements;
+use crate::scaling::text;
 use crate::support::merge;
 
 const UPPER_BOUNDS: [&str; 4] = ["maximum", "maxLength", "maxItems", "maxProperties"];
@@ -18,6 +19,8 @@ const CONSTRAINTS: [&str; 6] = [
     "exclusiveMaximum",
     "x-kubernetes-list-map-keys",
 ];
+/// New rules on old fields that refuse nothing which a release accepted.
+const HARMLESS_RULES: [&str; 0] = [];
 /// These may be added, but not dropped.
 const ALLOWANCES: [&str; 3] = [
     "nullable",
@@ -77,6 +80,13 @@ fn narrowings(old: &Value, new: &Value) -> Vec<String> {
     }
     let required = elements(&new["required"]).filter(|it| lacks(&old["required"], it));
     found.extend(required.map(|field| format!("{field} newly required")));
+    let rules = |schema: &Value| -> Vec<String> {
+        let all = elements(&schema["x-kubernetes-validations"]);
+        all.map(|it| text(&it["rule"])).collect()
+    };
+    let known = |rule: &String| rules(old).contains(rule) || HARMLESS_RULES.contains(&&**rule);
+    let added = rules(new).into_iter().filter(|rule| !known(rule));
+    found.extend(added.map(|rule| format!("new rule {rule}")));
 
     let bound = |schema: &Value, key: &str, open: f64| schema[key].as_f64().unwrap_or(open);
     let upper = UPPER_BOUNDS
@@ -125,6 +135,11 @@ fn each_incompatible_change_is_named() {
         ("size", json!({"nullable": null}), "nullable tightened"),
         ("name", json!({"maxLength": 63}), "maxLength tightened"),
         ("name", json!({"pattern": "^a"}), "pattern tightened"),
+        (
+            "size",
+            json!({"x-kubernetes-validations": [{"rule": "self != 5"}]}),
+            "new rule self != 5",
+        ),
     ] {
         let found = breaks_of(json!({"properties": {field: change}}));
         assert_eq!(found, [format!("v1.list[].{field}: {expected}")]);
