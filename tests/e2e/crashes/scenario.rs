@@ -37,7 +37,12 @@ pub struct Scenario {
 
 impl Scenario {
     pub fn new(role: Role, state: State, step: Step) -> Self {
-        let servers = if step == Step::Remove { 4 } else { 3 };
+        let servers = match (state, step) {
+            // Both runs' servers stay dead members.
+            (State::Dead, Step::Drain) => 5,
+            (_, Step::Remove) => 4,
+            _ => 3,
+        };
         Self {
             role,
             state,
@@ -70,7 +75,12 @@ impl Scenario {
 
     /// Whether the operator opens the repair by itself.
     fn is_detected(self) -> bool {
-        self.state == State::Dead && self.step != Step::Remove
+        self.state == State::Dead && !matches!(self.step, Step::Remove | Step::Drain)
+    }
+
+    /// With no fence, the pod of a dead node is evicted but never stops.
+    fn strands_pod(self) -> bool {
+        self.state == State::Dead && self.step == Step::Drain
     }
 
     pub async fn apply_set(self, sb: &Sandbox) -> Result<()> {
@@ -104,8 +114,8 @@ impl Scenario {
             Role::Worker => {
                 let name = format!("patient-{number}");
                 let machine = sb.add_node(NodeSpec::worker(&name)).await?;
-                sb.apply(Workload::stateful_set(&name, 1).prefer_node(&name))
-                    .await?;
+                let workload = Workload::stateful_set(&name, 1).prefer_node(&name);
+                sb.apply(workload.grace_seconds(1)).await?;
                 assert_eq!(sb.wait_for_pods(&name, 1).await?, [name.as_str()]);
                 machine
             }
@@ -265,7 +275,7 @@ impl Run<'_> {
 
     async fn outcome(&self) -> Result<Outcome> {
         let (sb, node) = (self.sb, self.machine.name());
-        if self.scenario.role == Role::Worker {
+        if self.scenario.role == Role::Worker && !self.scenario.strands_pod() {
             let pods = sb.ready_pod_nodes(node).await?;
             pods.first().context("the node's pod runs nowhere")?;
         }
