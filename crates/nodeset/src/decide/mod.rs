@@ -24,7 +24,7 @@ type Flow<T = ()> = noderepair_runtime::Flow<T, Query, Action>;
 
 /// Everything that a decision may know.
 pub struct Snapshot<'a> {
-    /// Freshly read.
+    /// At least as new as the last pass left it.
     pub set: &'a NodeSet,
     /// The model of that same spec.
     pub state: &'a SetState,

@@ -57,19 +57,21 @@ pub async fn under_budget(rounds: usize) -> Result<()> {
 }
 
 async fn compare(sb: &Sandbox, load: Load, rounds: usize, speedup: f64) -> Result<()> {
-    let operator = stage::direct_operator(sb).await?;
     let (mut kubectl, mut bare, mut ours) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..rounds {
         kubectl.push(drain(sb, load, Drainer::Kubectl).await?);
         bare.push(drain(sb, load, Drainer::BareLoop).await?);
+        // A real drain finds no connections left open by an earlier one.
+        let operator = stage::direct_operator(sb).await?;
         ours.push(drain(sb, load, Drainer::Operator).await?);
+        operator.terminate().await?;
     }
     let kubectl = report::timing("kubectl drain", &kubectl);
     report::timing("a bare loop of evictions", &bare);
     let ours = report::timing("noderepair", &ours);
     let target = Target::AtLeast(speedup);
     report::judged("as fast as kubectl drain", kubectl / ours, "times", target);
-    operator.terminate().await.map(drop)
+    Ok(())
 }
 
 /// Polling would show as requests while the budget stands still.

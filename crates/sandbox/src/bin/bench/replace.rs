@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use noderepair_sandbox::{Sandbox, Workload, worker_set};
 use serde_json::json;
 
@@ -83,7 +83,8 @@ pub async fn overhead(rounds: usize) -> Result<()> {
             let (node, app) = (format!("worker-{round}"), format!("web-{round}"));
             sb.apply(Workload::deployment(&app, 10).prefer_node(&node))
                 .await?;
-            sb.wait_for_pods(&app, 10).await?;
+            let nodes = sb.wait_for_pods(&app, 10).await?;
+            ensure!(nodes.iter().all(|it| *it == node), "pods went to {nodes:?}");
             let started = Instant::now();
             sb.apply(stage::repair(&node, "Replace")).await?;
             totals.push(repairs.until_phase(&node, "Succeeded").await? - started);
