@@ -49,11 +49,23 @@ impl<'a> Repair<'a> {
             (group.id.clone(), group.desired, group.members.clone());
     }
 
+    /// A word that the node is off is no word on whose machine the group would give up.
+    fn unless_machine_is_shared(&self) -> Flow {
+        self.shared_machine().map_or(Ok(()), |doubt| {
+            let message = format!(
+                "{} Its group is not changed, even with assumePoweredOff. Delete the Node that is stale, and its repair.",
+                doubt.message
+            );
+            Err(Wait { message, ..doubt }.into())
+        })
+    }
+
     /// Verifies that the group could carry the step through, touching nothing.
     pub(super) fn check_group(&mut self, step: Step) -> Flow {
         if !self.has_groups() {
             return Ok(());
         }
+        self.unless_machine_is_shared()?;
         let machine = self.status.target.provider_id.clone();
         let Some(group) = self.group()? else {
             if (step == Step::Replace || self.group_deletes()) && self.machine()?.is_some() {
@@ -250,6 +262,7 @@ impl<'a> Repair<'a> {
                 message,
             ),
         )?;
+        self.unless_machine_is_shared()?;
         if self.group_deletes() {
             self.fence()?;
         }

@@ -58,22 +58,8 @@ impl<'a> Repair<'a> {
                 )),
             });
         }
-        let twins: Vec<_> = self
-            .world
-            .fleet
-            .nodes_of_machine(id)
-            .map(|twin| &twin.name)
-            .filter(|twin| *twin != node)
-            .collect();
-        if !twins.is_empty() {
-            let message = format!(
-                "Node {node} shares its providerID {id} with {}, so its machine is in doubt.",
-                some_of(twins)
-            );
-            return Ok(Presence::Unknown(
-                Wait::stalled(Reason::ProviderIdUnusable, "a usable providerID", message)
-                    .back_off(),
-            ));
+        if let Some(doubt) = self.shared_machine() {
+            return Ok(Presence::Unknown(doubt));
         }
         match self
             .facts
@@ -85,6 +71,20 @@ impl<'a> Repair<'a> {
             Err(wait) => Ok(Presence::Unknown(wait.clone())),
             Ok(None) => self.prove_gone(),
         }
+    }
+
+    /// Why the target's provider ID may be another node's, if it may.
+    pub(super) fn shared_machine(&self) -> Option<Wait> {
+        let (node, id) = (self.node_name(), &self.status.target.provider_id);
+        let names = self.world.fleet.nodes_of_machine(id).map(|twin| &twin.name);
+        let twins: Vec<_> = names.filter(|twin| *twin != node).collect();
+        (!twins.is_empty()).then(|| {
+            let message = format!(
+                "Node {node} shares its providerID {id} with {}, so its machine is in doubt.",
+                some_of(twins)
+            );
+            Wait::stalled(Reason::ProviderIdUnusable, "a usable providerID", message).back_off()
+        })
     }
 
     /// Credentials for another project find no machine either.
