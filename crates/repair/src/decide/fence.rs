@@ -100,11 +100,13 @@ impl Repair<'_> {
         let force_at = patience
             .filter(|_| self.status.committed())
             .map(|patience| self.deadline(since, patience));
-        if force_at.is_some_and(|time| self.now >= time)
-            && self.status.target.osds.is_empty()
-            && self.data_to_keep(&self.local_volumes()?).is_none()
-        {
-            return self.request(Action::ForceDelete, |attempt| &mut attempt.delete);
+        if force_at.is_some_and(|time| self.now >= time) {
+            self.discover_all_osds()?;
+            if self.status.target.osds.is_empty()
+                && self.data_to_keep(&self.local_volumes()?).is_none()
+            {
+                return self.request(Action::ForceDelete, |attempt| &mut attempt.delete);
+            }
         }
         let wait = wait.until(force_at.filter(|time| self.now < *time));
         if self.now < since + PATIENCE {

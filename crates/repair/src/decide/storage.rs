@@ -25,6 +25,15 @@ impl Repair<'_> {
         }
     }
 
+    /// Comes before deleting a machine. Ceph may know of OSDs on it whose Deployments are gone.
+    pub(super) fn discover_all_osds(&mut self) -> Flow {
+        self.discover_storage()?;
+        if self.status.target.osds.is_empty() && self.namesake.is_none() {
+            lift(ceph::inventory(&mut self.status.target, &self.facts.ceph))?;
+        }
+        Ok(())
+    }
+
     /// Comes before evicting from a node, and before touching its power.
     pub(super) fn check_storage(&mut self) -> Flow {
         self.discover_storage()?;
@@ -69,12 +78,8 @@ impl Repair<'_> {
         if self.attempt.purged_at.is_some() {
             return Ok(());
         }
-        self.discover_storage()?;
+        self.discover_all_osds()?;
         let policy = self.cleanup_policy();
-        // Ceph may know of OSDs on the host whose Deployments are gone.
-        if self.status.target.osds.is_empty() && self.namesake.is_none() {
-            lift(ceph::inventory(&mut self.status.target, &self.facts.ceph))?;
-        }
         if policy.ceph == CephPolicy::Keep || self.status.target.osds.is_empty() {
             return Ok(());
         }
