@@ -2,7 +2,7 @@
 
 use noderepair_api::{Launch, NodeSet, Phase, Reason, Role, Step};
 use noderepair_drain::marks::Mark;
-use noderepair_fleet::{Severity, Wait, launch_streak};
+use noderepair_fleet::{NodeView, Severity, Wait, launch_streak};
 use noderepair_machine::launch;
 use noderepair_runtime::{Next, known};
 
@@ -168,11 +168,12 @@ impl<'a> Repair<'a> {
             .fleet
             .node_of_launch(&self.status.launches[index]);
         // A repair of the new node itself owns the shield, and the two must not fight over it.
-        let Some(cached) = cached.filter(|node| !Mark::Shield.is_on(node)) else {
+        let wants_one = |node: &NodeView| !Mark::Shield.is_on(node) && node.hold().is_none();
+        let Some(cached) = cached.filter(|node| wants_one(node)) else {
             return Ok(());
         };
         self.read_node(&cached.name)?
-            .filter(|node| node.uid == cached.uid && !Mark::Shield.is_on(node))
+            .filter(|node| node.uid == cached.uid && wants_one(node))
             .map_or(Ok(()), |node| self.mark(node, &[Mark::Shield]))
     }
 
