@@ -24,6 +24,10 @@ impl<'a> Repair<'a> {
     pub(super) fn identify(&mut self) -> Flow {
         self.status.target.node_name = self.node_name().into();
         self.identify_node()?;
+        if self.is_live() {
+            // An earlier silence must not count toward the next.
+            self.status.lease = None;
+        }
         if !self.status.started() {
             self.identify_set()?;
         }

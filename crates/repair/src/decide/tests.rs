@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use noderepair_api::{Duration, NodeRepair, NodeSet, Reason, Time};
+use noderepair_api::{Duration, NodeRepair, NodeSet, Reason, Status, Time};
 use noderepair_cleanup::ceph;
 use noderepair_cloud::{Group, Machine, MachineState};
 use noderepair_drain::Pod;
@@ -10,7 +10,7 @@ use noderepair_fleet::{Fleet, NodeView, Wait};
 use noderepair_runtime::Next;
 use serde_json::{Value, from_value, json};
 
-use super::{Action, Facts, Query, Snapshot, decide};
+use super::{Action, Decision, Facts, Query, Snapshot, decide};
 
 fn at(minutes: i64) -> Time {
     Time::default() + Duration::minutes(minutes)
@@ -21,6 +21,7 @@ struct Scene {
     provider: Value,
     status: Value,
     facts: Facts,
+    fleet: Fleet,
 }
 
 impl Scene {
@@ -50,6 +51,7 @@ impl Scene {
             provider: json!({"hetzner": {"secretRef": {"name": "cloud"}}}),
             status,
             facts,
+            fleet: Fleet::default(),
         }
         .machine(MachineState::Running)
     }
@@ -73,8 +75,8 @@ impl Scene {
         self
     }
 
-    /// What comes next, an hour after the repair began.
-    fn next(mut self) -> Next<Query, Action> {
+    /// The decision an hour after the repair began.
+    fn decide(mut self) -> Decision {
         let spec = json!({"selector": {"matchLabels": {"pool": "a"}}, "provider": self.provider});
         self.facts.sets.insert(
             "s".into(),
@@ -86,14 +88,18 @@ impl Scene {
         };
         let snapshot = Snapshot {
             repair: &repair,
-            fleet: &Fleet::default(),
+            fleet: &self.fleet,
             repairs: &[],
             facts: &self.facts,
             now: at(60),
             own_node: None,
             entropy: 0,
         };
-        decide(&snapshot).next.unwrap()
+        decide(&snapshot)
+    }
+
+    fn next(self) -> Next<Query, Action> {
+        self.decide().next.unwrap()
     }
 
     fn reason(self) -> Reason {
@@ -176,4 +182,59 @@ fn a_group_that_has_shrunk_but_kept_the_machine_is_not_shrunk_again() {
     };
     assert_eq!(asking(3), Next::Act(Action::LeaveGroup { shrink: true }));
     assert_eq!(asking(2), Next::Act(Action::LeaveGroup { shrink: false }));
+}
+
+#[test]
+fn a_group_is_not_asked_to_give_up_a_machine_that_another_node_names() {
+    let mut scene = Scene::committed_removal();
+    scene.provider = json!({"aws": {"region": "eu-central-1"}});
+    scene.status["group"] = json!({"id": "g", "desired": 3});
+    scene.facts.group = Some(Ok(Some(Group {
+        id: "g".into(),
+        desired: 3,
+        members: vec!["cloud://1".into()],
+        ..Group::default()
+    })));
+    let twin = json!({"metadata": {"name": "twin"}, "spec": {"providerID": "cloud://1"}});
+    scene.fleet.update_node(from_value(twin).unwrap(), at(0));
+    assert_eq!(scene.reason(), Reason::ProviderIdUnusable);
+}
+
+#[test]
+fn a_machine_that_will_not_stop_is_deleted_only_once_ceph_has_been_asked() {
+    let stuck = || {
+        let mut scene = Scene::committed_removal();
+        scene.provider =
+            json!({"openstack": {"secretRef": {"name": "cloud"}, "forceDeleteAfter": "10m"}});
+        let attempt = &mut scene.status["attempts"][0];
+        attempt["stoppingSince"] = json!(at(0));
+        attempt["powerOff"] = json!({"requestedAt": at(60), "acceptedAt": at(60)});
+        scene
+    };
+    assert_eq!(stuck().next(), Next::Act(Action::ForceDelete));
+    let mut scene = stuck();
+    scene.facts.ceph = ceph::Facts::default();
+    assert!(matches!(scene.next(), Next::Observe(Query::Ceph(_))));
+}
+
+#[test]
+fn a_forced_deletion_with_no_answer_and_no_witness_is_no_fence() {
+    let mut scene = Scene::committed_removal();
+    scene.status["attempts"][0]["delete"] = json!({"requestedAt": at(0)});
+    (scene.facts.machine, scene.facts.any_seen) = (Some(Ok(None)), Some(Ok(false)));
+    assert_eq!(scene.reason(), Reason::MachineNotFound);
+}
+
+#[test]
+fn a_node_that_reports_again_has_its_silence_forgotten() {
+    let remembers = |ready: Status| {
+        let mut scene = Scene::new("Remove");
+        scene.status["lease"] = json!({"seenAt": at(0)});
+        if let Some(Ok(Some(node))) = scene.facts.nodes.get_mut("n") {
+            node.conditions = vec![("Ready".into(), ready)];
+        }
+        scene.decide().status.lease.is_some()
+    };
+    assert!(remembers(Status::Unknown));
+    assert!(!remembers(Status::False));
 }
