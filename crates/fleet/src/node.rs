@@ -2,6 +2,7 @@
 
 mod protobuf;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use noderepair_api::{Labels, Status, Target, Time, keys};
@@ -19,7 +20,7 @@ const REMOVAL_TAINTS: [(&str, &str); 2] = [
 ];
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(from = "Wire")]
+#[serde(from = "Wire<'static>")]
 pub struct NodeView {
     pub name: String,
     pub uid: String,
@@ -147,17 +148,18 @@ impl NodeView {
     }
 }
 
+/// Text that may be thrown away is borrowed, where the reply allows.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Wire {
-    metadata: WireMetadata,
+struct Wire<'a> {
+    metadata: WireMetadata<'a>,
     spec: WireSpec,
-    status: WireStatus,
+    status: WireStatus<'a>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct WireMetadata {
+struct WireMetadata<'a> {
     name: String,
     uid: String,
     resource_version: String,
@@ -165,7 +167,7 @@ struct WireMetadata {
     deletion_timestamp: Option<String>,
     #[serde(deserialize_with = "packed")]
     labels: Labels,
-    annotations: BTreeMap<String, String>,
+    annotations: BTreeMap<Cow<'a, str>, Cow<'a, str>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -179,20 +181,20 @@ struct WireSpec {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct WireStatus {
-    conditions: Vec<WireEntry>,
-    addresses: Vec<WireEntry>,
+struct WireStatus<'a> {
+    conditions: Vec<WireEntry<'a>>,
+    addresses: Vec<WireEntry<'a>>,
     node_info: WireInfo,
 }
 
 /// A condition or an address.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct WireEntry {
+struct WireEntry<'a> {
     #[serde(rename = "type")]
-    type_: String,
+    type_: Cow<'a, str>,
     #[serde(alias = "status", alias = "address")]
-    value: String,
+    value: Cow<'a, str>,
 }
 
 #[derive(Default, Deserialize)]
@@ -204,13 +206,13 @@ struct WireInfo {
     kubelet_version: String,
 }
 
-impl From<Wire> for NodeView {
+impl From<Wire<'_>> for NodeView {
     fn from(
         Wire {
             metadata,
             spec,
             mut status,
-        }: Wire,
+        }: Wire<'_>,
     ) -> Self {
         status
             .addresses
@@ -236,17 +238,19 @@ impl From<Wire> for NodeView {
                 .annotations
                 .into_iter()
                 .filter(|(key, _)| read(key))
+                .map(|(key, value)| (key.into(), value.into()))
                 .collect(),
             provider_id: spec.provider_id,
             unschedulable: spec.unschedulable,
             taints: spec.taints,
             conditions: tight(
-                (status.conditions.into_iter()).map(|entry| (entry.type_, parse(&entry.value))),
+                (status.conditions.into_iter())
+                    .map(|entry| (entry.type_.into(), parse(&entry.value))),
             ),
             addresses: tight(
                 (status.addresses.into_iter())
                     .filter(|entry| entry.type_.ends_with("IP"))
-                    .map(|entry| entry.value),
+                    .map(|entry| entry.value.into()),
             ),
             boot_id: status.node_info.boot_id,
             kubelet_version: status.node_info.kubelet_version,

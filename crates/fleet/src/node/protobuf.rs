@@ -3,6 +3,8 @@
 //! Text is read as bytes, because the API server stores invalid UTF-8 as it came, and one such
 //! Node must not fail the list.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use kube::core::ListMeta;
 use noderepair_api::Time;
@@ -13,7 +15,7 @@ use super::{NodeView, Taint, Wire, WireEntry, WireInfo, WireMetadata, WireSpec, 
 const MAGIC: &[u8] = b"k8s\0";
 
 impl NodeView {
-    /// `None` if the reply is anything else. From a plain slice, prost would copy each field twice.
+    /// `None` if the reply is anything else.
     pub fn decode_list(reply: Bytes) -> Option<(Vec<Self>, ListMeta)> {
         let envelope = reply.slice_ref(reply.strip_prefix(MAGIC)?);
         let list = Envelope::decode(envelope).ok()?.list?;
@@ -23,7 +25,7 @@ impl NodeView {
             continue_: Some(position.continue_token),
             ..ListMeta::default()
         };
-        let nodes = list.items.into_iter().map(|node| Wire::from(node).into());
+        let nodes = list.items.iter().map(|node| Wire::from(node).into());
         Some((nodes.collect(), metadata))
     }
 }
@@ -52,22 +54,22 @@ struct Position {
 
 #[derive(Message)]
 struct Node {
-    #[prost(message, tag = "1")]
-    metadata: Option<Metadata>,
-    #[prost(message, tag = "2")]
-    spec: Option<Spec>,
-    #[prost(message, tag = "3")]
-    status: Option<Status>,
+    #[prost(message, required, tag = "1")]
+    metadata: Metadata,
+    #[prost(message, required, tag = "2")]
+    spec: Spec,
+    #[prost(message, required, tag = "3")]
+    status: Status,
 }
 
 #[derive(Message)]
 struct Metadata {
-    #[prost(bytes, tag = "1")]
-    name: Vec<u8>,
-    #[prost(bytes, tag = "5")]
-    uid: Vec<u8>,
-    #[prost(bytes, tag = "6")]
-    resource_version: Vec<u8>,
+    #[prost(bytes = "bytes", tag = "1")]
+    name: Bytes,
+    #[prost(bytes = "bytes", tag = "5")]
+    uid: Bytes,
+    #[prost(bytes = "bytes", tag = "6")]
+    resource_version: Bytes,
     #[prost(message, tag = "8")]
     created: Option<Timestamp>,
     #[prost(message, tag = "9")]
@@ -80,8 +82,8 @@ struct Metadata {
 
 #[derive(Message)]
 struct Spec {
-    #[prost(bytes, tag = "3")]
-    provider_id: Vec<u8>,
+    #[prost(bytes = "bytes", tag = "3")]
+    provider_id: Bytes,
     #[prost(bool, tag = "4")]
     unschedulable: bool,
     #[prost(message, repeated, tag = "5")]
@@ -90,12 +92,12 @@ struct Spec {
 
 #[derive(Message)]
 struct NodeTaint {
-    #[prost(bytes, tag = "1")]
-    key: Vec<u8>,
-    #[prost(bytes, tag = "2")]
-    value: Vec<u8>,
-    #[prost(bytes, tag = "3")]
-    effect: Vec<u8>,
+    #[prost(bytes = "bytes", tag = "1")]
+    key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    value: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    effect: Bytes,
     #[prost(message, tag = "4")]
     added: Option<Timestamp>,
 }
@@ -106,76 +108,71 @@ struct Status {
     conditions: Vec<Pair>,
     #[prost(message, repeated, tag = "5")]
     addresses: Vec<Pair>,
-    #[prost(message, tag = "7")]
-    info: Option<Info>,
+    #[prost(message, required, tag = "7")]
+    info: Info,
 }
 
 #[derive(Message)]
 struct Info {
-    #[prost(bytes, tag = "3")]
-    boot_id: Vec<u8>,
-    #[prost(bytes, tag = "7")]
-    kubelet_version: Vec<u8>,
+    #[prost(bytes = "bytes", tag = "3")]
+    boot_id: Bytes,
+    #[prost(bytes = "bytes", tag = "7")]
+    kubelet_version: Bytes,
 }
 
 /// An entry of a map, or the type and the value of a condition or an address.
 #[derive(Message)]
 struct Pair {
-    #[prost(bytes, tag = "1")]
-    key: Vec<u8>,
-    #[prost(bytes, tag = "2")]
-    value: Vec<u8>,
+    #[prost(bytes = "bytes", tag = "1")]
+    key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    value: Bytes,
 }
 
-#[derive(Message)]
+#[derive(Clone, Copy, Message)]
 struct Timestamp {
     #[prost(int64, optional, tag = "1")]
     seconds: Option<i64>,
 }
 
-impl From<Node> for Wire {
-    fn from(node: Node) -> Self {
-        let (metadata, spec, status) = (
-            node.metadata.unwrap_or_default(),
-            node.spec.unwrap_or_default(),
-            node.status.unwrap_or_default(),
-        );
-        let info = status.info.unwrap_or_default();
-        let taint = |taint: NodeTaint| Taint {
-            key: text(taint.key),
-            value: text(taint.value),
-            effect: text(taint.effect),
+impl<'a> From<&'a Node> for Wire<'a> {
+    fn from(node: &'a Node) -> Self {
+        let (metadata, spec, status) = (&node.metadata, &node.spec, &node.status);
+        let taint = |taint: &NodeTaint| Taint {
+            key: text(&taint.key).into(),
+            value: text(&taint.value).into(),
+            effect: text(&taint.effect).into(),
             time_added: time(taint.added).map(as_in_json),
         };
         Self {
             metadata: WireMetadata {
-                name: text(metadata.name),
-                uid: text(metadata.uid),
-                resource_version: text(metadata.resource_version),
+                name: text(&metadata.name).into(),
+                uid: text(&metadata.uid).into(),
+                resource_version: text(&metadata.resource_version).into(),
                 creation_timestamp: time(metadata.created),
                 deletion_timestamp: time(metadata.deleted).map(as_in_json),
-                labels: map(metadata.labels),
-                annotations: map(metadata.annotations),
+                labels: texts(&metadata.labels).collect(),
+                annotations: texts(&metadata.annotations).collect(),
             },
             spec: WireSpec {
-                provider_id: text(spec.provider_id),
+                provider_id: text(&spec.provider_id).into(),
                 unschedulable: spec.unschedulable,
-                taints: spec.taints.into_iter().map(taint).collect(),
+                taints: spec.taints.iter().map(taint).collect(),
             },
             status: WireStatus {
-                conditions: entries(status.conditions),
-                addresses: entries(status.addresses),
+                conditions: entries(&status.conditions),
+                addresses: entries(&status.addresses),
                 node_info: WireInfo {
-                    boot_id: text(info.boot_id),
-                    kubelet_version: text(info.kubelet_version),
+                    boot_id: text(&status.info.boot_id).into(),
+                    kubelet_version: text(&status.info.kubelet_version).into(),
                 },
             },
         }
     }
 }
 
-fn text(bytes: Vec<u8>) -> String {
-    String::from_utf8(bytes).unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into())
+fn text(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
 
 fn time(timestamp: Option<Timestamp>) -> Option<Time> {
@@ -186,15 +183,13 @@ fn as_in_json(time: Time) -> String {
     time.format("%Y-%m-%dT%H:%M:%SZ").to_string()
 }
 
-fn map<T: FromIterator<(String, String)>>(pairs: Vec<Pair>) -> T {
-    let entry = |pair: Pair| (text(pair.key), text(pair.value));
-    pairs.into_iter().map(entry).collect()
+fn texts(pairs: &[Pair]) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
+    pairs
+        .iter()
+        .map(|pair| (text(&pair.key), text(&pair.value)))
 }
 
-fn entries(pairs: Vec<Pair>) -> Vec<WireEntry> {
-    let entry = |pair: Pair| WireEntry {
-        type_: text(pair.key),
-        value: text(pair.value),
-    };
-    pairs.into_iter().map(entry).collect()
+fn entries(pairs: &[Pair]) -> Vec<WireEntry<'_>> {
+    let entry = |(type_, value)| WireEntry { type_, value };
+    texts(pairs).map(entry).collect()
 }
