@@ -588,6 +588,12 @@ spec:
                     nodeUID:
                       description: The UID of that Node.
                       type: string
+                    provider:
+                      description: >-
+                        The provider that was asked. The machine is looked for there, even if the
+                        NodeSet has moved to another since.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     providerID:
                       description: The machine that the provider made.
                       type: string
@@ -747,7 +753,9 @@ spec:
                 - Remove
                 type: string
               steps:
-                description: The steps to try, fixed when the repair starts.
+                description: >-
+                  The steps tried and still to try. Unless the repair names its own, they follow
+                  the NodeSet's until it commits.
                 items:
                   enum:
                   - Drain

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Given, Time, is_default, same_machine};
+use crate::{Given, ProviderSpec, Time, is_default, same_machine};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -14,6 +14,11 @@ pub struct Launch {
     pub token: String,
     /// The version of the NodeSet under which a failure counts toward `maxFailedLaunches`.
     pub epoch: String,
+    /// The provider that was asked. The machine is looked for there, even if the NodeSet has moved to
+    /// another since.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(schema_with = "crate::repair_status::opaque")]
+    pub provider: Option<ProviderSpec>,
     /// Where the machine is, or is to be tried first.
     #[serde(skip_serializing_if = "is_default")]
     pub location: String,

@@ -156,6 +156,28 @@ pub struct CleanupPolicy {
     pub ceph_cluster_nodes: CephClusterNodes,
 }
 
+impl CleanupPolicy {
+    /// Keeps whatever either policy keeps.
+    pub fn and(self, other: Self) -> Self {
+        fn either<T: PartialEq>(keep: T, one: T, other: T) -> T {
+            if other == keep { keep } else { one }
+        }
+        Self {
+            local_volumes: either(
+                LocalVolumePolicy::Keep,
+                self.local_volumes,
+                other.local_volumes,
+            ),
+            ceph: either(CephPolicy::Keep, self.ceph, other.ceph),
+            ceph_cluster_nodes: either(
+                CephClusterNodes::Keep,
+                self.ceph_cluster_nodes,
+                other.ceph_cluster_nodes,
+            ),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum LocalVolumePolicy {
     #[default]

@@ -32,7 +32,8 @@ pub struct NodeRepairStatus {
     /// For a dry run: what would be done, to what.
     #[serde(skip_serializing_if = "is_default")]
     pub plan: Vec<String>,
-    /// The steps to try, fixed when the repair starts.
+    /// The steps tried and still to try. Unless the repair names its own, they follow the NodeSet's
+    /// until it commits.
     #[serde(skip_serializing_if = "is_default")]
     pub steps: Vec<Step>,
     /// The NodeSet's settings, copied so that the repair can end without it.
@@ -105,7 +106,7 @@ impl NodeRepairStatus {
 }
 
 /// The NodeSet's schema has already checked these values.
-fn opaque(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+pub(crate) fn opaque(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 

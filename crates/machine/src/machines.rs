@@ -192,6 +192,21 @@ impl Machines {
         removed.map_err(|error| self.failure(error))
     }
 
+    /// The order, addressed to the provider at which the launch was made. If the Secret of that time
+    /// is gone, and the set names another for the same provider, it has only been renamed.
+    async fn addressed<'a>(&self, launch: &'a Launch, order: &Order<'a>) -> Order<'a> {
+        let provider = match (&launch.provider, order.provider) {
+            (Some(then), Some(now)) if then != now && then.name() == now.name() => {
+                match self.providers.get(then).await {
+                    Err(error) if error.kind == ErrorKind::Credentials => Some(now),
+                    _ => Some(then),
+                }
+            }
+            (then, now) => then.as_ref().or(now),
+        };
+        Order { provider, ..*order }
+    }
+
     pub async fn observe(
         &self,
         query: &Query,
@@ -199,6 +214,7 @@ impl Machines {
         order: &Order<'_>,
         facts: &mut Facts,
     ) {
+        let order = &self.addressed(launch, order).await;
         match query {
             Query::Machine => {
                 facts.machine = Some(
@@ -249,6 +265,7 @@ impl Machines {
         order: &Order<'_>,
         facts: &mut Facts,
     ) {
+        let order = &self.addressed(launch, order).await;
         let result = match &action {
             Action::Create { .. } => self.create(launch, order).await.map(Some),
             Action::Adopt { node, patch } => self
@@ -334,7 +351,7 @@ impl Machines {
         let (spec, template) = spec
             .and_then(|spec| Some((spec, spec.template.as_ref()?)))
             .ok_or_else(|| unsupported("the NodeSet has no template"))?;
-        let provider = self.provider(order.provider).await?;
+        let provider = self.provider(spec.provider.as_ref()).await?;
         let mut labels = self.set_labels(order.set_name).await?;
         labels.insert(keys::LAUNCH.into(), launch.token.clone());
         labels.insert(keys::TEMPLATE.into(), launch.template.clone());

@@ -53,6 +53,7 @@ impl Snapshot<'_> {
         let action = self.facts.tried.first(Action::Create {
             location: location.clone(),
         })?;
+        launch.provider.clone_from(&set.spec.provider);
         launch.location = location;
         launch.epoch = set.launch_epoch();
         launch.given = template.given();

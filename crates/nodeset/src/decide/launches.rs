@@ -203,7 +203,7 @@ impl Set<'_> {
             if !ended(launch) {
                 return true;
             }
-            (launch.given, launch.addresses) = Default::default();
+            (launch.given, launch.addresses, launch.provider) = Default::default();
             let keep = excess == 0;
             excess = excess.saturating_sub(1);
             keep

@@ -180,6 +180,7 @@ impl<'a> Set<'a> {
                 })
                 .unwrap_or(machine.provider_id.clone()),
             template: label(keys::TEMPLATE),
+            provider: self.object.spec.provider.clone(),
             epoch: self.object.launch_epoch(),
             control_plane: self.object.spec.launches_control_plane(),
             location: machine.location.clone().unwrap_or_default(),

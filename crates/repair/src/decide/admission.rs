@@ -9,10 +9,11 @@ use super::{Action, Flow, Query, Repair};
 
 impl Repair<'_> {
     pub(super) fn unless_paused(&self) -> Flow {
-        let pause = self
-            .world
-            .fleet
-            .paused(self.set)
+        let others = self.other_sets.iter().copied().map(Some);
+        let pause = [self.set]
+            .into_iter()
+            .chain(others)
+            .find_map(|set| self.world.fleet.paused(set))
             .filter(|_| !self.object.spec.dry_run);
         pause.map_or(Ok(()), |pause| Err(pause.into()))
     }

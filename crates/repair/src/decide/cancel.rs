@@ -1,6 +1,6 @@
 //! When an uncommitted repair gives up and takes back what it did.
 
-use noderepair_api::{Decision, Mode, NodeRepair, Phase, Reason, Step, Trigger};
+use noderepair_api::{Decision, NodeRepair, Phase, Reason, Step, Trigger};
 use noderepair_drain::marks::Mark;
 use noderepair_fleet::launch_streak;
 use noderepair_runtime::Next;
@@ -132,37 +132,6 @@ impl Repair<'_> {
             && !self.power_touched()
             && self.recovered_at().is_some_and(|time| self.now >= time);
         recovered.then(|| (Reason::Recovered, format!("Node {node} has recovered.")))
-    }
-
-    fn set_change(&self) -> Option<String> {
-        let (name, spec) = (&self.status.node_set, &self.object.spec);
-        let Some(set) = self.set else {
-            let needs_set =
-                spec.trigger != Trigger::Manual || (self.status.started() && !name.is_empty());
-            return needs_set.then(|| match name.as_str() {
-                "" => format!("No NodeSet selects node {}.", self.node_name()),
-                name => format!("NodeSet {name} was deleted."),
-            });
-        };
-        if !self.is_unattended() {
-            return None;
-        }
-        match set.spec.mode {
-            _ if self
-                .node
-                .is_some_and(|node| !set.spec.selector.matches(&node.labels)) =>
-            {
-                Some(format!(
-                    "NodeSet {name} no longer selects node {}.",
-                    self.node_name()
-                ))
-            }
-            Mode::Observe if !spec.dry_run => Some(format!("NodeSet {name} is in Observe mode.")),
-            Mode::Active if spec.dry_run && self.object.cause().is_some() => Some(format!(
-                "NodeSet {name} is now Active, so a real repair takes the place of this plan."
-            )),
-            _ => None,
-        }
     }
 
     pub(super) fn is_drained(&self) -> bool {

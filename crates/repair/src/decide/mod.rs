@@ -8,6 +8,7 @@ mod fence;
 mod group;
 mod limits;
 mod plan;
+mod policy;
 mod presence;
 mod quorum;
 mod reboot;
@@ -73,6 +74,7 @@ pub fn decide(snapshot: &Snapshot<'_>) -> Decision {
         node: None,
         namesake: None,
         set: None,
+        other_sets: Vec::new(),
     };
     let next = match repair.run().err() {
         // No event marks the moment at which a healthy node has been so for long enough.
@@ -108,6 +110,8 @@ struct Repair<'a> {
     /// Another Node of the same name, which is never touched.
     namesake: Option<&'a NodeView>,
     set: Option<&'a NodeSet>,
+    /// The sets other than `set` that select the Node now.
+    other_sets: Vec<&'a NodeSet>,
 }
 
 impl<'a> Repair<'a> {

@@ -1,6 +1,6 @@
 //! Getting a replacement to join, and taking back the machines that did not.
 
-use noderepair_api::{Launch, NodeSet, Phase, Reason, Role, Step};
+use noderepair_api::{Launch, NodeSet, Phase, ProviderKind, Reason, Role, Step};
 use noderepair_drain::marks::Mark;
 use noderepair_fleet::{NodeView, Severity, Wait, launch_streak};
 use noderepair_machine::launch;
@@ -42,6 +42,16 @@ impl<'a> Repair<'a> {
             .ok_or_else(|| refusal("it has been deleted".into()))?;
         if let Some(why) = set.spec.obstacle(Step::Replace) {
             return Err(refusal(why).into());
+        }
+        // A group is resized through the old machine's provider, which must then be the set's.
+        let (then, now) = (&self.policy.provider, &set.spec.provider);
+        if let Some((then, now)) = then.as_ref().zip(now.as_ref())
+            && [then.kind(), now.kind()].contains(&ProviderKind::Group)
+            && (then.name(), then.kind()) != (now.name(), now.kind())
+        {
+            return Err(refusal(format!(
+        "its provider is now {}, which cannot replace a machine that was repaired through {}", now.name(), then.name()
+    )).into());
         }
         let joins_control_plane = set
             .spec

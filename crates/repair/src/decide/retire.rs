@@ -2,7 +2,7 @@
 
 use noderepair_api::conditions::some_of;
 use noderepair_api::{
-    CleanupPolicy, Decision, LocalVolume, LocalVolumePolicy, NodeSet, ProviderKind, Reason, Step,
+    Decision, LocalVolume, LocalVolumePolicy, NodeSet, ProviderKind, Reason, Step,
 };
 use noderepair_cleanup::etcd::Disruption;
 use noderepair_fleet::Wait;
@@ -12,10 +12,6 @@ use super::presence::Presence;
 use super::{Action, Flow, Query, Repair};
 
 impl Repair<'_> {
-    pub(super) fn cleanup_policy(&self) -> CleanupPolicy {
-        self.object.spec.cleanup.over(self.policy.cleanup)
-    }
-
     /// The point of no return, stored before the first irreversible act.
     pub(super) fn commit(&mut self) -> Flow {
         if self.status.committed() {

@@ -87,7 +87,7 @@ impl Repair<'_> {
         Err(Next::Save)
     }
 
-    /// Fixes the steps, skips those that a relapse rules out, and gives the first that remains.
+    /// Settles the steps, skips those that a relapse rules out, and gives the first that remains.
     pub(super) fn next_step(&mut self) -> Flow<Option<Step>> {
         self.status.steps = self.steps()?;
         if !self.status.started() {

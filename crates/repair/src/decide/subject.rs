@@ -1,6 +1,6 @@
-//! Which node, set and policy a repair is about.
+//! Which node and set a repair is about.
 
-use noderepair_api::{NodeRepair, NodeSet, Policy, Reason, Role, Step, Target, Trigger};
+use noderepair_api::{Launch, NodeRepair, NodeSet, Reason, Role, Step, Target, Trigger};
 use noderepair_fleet::{NodeView, Wait};
 use noderepair_runtime::known;
 
@@ -11,7 +11,7 @@ impl<'a> Repair<'a> {
         known(self.facts.nodes.get(name), Query::Node(name.into())).map(Option::as_ref)
     }
 
-    fn read_set(&self, name: &str) -> Flow<Option<&'a NodeSet>> {
+    pub(super) fn read_set(&self, name: &str) -> Flow<Option<&'a NodeSet>> {
         if name.is_empty() {
             return Ok(None);
         }
@@ -28,20 +28,18 @@ impl<'a> Repair<'a> {
             // An earlier silence must not count toward the next.
             self.status.lease = None;
         }
-        if !self.status.started() {
+        if self.status.started() {
+            self.follow_node()?;
+        } else {
             self.identify_set()?;
         }
         self.set = self.read_set(&self.status.node_set)?;
-        self.follow_policy();
-        if let Some(provider) = self
-            .policy
-            .provider
-            .as_ref()
-            .filter(|_| !self.status.started())
-        {
-            self.status.target.provider_id =
-                provider.machine_id(self.node_name(), &self.status.target.provider_id);
+        for name in self.selecting_sets() {
+            if name != self.status.node_set {
+                self.other_sets.extend(self.read_set(name)?);
+            }
         }
+        self.follow_policy();
         // A node that is still joining has no role label yet.
         let template = self
             .set
@@ -119,9 +117,10 @@ impl<'a> Repair<'a> {
     }
 
     fn identify_set(&mut self) -> Flow {
-        if let Some(set) = self.launched_in_vain_by()? {
+        if let Some(launch) = self.unwanted_launch()? {
             self.status.surplus = true;
-            self.status.node_set = set.into();
+            self.status.node_set = self.object.set_name().into();
+            self.policy.provider.clone_from(&launch.provider);
         } else if !self.status.surplus && self.node.is_some() {
             self.status.node_set = self
                 .selecting_sets()
@@ -135,8 +134,8 @@ impl<'a> Repair<'a> {
         Ok(())
     }
 
-    /// The set whose unwanted new node this repair removes, if that is what it does.
-    fn launched_in_vain_by(&self) -> Flow<Option<&'a str>> {
+    /// The launch whose unwanted new node this repair removes, if that is what it does.
+    fn unwanted_launch(&self) -> Flow<Option<&'a Launch>> {
         let (spec, set) = (&self.object.spec, self.object.set_name());
         if spec.trigger != Trigger::ScaleDown || spec.node_uid.is_empty() {
             return Ok(None);
@@ -147,9 +146,7 @@ impl<'a> Repair<'a> {
             .flat_map(NodeRepair::launches);
         let mut launches =
             by_repairs.chain(self.read_set(set)?.into_iter().flat_map(NodeSet::launches));
-        Ok(launches
-            .any(|launch| launch.unwanted && launch.node_uid == spec.node_uid)
-            .then_some(set))
+        Ok(launches.find(|launch| launch.unwanted && launch.node_uid == spec.node_uid))
     }
 
     pub(super) fn selecting_sets(&self) -> Vec<&'a str> {
@@ -163,66 +160,6 @@ impl<'a> Repair<'a> {
             .filter(|(_, set)| selects(set))
             .map(|(name, _)| name)
             .collect()
-    }
-
-    /// Follows the set while it exists, so that mending it unblocks a running repair.
-    fn follow_policy(&mut self) {
-        let Some(set) = self.set.map(|set| &set.spec) else {
-            return;
-        };
-        let provider = match (self.policy.provider.take(), &set.provider) {
-            // The recorded provider ID means nothing to another provider.
-            (Some(recorded), now)
-                if now.as_ref().is_none_or(|now| now.name() != recorded.name()) =>
-            {
-                Some(recorded)
-            }
-            (_, now) => now.clone(),
-        };
-        self.policy = Policy {
-            provider,
-            health: set.health.clone(),
-            repair: set.repair.clone(),
-            cleanup: set.cleanup,
-        };
-    }
-
-    /// The steps to try, each of which the set can do.
-    pub(super) fn steps(&self) -> Flow<Vec<Step>> {
-        if self.status.started() {
-            return Ok(self.status.steps.clone());
-        }
-        let steps = self.object.spec.steps.as_ref().map(|steps| steps.to_vec());
-        let steps = steps
-            .or(self.set.map(|set| set.spec.steps()))
-            .unwrap_or_default();
-        let (node, set) = (self.node_name(), &self.status.node_set);
-        let refusal = match self.set {
-            Some(_) if steps.is_empty() => Some(format!(
-                "NodeSet {set} has no provider and names no steps. Give it spec.provider or spec.repair.steps."
-            )),
-            Some(object) => steps
-                .iter()
-                .find_map(|step| object.spec.obstacle(*step))
-                .map(|why| format!("NodeSet {set} cannot do this: {why}.")),
-            None if steps.is_empty() => Some(format!(
-                "No NodeSet selects node {node}, and spec.steps is not set. Create a NodeSet, or a repair with the step Drain or Remove."
-            )),
-            None => steps
-                .iter()
-                .find(|step| !matches!(step, Step::Drain | Step::Remove))
-                .map(|step| {
-                    format!("{step} needs a NodeSet with a provider, and none selects node {node}.")
-                }),
-        };
-        refusal.map_or(Ok(steps), |why| {
-            Err(Wait::stalled(
-                Reason::StepUnsupported,
-                "a NodeSet that can do the steps",
-                why,
-            )
-            .into())
-        })
     }
 
     /// A Node that nothing remembers can still be purged by name, on a person's word.

@@ -42,6 +42,7 @@ impl<'a> Repair<'a> {
         self.push_launch(noderepair_api::Launch {
             unwanted,
             control_plane,
+            provider: self.policy.provider.clone(),
             ..group::claim(self.set, group, size, provider_id, self.now)
         });
         Err(Next::Save)

@@ -1413,6 +1413,12 @@ spec:
                     nodeUID:
                       description: The UID of that Node.
                       type: string
+                    provider:
+                      description: >-
+                        The provider that was asked. The machine is looked for there, even if the
+                        NodeSet has moved to another since.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     providerID:
                       description: The machine that the provider made.
                       type: string
