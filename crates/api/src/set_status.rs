@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Launch, Step, Target, Time, conditions, is_default};
+use crate::{History, Launch, Step, Target, Time, conditions, is_default};
 
 /// What the operator sees of the set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -52,6 +52,9 @@ pub struct NodeSetStatus {
     /// How many launches in a row have failed.
     #[serde(skip_serializing_if = "is_default")]
     pub failed_launches: u32,
+    /// What `maxReplacementsPerHour` and `maxFailedLaunches` are counted from. It outlives the repairs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub history: History,
     /// Ready: the spec and the provider are usable. NodesHealthy: no node is unhealthy.
     /// BreakerOpen: repairs are held back. Converged: the set is at its size and on its template.
     /// Stalled: a person is needed.

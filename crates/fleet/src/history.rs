@@ -1,12 +1,138 @@
 //! What earlier repairs and launches say about the next one.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kube::ResourceExt;
 use noderepair_api::conditions::moment;
-use noderepair_api::{Duration, Launch, NodeRepair, NodeSet, Phase, Reason, Time, Trigger, keys};
+use noderepair_api::{
+    Duration, History, Launch, LaunchResult, NodeRepair, NodeSet, Phase, Reason, Replacement, Step,
+    Time, Trigger, keys,
+};
 
 use crate::Wait;
+
+pub const HOUR: Duration = Duration::minutes(60);
+/// Twice the highest `maxFailedLaunches`.
+const RESULTS_KEPT: usize = 40;
+
+/// The set's stored history, brought up to date with its launches and with these repairs.
+pub fn history<'a>(
+    set: &NodeSet,
+    repairs: impl IntoIterator<Item = &'a NodeRepair>,
+    now: Time,
+) -> History {
+    let repairs = of_set(set, repairs);
+    History {
+        replacements: replacements(set, &repairs, now),
+        launches: launch_results(set, &repairs, &[]),
+    }
+}
+
+/// Whether the set's limits would stand as they do if the repair were deleted.
+pub fn is_in_history(
+    set: &NodeSet,
+    repair: &NodeRepair,
+    repairs: &[Arc<NodeRepair>],
+    now: Time,
+) -> bool {
+    let others = repairs.iter().map(Arc::as_ref);
+    let others = others.filter(|other| other.name() != repair.name());
+    history(set, others.clone().chain([repair]), now) == history(set, others, now)
+}
+
+fn of_set<'a>(
+    set: &NodeSet,
+    repairs: impl IntoIterator<Item = &'a NodeRepair>,
+) -> Vec<&'a NodeRepair> {
+    let name = set.name_any();
+    let repairs = repairs.into_iter();
+    repairs.filter(|repair| repair.set_name() == name).collect()
+}
+
+fn is_cancelled(repair: &NodeRepair) -> bool {
+    let outcome = repair.state().outcome.as_ref();
+    outcome.map_or(repair.phase(), |outcome| outcome.phase) == Phase::Cancelled
+}
+
+fn replacements(set: &NodeSet, repairs: &[&NodeRepair], now: Time) -> Vec<Replacement> {
+    let stored = set.status.iter().flat_map(|it| &it.history.replacements);
+    let mut all: BTreeSet<_> = stored.cloned().collect();
+    for repair in repairs {
+        let mut attempts = repair.state().attempts.iter();
+        let replace = attempts.find(|attempt| attempt.step == Step::Replace);
+        let Some(started_at) = replace.and_then(|attempt| attempt.started_at) else {
+            continue;
+        };
+        let entry = Replacement {
+            started_at,
+            node_name: repair.node_name().into(),
+        };
+        if is_cancelled(repair) && repair.launches().is_empty() {
+            all.remove(&entry);
+        } else {
+            all.insert(entry);
+        }
+    }
+    all.into_iter()
+        .filter(|it| now < it.started_at + HOUR)
+        .collect()
+}
+
+/// `current` comes last, as the stored launches of the same token may be behind.
+fn launch_results(set: &NodeSet, repairs: &[&NodeRepair], current: &[Launch]) -> Vec<LaunchResult> {
+    let epoch = set.launch_epoch();
+    let stored = set.status.iter().flat_map(|it| &it.history.launches);
+    let mut results: BTreeMap<_, _> = stored
+        .filter(|result| result.epoch == epoch)
+        .map(|result| (&result.token, result.clone()))
+        .collect();
+    let launches = repairs.iter().flat_map(|repair| repair.launches());
+    let launches = launches.chain(set.launches()).chain(current);
+    for launch in launches.filter(|launch| launch.epoch == epoch) {
+        let before = results.remove(&launch.token);
+        let result = match (before, launch.failed_at.or(launch.joined_at)) {
+            // The set may have taken back a node that its repair still lists as joined.
+            (Some(before), _) if before.failure.is_some() => before,
+            (before, Some(ended_at)) => LaunchResult {
+                name: launch.name.clone(),
+                token: launch.token.clone(),
+                epoch: epoch.clone(),
+                node_uid: launch.node_uid.clone(),
+                ended_at,
+                failure: launch.failed_at.map(|_| launch.message.clone()),
+                broke_at: before.and_then(|before| before.broke_at),
+            },
+            (_, None) => continue,
+        };
+        results.insert(&launch.token, result);
+    }
+    let mut results: Vec<_> = results.into_values().collect();
+    for result in results.iter_mut().filter(|it| it.failure.is_none()) {
+        note_early_failure(result, repairs, set.spec.repair.relapse_window);
+    }
+    results.sort_by_key(|result| result.broke_at.unwrap_or(result.ended_at));
+    results.split_off(results.len().saturating_sub(RESULTS_KEPT))
+}
+
+/// A machine that joins and then breaks within the relapse window was a failed launch after all.
+fn note_early_failure(result: &mut LaunchResult, repairs: &[&NodeRepair], window: Duration) {
+    // A checker deletes its repair whether or not the node recovered, so only a commit tells.
+    let for_health = |repair: &NodeRepair| match repair.spec.trigger {
+        Trigger::Health => true,
+        Trigger::External => repair.state().committed(),
+        _ => false,
+    };
+    let (cancelled, standing): (Vec<&NodeRepair>, Vec<_>) = repairs
+        .iter()
+        .filter(|repair| repair.node_uid() == result.node_uid && for_health(repair))
+        .partition(|repair| is_cancelled(repair));
+    let opened = |repair: &&NodeRepair| repair.seniority().0;
+    let withdrawn = |time: &Time| cancelled.iter().filter_map(opened).any(|it| it == *time);
+    let stored = result.broke_at.filter(|time| !withdrawn(time));
+    let times = standing.iter().filter_map(opened).chain(stored);
+    result.broke_at = times.filter(|time| *time < result.ended_at + window).min();
+}
 
 /// A set's failed launches in a row, under its present spec.
 #[derive(Debug, Default, PartialEq)]
@@ -22,55 +148,17 @@ pub fn launch_streak(
     repairs: &[Arc<NodeRepair>],
     current: &[Launch],
 ) -> LaunchStreak {
-    let (name, epoch) = (set.name_any(), set.launch_epoch());
-    let of_set: Vec<_> = repairs
-        .iter()
-        .filter(|repair| repair.set_name() == name)
-        .collect();
-    let stored = of_set
-        .iter()
-        .flat_map(|repair| repair.launches())
-        .chain(set.launches());
-    let stored = stored.filter(|launch| current.iter().all(|newer| newer.token != launch.token));
-
-    // A machine that joins and then breaks within the relapse window was a failed launch after all.
-    let early_death = |launch: &Launch, joined: Time| {
-        let repair = of_set.iter().find(|repair| {
-            repair.spec.trigger == Trigger::Health
-                && repair.node_uid() == launch.node_uid
-                && repair.phase() != Phase::Cancelled
-        })?;
-        let opened = repair
-            .seniority()
-            .0
-            .filter(|opened| *opened < joined + set.spec.repair.relapse_window)?;
-        Some((
-            opened,
-            format!(
-                "{} failed within {} of joining",
-                launch.name, set.spec.repair.relapse_window
-            ),
-        ))
+    let repairs = of_set(set, repairs.iter().map(Arc::as_ref));
+    let window = set.spec.repair.relapse_window;
+    let failure = |result: LaunchResult| match (result.failure, result.name) {
+        (Some(why), name) => Some((result.ended_at, format!("{name}: {why}"))),
+        (None, name) => Some((
+            result.broke_at?,
+            format!("{name} failed within {window} of joining"),
+        )),
     };
-    let mut results: Vec<(Time, Option<String>)> = stored
-        .chain(current)
-        .filter(|launch| launch.epoch == epoch)
-        .filter_map(|launch| match (launch.failed_at, launch.joined_at) {
-            (Some(failed), _) => {
-                Some((failed, Some(format!("{}: {}", launch.name, launch.message))))
-            }
-            (None, Some(joined)) => Some(
-                early_death(launch, joined).map_or((joined, None), |(time, why)| (time, Some(why))),
-            ),
-            (None, None) => None,
-        })
-        .collect();
-    results.sort();
-    let mut failures = results
-        .into_iter()
-        .rev()
-        .map_while(|(time, why)| Some((time, why?)))
-        .fuse();
+    let results = launch_results(set, &repairs, current);
+    let mut failures = results.into_iter().rev().map_while(failure).fuse();
     let last = failures.next();
     let count = u32::try_from(failures.count()).unwrap_or(u32::MAX);
     LaunchStreak {

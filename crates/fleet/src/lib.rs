@@ -20,7 +20,7 @@ mod wait;
 pub use census::Census;
 pub use endpoints::{Outcome, Probe};
 pub use fleet::{Fleet, Touched};
-pub use history::{LaunchStreak, incident_name, launch_streak};
+pub use history::{HOUR, LaunchStreak, history, incident_name, is_in_history, launch_streak};
 pub use member::Finding;
 pub use node::{NodeView, Taint};
 pub use set::SetState;

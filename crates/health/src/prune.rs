@@ -3,12 +3,10 @@
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use noderepair_api::{Duration, NodeRepair, Phase, Step, Time, Trigger};
-use noderepair_fleet::{Fleet, launch_streak};
+use noderepair_api::{Duration, NodeRepair, Phase, Time, Trigger};
+use noderepair_fleet::{Fleet, is_in_history};
 use noderepair_runtime::{Change, Cluster, audit};
 use tokio::sync::Notify;
-
-const HOUR: Duration = Duration::minutes(60);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
@@ -90,14 +88,7 @@ fn is_evidence(repair: &NodeRepair, repairs: &[Arc<NodeRepair>], fleet: &Fleet, 
     let may_relapse = state.phase == Phase::Succeeded
         && repair.spec.trigger == Trigger::Health
         && recent(state.finished_at, set.spec.repair.relapse_window);
-    let counts_hourly = state
-        .attempts
-        .iter()
-        .any(|attempt| attempt.step == Step::Replace && recent(attempt.started_at, HOUR));
-    let in_streak = |launch: &noderepair_api::Launch| {
-        launch.epoch == set.launch_epoch() && launch_streak(set, repairs, &[]).failures > 0
-    };
-    may_relapse || counts_hourly || state.launches.iter().any(in_streak)
+    may_relapse || !is_in_history(set, repair, repairs, now)
 }
 
 #[cfg(test)]
@@ -132,7 +123,10 @@ mod tests {
                 json!({"phase": "Cancelled", "finishedAt": at(minute)}),
             )
         });
-        let keep = |count| Retention { age: HOUR, count };
+        let keep = |count| Retention {
+            age: Duration::minutes(60),
+            count,
+        };
         assert!(pruned(&repairs, keep(3), 60).is_empty());
         assert_eq!(pruned(&repairs, keep(2), 60), ["a"]);
         assert_eq!(pruned(&repairs, keep(3), 62), ["b", "a"]);

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use noderepair_api::{
     Mode, NodeRepair, NodeRepairSpec, NodeSet, NodeSetStatus, Step, Steps, Time, Trigger, keys,
 };
-use noderepair_fleet::{Fleet, SetState, Wait, incident_name};
+use noderepair_fleet::{Fleet, SetState, Wait, history, incident_name};
 use noderepair_machine::given;
 use noderepair_runtime::{Next, known};
 
@@ -110,6 +110,8 @@ fn track(waits: &mut Vec<Wait>, flow: Flow) -> Flow {
 
 impl Set<'_> {
     fn run(&mut self) -> Flow {
+        let repairs = self.repairs.iter().map(Arc::as_ref);
+        self.status.history = history(self.object, repairs, self.now);
         let leaks = self.find_leaks();
         track(&mut self.side_waits, leaks)?;
         if let Some(pause) = self.world.fleet.paused(Some(self.object)) {

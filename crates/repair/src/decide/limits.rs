@@ -1,14 +1,12 @@
 //! The limits that repairs share: slots, the hourly cap and the floor of Ready nodes.
 
 use noderepair_api::conditions::{moment, some_of};
-use noderepair_api::{Duration, Limits, NodeRepair, Phase, Reason, Slot, Step};
-use noderepair_fleet::Wait;
+use noderepair_api::{Limits, NodeRepair, NodeSet, Phase, Reason, Slot, Step};
+use noderepair_fleet::{HOUR, Wait, history, is_in_history};
 use noderepair_runtime::known;
 use std::sync::Arc;
 
 use super::{Flow, Query, Repair, others};
-
-const HOUR: Duration = Duration::minutes(60);
 
 impl Repair<'_> {
     /// Takes a slot, and room under the hourly cap if `step` needs it. The caller saves at once,
@@ -50,7 +48,7 @@ impl Repair<'_> {
             .filter(|peer| peer.set_name() == self.status.node_set && !peer.state().surplus)
             .collect();
         if step == Some(Step::Replace) && self.is_unattended() {
-            self.check_hourly_cap(&siblings, &set.spec.limits)?;
+            self.check_hourly_cap(&siblings, set)?;
         }
         if self.status.slot.is_none() {
             self.check_concurrency(&siblings, &set.spec.limits)?;
@@ -169,19 +167,31 @@ impl Repair<'_> {
         .into())
     }
 
-    fn check_hourly_cap(&self, siblings: &[&NodeRepair], limits: &Limits) -> Flow {
-        let counted = siblings
-            .iter()
-            .filter(|peer| peer.phase() != Phase::Cancelled || !peer.launches().is_empty());
-        let replacements = counted
-            .flat_map(|peer| &peer.state().attempts)
-            .filter(|attempt| attempt.step == Step::Replace);
-        let mut expiries: Vec<_> = replacements
-            .filter_map(|attempt| Some(attempt.started_at? + HOUR))
-            .filter(|end| self.now < *end)
-            .collect();
-        expiries.sort_unstable();
-        let cap = limits.max_replacements_per_hour as usize;
+    /// A repair may be deleted as soon as it ends, so it ends only once its set has counted it.
+    pub(super) fn await_history(&self) -> Flow {
+        let repair = NodeRepair {
+            status: Some(self.status.clone()),
+            ..self.object.clone()
+        };
+        if self
+            .set
+            .is_none_or(|set| is_in_history(set, &repair, self.world.repairs, self.now))
+        {
+            return Ok(());
+        }
+        let message = format!(
+            "Waiting for NodeSet {} to record this repair in status.history.",
+            self.status.node_set
+        );
+        Err(Wait::progress(Reason::Progressing, "its NodeSet", message)
+            .poll()
+            .into())
+    }
+
+    fn check_hourly_cap(&self, siblings: &[&NodeRepair], set: &NodeSet) -> Flow {
+        let started = history(set, siblings.iter().copied(), self.now).replacements;
+        let expiries: Vec<_> = started.iter().map(|it| it.started_at + HOUR).collect();
+        let cap = set.spec.limits.max_replacements_per_hour as usize;
         let Some(&free_at) = expiries
             .len()
             .checked_sub(cap)

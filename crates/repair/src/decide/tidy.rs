@@ -52,6 +52,7 @@ impl Repair<'_> {
             self.undo_growth()?;
         }
         self.discard_unwanted()?;
+        self.await_history()?;
         self.status
             .group
             .iter_mut()

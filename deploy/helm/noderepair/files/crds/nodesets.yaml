@@ -1308,6 +1308,59 @@ spec:
                   - reason
                   type: object
                 type: array
+              history:
+                description: >-
+                  What `maxReplacementsPerHour` and `maxFailedLaunches` are counted from. It
+                  outlives the repairs.
+                properties:
+                  launches:
+                    description: How the last 40 launches under the present spec ended, oldest first.
+                    items:
+                      properties:
+                        brokeAt:
+                          description: >-
+                            When the node needed a repair, if that was within `relapseWindow` of joining.
+                            It then counts as a failed launch.
+                          format: date-time
+                          type: string
+                        endedAt:
+                          description: When the machine joined, or the launch failed.
+                          format: date-time
+                          type: string
+                        epoch:
+                          description: The version of the NodeSet under which it was made.
+                          type: string
+                        failure:
+                          description: Why the launch failed, if it did.
+                          type: string
+                        name:
+                          description: The machine's name.
+                          type: string
+                        nodeUID:
+                          description: The UID of the Node that the machine registered.
+                          type: string
+                        token:
+                          description: The launch's token.
+                          type: string
+                      type: object
+                    type: array
+                  replacements:
+                    description: The Replace steps that started in the last hour, oldest first.
+                    items:
+                      properties:
+                        nodeName:
+                          description: The node that it replaces.
+                          type: string
+                        startedAt:
+                          description: When the step started.
+                          format: date-time
+                          type: string
+                      required:
+                      - nodeName
+                      - startedAt
+                      type: object
+                    type: array
+                type: object
               launches:
                 description: >-
                   The machines that the set is launching or taking back, and the last few that
