@@ -1,7 +1,7 @@
 openapi: 3.0.3
 info:
   title: noderepair webhook provider
-  version: 1.0.0
+  version: 1.1.0
   description: |
     What a service implements so that noderepair can power, launch and delete its machines.
     A power-only service implements `capabilities`, `describe` and `power`.
@@ -27,6 +27,11 @@ paths:
                   launch:
                     type: boolean
                     description: Whether `launch`, `list` and `delete` are implemented.
+                  list:
+                    type: boolean
+                    description: |
+                      Whether a power-only service implements `list`, by which the machine of a
+                      Node with the provider ID `k3s://<name>` is found.
         default: {$ref: "#/components/responses/Error"}
   /v1/machine:
     get:
@@ -112,7 +117,9 @@ paths:
       parameters:
         - name: label
           in: query
-          description: "`key=value`, repeated. A machine is listed if it carries them all."
+          description: |
+            `key=value`, repeated. A machine is listed if it carries them all. With none, every
+            machine is listed, including those that noderepair did not launch.
           schema:
             type: array
             items: {type: string}
@@ -207,9 +214,13 @@ components:
           type: string
           description: Explains `changing` or `broken`.
         location: {type: string}
+        createdAt:
+          type: string
+          format: date-time
+          description: When the machine was first created. A restart must not change it.
         addresses:
           type: array
-          description: IP addresses, with no prefix length.
+          description: Every IP address that its Node could report, with no prefix length.
           items: {type: string}
         labels: {$ref: "#/components/schemas/Labels"}
         powerLog:
@@ -234,6 +245,7 @@ components:
         name: workers-x7k2p
         state: running
         location: rack-a
+        createdAt: "2026-03-01T09:30:00Z"
         addresses: [192.0.2.17]
         labels: {team: platform}
         powerLog:
@@ -250,8 +262,9 @@ components:
         | `unauthorized` | 401 | The token is refused. |
         | `machineNotFound` | 404 | The platform answered, and has no such machine. |
         | `soldOut` | 409 | The location has no machine to give. |
+        | `noRoom` | 409 | A launch needs room that deleting another machine would free, as under a quota. |
         | `rejected` | 422 | Waiting will not help, as with an unknown image. |
         | `throttled` | 429 | Too many calls. |
         | `unknown` | 500 | The change may or may not have happened. |
         | `unavailable` | 503 | Not now: the machine is busy, or the platform is down. |
-      enum: [invalidId, unauthorized, machineNotFound, soldOut, rejected, throttled, unknown, unavailable]
+      enum: [invalidId, unauthorized, machineNotFound, soldOut, noRoom, rejected, throttled, unknown, unavailable]

@@ -30,7 +30,9 @@ pub enum ErrorKind {
     Unavailable,
     /// The location has no such machine to give.
     SoldOut,
-    /// Refused for a reason that waiting does not mend, such as an unknown image or a quota.
+    /// A launch is refused for want of room that deleting one of the project's machines frees.
+    NoRoom,
+    /// Refused for a reason that waiting does not mend, such as an unknown image.
     Rejected,
     /// No usable answer came. The call may or may not have taken effect.
     Unknown,

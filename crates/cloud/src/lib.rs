@@ -6,6 +6,7 @@ mod connection;
 mod error;
 mod hetzner;
 mod http;
+mod name;
 mod openstack;
 mod provider;
 mod redfish;

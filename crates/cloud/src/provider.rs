@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use async_trait::async_trait;
+use chrono::{DateTime, Utc};
 use secrecy::SecretString;
 
 use crate::{Error, ErrorKind, Result};
@@ -19,6 +20,10 @@ pub trait Provider: Send + Sync {
 
     /// `None` means that these credentials see no such machine, which alone does not prove it gone.
     async fn describe(&self, provider_id: &str) -> Result<Option<Machine>>;
+
+    /// Every machine that a Node of this name could be, for a Node whose provider ID names none.
+    /// Letter case and domains do not count, so the caller must tell namesakes apart.
+    async fn named(&self, node_name: &str) -> Result<Vec<Machine>>;
 
     /// Asks for a change of power. `Ok` means accepted, not done.
     async fn power(&self, provider_id: &str, action: PowerAction) -> Result<()>;
@@ -91,6 +96,11 @@ pub trait Grouper: Send + Sync {
     /// the group deletes it.
     async fn remove(&self, group: &Group, provider_id: &str, shrink: bool) -> Result<()>;
 
+    /// What else a `remove` of this machine would destroy or rebuild, and the cure, in sentences.
+    async fn collateral(&self, _group: &Group, _provider_id: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// Sets the group's size. Only for a provider that detaches.
     async fn resize(&self, _group: &Group, _desired: u32) -> Result<()> {
         Err(Error::new(
@@ -135,6 +145,15 @@ pub struct Machine {
     pub location: Option<String>,
     pub addresses: Vec<IpAddr>,
     pub labels: BTreeMap<String, String>,
+    /// When it was first created, by the provider's clock. No restart moves it.
+    pub created_at: Option<DateTime<Utc>>,
+    /// Why it cannot be powered off and on, as a clause such as "it is a Spot instance".
+    pub cannot_stop: Option<String>,
+}
+
+/// A time in RFC 3339. One that cannot be read is unknown, and no reason to fail a call.
+pub(crate) fn time(text: &str) -> Option<DateTime<Utc>> {
+    Some(DateTime::parse_from_rfc3339(text).ok()?.to_utc())
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -24,7 +24,7 @@ impl Failure {
             ErrorKind::ForeignId => {
                 Wait::stalled(Reason::ProviderIdUnusable, "a usable providerID", message)
             }
-            ErrorKind::Rejected => {
+            ErrorKind::Rejected | ErrorKind::NoRoom => {
                 Wait::stalled(Reason::ProviderRefused, "the provider", message).back_off()
             }
             ErrorKind::Throttled => Wait::blocked(

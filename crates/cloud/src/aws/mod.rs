@@ -3,6 +3,7 @@
 mod client;
 mod credentials;
 mod group;
+mod named;
 mod shelter;
 mod wire;
 
@@ -111,6 +112,10 @@ impl Provider for Aws {
             )),
             instance => Ok(instance.and_then(|it| it.into_machine(|text| self.ec2.scrub(text)))),
         }
+    }
+
+    async fn named(&self, node_name: &str) -> Result<Vec<Machine>> {
+        self.instances_named(node_name).await
     }
 
     async fn power(&self, provider_id: &str, action: PowerAction) -> Result<()> {

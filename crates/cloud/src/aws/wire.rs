@@ -1,5 +1,8 @@
 //! The parts of AWS's XML replies that are read.
 
+use std::net::IpAddr;
+
+use chrono::{DateTime, Utc};
 use noderepair_api::printable;
 use quick_xml::Reader;
 use quick_xml::events::Event;
@@ -7,7 +10,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::provider_id;
-use crate::{Machine, MachineState};
+use crate::{Machine, MachineState, name, time};
 
 /// The root element proves that the API answered this call, and not something in front of it.
 pub fn read<T: DeserializeOwned>(body: &[u8], action: &str) -> Result<T, String> {
@@ -60,6 +63,10 @@ struct Items<T> {
     item: Vec<T>,
 }
 
+fn items<T>(list: Option<&Items<T>>) -> impl Iterator<Item = &T> {
+    list.into_iter().flat_map(|list| &list.item)
+}
+
 /// A list as Auto Scaling writes one.
 #[derive(Deserialize)]
 pub struct Members<T> {
@@ -77,6 +84,8 @@ impl<T> Default for Members<T> {
 #[serde(rename_all = "camelCase")]
 pub struct Reservations {
     reservation_set: Items<Reservation>,
+    #[serde(default)]
+    pub next_token: String,
 }
 
 #[derive(Deserialize)]
@@ -95,6 +104,38 @@ pub struct Instance {
     ip_address: Option<String>,
     ipv6_address: Option<String>,
     tag_set: Option<Items<InstanceTag>>,
+    private_dns_name: Option<String>,
+    instance_lifecycle: Option<String>,
+    root_device_type: Option<String>,
+    network_interface_set: Option<Items<Interface>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Interface {
+    attachment: Option<Attachment>,
+    private_ip_addresses_set: Option<Items<Address>>,
+    ipv6_addresses_set: Option<Items<Address>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Attachment {
+    attach_time: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Address {
+    private_ip_address: Option<String>,
+    ipv6_address: Option<String>,
+    association: Option<Association>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Association {
+    public_ip: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -123,6 +164,53 @@ impl Reservations {
 }
 
 impl Instance {
+    pub fn could_be(&self, node_name: &str) -> bool {
+        let tags = items(self.tag_set.as_ref()).filter(|tag| tag.key == "Name");
+        let mut names = (tags.map(|tag| &tag.value))
+            .chain(&self.private_dns_name)
+            .chain([&self.instance_id]);
+        names.any(|it| name::could_be(node_name, it))
+    }
+
+    fn addresses(&self) -> Vec<IpAddr> {
+        let primary = [
+            &self.private_ip_address,
+            &self.ip_address,
+            &self.ipv6_address,
+        ];
+        let others = items(self.network_interface_set.as_ref())
+            .flat_map(|it| [&it.private_ip_addresses_set, &it.ipv6_addresses_set])
+            .flat_map(|list| items(list.as_ref()))
+            .flat_map(|it| {
+                let public = it.association.as_ref().map(|it| &it.public_ip);
+                [&it.private_ip_address, &it.ipv6_address]
+                    .into_iter()
+                    .chain(public)
+            });
+        let mut addresses = Vec::new();
+        for text in primary.into_iter().chain(others).flatten() {
+            let address = text.parse().ok().filter(|it| !addresses.contains(it));
+            addresses.extend(address);
+        }
+        addresses
+    }
+
+    /// `launchTime` moves with every start. The primary interface is attached once, and first.
+    fn created_at(&self) -> Option<DateTime<Utc>> {
+        items(self.network_interface_set.as_ref())
+            .filter_map(|it| time(it.attachment.as_ref()?.attach_time.as_deref()?))
+            .min()
+    }
+
+    /// A Spot instance from a persistent request could be stopped, but no group makes such a one.
+    fn cannot_stop(&self) -> Option<&'static str> {
+        if self.instance_lifecycle.as_deref() == Some("spot") {
+            return Some("it is a Spot instance");
+        }
+        (self.root_device_type.as_deref() == Some("instance-store"))
+            .then_some("its root device is an instance store")
+    }
+
     /// `None` once terminated, although EC2 goes on listing it for a while.
     pub fn into_machine(self, scrub: impl Fn(&str) -> String) -> Option<Machine> {
         let state = match self.instance_state.name.as_str() {
@@ -131,16 +219,18 @@ impl Instance {
             "stopped" => MachineState::Off,
             other => MachineState::Changing(scrub(other)),
         };
-        let addresses = [self.private_ip_address, self.ip_address, self.ipv6_address];
-        let addresses = addresses.into_iter().flatten();
+        let (addresses, created_at) = (self.addresses(), self.created_at());
+        let cannot_stop = self.cannot_stop().map(String::from);
         let tags = self.tag_set.into_iter().flat_map(|tags| tags.item);
         Some(Machine {
             provider_id: provider_id(&self.placement.availability_zone, &self.instance_id),
             name: self.instance_id,
             state,
             location: Some(printable(&self.placement.availability_zone)),
-            addresses: addresses.filter_map(|text| text.parse().ok()).collect(),
+            addresses,
             labels: tags.map(|tag| (tag.key, tag.value)).collect(),
+            created_at,
+            cannot_stop,
         })
     }
 }

@@ -16,6 +16,10 @@ use crate::{Error, ErrorKind, LaunchRequest, Launcher, Machine, Result};
 
 const MAX_USER_DATA_BYTES: usize = 32 * 1024;
 const MAX_PAGES: usize = 100;
+const NO_ROOM: [&str; 2] = [
+    "resource_limit_exceeded",
+    "placement_group_member_limit_reached",
+];
 
 #[async_trait]
 impl Launcher for Hetzner {
@@ -43,6 +47,9 @@ impl Launcher for Hetzner {
             }
             Err(failure) if failure.is("resource_unavailable") || failure.is("placement_error") => {
                 Err(with_kind(ErrorKind::SoldOut, failure.error))
+            }
+            Err(failure) if NO_ROOM.iter().any(|code| failure.is(*code)) => {
+                Err(with_kind(ErrorKind::NoRoom, failure.error))
             }
             Err(failure) => Err(failure.into()),
         }

@@ -5,6 +5,7 @@ mod launcher;
 mod wire;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -18,7 +19,8 @@ use wire::{ActionPage, ActionReply, Server, ServerPage, ServerReply};
 use crate::connection::{Connect, unknown_provider};
 use crate::http::scrub;
 use crate::{
-    Error, ErrorKind, Lifecycle, Machine, PowerAction, PowerRecord, Provider, Result, SecretData,
+    Error, ErrorKind, Launcher, Lifecycle, Machine, PowerAction, PowerRecord, Provider, Result,
+    SecretData, name,
 };
 
 const ID_PREFIX: &str = "hcloud://";
@@ -66,6 +68,13 @@ impl Provider for Hetzner {
             Err(failure) if failure.is(NOT_FOUND) => Ok(None),
             Err(failure) => Err(failure.into()),
         }
+    }
+
+    /// The API's own filter takes only a whole name.
+    async fn named(&self, node_name: &str) -> Result<Vec<Machine>> {
+        let mut machines = self.list(&BTreeMap::new()).await?;
+        machines.retain(|machine| name::could_be(node_name, &machine.name));
+        Ok(machines)
     }
 
     async fn power(&self, provider_id: &str, action: PowerAction) -> Result<()> {

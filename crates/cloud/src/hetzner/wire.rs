@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Machine, MachineState, PowerAction};
+use crate::{Machine, MachineState, PowerAction, time};
 
 #[derive(Deserialize)]
 pub struct ServerReply {
@@ -35,6 +35,7 @@ pub struct Server {
     pub id: u64,
     pub name: String,
     status: String,
+    created: Option<String>,
     /// An action is running.
     #[serde(default)]
     locked: bool,
@@ -60,6 +61,7 @@ struct PublicNet {
 #[derive(Deserialize)]
 struct Address {
     ip: Option<String>,
+    alias_ips: Option<Vec<String>>,
 }
 
 /// A network, SSH key, firewall or placement group.
@@ -119,6 +121,8 @@ impl Server {
         let public = self.public_net.iter();
         let public = public.flat_map(|net| net.ipv4.iter().chain(&net.ipv6));
         let addresses = public.chain(&self.private_net).filter_map(Address::host);
+        let aliases = self.private_net.iter().flat_map(|net| &net.alias_ips);
+        let addresses = addresses.chain(aliases.flatten().filter_map(|it| it.parse().ok()));
         Machine {
             provider_id: format!("{}{}", super::ID_PREFIX, self.id),
             name: scrub(&self.name),
@@ -126,6 +130,8 @@ impl Server {
             addresses: addresses.collect(),
             location: self.location.map(|location| scrub(&location.name)),
             labels: self.labels,
+            created_at: self.created.as_deref().and_then(time),
+            cannot_stop: None,
         }
     }
 }

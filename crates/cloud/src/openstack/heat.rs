@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::client::Client;
+use super::collateral::Removal;
 use super::error;
 use super::group::{is_busy, is_failed, still_to_remove};
 use super::stack::Stack;
@@ -29,6 +30,12 @@ impl Grouper for Heat {
     async fn group(&self, id: &str) -> Result<Group> {
         let stack = self.client.stack(&self.stack).await?;
         Ok(self.group_in(&stack, path(id)))
+    }
+
+    async fn collateral(&self, _group: &Group, provider_id: &str) -> Result<Option<String>> {
+        let id = self.client.server_id(provider_id)?;
+        let stack = self.client.stack(&self.stack).await?;
+        self.client.collateral(&stack, id, Removal::Rebuild).await
     }
 
     async fn remove(&self, group: &Group, provider_id: &str, shrink: bool) -> Result<()> {

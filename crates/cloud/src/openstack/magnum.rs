@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::client::Client;
+use super::collateral::Removal;
 use super::credentials::is_true;
 use super::group::{is_busy, is_failed, still_to_remove};
 use super::keystone::Service;
@@ -117,6 +118,17 @@ impl Grouper for Magnum {
         Ok(self.group_in(&self.read(id).await?))
     }
 
+    async fn collateral(&self, group: &Group, provider_id: &str) -> Result<Option<String>> {
+        let id = self.client.server_id(provider_id)?;
+        let reading = self.read(&group.id).await?;
+        let removal = if reading.node_group.is_control_plane() {
+            Removal::Rebuild
+        } else {
+            Removal::Resize
+        };
+        self.client.collateral(&reading.stack, id, removal).await
+    }
+
     async fn remove(&self, group: &Group, provider_id: &str, shrink: bool) -> Result<()> {
         let id = self.client.server_id(provider_id)?;
         let reading = self.read(&group.id).await?;
@@ -141,6 +153,9 @@ impl Grouper for Magnum {
         if is_failed(&cluster.status) && cluster.status != "UPDATE_FAILED" {
             let status = self.client.scrub(&cluster.status);
             return rejected(format!("Magnum resizes no cluster that is {status}"));
+        }
+        if let Some(harm) = self.client.collateral(stack, id, Removal::Resize).await? {
+            return rejected(harm);
         }
         let resize = json!({
             "nodegroup": node_group.uuid,

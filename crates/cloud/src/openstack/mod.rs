@@ -1,6 +1,7 @@
 //! OpenStack. Nova powers every server; Nova, Magnum or Heat replaces it.
 
 mod client;
+mod collateral;
 mod credentials;
 mod group;
 mod heat;
@@ -75,6 +76,10 @@ impl Provider for OpenStack {
             .server(self.client.server_id(provider_id)?)
             .await?;
         Ok(server.map(|server| self.client.machine(server)))
+    }
+
+    async fn named(&self, node_name: &str) -> Result<Vec<Machine>> {
+        self.client.named(node_name).await
     }
 
     async fn power(&self, provider_id: &str, action: PowerAction) -> Result<()> {

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::client::{Call, Client};
 use super::keystone::Service;
+use super::refusal::of_launch;
 use super::server::{Server, metadata_key, provider_id};
 use super::{error, is_uuid};
 use crate::{ErrorKind, LaunchRequest, Launcher, Machine, MachineState, Result};
@@ -75,7 +76,7 @@ impl Launcher for Nova {
         if spec.root_volume.iter().any(|it| it.volume_type.is_some()) {
             call = call.microversion(VOLUME_TYPE_MICROVERSION);
         }
-        let Reply { server } = call.read().await?;
+        let Reply { server } = call.read().await.map_err(of_launch)?;
         if !is_uuid(&server.id) {
             let cause = "the new server's ID is no UUID";
             return Err(error(ErrorKind::Unknown, &purpose, cause));
@@ -87,6 +88,8 @@ impl Launcher for Nova {
             location: request.location.clone(),
             addresses: Vec::new(),
             labels: request.labels.clone(),
+            created_at: None,
+            cannot_stop: None,
         })
     }
 

@@ -11,7 +11,7 @@ use super::client::Client;
 use super::keystone::Service::Nova;
 use super::{error, is_uuid};
 use crate::http::{Pages, scrub};
-use crate::{Error, ErrorKind, Machine, MachineState, Result};
+use crate::{Error, ErrorKind, Machine, MachineState, Result, name, time};
 
 const ID_PREFIX: &str = "openstack://";
 const PAGE_SIZE: usize = 100;
@@ -22,6 +22,7 @@ pub(super) struct Server {
     pub id: String,
     pub name: String,
     status: String,
+    created: Option<String>,
     /// Set while an action runs, during which `status` may not change.
     #[serde(rename = "OS-EXT-STS:task_state")]
     pub task: Option<String>,
@@ -200,7 +201,22 @@ impl Client {
             labels: (server.metadata.into_iter())
                 .map(|(key, value)| (key.replacen(':', "/", 1), value))
                 .collect(),
+            created_at: server.created.as_deref().and_then(time),
+            cannot_stop: None,
         }
+    }
+
+    pub async fn named(&self, node_name: &str) -> Result<Vec<Machine>> {
+        // Whether the filter heeds case depends on Nova's database.
+        let either_case = |c: char| match c {
+            'a'..='z' => format!("[{c}{}]", c.to_ascii_uppercase()),
+            '0'..='9' => c.into(),
+            _ => ".".into(),
+        };
+        let pattern: String = name::stem(node_name).chars().map(either_case).collect();
+        let servers = self.servers(Some(&format!("^{pattern}"))).await?;
+        let named = (servers.into_iter()).filter(|it| name::could_be(node_name, &it.name));
+        Ok(named.map(|it| self.machine(it)).collect())
     }
 }
 

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::client::Client;
+use super::collateral::Removal;
 use super::keystone::Service::Heat;
 use super::server::provider_id;
 use super::{error, is_uuid};
@@ -31,17 +32,17 @@ pub(super) struct Stack {
     #[serde(rename = "stack_status_reason")]
     pub reason: Option<String>,
     #[serde(skip)]
-    resources: Vec<Resource>,
+    pub resources: Vec<Resource>,
 }
 
 #[derive(Deserialize)]
 pub(super) struct Resource {
     #[serde(rename = "resource_name")]
-    name: String,
+    pub name: String,
     #[serde(rename = "resource_type")]
-    kind: String,
+    pub kind: String,
     #[serde(rename = "resource_status")]
-    status: String,
+    pub status: String,
     #[serde(rename = "physical_resource_id")]
     physical_id: Option<String>,
     links: Vec<Link>,
@@ -58,14 +59,27 @@ struct Link {
 
 impl Resource {
     /// A linked stack as `name/id`. The link's host is never used.
-    fn linked(&self, rel: &str) -> Option<&str> {
+    pub fn linked(&self, rel: &str) -> Option<&str> {
         let link = self.links.iter().find(|link| link.rel == rel)?;
         Some(link.href.rsplit_once("/stacks/")?.1)
     }
 
     /// The name and ID of the stack that holds it.
-    fn owner(&self) -> Option<[String; 2]> {
-        let (name, id) = self.linked("stack")?.split_once('/')?;
+    pub fn owner(&self) -> Option<[String; 2]> {
+        self.name_and_id("stack")
+    }
+
+    /// The name and ID of the stack that it stands for, if it is a group or a template.
+    pub fn nested(&self) -> Option<[String; 2]> {
+        self.name_and_id("nested")
+    }
+
+    pub fn is_group(&self) -> bool {
+        GROUPS.contains(&self.kind.as_str())
+    }
+
+    fn name_and_id(&self, rel: &str) -> Option<[String; 2]> {
+        let (name, id) = self.linked(rel)?.split_once('/')?;
         Some([name, id].map(|it| percent_decode_str(it).decode_utf8_lossy().into()))
     }
 
@@ -90,15 +104,31 @@ impl Stack {
     }
 }
 
+/// Finds the groups and templates in which a resource is nested.
+pub(super) struct Nesting<'a>(HashMap<&'a str, &'a Resource>);
+
+impl<'a> Nesting<'a> {
+    pub fn of(resources: &'a [Resource]) -> Self {
+        let nesting = resources.iter();
+        Self(
+            nesting
+                .filter_map(|it| Some((it.linked("nested")?, it)))
+                .collect(),
+        )
+    }
+
+    /// The resource itself, and then what holds it, nearest first.
+    pub fn outward(&self, resource: &'a Resource) -> impl Iterator<Item = &'a Resource> {
+        let holder = |it: &&'a Resource| self.0.get(it.linked("stack")?).copied();
+        std::iter::successors(Some(resource), holder).take(DEPTH + 1)
+    }
+}
+
 fn group_paths(resources: &[Resource]) -> Vec<String> {
-    let owners: HashMap<_, _> = (resources.iter())
-        .filter_map(|it| Some((it.linked("nested")?, it)))
-        .collect();
-    let owner = |resource: &&Resource| owners.get(resource.linked("stack")?).copied();
+    let nesting = Nesting::of(resources);
     let path = |resource| {
-        let mut names: Vec<_> = std::iter::successors(owner(&resource), owner)
-            .take(DEPTH)
-            .skip_while(|it| !GROUPS.contains(&it.kind.as_str()))
+        let holders = nesting.outward(resource).skip(1);
+        let mut names: Vec<_> = (holders.skip_while(|it| !it.is_group()))
             .map(|it| it.name.as_str())
             .collect();
         names.reverse();
@@ -152,25 +182,12 @@ impl Client {
         let rejected = |cause: &str| error(ErrorKind::Rejected, &purpose, cause);
         let server = stack.servers().find(|it| it.is(server_id));
         let server = server.ok_or_else(|| rejected("the stack has no such server"))?;
+        if let Some(harm) = self.collateral(stack, server_id, Removal::Rebuild).await? {
+            return Err(rejected(&harm));
+        }
         let volume = self.root_volume_in(stack, server, server_id).await?;
         // The volume comes first: a new server on the old disk would be the old node again.
-        let doomed: Vec<_> = volume.into_iter().chain([server]).collect();
-
-        let bystander = stack.resources.iter().find(|it| {
-            [SERVER, VOLUME].contains(&it.kind.as_str())
-                && it.status.ends_with("_FAILED")
-                && it.status != "CREATE_FAILED"
-                && !doomed.iter().any(|ours| std::ptr::eq(*ours, *it))
-        });
-        if let Some(other) = bystander {
-            return Err(rejected(&self.scrub(&format!(
-                "the update would also replace {} ({}), which is {}; mend it or mark it healthy",
-                other.name,
-                other.physical_id.as_deref().unwrap_or_default(),
-                other.status
-            ))));
-        }
-        for resource in doomed {
+        for resource in volume.into_iter().chain([server]) {
             let owner = resource.owner();
             let [name, id] =
                 owner.ok_or_else(|| rejected("Heat does not say which stack holds it"))?;
@@ -185,7 +202,7 @@ impl Client {
         Ok(update.answered_with(StatusCode::ACCEPTED).await?)
     }
 
-    async fn root_volume_in<'a>(
+    pub async fn root_volume_in<'a>(
         &self,
         stack: &'a Stack,
         resource: &Resource,

@@ -18,7 +18,7 @@ use crate::connection::Connect;
 use crate::http::scrub;
 use crate::{
     Error, ErrorKind, Lifecycle, Machine, MachineState, PowerAction, PowerRecord, Provider, Result,
-    SecretData,
+    SecretData, name,
 };
 
 /// How many BMCs a check tries. One that works is enough: a dead machine's may well be dead too.
@@ -87,7 +87,17 @@ impl Provider for Redfish {
             location: None,
             addresses: Vec::new(),
             labels: BTreeMap::new(),
+            created_at: None,
+            cannot_stop: None,
         }))
+    }
+
+    async fn named(&self, node_name: &str) -> Result<Vec<Machine>> {
+        let mut found = Vec::new();
+        for node in self.0.keys().filter(|it| name::could_be(node_name, it)) {
+            found.extend(self.describe(&format!("{REDFISH_ID_PREFIX}{node}")).await?);
+        }
+        Ok(found)
     }
 
     async fn power(&self, provider_id: &str, action: PowerAction) -> Result<()> {

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{ErrorKind, PowerAction};
 
@@ -34,11 +35,12 @@ impl Route {
 pub const NOT_FOUND: &str = "machineNotFound";
 
 /// Each kind of error, the one status that it comes with, and what it means.
-pub const ERRORS: [(&str, u16, ErrorKind); 8] = [
+pub const ERRORS: [(&str, u16, ErrorKind); 9] = [
     ("invalidId", 400, ErrorKind::ForeignId),
     ("unauthorized", 401, ErrorKind::Credentials),
     (NOT_FOUND, 404, ErrorKind::Rejected),
     ("soldOut", 409, ErrorKind::SoldOut),
+    ("noRoom", 409, ErrorKind::NoRoom),
     ("rejected", 422, ErrorKind::Rejected),
     ("throttled", 429, ErrorKind::Throttled),
     ("unknown", 500, ErrorKind::Unknown),
@@ -59,6 +61,9 @@ pub struct Refusal {
 #[derive(Deserialize)]
 pub struct Capabilities {
     pub launch: bool,
+    /// Read loosely, like `createdAt`: an earlier service may use the name for something else.
+    #[serde(default)]
+    pub list: Value,
 }
 
 #[derive(Deserialize)]
@@ -84,6 +89,8 @@ pub struct Described {
     pub addresses: Option<Vec<IpAddr>>,
     pub labels: Option<BTreeMap<String, String>>,
     pub power_log: Option<Vec<Logged>>,
+    #[serde(default)]
+    pub created_at: Value,
 }
 
 #[derive(Deserialize)]
@@ -122,7 +129,7 @@ enum Action {
 mod tests {
     use std::collections::BTreeSet;
 
-    use serde_json::{Value, from_value, json};
+    use serde_json::{from_value, json};
 
     use super::*;
 

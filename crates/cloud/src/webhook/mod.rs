@@ -20,7 +20,7 @@ use crate::connection::{Connect, unknown_provider};
 use crate::http::Pages;
 use crate::{
     Error, ErrorKind, LaunchRequest, Launcher, Lifecycle, Machine, MachineState, PowerAction,
-    PowerRecord, Provider, Result, SecretData,
+    PowerRecord, Provider, Result, SecretData, name, time,
 };
 
 const MAX_PAGES: usize = 100;
@@ -46,6 +46,11 @@ impl Connect for Client {
 }
 
 impl Webhook {
+    async fn capabilities(&self) -> Result<Capabilities> {
+        let call = Call::new(Route::Capabilities, "read the service's capabilities");
+        self.client.call(&call, |request| request).await?
+    }
+
     /// The inner error means that there is no such machine.
     async fn read(&self, call: &Call<'_>, id: &str) -> Result<Result<Described>> {
         let reply = self.client.call::<Described>(call, about(id)?).await?;
@@ -83,6 +88,8 @@ impl Webhook {
             location: machine.location.as_deref().map(shown),
             addresses: machine.addresses.unwrap_or_default(),
             labels: machine.labels.unwrap_or_default(),
+            created_at: machine.created_at.as_str().and_then(time),
+            cannot_stop: None,
             provider_id: machine.id,
         })
     }
@@ -91,8 +98,7 @@ impl Webhook {
 #[async_trait]
 impl Provider for Webhook {
     async fn check(&self) -> Result<()> {
-        let call = Call::new(Route::Capabilities, "read the service's capabilities");
-        let Capabilities { launch } = self.client.call(&call, |request| request).await??;
+        let Capabilities { launch, .. } = self.capabilities().await?;
         if self.server.is_some() && !launch {
             let message =
                 "Webhook: the service launches no machines; remove spec.provider.webhook.server";
@@ -105,6 +111,23 @@ impl Provider for Webhook {
         let call = Call::new(Route::Describe, &format!("read machine {provider_id}"));
         let found = self.read(&call, provider_id).await?.ok();
         found.map(|it| self.machine(&call, it)).transpose()
+    }
+
+    async fn named(&self, node_name: &str) -> Result<Vec<Machine>> {
+        match self.describe(&format!("k3s://{node_name}")).await {
+            Ok(Some(machine)) => return Ok(vec![machine]),
+            Err(error) if !matches!(error.kind, ErrorKind::ForeignId | ErrorKind::Rejected) => {
+                return Err(error);
+            }
+            _ => {}
+        }
+        let Capabilities { launch, list } = self.capabilities().await?;
+        if !launch && list != true {
+            return Ok(Vec::new());
+        }
+        let mut machines = self.list(&BTreeMap::new()).await?;
+        machines.retain(|machine| name::could_be(node_name, &machine.name));
+        Ok(machines)
     }
 
     async fn power(&self, provider_id: &str, action: PowerAction) -> Result<()> {

@@ -93,7 +93,11 @@ async fn a_full_location_is_sold_out_and_a_quota_is_not() {
     for (answer, kind) in [
         (refusal(412, "resource_unavailable"), ErrorKind::SoldOut),
         (refusal(422, "placement_error"), ErrorKind::SoldOut),
-        (refusal(403, "resource_limit_exceeded"), ErrorKind::Rejected),
+        (refusal(403, "resource_limit_exceeded"), ErrorKind::NoRoom),
+        (
+            refusal(422, "placement_group_member_limit_reached"),
+            ErrorKind::NoRoom,
+        ),
     ] {
         let script = Script::start([page(&[], None), answer]).await;
         let error = launcher(&*script.provider()).launch(&request()).await;

@@ -155,7 +155,7 @@ pub fn note(
                     launch.sold_out.push(location.clone());
                     launch.message.clone_from(&failure.wait.message);
                 }
-                ErrorKind::Rejected => launch.fail(&failure.wait.message, now),
+                ErrorKind::Rejected | ErrorKind::NoRoom => launch.fail(&failure.wait.message, now),
                 _ => {}
             }
         }

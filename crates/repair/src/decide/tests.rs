@@ -70,6 +70,8 @@ impl Scene {
             location: None,
             addresses: Vec::new(),
             labels: [].into(),
+            created_at: None,
+            cannot_stop: None,
         };
         self.facts.machine = Some(Ok(Some(machine)));
         self

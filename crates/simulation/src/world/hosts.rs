@@ -187,6 +187,8 @@ impl World {
             location: Some(host.zone.clone()),
             addresses: vec![host.address.into()],
             labels: host.labels.clone(),
+            created_at: None,
+            cannot_stop: None,
         })
     }
 

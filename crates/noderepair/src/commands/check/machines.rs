@@ -194,6 +194,8 @@ mod tests {
                 location: None,
                 addresses: addresses.iter().map(|it| it.parse().unwrap()).collect(),
                 labels: Default::default(),
+                created_at: None,
+                cannot_stop: None,
             };
             doubt(&node, &machine).is_some()
         };

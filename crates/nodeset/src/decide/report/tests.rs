@@ -182,6 +182,8 @@ fn status_stays_small_with_5000_nodes_and_every_list_overflowing() {
         location: None,
         addresses: Vec::new(),
         labels: Default::default(),
+        created_at: None,
+        cannot_stop: None,
     };
     let facts = Facts {
         repairs: Some(Ok(Vec::new())),
