@@ -1,6 +1,7 @@
 //! Describing a sandbox, and starting it.
 
 use std::panic::{AssertUnwindSafe, resume_unwind};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -31,6 +32,7 @@ static STARTUPS: LazyLock<Semaphore> =
 pub struct Builder {
     nodes: Vec<NodeSpec>,
     topology: Topology,
+    k3s_provider_ids: bool,
     crds: bool,
     operator: bool,
     operator_args: Vec<String>,
@@ -49,6 +51,7 @@ impl Sandbox {
         Builder {
             nodes: Vec::new(),
             topology: Topology::default(),
+            k3s_provider_ids: false,
             crds: true,
             operator: true,
             operator_args: Vec::new(),
@@ -79,6 +82,14 @@ impl Builder {
     pub fn k3s(mut self) -> Self {
         self.topology.k3s = true;
         self
+    }
+
+    /// [`Builder::k3s`] with its own cloud controller, as it is installed by default: on any cloud,
+    /// a Node's providerID is `k3s://NAME`. A launched machine gets the cloud's ID only if its
+    /// config has `disable-cloud-controller`, or the kubelet argument `cloud-provider=external`.
+    pub fn stock_k3s(mut self) -> Self {
+        self.k3s_provider_ids = true;
+        self.k3s()
     }
 
     /// Runs etcd apart from the machines, and names it in the key `endpoints` of `noderepair/etcd`.
@@ -217,7 +228,10 @@ impl Builder {
         .await?;
         let objects = Objects::new(control_plane.admin.clone());
         let fleet = Fleet::start(&control_plane, &objects, host, self.node_grace).await?;
-        let cloud = Cloud::start(fleet, host, &background.handle)?;
+        fleet
+            .k3s_provider_ids
+            .store(self.k3s_provider_ids, Ordering::Relaxed);
+        let cloud = Cloud::start(fleet.clone(), host, &background.handle)?;
         objects.apply(control_plane.cluster_info()?).await?;
         objects.apply(operator::prerequisites(&cloud)).await?;
         let (endpoint, etcd) = (&control_plane.endpoint, &control_plane.etcd);
@@ -230,6 +244,7 @@ impl Builder {
             _background: background,
             objects,
             cloud,
+            fleet,
             control_plane,
             programs,
             supervisor,

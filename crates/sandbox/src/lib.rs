@@ -22,6 +22,7 @@
 //! | To | Use |
 //! | --- | --- |
 //! | Choose nodes, CRDs and operator arguments | [`Builder`], [`NodeSpec`] |
+//! | Give new machines' Nodes other names, labels or taints | [`Sandbox::shape_new_nodes`] |
 //! | Apply, read and wait for objects | [`Objects`] (on the sandbox itself), [`condition`], [`has_taint`], [`Sandbox::kubectl`] |
 //! | Wait for anything else | [`eventually`], [`consistently`] |
 //! | Run pods | [`Workload`], [`budget_min_available`], [`local_volume`], [`csi_volume`] |

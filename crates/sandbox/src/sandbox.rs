@@ -19,6 +19,7 @@ use crate::host::Background;
 use crate::host::network::Network;
 use crate::host::process::Supervisor;
 use crate::machine::Machine;
+use crate::machine::fleet::Fleet;
 use crate::machine::spec::NodeSpec;
 use crate::objects::{self, Objects, condition, has_taint};
 use crate::operator::{Operator, binary};
@@ -32,6 +33,7 @@ pub struct Sandbox {
     pub(crate) _background: Background,
     pub(crate) objects: Objects,
     pub(crate) cloud: Cloud,
+    pub(crate) fleet: Arc<Fleet>,
     pub(crate) control_plane: ControlPlane,
     pub(crate) programs: PathBuf,
     pub(crate) supervisor: Arc<Supervisor>,
@@ -139,6 +141,12 @@ impl Sandbox {
         })
         .await?;
         Ok(machines)
+    }
+
+    /// Changes the Node of each machine that is made from now on, on any cloud, as an image's own
+    /// kubelet settings would. It takes the place of an earlier change.
+    pub fn shape_new_nodes(&self, shape: impl Fn(NodeSpec) -> NodeSpec + Send + Sync + 'static) {
+        *self.fleet.shape.lock() = Arc::new(shape);
     }
 
     /// Applies the repository's `crds/`, and waits until the kinds are served.

@@ -26,6 +26,9 @@ const FIRST_ID: u64 = 5_000_000_001;
 /// Each call in flight takes a connection, and a thousand kubelets must not open one each.
 const CONCURRENT_CALLS: usize = 24;
 
+/// What an image does to the Node that its user data describes.
+pub type Shape = Arc<dyn Fn(NodeSpec) -> NodeSpec + Send + Sync>;
+
 pub struct Fleet {
     host: Ipv4Addr,
     machines: Mutex<Vec<Machine>>,
@@ -34,6 +37,8 @@ pub struct Fleet {
     pub(super) installation: Arc<Installation>,
     pub fail_next_join: AtomicBool,
     pub half_joined_register: AtomicBool,
+    pub k3s_provider_ids: AtomicBool,
+    pub shape: Mutex<Shape>,
     pub(super) rest: Rest,
     pub(super) view: View,
     pub(super) node_grace: Duration,
@@ -55,6 +60,8 @@ impl Fleet {
             installation: control_plane.installation.clone(),
             fail_next_join: AtomicBool::new(false),
             half_joined_register: AtomicBool::new(false),
+            k3s_provider_ids: AtomicBool::new(false),
+            shape: Mutex::new(Arc::new(|node| node)),
             rest: control_plane.admin.clone(),
             view: View::default(),
             node_grace,
@@ -88,7 +95,8 @@ impl Fleet {
             machine.set_lasting_condition("Ready", "False");
         }
         if image != Image::NeverJoins {
-            let kubelet = kubelet::run(self.clone(), machine.clone(), user_data.to_owned());
+            let shape = self.shape.lock().clone();
+            let kubelet = kubelet::run(self.clone(), machine.clone(), user_data.to_owned(), shape);
             self.endpoint.runtime.spawn(kubelet);
         }
         machine

@@ -1,10 +1,12 @@
 //! Runs user data that installs k3s, checking what a k3s server would check.
 
+use std::sync::atomic::Ordering;
+
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::fleet::Fleet;
-use super::spec::NodeSpec;
+use super::spec::{NodeSpec, ProviderId};
 use super::{Machine, server};
 use crate::control_plane::etcd::url;
 use crate::objects::elements;
@@ -20,7 +22,7 @@ pub async fn join(
     mut node: NodeSpec,
 ) -> Result<NodeSpec> {
     if user_data.is_empty() {
-        return Ok(node);
+        return Ok(identify(fleet, &Value::Null, node));
     }
     // The parser's own messages would quote the text, token and all.
     let yaml = |text| {
@@ -56,6 +58,7 @@ pub async fn join(
         "the node password of {} is another machine's",
         node.name
     );
+    let node = identify(fleet, &config, node);
     let mut words = elements(&cloud_config["runcmd"])
         .flat_map(elements)
         .filter_map(Value::as_str);
@@ -63,4 +66,18 @@ pub async fn join(
         return server::join(fleet, machine, node).await;
     }
     Ok(node)
+}
+
+/// k3s's own cloud controller names the Node, unless the config makes way for the cloud's.
+fn identify(fleet: &Fleet, config: &Value, mut node: NodeSpec) -> NodeSpec {
+    let arguments = &config["kubelet-arg"];
+    let external = elements(arguments)
+        .chain([arguments])
+        .filter_map(Value::as_str)
+        .any(|argument| argument.trim_start_matches('-') == "cloud-provider=external");
+    let makes_way = external || config["disable-cloud-controller"] == true;
+    if fleet.k3s_provider_ids.load(Ordering::Relaxed) && !makes_way {
+        node.provider_id = ProviderId::K3s;
+    }
+    node
 }

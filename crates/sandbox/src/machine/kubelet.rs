@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::fleet::Fleet;
+use super::fleet::{Fleet, Shape};
 use super::spec::ProviderId;
 use super::{Machine, State, k3s, kubeadm, pods, random_uuid, server};
 use crate::host::programs::KUBERNETES_VERSION;
@@ -21,10 +21,11 @@ const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/le
 const STANDARD_CONDITIONS: [&str; 4] = ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure"];
 
 /// Runs until the machine is deleted.
-pub async fn run(fleet: Arc<Fleet>, machine: Machine, user_data: String) {
+pub async fn run(fleet: Arc<Fleet>, machine: Machine, user_data: String, shape: Shape) {
     let kubelet = Kubelet {
         fleet: &fleet,
         machine: &machine,
+        shape,
         machine_id: random_uuid().replace('-', ""),
     };
     tokio::select! {
@@ -36,6 +37,7 @@ pub async fn run(fleet: Arc<Fleet>, machine: Machine, user_data: String) {
 struct Kubelet<'a> {
     fleet: &'a Fleet,
     machine: &'a Machine,
+    shape: Shape,
     /// As on Hetzner, this says nothing about the server's ID.
     machine_id: String,
 }
@@ -85,7 +87,7 @@ impl Kubelet<'_> {
         } else {
             kubeadm::join(self.fleet, self.machine, user_data, node).await
         };
-        match joined {
+        match joined.map(&*self.shape) {
             Ok(node) => {
                 self.fleet
                     .view
@@ -117,6 +119,7 @@ impl Kubelet<'_> {
         spec.annotations.insert(attach_detach.into(), "true".into());
         let provider_id = match spec.provider_id {
             ProviderId::Own => Some(self.machine.provider_id()),
+            ProviderId::K3s => Some(format!("k3s://{}", spec.name)),
             ProviderId::Absent => None,
             ProviderId::Other(id) => Some(id),
         };
@@ -195,7 +198,7 @@ impl Kubelet<'_> {
         let addresses: Vec<_> = std::iter::once(self.machine.address().into())
             .chain(second.filter(IpAddr::is_ipv6))
             .map(|address| json!({"type": "InternalIP", "address": address}))
-            .chain([json!({"type": "Hostname", "address": self.machine.name()})])
+            .chain([json!({"type": "Hostname", "address": self.machine.node_name()})])
             .collect();
         // A merge by type would fold the two InternalIPs into one.
         let replace = (node.status.is_some()).then(|| json!({"$patch": "replace"}));

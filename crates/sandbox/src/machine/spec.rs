@@ -19,6 +19,8 @@ pub struct NodeSpec {
 #[derive(Clone, Debug)]
 pub(crate) enum ProviderId {
     Own,
+    /// From the Node's name, as k3s's own cloud controller gives it.
+    K3s,
     Absent,
     Other(String),
 }
@@ -40,6 +42,12 @@ impl NodeSpec {
     /// The same, labelled `pool=workers`.
     pub fn worker(name: impl Into<String>) -> Self {
         Self::new(name).label("pool", "workers")
+    }
+
+    /// Makes another name from its present one.
+    pub fn rename(mut self, rename: impl FnOnce(&str) -> String) -> Self {
+        self.name = rename(&self.name);
+        self
     }
 
     /// Sets the zone label, and the server's location.
