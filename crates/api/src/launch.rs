@@ -43,6 +43,9 @@ pub struct Launch {
     /// The labels and taints for the machine's Node.
     #[serde(skip_serializing_if = "is_default")]
     pub given: Given,
+    /// When the provider was first asked. A Node or a machine that is older is not this launch's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub started_at: Option<Time>,
     /// When the provider was asked, unless it is known to have refused.
     #[serde(skip_serializing_if = "is_default")]
     pub requested_at: Option<Time>,
@@ -118,7 +121,7 @@ impl Launch {
     }
 
     pub fn fail(&mut self, message: impl Into<String>, now: Time) {
-        self.failed_at = Some(now);
+        (self.failed_at, self.joined_at) = (Some(now), None);
         self.message = message.into();
         self.unwanted = true;
     }

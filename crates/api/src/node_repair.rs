@@ -5,8 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CephClusterNodes, CephPolicy, CleanupPolicy, DrainPolicy, Duration, Launch, LocalVolumePolicy,
-    NodeRepairStatus, OnTimeout, Phase, PodPolicy, Steps, is_default, keys,
+    Attempt, CephClusterNodes, CephPolicy, CleanupPolicy, DrainPolicy, Duration, Launch,
+    LocalVolumePolicy, NodeRepairStatus, OnTimeout, Phase, PodPolicy, Reason, Step, Steps,
+    conditions, is_default, keys,
 };
 
 /// The node to repair, and how. Only `assumePoweredOff`, `cleanup` and `drain`, by which a person
@@ -224,6 +225,50 @@ impl NodeRepair {
         self.state().started() && !self.phase().is_final()
     }
 
+    /// Whether the repair is for an unhealthy node, rather than planned work on a healthy one.
+    pub fn is_urgent(&self) -> bool {
+        matches!(self.spec.trigger, Trigger::Health | Trigger::External)
+            || self.state().node_was_unhealthy
+    }
+
+    /// Whether it is also waiting for its turn behind another repair.
+    pub fn is_urgent_and_waiting(&self) -> bool {
+        let status = self.state();
+        let turns = [
+            Reason::ControlPlaneBusy,
+            Reason::CephNotOkToStop,
+            Reason::GroupBusy,
+        ];
+        let awaits_turn = || {
+            conditions::find(&status.conditions, conditions::SUCCEEDED)
+                .is_some_and(|it| turns.iter().any(|turn| it.reason == turn.to_string()))
+        };
+        self.is_urgent()
+            && !self.spec.dry_run
+            && status.slot.is_none()
+            && (status.queued_for.is_some() || awaits_turn())
+    }
+
+    /// Whether the repair has taken a healthy node out of service, and neither brought it back nor
+    /// finished taking it away.
+    pub fn keeps_slot(&self) -> bool {
+        let status = self.state();
+        let disrupted = |attempt: &Attempt| {
+            attempt.touched_power()
+                || (attempt.draining_since.is_some() && status.phase != Phase::Drained)
+        };
+        let is_out = match status.phase {
+            Phase::Failed => status.released_at.is_none(),
+            phase if phase.is_final() => false,
+            _ if status.committed() => {
+                status.step == Some(Step::Replace)
+                    && status.launches.iter().all(|it| it.joined_at.is_none())
+            }
+            _ => status.decision.is_none() && status.attempts.iter().any(disrupted),
+        };
+        is_out && !self.is_urgent() && !status.surplus
+    }
+
     /// Why somebody has asked for the repair to be cancelled, if they have.
     pub fn withdrawal(&self) -> Option<&str> {
         let timed_out = self
@@ -246,7 +291,7 @@ impl NodeRepair {
             self.metadata
                 .creation_timestamp
                 .as_ref()
-                .map(crate::conditions::from_k8s),
+                .map(conditions::from_k8s),
             self.name(),
         )
     }

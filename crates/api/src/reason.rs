@@ -33,7 +33,7 @@ reasons! {
     StepsExhausted, Kept,
     // How a set stands.
     Usable, AllHealthy, NodesUnhealthy, WithinLimits, Converged, Observing, ScalingUp, ScalingDown,
-    RollingOut, VersionSkew, EvenEtcdMembers,
+    RollingOut, VersionSkew, EvenEtcdMembers, NodesExcluded,
 }
 
 impl Reason {

@@ -46,6 +46,9 @@ pub struct NodeRepairStatus {
     /// Which kind of slot the repair is queuing for.
     #[serde(skip_serializing_if = "is_default")]
     pub queued_for: Option<Slot>,
+    /// Whether the node was unhealthy before the repair began. Such a repair goes first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub node_was_unhealthy: bool,
     /// Whether the repair takes back an unwanted new machine, which no limit delays.
     #[serde(skip_serializing_if = "is_default")]
     pub surplus: bool,
@@ -206,6 +209,9 @@ pub struct Attempt {
     /// When the node's pods had been deleted, for their controllers to start them elsewhere.
     #[serde(default, skip_serializing_if = "is_default")]
     pub released_at: Option<Time>,
+    /// Since when the node's etcd member has failed every probe.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub member_unhealthy_since: Option<Time>,
     /// When the node's etcd member was confirmed gone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub member_removed_at: Option<Time>,
@@ -254,6 +260,7 @@ impl Attempt {
             stopping_since: None,
             fenced_at: None,
             released_at: None,
+            member_unhealthy_since: None,
             member_removed_at: None,
             deregistered_at: None,
             cluster_status_flaw: String::new(),
@@ -265,6 +272,11 @@ impl Attempt {
             claims_deleted_at: None,
             retired_at: None,
         }
+    }
+
+    /// Whether the provider has been asked to touch the machine's power.
+    pub fn touched_power(&self) -> bool {
+        self.reboot.is_some() || self.power_off.is_some() || self.power_on.is_some()
     }
 }
 

@@ -25,6 +25,12 @@ pub struct Target {
     /// The Node's `kubernetes.io/hostname` label, by which volumes name it.
     #[serde(skip_serializing_if = "is_default")]
     pub hostname: String,
+    /// The Node's `topology.kubernetes.io/zone` label.
+    #[serde(skip_serializing_if = "is_default")]
+    pub zone: String,
+    /// The Node's `topology.kubernetes.io/region` label.
+    #[serde(skip_serializing_if = "is_default")]
+    pub region: String,
     /// Whether the node is part of the control plane.
     #[serde(skip_serializing_if = "is_default")]
     pub control_plane: bool,

@@ -1,4 +1,4 @@
-//! Volumes that live on one machine's own disks.
+//! Volumes that only one machine, or one zone, can reach.
 
 use k8s_openapi::api::core::v1::{NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim, Pod};
 use kube::{Client, ResourceExt};
@@ -7,26 +7,40 @@ use noderepair_runtime::{ApiError, Collection, audit};
 
 /// The bound volumes that only this node can reach.
 pub async fn local_to(client: &Client, target: &Target) -> Result<Vec<LocalVolume>, ApiError> {
-    let volumes = Collection::<PersistentVolume>::all::<PersistentVolume>(client)
-        .list()
-        .await?;
-    Ok(volumes
-        .iter()
-        .filter_map(|volume| as_local(volume, target))
-        .collect())
+    let volumes = list(client).await?;
+    let local = volumes.iter().filter_map(|volume| as_local(volume, target));
+    Ok(local.collect())
 }
 
-/// Goes by node affinity rather than by the volume's type, so that it covers `local`, `hostPath`,
-/// and CSI drivers such as TopoLVM and OpenEBS, each of which names the node under a key of its own.
-fn as_local(volume: &PersistentVolume, target: &Target) -> Option<LocalVolume> {
-    let spec = volume.spec.as_ref()?;
-    let terms = &spec
-        .node_affinity
-        .as_ref()?
-        .required
-        .as_ref()?
-        .node_selector_terms;
-    let is_this_node = |value: &String| *value == target.node_name || *value == target.hostname;
+/// The names of the bound volumes that can be attached only in this zone or region.
+pub async fn pinned_to(client: &Client, place: &str) -> Result<Vec<String>, ApiError> {
+    let volumes = list(client).await?;
+    let pinned = volumes.iter().filter(|volume| is_pinned_to(volume, place));
+    Ok(pinned.map(ResourceExt::name_any).collect())
+}
+
+async fn list(client: &Client) -> Result<Vec<PersistentVolume>, ApiError> {
+    Collection::all::<PersistentVolume>(client).list().await
+}
+
+fn is_pinned_to(volume: &PersistentVolume, place: &str) -> bool {
+    is_bound_and_pinned(volume, |key, value| names_a_place(key) && value == place)
+}
+
+/// Each CSI driver has keys of its own, such as `topology.ebs.csi.aws.com/zone`.
+fn names_a_place(key: &str) -> bool {
+    ["/zone", "/region", "/location"]
+        .iter()
+        .any(|end| key.ends_with(end))
+}
+
+/// Whether every way to satisfy the volume's node affinity needs a label that `such` accepts.
+fn is_bound_and_pinned(volume: &PersistentVolume, such: impl Fn(&str, &str) -> bool) -> bool {
+    let affinity = volume
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
+    let terms = affinity.map_or(&[][..], |it| &it.node_selector_terms);
     let pins = |term: &NodeSelectorTerm| {
         let mut requirements = term
             .match_expressions
@@ -35,22 +49,23 @@ fn as_local(volume: &PersistentVolume, target: &Target) -> Option<LocalVolume> {
             .flatten();
         requirements.any(|requirement| {
             let values = requirement.values.as_deref().unwrap_or_default();
-            let wide = requirement.key.ends_with("/zone") || requirement.key.ends_with("/region");
             requirement.operator == "In"
-                && !wide
                 && !values.is_empty()
-                && values.iter().all(is_this_node)
+                && values.iter().all(|value| such(&requirement.key, value))
         })
     };
-    let bound = volume
-        .status
-        .as_ref()
-        .and_then(|status| status.phase.as_deref())
-        == Some("Bound");
-    let claim = spec
-        .claim_ref
-        .as_ref()
-        .filter(|_| bound && !terms.is_empty() && terms.iter().all(pins))?;
+    let phase = volume.status.as_ref().and_then(|it| it.phase.as_deref());
+    phase == Some("Bound") && !terms.is_empty() && terms.iter().all(pins)
+}
+
+/// Goes by node affinity rather than by the volume's type, so that it covers `local`, `hostPath`,
+/// and CSI drivers such as TopoLVM and OpenEBS, each of which names the node under a key of its own.
+fn as_local(volume: &PersistentVolume, target: &Target) -> Option<LocalVolume> {
+    let is_this_node = |key: &str, value: &str| {
+        !names_a_place(key) && (value == target.node_name || value == target.hostname)
+    };
+    let claim = volume.spec.as_ref()?.claim_ref.as_ref();
+    let claim = claim.filter(|_| is_bound_and_pinned(volume, is_this_node))?;
     Some(LocalVolume {
         name: volume.name_any(),
         claim_namespace: claim.namespace.clone()?,
@@ -118,21 +133,41 @@ mod tests {
 
     use super::*;
 
-    fn is_local(key: &str, values: &[&str], phase: &str) -> bool {
-        let volume = serde_json::from_value(json!({
+    fn volume(key: &str, values: &[&str], phase: &str) -> PersistentVolume {
+        serde_json::from_value(json!({
             "metadata": {"name": "v"},
             "spec": {
                 "claimRef": {"namespace": "ns", "name": "c", "uid": "u"},
                 "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": key, "operator": "In", "values": values}]}]}},
             },
             "status": {"phase": phase},
-        }));
+        })).unwrap()
+    }
+
+    #[test]
+    fn a_volume_is_pinned_when_it_is_bound_and_only_this_place_can_reach_it() {
+        for (key, values, phase, pinned) in [
+            ("topology.ebs.csi.aws.com/zone", &["a"][..], "Bound", true),
+            ("csi.hetzner.cloud/location", &["a"], "Bound", true),
+            ("topology.kubernetes.io/zone", &["a", "b"], "Bound", false),
+            ("topology.kubernetes.io/zone", &["a"], "Released", false),
+            ("kubernetes.io/hostname", &["a"], "Bound", false),
+        ] {
+            assert_eq!(
+                is_pinned_to(&volume(key, values, phase), "a"),
+                pinned,
+                "{key} {values:?}"
+            );
+        }
+    }
+
+    fn is_local(key: &str, values: &[&str], phase: &str) -> bool {
         let target = Target {
             node_name: "a.example".into(),
             hostname: "a".into(),
             ..Target::default()
         };
-        as_local(&volume.unwrap(), &target).is_some()
+        as_local(&volume(key, values, phase), &target).is_some()
     }
 
     #[test]

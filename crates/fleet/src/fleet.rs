@@ -7,11 +7,15 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use noderepair_api::{
-    Duration, EndpointRule, Launch, NodeRepair, NodeSet, Phase, Reason, Target, Time, keys,
+    Decision, Duration, EndpointRule, Launch, NodeRepair, NodeSet, Phase, Reason, Target, Time,
+    keys,
 };
 
 use crate::index::Index;
 use crate::{NodeView, Probe, SetState, Wait};
+
+/// How far the API server's clock, or a provider's, may be behind the operator's.
+pub const CLOCK_SKEW: Duration = Duration::minutes(1);
 
 #[derive(Default)]
 pub struct Fleet {
@@ -32,6 +36,8 @@ pub struct Fleet {
 
 struct Tracked {
     view: Arc<NodeView>,
+    /// When this process first saw the Node.
+    first_seen: Time,
     /// When this boot was first seen, or contact with the API server last returned.
     watched_since: Time,
     /// When each condition last changed since then, on the operator's clock.
@@ -67,6 +73,7 @@ impl Fleet {
         if self.node(&view.name).map(|known| lineage(known)) != Some(lineage(&view)) {
             self.lineage += 1;
         }
+        let first_seen = self.nodes.get(&view.name).map_or(now, |it| it.first_seen);
         let view = Arc::new(view);
         let (watched_since, changed_at) = match self.unindex(&view.name) {
             Some(before) if before.view.boot_id == view.boot_id => {
@@ -92,6 +99,7 @@ impl Fleet {
             view.name.clone(),
             Tracked {
                 view,
+                first_seen,
                 watched_since,
                 changed_at,
             },
@@ -208,6 +216,16 @@ impl Fleet {
         }
     }
 
+    /// A repair that is cancelled, as a Drain is, may leave its node in the middle of a boot.
+    pub fn note_cancellation(&mut self, repair: &NodeRepair, before: Option<Phase>, now: Time) {
+        let was_acting = before.is_some_and(|phase| !phase.is_final()) && repair.state().started();
+        if was_acting && repair.state().decision == Some(Decision::Cancelled) {
+            for set in self.sets.values_mut() {
+                set.restart_timers_of(repair.node_name(), now);
+            }
+        }
+    }
+
     /// Takes in one round of probes at once, so that the breaker sees all of its failures before a
     /// timer sees any. Returns the nodes that changed, and the sets whose breaker did.
     pub fn record_probes(
@@ -319,6 +337,16 @@ impl Fleet {
     pub fn nodes_of_machine(&self, provider_id: &str) -> impl Iterator<Item = &Arc<NodeView>> {
         let names = self.index.of_machine(provider_id);
         names.iter().filter_map(|name| self.node(name))
+    }
+
+    /// Whether the Node was there before `time`. Its own timestamp is on another clock, and decides
+    /// only by a margin.
+    pub fn existed_before(&self, node: &NodeView, time: Time) -> bool {
+        let tracked = self
+            .nodes
+            .get(&node.name)
+            .filter(|it| it.view.uid == node.uid);
+        tracked.is_some_and(|it| it.first_seen < time) || node.created_at + CLOCK_SKEW < time
     }
 
     pub fn control_plane(&self) -> impl Iterator<Item = &Arc<NodeView>> {

@@ -19,7 +19,7 @@ mod wait;
 
 pub use census::Census;
 pub use endpoints::{Outcome, Probe};
-pub use fleet::{Fleet, Touched};
+pub use fleet::{CLOCK_SKEW, Fleet, Touched};
 pub use history::{HOUR, LaunchStreak, history, incident_name, is_in_history, launch_streak};
 pub use member::Finding;
 pub use node::{NodeView, Taint};

@@ -25,6 +25,8 @@ pub(crate) struct Member {
     /// When the node last turned unhealthy, oldest first; as many as `flapping` needs.
     failures: Vec<Time>,
     was_ready: bool,
+    /// When a hold on the node was last lifted, or a repair of it cancelled.
+    pub restarted_at: Option<Time>,
 }
 
 /// The rules that the node breaks. Ready comes first: on a silent node the rest are stale.
@@ -52,7 +54,14 @@ impl Member {
             endpoints: Endpoints::default(),
             failures: Vec::new(),
             was_ready: false,
+            restarted_at: None,
         }
+    }
+
+    /// Whoever had the node may have restarted it, so it gets its whole time to come back.
+    pub fn restart_timers(&mut self, now: Time) {
+        self.restarted_at = Some(now);
+        self.forget_failures();
     }
 
     pub fn update(&mut self, node: Arc<NodeView>, policy: &HealthPolicy, now: Time) {
@@ -68,6 +77,9 @@ impl Member {
             self.failing_since.push((rule.type_.clone(), since));
         }
         self.note_flap(was_sound, policy, now);
+        if self.node.hold().is_some() && node.hold().is_none() {
+            self.restart_timers(now);
+        }
         self.was_ready |= node.is_ready();
         self.node = node;
     }
@@ -115,7 +127,7 @@ impl Member {
         self.is_failing() || self.flapping_until(policy).is_some()
     }
 
-    fn is_failing(&self) -> bool {
+    pub fn is_failing(&self) -> bool {
         self.breaks_a_rule() || self.node.is_unreachable()
     }
 
@@ -148,7 +160,7 @@ impl Member {
         restarted: Option<Time>,
         now: Time,
     ) -> Vec<Finding> {
-        let judged_from = self.judged_from(policy);
+        let (judged_from, restarted) = (self.judged_from(policy), restarted.max(self.restarted_at));
         let due = |since: Time, patience: Duration| {
             (restarted.map_or(since, |restarted| restarted.max(since)) + patience).max(judged_from)
         };

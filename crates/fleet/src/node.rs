@@ -14,6 +14,19 @@ const API_SERVER_LABELS: [&str; 2] = [
 ];
 const ETCD_LABEL: &str = "node-role.kubernetes.io/etcd";
 const K3S_ETCD_ANNOTATIONS: &str = "etcd.k3s.cattle.io/";
+/// The taints by which Kubernetes itself says that a node is not in service.
+const LIFECYCLE_TAINTS: [&str; 10] = [
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "node.cloudprovider.kubernetes.io/shutdown",
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/network-unavailable",
+    "node.kubernetes.io/memory-pressure",
+    "node.kubernetes.io/disk-pressure",
+    "node.kubernetes.io/pid-pressure",
+    "node.kubernetes.io/unschedulable",
+    keys::OUT_OF_SERVICE,
+];
 const REMOVAL_TAINTS: [(&str, &str); 2] = [
     ("ToBeDeletedByClusterAutoscaler", "cluster-autoscaler"),
     ("karpenter.sh/disrupted", "Karpenter"),
@@ -108,6 +121,10 @@ impl NodeView {
         self.taints.iter().any(|taint| taint.key == key)
     }
 
+    pub fn lifecycle_taint(&self) -> Option<&'static str> {
+        LIFECYCLE_TAINTS.into_iter().find(|key| self.has_taint(key))
+    }
+
     /// The hash of the template that the node was made from, unless it was adopted.
     pub fn template(&self) -> Option<&str> {
         self.annotation(keys::TEMPLATE)
@@ -141,6 +158,8 @@ impl NodeView {
             boot_id: self.boot_id.clone(),
             addresses: self.addresses.clone(),
             hostname: self.labels.get(keys::HOSTNAME).unwrap_or(&self.name).into(),
+            zone: self.zone().unwrap_or_default().into(),
+            region: self.labels.get(keys::REGION).unwrap_or_default().into(),
             control_plane: self.is_control_plane(),
             k3s: self.is_k3s(),
             ..Target::default()

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use noderepair_api::conditions::{self, moment};
-use noderepair_api::{Duration, EndpointRule, Launch, Mode, NodeSet, Reason, Target, Time};
+use noderepair_api::{Duration, EndpointRule, Launch, Mode, NodeSet, Reason, Target, Time, keys};
 
 use crate::breaker::{self, Zones};
 use crate::endpoints::Endpoints;
@@ -21,6 +21,8 @@ pub struct SetState {
     members: HashMap<String, Member>,
     troubled: BTreeSet<String>,
     held: BTreeSet<String>,
+    /// The nodes that the set launched, and that its selector does not match.
+    unselected: BTreeMap<String, Arc<NodeView>>,
     ready: usize,
     pub(crate) zones: Zones,
     /// The templates that the members were made from; none for an adopted one.
@@ -47,6 +49,7 @@ impl SetState {
             members: HashMap::new(),
             troubled: BTreeSet::new(),
             held: BTreeSet::new(),
+            unselected: BTreeMap::new(),
             ready: 0,
             zones: Zones::default(),
             templates: Tally::default(),
@@ -66,7 +69,7 @@ impl SetState {
         set
     }
 
-    /// Takes in a node's new state, and says whether the node is or was a member.
+    /// Takes in a node's new state, and says whether that concerns the set.
     pub(crate) fn update(&mut self, node: &Arc<NodeView>, now: Time) -> bool {
         let returned = self.forget_vanished(|target| {
             target.node_name == node.name
@@ -74,7 +77,12 @@ impl SetState {
         });
         let before = self.remove(&node.name);
         if !self.object.spec.selector.matches(&node.labels) {
-            return returned || before.is_some();
+            let launched_here =
+                node.annotation(keys::NODE_SET) == self.object.metadata.name.as_deref();
+            if launched_here {
+                self.unselected.insert(node.name.clone(), node.clone());
+            }
+            return returned || launched_here || before.is_some();
         }
         let policy = &self.object.spec.health;
         let mut member = before.unwrap_or_else(|| Member::new(node.clone()));
@@ -131,6 +139,7 @@ impl SetState {
     }
 
     pub(crate) fn remove(&mut self, name: &str) -> Option<Member> {
+        self.unselected.remove(name);
         let member = self.members.remove(name)?;
         self.troubled.remove(name);
         self.held.remove(name);
@@ -182,6 +191,12 @@ impl SetState {
     pub(crate) fn forget_failures(&mut self, name: &str) {
         if let Some(member) = self.members.get_mut(name) {
             member.forget_failures();
+        }
+    }
+
+    pub(crate) fn restart_timers_of(&mut self, name: &str, now: Time) {
+        if let Some(member) = self.members.get_mut(name) {
+            member.restart_timers(now);
         }
     }
 
@@ -254,6 +269,20 @@ impl SetState {
     /// When a breaker, pause or outage last ended. Every timer runs from then at the earliest.
     pub fn restarted_at(&self) -> Option<Time> {
         self.restarted_at
+    }
+
+    /// When a hold on a member, or a cancelled repair of it, last ended. Its timers run from then.
+    pub fn node_restarted_at(&self, name: &str) -> Option<Time> {
+        self.members.get(name)?.restarted_at
+    }
+
+    pub fn is_failing(&self, name: &str) -> bool {
+        self.members.get(name).is_some_and(Member::is_failing)
+    }
+
+    /// The nodes that the set launched, and that its selector does not match.
+    pub fn unselected(&self) -> impl Iterator<Item = &Arc<NodeView>> {
+        self.unselected.values()
     }
 
     /// The number of members, vanished ones included.

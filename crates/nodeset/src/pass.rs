@@ -5,15 +5,16 @@ mod announce;
 mod observe;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use kube::ResourceExt;
 use noderepair_api::{NodeSet, NodeSetStatus, Reason};
 use noderepair_fleet::Wait;
 use noderepair_machine::Order;
-use noderepair_runtime::{ApiError, Next};
+use noderepair_runtime::{ApiError, Next, Readings};
 
 use crate::controller::Context;
-use crate::decide::{Decision, Facts, Snapshot, decide};
+use crate::decide::{Decision, Facts, Query, Snapshot, decide};
 
 /// Reaching this hands the rest to the next pass.
 const MOST_TURNS: usize = 400;
@@ -43,6 +44,7 @@ struct Pass<'a> {
     /// The set, with the results of actions that have not been stored yet.
     set: NodeSet,
     facts: Facts,
+    readings: Readings<Query>,
 }
 
 impl<'a> Pass<'a> {
@@ -74,6 +76,7 @@ impl<'a> Pass<'a> {
             stored: set.status.clone(),
             set,
             facts: Facts::default(),
+            readings: Readings::default(),
         };
         for _ in 0..MOST_TURNS {
             // Until the model has this spec, its counts are another's. Its arrival wakes the set.
@@ -83,6 +86,21 @@ impl<'a> Pass<'a> {
             else {
                 return Ok(None);
             };
+            if matches!(next, Some(Next::Act(_) | Next::Save)) {
+                match pass.readings.take_expired(Instant::now()) {
+                    Ok(expired) if expired.is_empty() => {}
+                    Ok(expired) => {
+                        expired.iter().for_each(|query| pass.facts.forget(query));
+                        continue;
+                    }
+                    Err(wait) => {
+                        tracing::warn!(set = name, "{}", wait.message);
+                        pass.store(pass.set.status.clone().unwrap_or_default())
+                            .await?;
+                        return Ok(Some(wait));
+                    }
+                }
+            }
             let changed = Some(&status) != pass.stored.as_ref();
             if !cluster.clear_turn(next.as_ref(), changed).await? {
                 continue;
@@ -92,7 +110,8 @@ impl<'a> Pass<'a> {
             }
             let wait = match next {
                 Some(Next::Observe(query)) => {
-                    pass.observe(query).await;
+                    pass.observe(query.clone()).await;
+                    pass.readings.note(query, Instant::now());
                     continue;
                 }
                 Some(Next::Act(action)) => {

@@ -46,6 +46,31 @@ pub(crate) async fn act(
     );
 }
 
+/// Takes back the stored intent of an action that was not sent after all.
+pub(crate) fn refuse(
+    context: &Context,
+    repair: &mut NodeRepair,
+    action: Action,
+    facts: &mut Facts,
+    why: Failure,
+) {
+    let (status, now) = (repair.status.get_or_insert_default(), context.cluster.now());
+    match action {
+        Action::Launch(token, action) => {
+            if let Some(launch) = status.launches.iter_mut().find(|it| it.token == token) {
+                launch::note(
+                    launch,
+                    facts.launches.entry(token).or_default(),
+                    action,
+                    Err(why),
+                    now,
+                );
+            }
+        }
+        action => note(status, facts, action, Err(why), now),
+    }
+}
+
 async fn act_on_launch(
     context: &Context,
     repair: &mut NodeRepair,

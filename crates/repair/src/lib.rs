@@ -13,3 +13,4 @@ mod pass;
 mod wake;
 
 pub use controller::run;
+pub use wake::standing;

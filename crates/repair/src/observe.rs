@@ -143,6 +143,12 @@ pub(crate) async fn observe(
         Query::LocalVolumes => {
             facts.local_volumes = from_api(volumes::local_to(client, target).await)
         }
+        Query::PinnedVolumes(place) => {
+            let volumes = volumes::pinned_to(client, place).await;
+            facts
+                .pinned_volumes
+                .insert(place.clone(), volumes.map_err(Wait::api_unavailable));
+        }
         Query::Etcd => facts.etcd = Some(machines.etcd.survey().await),
         Query::Ceph(query) => ceph::observe(client, query, target, &mut facts.ceph).await,
         Query::Launch(token, query) => {

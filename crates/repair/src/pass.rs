@@ -1,12 +1,12 @@
 //! One pass over one repair: decide, store, do one thing, and again, until there is only waiting.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use kube::Resource;
 use noderepair_api::{NodeRepair, NodeRepairStatus, Phase, Reason, conditions, keys};
 use noderepair_fleet::Wait;
-use noderepair_runtime::{ApiError, Next};
+use noderepair_runtime::{ApiError, Next, Readings};
 use serde_json::json;
 
 use crate::controller::Context;
@@ -15,8 +15,6 @@ use crate::{act, glance, observe, wake};
 
 /// Far more than any pass needs; reaching it hands the rest to the next pass.
 const MOST_TURNS: usize = 300;
-/// How long a reading may authorize the next action.
-const FRESH: Duration = Duration::from_secs(2);
 
 pub(crate) async fn run(context: Arc<Context>, cached: Arc<NodeRepair>) -> Option<Wait> {
     if !wake::is_open(&cached) || context.cluster.doubt().is_some() {
@@ -70,9 +68,23 @@ impl<'a> Pass<'a> {
     }
 
     async fn turns(&mut self) -> Result<Option<Wait>, ApiError> {
-        let (mut admission, mut read_since) = (None, Instant::now());
+        let (mut admission, mut readings) = (None, Readings::default());
         for _ in 0..MOST_TURNS {
             let Decision { status, next } = self.context.decide(&self.working, &self.facts);
+            if matches!(next, Some(Next::Act(_) | Next::Save)) {
+                match readings.take_expired(Instant::now()) {
+                    Ok(expired) if expired.is_empty() => {}
+                    Ok(expired) => {
+                        expired.iter().for_each(|query| self.facts.forget(query));
+                        continue;
+                    }
+                    Err(wait) => {
+                        tracing::warn!(repair = self.stored.name(), "{}", wait.message);
+                        self.store(self.working.state().clone()).await?;
+                        return Ok(Some(wait));
+                    }
+                }
+            }
             let (cluster, changed) = (&self.context.cluster, status != *self.stored.state());
             if !cluster.clear_turn(next.as_ref(), changed).await? {
                 continue;
@@ -97,7 +109,6 @@ impl<'a> Pass<'a> {
                     if query == Query::Repairs {
                         admission = Some(self.context.admission.clone().lock_owned().await);
                     }
-                    let started = Instant::now();
                     observe::observe(
                         self.context,
                         asking.as_ref().unwrap_or(&self.working),
@@ -105,20 +116,22 @@ impl<'a> Pass<'a> {
                         &mut self.facts,
                     )
                     .await;
-                    if started.elapsed() > FRESH
-                        && !matches!(query, Query::Node(_) | Query::Set(_) | Query::Repairs)
-                    {
-                        self.facts.forget_intent();
-                    }
+                    readings.note(query, Instant::now());
                 }
                 Some(Next::Act(action)) => {
+                    if let Err(wait) = readings.confirm(Instant::now()) {
+                        act::refuse(
+                            self.context,
+                            &mut self.working,
+                            action,
+                            &mut self.facts,
+                            wait.into(),
+                        );
+                        continue;
+                    }
                     let act = act::act(self.context, &mut self.working, action, &mut self.facts);
                     if cluster.doubt().is_some() || cluster.leadership.guard(act).await.is_none() {
                         return Ok(None);
-                    }
-                    if read_since.elapsed() > FRESH {
-                        self.facts.forget_readings();
-                        read_since = Instant::now();
                     }
                 }
                 Some(Next::Save) => {}

@@ -27,6 +27,20 @@ pub(crate) fn affected(cluster: &Cluster, change: &Change<'_>) -> Vec<Arc<NodeRe
     repairs
 }
 
+/// What other repairs depend on.
+pub fn standing(repair: &NodeRepair) -> impl PartialEq + use<> {
+    let status = repair.state();
+    (
+        (
+            status.phase.is_final(),
+            status.phase == Phase::Drained,
+            status.attempts.len(),
+        ),
+        (status.slot, status.queued_for, repair.keeps_slot()),
+        (repair.is_urgent_and_waiting(), repair.set_name().to_owned()),
+    )
+}
+
 fn concerns(repair: &NodeRepair, change: &Change<'_>) -> bool {
     match *change {
         Change::Everything | Change::Secret => true,
@@ -57,28 +71,25 @@ fn concerns(repair: &NodeRepair, change: &Change<'_>) -> bool {
                 return before.map(intent) != after.map(intent)
                     || (after.and_then(queues).is_some() && before.and_then(queues).is_none());
             }
-            let standing = |it: &NodeRepair| {
-                (
-                    it.phase().is_final(),
-                    it.phase() == Phase::Drained,
-                    it.state().slot,
-                    it.state().queued_for,
-                    it.state().attempts.len(),
-                )
-            };
             let same_node = changed.node_name() == repair.node_name();
             let its_surplus = repair
                 .launches()
                 .iter()
                 .any(|launch| launch.removed_by == changed.name());
             let frees_room = |it: &NodeRepair| {
-                it.state().slot.is_some() || it.state().queued_for.is_some() || after.is_none()
+                it.state().slot.is_some()
+                    || it.state().queued_for.is_some()
+                    || it.keeps_slot()
+                    || after.is_none()
             };
             // Only those that queue, or two repairs that each take and yield a slot would wake each other for ever.
             let waits_its_turn =
                 repair.state().queued_for.is_some() && before.is_some_and(frees_room);
+            let may_yield = repair.state().slot.is_some()
+                && repair.phase() == Phase::Draining
+                && after.is_some_and(NodeRepair::is_urgent_and_waiting);
             before.map(standing) != after.map(standing)
-                && (same_node || its_surplus || waits_its_turn)
+                && (same_node || its_surplus || waits_its_turn || may_yield)
         }
     }
 }

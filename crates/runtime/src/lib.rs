@@ -12,6 +12,7 @@ pub mod kured;
 mod mirror;
 mod pause;
 mod queue;
+mod readings;
 mod settled;
 mod watch;
 
@@ -25,4 +26,5 @@ pub use flow::{Fact, Flow, Next, Tried, both, known, writes};
 pub use mirror::{Mirror, Subscription};
 pub use pause::PAUSE;
 pub use queue::{Queue, Waker, side_by_side};
+pub use readings::{Expires, Lifetime, Readings};
 pub use settled::Settled;

@@ -17,6 +17,7 @@ impl Snapshot<'_> {
         }
         self.revoke_join_token(launch)?;
         self.resolve_lost_request(launch)?;
+        self.disown_older_node(launch)?;
         if !launch.removed_by.is_empty() {
             // The Node may not have listed the address that a half-joined member peers on.
             if self.await_removal(launch)? == Some(Phase::Succeeded) {

@@ -1,7 +1,7 @@
 //! From a record to a healthy Node.
 
 use noderepair_api::conditions::moment;
-use noderepair_api::{Duration, Launch, Reason, Role, Time, keys};
+use noderepair_api::{Duration, Launch, NodeSet, Reason, Role, Time, keys};
 use noderepair_cleanup::etcd::{Health, Match};
 use noderepair_cloud::MachineState;
 use noderepair_fleet::{NodeView, Wait, skew};
@@ -14,11 +14,23 @@ use crate::given;
 /// Some providers take a while to list a machine that they have accepted.
 const LISTING_LAG: Duration = Duration::seconds(60);
 
+/// Why a launch's Node would be no working member of its set, however healthy it is.
+pub fn shortfall(set: Option<&NodeSet>, launch: &Launch, node: &NodeView) -> Option<String> {
+    if let Some(taint) = node.lifecycle_taint() {
+        return Some(format!("has the taint {taint}"));
+    }
+    // A group labels its own nodes.
+    let excluded =
+        launch.group.is_empty() && set.is_some_and(|set| !set.spec.selector.matches(&node.labels));
+    excluded.then(|| "has labels that the set's selector excludes".into())
+}
+
 impl Snapshot<'_> {
     /// Done once the machine has joined. A launch that fails is marked unwanted, and saved.
     pub fn join(&self, launch: &mut Launch) -> Flow<()> {
         if launch.joined_at.is_none() {
             self.resolve_lost_request(launch)?;
+            self.disown_older_node(launch)?;
             if launch.provider_id.is_empty() {
                 return self.create(launch);
             }
@@ -61,6 +73,7 @@ impl Snapshot<'_> {
         launch.version = template.version.clone().unwrap_or_default();
         launch.control_plane = template.role == Role::ControlPlane;
         launch.has_join_token |= template.bootstrap.kubeadm.is_some();
+        launch.started_at.get_or_insert(self.now);
         launch.requested_at = Some(self.now);
         Err(Next::Act(action))
     }
@@ -85,7 +98,7 @@ impl Snapshot<'_> {
                     ),
                 );
             }
-            if let Some(healthy) = self.fleet.healthy_since(node, self.health, self.now) {
+            if let Some(healthy) = self.working_since(launch, node) {
                 let stable = healthy + self.health.stable_for;
                 if self.now >= stable {
                     return self.await_control_plane(launch, node, since);
@@ -120,7 +133,12 @@ impl Snapshot<'_> {
                 None => {}
             }
         }
-        self.await_deadline(launch, since, node.is_some())
+        self.await_deadline(launch, since, node.map(AsRef::as_ref))
+    }
+
+    fn working_since(&self, launch: &Launch, node: &NodeView) -> Option<Time> {
+        let healthy = self.fleet.healthy_since(node, self.health, self.now);
+        healthy.filter(|_| shortfall(self.set, launch, node).is_none())
     }
 
     /// kubeadm starts the kubelet first, so a join that breaks off can leave a Ready Node.
@@ -183,14 +201,25 @@ impl Snapshot<'_> {
         self.fleet.deadline(set, since, self.join_timeout)
     }
 
-    fn await_deadline(&self, launch: &mut Launch, since: Time, registered: bool) -> Flow<()> {
+    fn await_deadline(
+        &self,
+        launch: &mut Launch,
+        since: Time,
+        node: Option<&NodeView>,
+    ) -> Flow<()> {
         let deadline = self.join_deadline(since);
+        let shortfall = node
+            .filter(|it| it.is_ready())
+            .and_then(|it| shortfall(self.set, launch, it));
         if self.now < deadline {
             let message = format!(
-                "Machine {} ({}) has until {} to become a healthy Node.",
+                "Machine {} ({}) has until {} to become a healthy Node.{}",
                 launch.name,
                 launch.provider_id,
-                moment(deadline)
+                moment(deadline),
+                shortfall
+                    .map(|it| format!(" It is Ready, but {it}."))
+                    .unwrap_or_default()
             );
             let wait = Wait::progress(
                 Reason::AwaitingJoin,
@@ -198,7 +227,7 @@ impl Snapshot<'_> {
                 message,
             )
             .until(deadline);
-            return Err(if registered || launch.running {
+            return Err(if node.is_some() || launch.running {
                 wait
             } else {
                 wait.poll()
@@ -211,11 +240,7 @@ impl Snapshot<'_> {
         // The cache may be behind, and only the API server can say that the Node is not healthy.
         let fresh = known(self.facts.node.as_ref(), Query::Node)?.as_ref();
         let fresh = fresh.filter(|node| launch.made(&node.name, &node.provider_id));
-        if fresh.is_some_and(|node| {
-            self.fleet
-                .healthy_since(node, self.health, self.now)
-                .is_some()
-        }) {
+        if fresh.is_some_and(|node| self.working_since(launch, node).is_some()) {
             return Err(Wait::api_unavailable(format!(
                 "the watch of nodes has not yet shown {}",
                 launch.name
@@ -225,15 +250,15 @@ impl Snapshot<'_> {
         if fresh.is_some_and(|node| self.fleet.awaits_probe(node, self.health)) {
             return Err(Wait::unprobed(&launch.name).into());
         }
-        let what = if registered {
-            "registered, but did not become healthy"
-        } else {
-            "did not register a Node"
+        let timeout = self.join_timeout;
+        let why = match (node, shortfall) {
+            (_, Some(shortfall)) => format!("after {timeout}, its Node still {shortfall}"),
+            (Some(_), None) => {
+                format!("the machine registered, but did not become healthy within {timeout}")
+            }
+            (None, None) => format!("the machine did not register a Node within {timeout}"),
         };
-        self.fail(
-            launch,
-            format!("the machine {what} within {}", self.join_timeout),
-        )
+        self.fail(launch, why)
     }
 
     /// A kubelet may not give itself most labels, and has no provider ID without a cloud controller.

@@ -4,6 +4,8 @@ mod discard;
 pub mod group;
 mod join;
 
+use std::sync::Arc;
+
 use noderepair_api::{
     Duration, HealthPolicy, Launch, NodeRepair, NodeRepairSpec, NodeSet, Phase, Reason, Step,
     Steps, Time, Trigger, conditions::moment,
@@ -11,10 +13,11 @@ use noderepair_api::{
 use noderepair_cleanup::etcd::{Health, Survey};
 use noderepair_cloud::{ErrorKind, Group, Machine};
 use noderepair_fleet::{Fleet, NodeView, Wait};
-use noderepair_runtime::{Fact, Next, Tried, known};
+use noderepair_runtime::{Expires, Fact, Lifetime, Next, Tried, known};
 use serde_json::Value;
 
 use crate::Failure;
+pub use join::shortfall;
 
 /// How long after a request, or after giving up on its answer, its effect is sure to show, if it had any.
 pub const SETTLE: Duration = Duration::seconds(15);
@@ -37,6 +40,16 @@ pub enum Query {
     Group,
     /// Whether the provider sees any of these machines.
     AnySeen(Vec<String>),
+}
+
+impl Expires for Query {
+    fn lifetime(&self) -> Lifetime {
+        match self {
+            Self::Node => Lifetime::Intent,
+            Self::Etcd => Lifetime::Quorum,
+            _ => Lifetime::Other,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -72,8 +85,19 @@ pub struct Facts {
 }
 
 impl Facts {
+    pub fn forget(&mut self, query: &Query) {
+        match query {
+            Query::Machine => self.machine = None,
+            Query::Node => self.node = None,
+            Query::Removal => self.removal = None,
+            Query::Etcd => self.etcd = None,
+            Query::Group => self.group = None,
+            Query::AnySeen(_) => self.any_seen = None,
+        }
+    }
+
     /// Forgets everything that was read, and keeps what was tried.
-    pub fn forget_readings(&mut self) {
+    fn forget_readings(&mut self) {
         *self = Self {
             tried: std::mem::take(&mut self.tried),
             ..Self::default()
@@ -236,6 +260,33 @@ impl Snapshot<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Whatever the provider answered, a Node that is older than the launch is not its result. The
+    /// launch forgets that machine, so that it is neither adopted nor taken back.
+    fn disown_older_node(&self, launch: &mut Launch) -> Flow<()> {
+        let Some(started_at) = launch.started_at else {
+            return Ok(());
+        };
+        let is_older = |node: &&Arc<NodeView>| {
+            node.name != launch.name && self.fleet.existed_before(node, started_at)
+        };
+        let Some(node) = self
+            .fleet
+            .nodes_of_machine(&launch.provider_id)
+            .find(is_older)
+            .cloned()
+        else {
+            return Ok(());
+        };
+        let why = format!(
+            "the provider answered with machine {}, which was node {} already",
+            launch.provider_id, node.name
+        );
+        (launch.provider_id, launch.addresses, launch.requested_at) = Default::default();
+        (launch.node_name, launch.node_uid) = Default::default();
+        launch.fail(why, self.now);
+        Err(Next::Save)
     }
 
     /// A Node of the launch's name shows that the request did make a machine, which has gone since.

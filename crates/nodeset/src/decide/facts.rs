@@ -8,7 +8,7 @@ use noderepair_cleanup::etcd::Survey;
 use noderepair_cloud::Machine;
 use noderepair_fleet::Wait;
 use noderepair_machine::launch;
-use noderepair_runtime::{Fact, Tried};
+use noderepair_runtime::{Expires, Fact, Lifetime, Tried};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Query {
@@ -28,6 +28,16 @@ pub enum Query {
     Data(String),
     /// About the launch with this token.
     Launch(String, launch::Query),
+}
+
+impl Expires for Query {
+    fn lifetime(&self) -> Lifetime {
+        match self {
+            Self::Etcd => Lifetime::Quorum,
+            Self::Launch(_, query) => query.lifetime(),
+            _ => Lifetime::Other,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,4 +64,23 @@ pub struct Facts {
     pub data: BTreeMap<String, Result<Option<String>, Wait>>,
     pub launches: BTreeMap<String, launch::Facts>,
     pub tried: Tried<Action>,
+}
+
+impl Facts {
+    /// Forgets one reading, so that a decision that needs it asks again.
+    pub fn forget(&mut self, query: &Query) {
+        match query {
+            Query::Confirmation => self.repairs = None,
+            Query::Launchable => self.launchable = None,
+            Query::Etcd => self.etcd = None,
+            Query::Machines { .. } => self.fresh_machines = false,
+            Query::WrittenVersion => self.written_version = None,
+            Query::Data(name) => drop(self.data.remove(name)),
+            Query::Launch(token, query) => self
+                .launches
+                .entry(token.clone())
+                .or_default()
+                .forget(query),
+        }
+    }
 }

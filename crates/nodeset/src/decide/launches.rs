@@ -61,6 +61,7 @@ impl Set<'_> {
 
     /// Writes the launches down. The provider is asked on a later turn.
     pub(super) fn record_launches(&mut self) -> Flow {
+        self.missing()?;
         self.check_launch()?;
         // After a failure, no more are risked at once than may still fail.
         let (failures, in_flight) = (
@@ -87,9 +88,7 @@ impl Set<'_> {
         }
         self.confirm()?;
         let lost = self.lost_launches()?;
-        let missing =
-            (self.object.spec.replicas.unwrap_or_default() as usize).saturating_sub(self.plan.size);
-        let room = room.min(missing.saturating_sub(lost.len()));
+        let room = room.min(self.missing()?.saturating_sub(lost.len()));
         if let Some((name, deadline)) = lost
             .first()
             .filter(|_| room == 0 || self.object.spec.launches_control_plane())

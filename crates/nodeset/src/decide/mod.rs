@@ -3,6 +3,7 @@
 mod facts;
 mod launches;
 mod leaks;
+mod members;
 pub mod planner;
 mod report;
 mod version;
@@ -10,14 +11,15 @@ mod version;
 use std::sync::Arc;
 
 use noderepair_api::{
-    Mode, NodeRepair, NodeRepairSpec, NodeSet, NodeSetStatus, Step, Steps, Time, Trigger, keys,
+    Mode, NodeRepair, NodeRepairSpec, NodeSet, NodeSetStatus, Step, Steps, Time, Trigger,
 };
 use noderepair_fleet::{Fleet, SetState, Wait, history, incident_name};
-use noderepair_machine::given;
+
 use noderepair_runtime::{Next, known};
 
 pub use facts::{Action, Facts, Query};
 pub use leaks::is_claimed;
+pub use members::relabelling;
 use planner::{Plan, Victim};
 
 type Flow<T = ()> = noderepair_runtime::Flow<T, Query, Action>;
@@ -152,6 +154,7 @@ impl Set<'_> {
     fn resize_and_roll(&mut self) -> Flow {
         // First, because a set whose selector changed with its labels has no members until then.
         self.relabel()?;
+        self.take_back_excluded()?;
         if self.plan.launch.is_empty()
             && self.plan.remove.is_empty()
             && self.plan.replace.is_empty()
@@ -230,50 +233,5 @@ impl Set<'_> {
         }
         self.confirm()?;
         self.facts.tried.act(Action::Withdraw(repairs))
-    }
-
-    /// Gives changed labels and taints to the nodes that the set launched.
-    fn relabel(&self) -> Flow {
-        let Some(wanted) = self
-            .object
-            .spec
-            .template
-            .as_ref()
-            .map(|template| template.given())
-        else {
-            return Ok(());
-        };
-        let current = serde_json::json!(wanted).to_string();
-        if self.world.fleet.given_by(self.name).all(|it| it == current) {
-            return Ok(());
-        }
-        let stale = self.world.fleet.nodes().filter(|node| {
-            let ours = node.annotation(keys::NODE_SET) == Some(self.name)
-                && node
-                    .annotation(keys::GIVEN)
-                    .is_some_and(|given| given != current);
-            // A person who has taken the node out of the set, by changing its labels, means it.
-            let belongs = || {
-                let intact = given::of(node).is_some_and(|given| {
-                    given
-                        .labels
-                        .iter()
-                        .all(|(key, value)| node.labels.get(key) == Some(value.as_str()))
-                });
-                intact || self.world.state.node(&node.name).is_some()
-            };
-            ours && belongs()
-                && (node.hold().is_none() || self.world.state.node(&node.name).is_none())
-        });
-        let mut stale: Vec<_> = stale
-            .map(|node| (node.name.clone(), node.uid.clone()))
-            .collect();
-        stale.sort();
-        stale.truncate(50);
-        if stale.is_empty() {
-            Ok(())
-        } else {
-            self.facts.tried.act(Action::Relabel(stale))
-        }
     }
 }

@@ -1,14 +1,16 @@
 //! Does what a set's decision has settled on.
 
+use std::time::Instant;
+
 use noderepair_api::keys;
 use noderepair_fleet::Wait;
 use noderepair_machine::bootstrap::kubeadm_config;
-use noderepair_machine::given;
+use noderepair_machine::launch;
 use noderepair_runtime::{ApiError, audit};
 use serde_json::json;
 
 use super::{Pass, order};
-use crate::decide::Action;
+use crate::decide::{Action, relabelling};
 
 impl Pass<'_> {
     pub(super) async fn act(&mut self, action: Action) -> Result<(), ApiError> {
@@ -28,30 +30,32 @@ impl Pass<'_> {
         if let Some(doubt) = self.context.cluster.doubt() {
             return Err(ApiError::new(doubt));
         }
+        let timely = self.readings.confirm(Instant::now());
         if let Action::Launch(token, action) = action {
-            let set = self.set.clone();
-            if let Some(launch) = self
-                .set
-                .status
-                .iter_mut()
-                .flat_map(|status| &mut status.launches)
-                .find(|launch| launch.token == token)
-            {
-                self.context
-                    .machines
-                    .act(
-                        action,
+            let (set, context) = (self.set.clone(), self.context);
+            let mut launches = self.set.status.iter_mut().flat_map(|it| &mut it.launches);
+            if let Some(launch) = launches.find(|launch| launch.token == token) {
+                let (order, facts) = (
+                    order(self.name, &set),
+                    self.facts.launches.entry(token).or_default(),
+                );
+                match timely {
+                    Ok(()) => context.machines.act(action, launch, &order, facts).await,
+                    Err(wait) => launch::note(
                         launch,
-                        &order(self.name, &set),
-                        self.facts.launches.entry(token).or_default(),
-                    )
-                    .await;
+                        facts,
+                        action,
+                        Err(wait.into()),
+                        context.cluster.now(),
+                    ),
+                }
             }
         } else {
-            let result = self.perform(&action).await;
-            self.facts
-                .tried
-                .note(action, result.err().map(Wait::api_unavailable));
+            let result = match timely {
+                Ok(()) => self.perform(&action).await.map_err(Wait::api_unavailable),
+                late => late,
+            };
+            self.facts.tried.note(action, result.err());
         }
         (self.facts.repairs, self.facts.etcd) = (None, None);
         // The action may have deleted a machine that the scan lists.
@@ -81,25 +85,17 @@ impl Pass<'_> {
                 }
             }
             Action::Relabel(nodes) => {
-                let wanted = self
-                    .set
-                    .spec
-                    .template
-                    .as_ref()
-                    .map(|template| template.given())
-                    .unwrap_or_default();
                 for (name, uid) in nodes {
-                    let node = cluster.nodes().get(name).await?.filter(|node| {
-                        node.uid == *uid && given::of(node).as_ref() != Some(&wanted)
-                    });
-                    if let Some(node) = node {
+                    let node = cluster
+                        .nodes()
+                        .get(name)
+                        .await?
+                        .filter(|node| node.uid == *uid);
+                    let patch =
+                        node.and_then(|node| relabelling(&self.set, &cluster.fleet(), &node));
+                    if let Some(patch) = patch {
                         cluster
-                            .patch_node(
-                                self.name,
-                                "relabel node",
-                                name,
-                                given::patch(&node, &wanted),
-                            )
+                            .patch_node(self.name, "relabel node", name, patch)
                             .await?;
                     }
                 }

@@ -1,7 +1,7 @@
 //! What must hold before a repair starts, escalates, commits or acts at all.
 
 use noderepair_api::conditions::{moment, some_of};
-use noderepair_api::{Reason, keys};
+use noderepair_api::{Reason, Trigger, keys};
 use noderepair_fleet::Wait;
 use noderepair_runtime::{Next, known};
 
@@ -79,19 +79,31 @@ impl Repair<'_> {
         if let Some(restraint) = self.restraint() {
             return Err(restraint.into());
         }
+        let node = self.node_name();
+        // An outside checker keeps its own timer, but knows nothing of holds and drains.
         let restarted = self
             .set_state()
-            .filter(|set| self.is_health() && set.restarted_at().is_some());
-        let due = restarted.and_then(|set| {
-            set.findings(self.node_name(), self.now)
+            .and_then(|set| match self.object.spec.trigger {
+                Trigger::Health => {
+                    Some((set, set.restarted_at().max(set.node_restarted_at(node))?))
+                }
+                Trigger::External => Some((set, set.node_restarted_at(node)?)),
+                _ => None,
+            });
+        let due = restarted.and_then(|(set, restarted)| {
+            let findings = set.findings(node, self.now);
+            let interrupted =
+                set.restarted_at().is_some() || findings.iter().any(|it| it.since <= restarted);
+            findings
                 .iter()
-                .map(|finding| finding.due)
+                .map(|it| it.due)
                 .min()
+                .filter(|_| interrupted)
         });
         match due {
             Some(due) if self.now < due => {
                 let message = format!(
-                    "The node's health timer started again after a breaker, pause or outage, and runs until {}.",
+                    "The node's health timer started again after a breaker, pause, outage, hold or drain, and runs until {}.",
                     moment(due)
                 );
                 Err(

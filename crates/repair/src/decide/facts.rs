@@ -9,7 +9,7 @@ use noderepair_cloud::{Group, Machine, PowerAction, PowerRecord};
 use noderepair_drain::{Eviction, Pod, PodRef, Workload};
 use noderepair_fleet::{NodeView, Wait};
 use noderepair_machine::{Failure, launch};
-use noderepair_runtime::{Fact, Tried};
+use noderepair_runtime::{Expires, Fact, Lifetime, Tried};
 use serde_json::Value;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,11 +38,24 @@ pub enum Query {
     /// The volumes attached to the node, but for those of these pods.
     Attached(Vec<Arc<Pod>>),
     LocalVolumes,
+    /// The bound volumes that can be attached only in this zone or region.
+    PinnedVolumes(String),
     /// Every etcd member, each asked how it is.
     Etcd,
     Ceph(ceph::Query),
     /// About the launch with this token.
     Launch(String, launch::Query),
+}
+
+impl Expires for Query {
+    fn lifetime(&self) -> Lifetime {
+        match self {
+            Self::Node(_) | Self::Set(_) => Lifetime::Intent,
+            Self::Etcd => Lifetime::Quorum,
+            Self::Launch(_, query) => query.lifetime(),
+            _ => Lifetime::Other,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -103,6 +116,7 @@ pub struct Facts {
     pub pods: Fact<Vec<Arc<Pod>>>,
     pub attached: Fact<Vec<String>>,
     pub local_volumes: Fact<Vec<LocalVolume>>,
+    pub pinned_volumes: BTreeMap<String, Result<Vec<String>, Wait>>,
     pub etcd: Fact<Survey>,
     pub ceph: ceph::Facts,
     pub launches: BTreeMap<String, launch::Facts>,
@@ -125,20 +139,34 @@ impl Facts {
         self.sets.clear();
     }
 
-    /// Forgets everything that was read, and keeps what was tried.
-    pub fn forget_readings(&mut self) {
-        let mut launches = std::mem::take(&mut self.launches);
-        launches
-            .values_mut()
-            .for_each(launch::Facts::forget_readings);
-        self.ceph.forget_readings();
-        *self = Self {
-            tried: std::mem::take(&mut self.tried),
-            ceph: std::mem::take(&mut self.ceph),
-            launches,
-            answered_nodes: std::mem::take(&mut self.answered_nodes),
-            ..Self::default()
-        };
+    /// Forgets one reading, so that a decision that needs it asks again.
+    pub fn forget(&mut self, query: &Query) {
+        match query {
+            Query::Node(name) => drop(self.nodes.remove(name)),
+            Query::Set(name) => drop(self.sets.remove(name)),
+            Query::Repairs => self.repairs = None,
+            Query::CacheCurrent => self.cache_current = None,
+            Query::Kured => self.kured = None,
+            Query::Lease => self.lease = None,
+            Query::Machine => self.machine = None,
+            Query::AnySeen(_) => self.any_seen = None,
+            Query::PowerHistory => self.power_history = None,
+            Query::Group(_) => self.group = None,
+            Query::HealingForbidden => self.healing_forbidden = None,
+            Query::Bootstrap => self.bootstrap = None,
+            Query::Workload => self.workload = None,
+            Query::Pods => self.pods = None,
+            Query::Attached(_) => self.attached = None,
+            Query::LocalVolumes => self.local_volumes = None,
+            Query::PinnedVolumes(place) => drop(self.pinned_volumes.remove(place)),
+            Query::Etcd => self.etcd = None,
+            Query::Ceph(_) => self.ceph.forget_readings(),
+            Query::Launch(token, query) => self
+                .launches
+                .entry(token.clone())
+                .or_default()
+                .forget(query),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The limits that repairs share: slots, the hourly cap and the floor of Ready nodes.
 
-use noderepair_api::conditions::{moment, some_of};
-use noderepair_api::{Limits, NodeRepair, NodeSet, Phase, Reason, Slot, Step};
+use noderepair_api::conditions::moment;
+use noderepair_api::{NodeRepair, NodeSet, Phase, Reason, Step};
 use noderepair_fleet::{HOUR, Wait, history, is_in_history};
 use noderepair_runtime::known;
 use std::sync::Arc;
@@ -21,14 +21,6 @@ impl Repair<'_> {
     /// Asks the cache, which spares the API server and the provider while the answer is no.
     pub(super) fn queue(&mut self, step: Option<Step>) -> Flow {
         self.check_limits(self.world.repairs, step)
-    }
-
-    fn wanted_slot(&self) -> Slot {
-        if self.is_live() {
-            Slot::Live
-        } else {
-            Slot::Unreachable
-        }
     }
 
     fn check_limits(&mut self, repairs: &[Arc<NodeRepair>], step: Option<Step>) -> Flow {
@@ -88,39 +80,6 @@ impl Repair<'_> {
         })
     }
 
-    fn check_concurrency(&mut self, siblings: &[&NodeRepair], limits: &Limits) -> Flow {
-        let slot = self.wanted_slot();
-        let (field, limit) = match slot {
-            Slot::Live => ("live", limits.max_concurrent.live),
-            Slot::Unreachable => ("unreachable", limits.max_concurrent.unreachable),
-        };
-        let allowed = limit.of(self.set_state().map_or(0, |set| set.size()));
-        let mut running: Vec<_> = siblings
-            .iter()
-            .filter(|peer| peer.state().slot == Some(slot))
-            .map(|peer| peer.name())
-            .collect();
-        let ahead = siblings.iter().filter(|peer| {
-            peer.state().queued_for == Some(slot) && peer.seniority() < self.object.seniority()
-        });
-        if running.len() + ahead.count() < allowed {
-            return Ok(());
-        }
-        running.sort_unstable();
-        self.status.queued_for = Some(slot);
-        // Names are given only when few, or each change of slots would rewrite every queued repair.
-        let holders = if allowed <= 3 && !running.is_empty() {
-            format!(" ({})", some_of(running))
-        } else {
-            String::new()
-        };
-        let message = format!(
-            "limits.maxConcurrent.{field} of NodeSet {} allows {allowed} at once, and that many are running or ahead in the queue{holders}.",
-            self.status.node_set
-        );
-        Err(Wait::blocked(Reason::ConcurrencyLimit, "a free slot", message).into())
-    }
-
     /// Rebooting or replacing a node that is not Ready can only help, and is never held back.
     pub(super) fn check_min_ready(&self, peers: &[&NodeRepair], step: Step) -> Flow {
         let Some(set) = self.set_state().filter(|_| !self.status.surplus) else {
@@ -169,10 +128,7 @@ impl Repair<'_> {
 
     /// A repair may be deleted as soon as it ends, so it ends only once its set has counted it.
     pub(super) fn await_history(&self) -> Flow {
-        let repair = NodeRepair {
-            status: Some(self.status.clone()),
-            ..self.object.clone()
-        };
+        let repair = self.as_stored();
         if self
             .set
             .is_none_or(|set| is_in_history(set, &repair, self.world.repairs, self.now))

@@ -15,6 +15,7 @@ mod reboot;
 mod replace;
 mod report;
 mod retire;
+mod slots;
 mod steps;
 mod storage;
 mod subject;
@@ -23,6 +24,7 @@ mod successor;
 mod tests;
 mod tidy;
 mod vouch;
+mod zone;
 
 use std::sync::Arc;
 
@@ -178,9 +180,21 @@ impl<'a> Repair<'a> {
     }
 
     fn deadline(&self, since: Time, timeout: Duration) -> Time {
+        let restarted = self
+            .set_state()
+            .and_then(|set| set.node_restarted_at(self.node_name()));
+        let since = restarted.map_or(since, |restarted| restarted.max(since));
         self.world
             .fleet
             .deadline(&self.status.node_set, since, timeout)
+    }
+
+    /// The repair as others will see it.
+    fn as_stored(&self) -> NodeRepair {
+        NodeRepair {
+            status: Some(self.status.clone()),
+            ..self.object.clone()
+        }
     }
 
     /// When a node that is healthy now will have been so for `stableFor`.
@@ -202,14 +216,7 @@ impl<'a> Repair<'a> {
 
     /// Whether the running step has asked the provider to touch the machine's power.
     fn power_touched(&self) -> bool {
-        let Attempt {
-            reboot,
-            power_off,
-            power_on,
-            given_up,
-            ..
-        } = &self.attempt;
-        given_up.is_empty() && (reboot.is_some() || power_off.is_some() || power_on.is_some())
+        self.attempt.given_up.is_empty() && self.attempt.touched_power()
     }
 }
 

@@ -2,11 +2,14 @@
 //!
 //! Every check here reads a survey made in this very pass, in which each voter was asked afresh.
 
-use noderepair_api::{Launch, NodeRepair, Reason, Step, Trigger, keys};
+use noderepair_api::conditions::moment;
+use noderepair_api::{Duration, Launch, NodeRepair, Reason, Step, Trigger, keys};
 use noderepair_cleanup::etcd::{Disruption, Health, Match, Member, Survey};
+use noderepair_cloud::MachineState;
 use noderepair_fleet::{SetState, Wait};
 use noderepair_runtime::known;
 
+use super::presence::Presence;
 use super::{Action, Flow, Query, Repair};
 
 impl<'a> Repair<'a> {
@@ -217,9 +220,42 @@ impl<'a> Repair<'a> {
         if self.object.spec.trigger == Trigger::Rollout && self.is_live() {
             return Ok(true);
         }
-        Ok(self
-            .member()?
-            .map_or(self.is_live(), |member| member.health == Health::Healthy))
+        match self.member()? {
+            None => Ok(self.is_live()),
+            Some(member) if member.health == Health::Healthy => {
+                self.attempt.member_unhealthy_since = None;
+                Ok(true)
+            }
+            Some(member) => self.confirm_dead(member).map(|()| false),
+        }
+    }
+
+    /// A missed probe is no death. Done once the machine is off, or the member has stayed unhealthy.
+    fn confirm_dead(&mut self, member: &Member) -> Flow {
+        let is_running = self.attempt.step == Step::Replace
+            && self.attempt.given_up.is_empty()
+            && self.status.started();
+        if !is_running {
+            return Ok(());
+        }
+        match self.presence()? {
+            Presence::Gone => return Ok(()),
+            Presence::Here(machine) if machine.state == MachineState::Off => return Ok(()),
+            _ => {}
+        }
+        let since = *self.attempt.member_unhealthy_since.get_or_insert(self.now);
+        let patience = Duration::seconds(if self.is_live() { 30 } else { 10 });
+        let dead_at = self.deadline(since, patience);
+        if self.now >= dead_at {
+            return Ok(());
+        }
+        let message = format!(
+            "etcd member {} failed a probe. If it passes none until {}, it is removed before its successor joins.",
+            member.label(),
+            moment(dead_at)
+        );
+        let wait = Wait::progress(Reason::Stabilizing, "the etcd member to answer", message);
+        Err(wait.poll().until(dead_at).into())
     }
 
     /// Whether a new control-plane machine could join now.

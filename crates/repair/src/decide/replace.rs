@@ -128,7 +128,15 @@ impl<'a> Repair<'a> {
             self.check_join()?;
             self.may_act()?;
         }
+        let had_joined = self.status.launches[index].joined_at.is_some();
         let joined = self.drive(index, |snapshot, launch| snapshot.join(launch));
+        // After the commit any successor beats none, unless its group can simply be asked for another.
+        let can_retry = self.has_groups() && !self.group_deletes() && !had_joined;
+        if self.status.launches[index].joined_at.is_some()
+            && (!self.status.committed() || can_retry)
+        {
+            self.check_zone(index)?;
+        }
         if matches!(joined, Ok(()) | Err(Next::Wait(_))) {
             self.shield(index)?;
         }
@@ -160,11 +168,9 @@ impl<'a> Repair<'a> {
     /// A serving node is not given up for a replacement that has fallen ill since it joined.
     fn doubt_replacement(&mut self, index: usize) {
         let launch = &self.status.launches[index];
-        let healthy = self
-            .world
-            .fleet
-            .node_of_launch(launch)
-            .is_some_and(|node| self.stable_at(node).is_some());
+        let healthy = self.world.fleet.node_of_launch(launch).is_some_and(|node| {
+            self.stable_at(node).is_some() && launch::shortfall(self.set, launch, node).is_none()
+        });
         if launch.joined_at.is_some() && !healthy && !self.status.committed() {
             let launch = &mut self.status.launches[index];
             (launch.joined_at, launch.waiting_since) = (None, Some(self.now));

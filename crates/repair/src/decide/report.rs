@@ -76,7 +76,8 @@ impl Repair<'_> {
         let draining = self.attempt.draining_since.is_some()
             && self.attempt.given_up.is_empty()
             && !awaits_others;
-        draining || (self.power_touched() && wait.reason != Reason::RebootOutcomeUnknown)
+        (draining && !self.yields_to_unhealthy_node(wait))
+            || (self.power_touched() && wait.reason != Reason::RebootOutcomeUnknown)
     }
 
     fn phase(&self) -> Phase {

@@ -40,6 +40,9 @@ impl<'a> Repair<'a> {
             }
         }
         self.follow_policy();
+        if !self.status.started() {
+            self.note_node_health();
+        }
         // A node that is still joining has no role label yet.
         let template = self
             .set

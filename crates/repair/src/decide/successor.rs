@@ -33,7 +33,18 @@ impl<'a> Repair<'a> {
             .members
             .iter()
             .filter(|member| !known.iter().any(|known| same_machine(known, member)))
+            .filter(|member| !self.had_node_before(member))
             .min()
+    }
+
+    /// A node that was there before the step began is no successor, whatever the group lists.
+    fn had_node_before(&self, member: &str) -> bool {
+        let (fleet, started_at) = (
+            self.world.fleet,
+            self.attempt.started_at.unwrap_or(self.now),
+        );
+        let mut nodes = fleet.nodes_of_machine(member);
+        nodes.any(|node| fleet.existed_before(node, started_at))
     }
 
     fn claim(&mut self, group: &Group, provider_id: &str, unwanted: bool) -> Flow {

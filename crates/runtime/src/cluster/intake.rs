@@ -189,7 +189,10 @@ impl Intake {
                 fleet.dismiss_vanished(repair.node_uid());
             }
             match (&before, &after) {
-                (_, Some(repair)) => fleet.note_repair(repair, phase),
+                (_, Some(repair)) => {
+                    fleet.note_repair(repair, phase);
+                    fleet.note_cancellation(repair, phase, cluster.now());
+                }
                 (Some(repair), None) => fleet.forget_repair(repair),
                 (None, None) => {}
             }

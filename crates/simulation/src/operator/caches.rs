@@ -5,6 +5,7 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 use noderepair_api::{Amount, NodeRepair, NodeSet, Time};
 use noderepair_fleet::Wait;
+use noderepair_repair::standing;
 
 use super::{Key, Operator};
 use crate::scenario::{Lie, SET};
@@ -147,6 +148,7 @@ impl Operator {
             (_, Some(repair)) => {
                 let phase = before.as_ref().map(|it| it.phase());
                 self.fleet.note_repair(repair, phase);
+                self.fleet.note_cancellation(repair, phase, now);
             }
             (Some(repair), None) => self.fleet.forget_repair(repair),
             (None, None) => {}
@@ -157,22 +159,18 @@ impl Operator {
         self.wake(Key::Set, now);
 
         // More repairs wake than in the real shell, but none for the mere echo of its own status.
-        let standing = |it: &Arc<NodeRepair>| {
-            let status = it.state();
-            let drained = status.phase == noderepair_api::Phase::Drained;
-            let turn = (status.slot, status.queued_for, status.attempts.len());
-            (status.phase.is_final(), drained, turn)
-        };
         let intent = |it: &Arc<NodeRepair>| {
             let queues = it.state().queued_for.is_some();
             (it.is_deleting(), it.withdrawal().is_some(), queues)
         };
-        let moved = before.as_ref().map(standing) != after.as_ref().map(standing);
+        let moved = before.as_deref().map(standing) != after.as_deref().map(standing);
+        let urges = after.as_ref().is_some_and(|it| it.is_urgent_and_waiting());
         let redirected = before.as_ref().map(intent) != after.as_ref().map(intent);
         let node = after.as_ref().or(before.as_ref()).map(|it| it.node_name());
         self.wake_repairs(now, |repair| {
             let concerned = Some(repair.node_name()) == node
                 || repair.state().queued_for.is_some()
+                || (urges && repair.state().slot.is_some())
                 || repair.launches().iter().any(|it| it.removed_by == name);
             if repair.name() == name {
                 redirected

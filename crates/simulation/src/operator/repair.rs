@@ -181,6 +181,7 @@ impl Pass {
             }
             Query::Pods => facts.pods = Some(world.read(|world| world.pods_on(node))),
             Query::LocalVolumes => facts.local_volumes = Some(world.read(|it| it.volumes_of(node))),
+            Query::PinnedVolumes(place) => drop(facts.pinned_volumes.insert(place, Ok(Vec::new()))),
             Query::Etcd => facts.etcd = Some(world.read(World::survey)),
             Query::Launch(token, query) => {
                 if let Some(launch) = status.launches.iter().find(|it| it.token == token) {

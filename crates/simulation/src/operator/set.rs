@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use noderepair_api::{NodeSet, Reason};
 use noderepair_fleet::Wait;
-use noderepair_nodeset::decide::{Action, Decision, Facts, Query, Snapshot, decide};
+use noderepair_nodeset::decide::{Action, Decision, Facts, Query, Snapshot, decide, relabelling};
 use noderepair_runtime::Next;
 use rand::Rng;
 
@@ -38,7 +38,7 @@ impl Pass {
 
     pub fn turn(&mut self, operator: &mut Operator, world: &mut World) -> Turn {
         if let Some(action) = self.pending.take() {
-            return self.act(action, world);
+            return self.act(action, operator, world);
         }
         operator.review(world.now);
         let modelled = operator.fleet.set(SET);
@@ -132,7 +132,7 @@ impl Pass {
         }
     }
 
-    fn act(&mut self, action: Action, world: &mut World) -> Turn {
+    fn act(&mut self, action: Action, operator: &Operator, world: &mut World) -> Turn {
         let version = |set: &NodeSet| set.metadata.resource_version.clone();
         let checked = world.ledger.sent_at.is_some();
         if !checked && world.set.as_deref().map(version) != Some(version(&self.stored)) {
@@ -155,6 +155,16 @@ impl Pass {
                     repairs
                         .iter()
                         .for_each(|(it, why)| world.withdraw_repair(it, why));
+                }
+                Action::Relabel(nodes) => {
+                    for (name, _) in nodes {
+                        let node = world.nodes.get(name);
+                        if let Some(patch) =
+                            node.and_then(|it| relabelling(&self.set, &operator.fleet, it))
+                        {
+                            world.patch_node(name, &patch);
+                        }
+                    }
                 }
                 other => world.unmodelled(other),
             });
