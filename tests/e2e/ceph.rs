@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use noderepair_sandbox::{
-    Fault, Machine, Rook, Sandbox, ToolboxFault, condition, consistently, eventually,
+    Fault, Machine, NodeSpec, Rook, Sandbox, ToolboxFault, condition, consistently, eventually,
 };
 use serde_json::{Value, json};
 
@@ -376,6 +376,61 @@ async fn the_replacement_does_not_wait_for_ceph() -> Result<()> {
             in_phase(sb, "worker-1", "Succeeded").await?;
             assert_eq!(rook.osd_ids().await?, [1, 2, 3]);
             assert!(machine.is_deleted());
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn osds_under_a_custom_hostname_label_are_kept_or_purged_with_their_own_node() -> Result<()> {
+    const LABEL: &str = "example.com/serial";
+    let node =
+        |index| NodeSpec::worker(format!("worker-{index}")).label(LABEL, &format!("sn.{index}"));
+    (1..=5)
+        .fold(Sandbox::builder(), |builder, index| {
+            builder.node(node(index))
+        })
+        .run(async |sb| {
+            let rook = Rook::with_model(sb).await?.hostname_label(LABEL);
+            for index in 1..=5 {
+                rook.add_osd(&format!("worker-{index}")).await?;
+            }
+            rook.add_toolbox("worker-5").await?;
+            let limits = json!({"maxUnhealthy": "100%"});
+            purging_set(sb, json!({"cleanup": null, "limits": limits})).await?;
+
+            // Only the Node's label tells whose this OSD is.
+            let osd = "rook-ceph/rook-ceph-osd-0";
+            sb.patch("deployment", osd, json!({"spec": {"replicas": 0}}))
+                .await?;
+            sb.wait_for_pods("rook-ceph-osd", 4).await?;
+            ask(sb, "worker-1", "Remove").await?;
+            let repair = in_phase(sb, "worker-1", "Succeeded").await?;
+            assert!(!sb.machine("worker-1")?.is_deleted());
+            assert_eq!(repair["status"]["target"]["osds"][0]["crushHost"], "sn-1");
+
+            // Only Ceph tells whose this one is, and that the first is not worker-2's too.
+            let osd = "rook-ceph/rook-ceph-osd-1";
+            sb.patch("deployment", osd, json!({"spec": {"replicas": 0}}))
+                .await?;
+            sb.wait_for_pods("rook-ceph-osd", 3).await?;
+            sb.patch(
+                "node",
+                "worker-2",
+                json!({"metadata": {"labels": {LABEL: null}}}),
+            )
+            .await?;
+            rook.ceph("osd out 0").await?;
+            let spec = json!({"steps": ["Remove"], "cleanup": {"ceph": "Purge"}});
+            sb.apply(manual("worker-2", spec)).await?;
+            in_phase(sb, "worker-2", "Succeeded").await?;
+            assert_eq!(rook.commands("osd purge"), ["osd purge 1"]);
+            assert!(!rook.is_deployed(1).await? && sb.machine("worker-2")?.is_deleted());
+            assert_eq!(rook.crush_hosts().await?, ["sn-1", "sn-3", "sn-4", "sn-5"]);
+            assert_eq!(
+                rook.storage_nodes().await?,
+                ["sn.1", "sn.3", "sn.4", "sn.5"]
+            );
             Ok(())
         })
         .await

@@ -3,10 +3,11 @@
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Client, ResourceExt};
-use noderepair_api::{Osd, Reason, Target, keys};
+use noderepair_api::{Osd, Reason, Target};
 use noderepair_fleet::Wait;
 use noderepair_runtime::{ApiError, Collection};
 
+use super::placement::{Matches, Pin};
 use super::{Facts, Flow};
 
 /// A canary only tries out a place for a monitor.
@@ -31,8 +32,8 @@ pub(super) struct Daemon {
     pub version: String,
     pub osd_uuid: String,
     pub crush_host: Option<String>,
-    /// The hostname label that it is tied to. A portable OSD has none.
-    pub pinned_to: Option<String>,
+    /// Every OSD has one, unless Rook calls it portable.
+    pub pin: Option<Pin>,
     /// The nodes that its pods are on.
     pub nodes: Vec<String>,
     pub ready: bool,
@@ -40,7 +41,33 @@ pub(super) struct Daemon {
 
 impl Daemon {
     pub fn is_pinned_to(&self, target: &Target) -> bool {
-        self.pinned_to.as_deref() == Some(hostname(target))
+        let Some(pin) = &self.pin else {
+            return false;
+        };
+        let is_named = |value: &String| value == hostname(target) || *value == target.node_name;
+        pin.hostname.as_deref() == Some(hostname(target))
+            || pin.nodes == [target.node_name.as_str()]
+            || (pin.nodes.is_empty() && pin.values.iter().any(is_named))
+            || (!self.ready && target.osds.iter().any(|osd| self.is_still(osd)))
+    }
+
+    /// A label can go, or be put on another Node, while the disk stays where it was.
+    fn is_still(&self, osd: &Osd) -> bool {
+        self.namespace == osd.namespace
+            && self.role == Role::Osd(osd.id)
+            && (self.osd_uuid.is_empty() || self.osd_uuid == osd.uuid)
+            && self.crush_host.as_ref() == Some(&osd.crush_host)
+    }
+
+    /// Whether Kubernetes leaves open that it is tied to the target.
+    pub fn may_be_pinned_to(&self, target: &Target) -> bool {
+        let short = |name: &str| name.split('.').next().map(str::to_lowercase);
+        self.is_pinned_to(target)
+            || self.pin.as_ref().is_some_and(|pin| match &pin.hostname {
+                _ if !pin.nodes.is_empty() => pin.nodes.contains(&target.node_name),
+                Some(host) => short(host) == short(&target.node_name),
+                None => true,
+            })
     }
 
     pub fn is_on(&self, target: &Target) -> bool {
@@ -64,8 +91,12 @@ pub(super) fn hostname(target: &Target) -> &str {
     }
 }
 
+pub(super) fn crush_name(host: &str) -> String {
+    host.replace('.', "-")
+}
+
 pub(super) fn default_crush_host(target: &Target) -> String {
-    hostname(target).replace('.', "-")
+    crush_name(hostname(target))
 }
 
 pub(super) fn is_recorded(target: &Target, namespace: &str, id: u32) -> bool {
@@ -96,7 +127,7 @@ pub fn discover(target: &mut Target, facts: &Facts) -> Flow<()> {
                     crush_host: crush_host.unwrap_or_else(|| default_crush_host(target)),
                 });
             }
-            Role::Osd(_) if daemon.pinned_to.is_none() && daemon.is_on(target) => {
+            Role::Osd(_) if daemon.pin.is_none() && daemon.is_on(target) => {
                 target.portable_osds = true
             }
             Role::Monitor(name) if daemon.is_on(target) => {
@@ -119,7 +150,7 @@ pub fn discover(target: &mut Target, facts: &Facts) -> Flow<()> {
     Ok(())
 }
 
-/// One request on a cluster without Rook, and two with it.
+/// One request on a cluster without Rook. With it two, and one for each host with a daemon down.
 pub(super) async fn list(client: &Client) -> Result<Vec<Daemon>, ApiError> {
     let deployments = Collection::<Deployment>::all::<Deployment>(client);
     let deployments = deployments.labels(SELECTOR).list().await?;
@@ -131,7 +162,19 @@ pub(super) async fn list(client: &Client) -> Result<Vec<Daemon>, ApiError> {
         .list()
         .await?;
     let pods: Vec<_> = pods.iter().map(|pod| (role(pod), pod)).collect();
-    Ok(deployments.iter().map(|it| describe(it, &pods)).collect())
+    let mut daemons: Vec<_> = deployments.iter().map(|it| describe(it, &pods)).collect();
+    let mut matches = Matches::default();
+    for daemon in daemons.iter_mut().filter(|daemon| !daemon.ready) {
+        if let Some(pin) = &mut daemon.pin {
+            pin.nodes = matches.of(client, pin).await?;
+            // A pod outlasts its Node's label, and for a while the Node.
+            if pin.nodes.is_empty() {
+                pin.nodes.clone_from(&daemon.nodes);
+                pin.nodes.dedup();
+            }
+        }
+    }
+    Ok(daemons)
 }
 
 fn role(object: &impl ResourceExt) -> Role {
@@ -152,7 +195,6 @@ fn describe(deployment: &Deployment, pods: &[(Role, &Pod)]) -> Daemon {
         .spec
         .as_ref()
         .and_then(|it| it.template.spec.as_ref());
-    let portable = labels.get("portable").is_some_and(|it| it == "true");
     let uuid = spec
         .iter()
         .flat_map(|spec| &spec.containers)
@@ -165,6 +207,14 @@ fn describe(deployment: &Deployment, pods: &[(Role, &Pod)]) -> Daemon {
         })
         .map(|(_, pod)| *pod)
         .collect();
+    let pin = spec.and_then(Pin::of);
+    let pin = match labels.get("app").map(String::as_str) {
+        _ if labels.get("portable").is_some_and(|it| it == "true") => None,
+        Some("rook-ceph-osd") => Some(pin.unwrap_or_default()),
+        _ => pin,
+    };
+    // A daemon is Ready only where its data is.
+    let serving = pods.iter().find(|pod| is_ready(pod));
     Daemon {
         namespace: deployment.namespace().unwrap_or_default(),
         deployment: deployment.name_any(),
@@ -175,15 +225,16 @@ fn describe(deployment: &Deployment, pods: &[(Role, &Pod)]) -> Daemon {
             .unwrap_or_default()
             .to_lowercase(),
         crush_host: labels.get("topology-location-host").cloned(),
-        pinned_to: spec
-            .filter(|_| !portable)
-            .and_then(|spec| spec.node_selector.as_ref()?.get(keys::HOSTNAME).cloned()),
+        pin: pin.map(|pin| Pin {
+            nodes: Vec::from_iter(serving.and_then(|pod| node_of(pod)).map(Into::into)),
+            ..pin
+        }),
         nodes: pods
             .iter()
             .filter_map(|pod| node_of(pod))
             .map(Into::into)
             .collect(),
-        ready: pods.iter().any(|pod| is_ready(pod)),
+        ready: serving.is_some(),
         role,
     }
 }

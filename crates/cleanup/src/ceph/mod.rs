@@ -3,6 +3,7 @@
 //! [`discover`], [`may_stop`] and [`purge`] are pure. [`observe`] and [`act`] do what they ask for.
 
 mod daemons;
+mod placement;
 mod purge;
 mod replies;
 mod shell;
@@ -20,7 +21,7 @@ use serde_json::Value;
 use self::daemons::Daemon;
 pub use self::daemons::discover;
 pub use self::purge::{inventory, purge};
-use self::replies::{CephCluster, OsdMap, Quorum, Safety, Verdict};
+use self::replies::{CephCluster, OsdHosts, OsdMap, Quorum, Safety, Verdict};
 pub use self::shell::{act, observe};
 pub use self::stop::may_stop;
 
@@ -35,6 +36,9 @@ pub enum Query {
         namespace: String,
     },
     OsdMap {
+        namespace: String,
+    },
+    OsdHosts {
         namespace: String,
     },
     Quorum {
@@ -94,6 +98,7 @@ pub struct Facts {
     daemons: Fact<Vec<Daemon>>,
     clusters: Readings<String, Vec<CephCluster>>,
     osd_maps: Readings<String, OsdMap>,
+    osd_hosts: Readings<String, OsdHosts>,
     quorums: Readings<String, Quorum>,
     verdicts: Readings<(String, Group), Verdict>,
     safety: Readings<(String, Vec<u32>), Safety>,
@@ -133,6 +138,13 @@ impl Facts {
             namespace: namespace.into(),
         };
         known(self.osd_maps.get(namespace), query)
+    }
+
+    fn osd_hosts(&self, namespace: &str) -> Flow<&OsdHosts> {
+        let query = Query::OsdHosts {
+            namespace: namespace.into(),
+        };
+        known(self.osd_hosts.get(namespace), query)
     }
 
     fn quorum(&self, namespace: &str) -> Flow<&Quorum> {

@@ -6,7 +6,7 @@ use noderepair_api::{Osd, Reason, Target};
 use noderepair_fleet::Wait;
 use noderepair_runtime::{Next, both};
 
-use super::daemons::{Daemon, Role, default_crush_host, find, hostname, is_recorded};
+use super::daemons::{Daemon, Role, crush_name, default_crush_host, find, hostname, is_recorded};
 use super::replies::{OsdMap, OsdState};
 use super::{Action, Facts, Flow, osd_count, osd_names};
 
@@ -49,7 +49,7 @@ fn namespaces(target: &Target, facts: &Facts) -> Flow<BTreeSet<String>> {
         .collect())
 }
 
-/// Adds every OSD that Ceph has under the host to the target, and asks for a save if that is news.
+/// Adds every OSD that Ceph has on the host to the target, and asks for a save if that is news.
 pub fn inventory(target: &mut Target, facts: &Facts) -> Flow<()> {
     for namespace in namespaces(target, facts)? {
         record(target, &namespace, facts.daemons()?, facts)?;
@@ -62,15 +62,22 @@ fn record(target: &mut Target, namespace: &str, daemons: &[Daemon], facts: &Fact
     let before = target.osds.clone();
     let recorded = before.iter().filter(|osd| osd.namespace == namespace);
     let mut hosts: BTreeSet<_> = recorded.map(|osd| osd.crush_host.clone()).collect();
-    let deployed = daemons.iter().any(|it| {
-        it.namespace == namespace && matches!(it.role, Role::Osd(_)) && it.is_pinned_to(target)
+    let suspect = daemons.iter().find(|it| {
+        it.namespace == namespace && matches!(it.role, Role::Osd(_)) && it.may_be_pinned_to(target)
     });
     let map = match facts.osd_map(namespace) {
-        // Many clusters run no toolbox, and a node with no sign of an OSD does not wait for one.
-        Err(Next::Wait(wait))
-            if wait.reason == Reason::CephToolboxMissing && hosts.is_empty() && !deployed =>
+        Err(Next::Wait(mut wait))
+            if wait.reason == Reason::CephToolboxMissing && hosts.is_empty() =>
         {
-            return Ok(());
+            // Many clusters run no toolbox, and a node with no sign of an OSD does not wait for one.
+            let Some(suspect) = suspect else {
+                return Ok(());
+            };
+            wait.message += &format!(
+                " Only Ceph can tell whether the OSD of Deployment {namespace}/{} is on {}, so the machine is kept.",
+                suspect.deployment, target.node_name
+            );
+            return Err(wait.into());
         }
         other => other?,
     };
@@ -90,8 +97,8 @@ fn record(target: &mut Target, namespace: &str, daemons: &[Daemon], facts: &Fact
     for host in hosts {
         for state in map.under(&host) {
             let daemon = find(daemons, namespace, &Role::Osd(state.id));
-            // A fenced node is given no pods, so a new OSD that has one is a successor's.
-            let foreign = daemon.is_some_and(|it| !it.is_pinned_to(target) || !it.nodes.is_empty());
+            let foreign =
+                daemon.is_some_and(|it| !it.is_pinned_to(target) || is_successors(it, target));
             if !foreign && !is_recorded(target, namespace, state.id) {
                 target.osds.push(Osd {
                     id: state.id,
@@ -104,10 +111,42 @@ fn record(target: &mut Target, namespace: &str, daemons: &[Daemon], facts: &Fact
         }
     }
     if target.osds == before {
+        record_last_seen(target, namespace, map, facts)?;
+    }
+    if target.osds == before {
         Ok(())
     } else {
         Err(Next::Save)
     }
+}
+
+/// A fenced node is given no pods, so a new OSD that has one is a successor's.
+fn is_successors(daemon: &Daemon, target: &Target) -> bool {
+    daemon.is_pinned_to(target) && !daemon.nodes.is_empty()
+}
+
+/// Adds the OSDs that serve nowhere, and last ran on the node. Once a Node is gone, only Ceph still
+/// knows which label was its.
+fn record_last_seen(target: &mut Target, namespace: &str, map: &OsdMap, facts: &Facts) -> Flow<()> {
+    for state in map.osds.iter().filter(|state| !state.is_destroyed()) {
+        let daemon = find(facts.daemons()?, namespace, &Role::Osd(state.id));
+        let is_placed = |it: &Daemon| it.ready || it.pin.is_none() || is_successors(it, target);
+        if daemon.is_some_and(is_placed) || is_recorded(target, namespace, state.id) {
+            continue;
+        }
+        let ids = facts.osd_hosts(namespace)?.get(&target.node_name);
+        if ids.is_some_and(|ids| ids.contains(&state.id)) {
+            let crush_host = map.host_of(state.id).map(String::from);
+            target.osds.push(Osd {
+                id: state.id,
+                uuid: state.uuid.clone(),
+                namespace: namespace.into(),
+                deployment: daemon.map(|it| it.deployment.clone()).unwrap_or_default(),
+                crush_host: crush_host.unwrap_or_else(|| default_crush_host(target)),
+            });
+        }
+    }
+    Ok(())
 }
 
 struct Purge<'a> {
@@ -249,6 +288,16 @@ impl Purge<'_> {
         }
     }
 
+    /// An entry has the value of Rook's hostname label, after which the CRUSH host is named too.
+    fn is_entry(&self, name: &str) -> bool {
+        let host = crush_name(name);
+        let serves = |it: &Daemon| {
+            it.namespace == self.namespace && it.ready && it.crush_host.as_ref() == Some(&host)
+        };
+        (name == hostname(self.target) || self.recorded().any(|osd| osd.crush_host == host))
+            && !self.daemons.iter().any(serves)
+    }
+
     fn storage_nodes(&self) -> Flow<()> {
         let has_successor = self.daemons.iter().any(|it| {
             it.namespace == self.namespace
@@ -261,7 +310,7 @@ impl Purge<'_> {
         }
         for cluster in self.facts.clusters(self.namespace)? {
             let mut nodes = cluster.storage_nodes().to_vec();
-            nodes.retain(|node| node["name"] != hostname(self.target));
+            nodes.retain(|node| !node["name"].as_str().is_some_and(|it| self.is_entry(it)));
             if nodes.len() < cluster.storage_nodes().len() {
                 return self.facts.tried.act(Action::SetStorageNodes {
                     namespace: self.namespace.into(),

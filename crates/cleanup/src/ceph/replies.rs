@@ -1,6 +1,8 @@
 //! The parts of Ceph's and Rook's answers that decisions need. What decides safety has no default,
 //! so that an answer of another shape is an error rather than an empty cluster.
 
+use std::collections::BTreeMap;
+
 use noderepair_runtime::Meta;
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,6 +14,10 @@ pub(super) struct OsdMap {
     pub osds: Vec<OsdState>,
     pub tree: Tree,
 }
+
+/// `node ls osd`: the OSDs that last ran on each host. Under Rook that is the Node's name, whatever
+/// the CRUSH map calls it.
+pub(super) type OsdHosts = BTreeMap<String, Vec<u32>>;
 
 /// An entry of `osd info`.
 #[derive(Clone, Debug, Deserialize)]
@@ -64,6 +70,11 @@ impl OsdMap {
             .nodes
             .iter()
             .find(|it| it.type_ == "host" && it.name == name)
+    }
+
+    pub fn host_of(&self, id: u32) -> Option<&str> {
+        let holds = |it: &&Bucket| it.type_ == "host" && it.children.contains(&id.into());
+        self.tree.nodes.iter().find(holds).map(|it| &*it.name)
     }
 
     pub fn under(&self, host: &str) -> Vec<&OsdState> {

@@ -33,6 +33,13 @@ pub async fn observe(client: &Client, query: &Query, target: &Target, facts: &mu
             };
             facts.osd_maps.insert(namespace.clone(), map.await);
         }
+        Query::OsdHosts { namespace } => {
+            let hosts = async {
+                let toolbox = Toolbox::find(client, namespace, target).await?;
+                toolbox.read("node ls osd").await
+            };
+            facts.osd_hosts.insert(namespace.clone(), hosts.await);
+        }
         Query::Quorum { namespace } => {
             let quorum = async {
                 Toolbox::find(client, namespace, target)

@@ -173,7 +173,11 @@ impl Stop<'_> {
     fn is_own(&self, role: &Role, recorded: bool) -> bool {
         match find(self.daemons, self.namespace, role) {
             Some(daemon) if daemon.is_on(self.target) => true,
-            Some(daemon) => recorded && daemon.pinned_to.is_none() && daemon.nodes.is_empty(),
+            Some(daemon) => {
+                recorded
+                    && daemon.nodes.is_empty()
+                    && (daemon.pin.is_none() || daemon.may_be_pinned_to(self.target))
+            }
             None => recorded,
         }
     }

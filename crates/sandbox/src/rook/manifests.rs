@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{NAMESPACE, monitor_deployment, osd_deployment};
 use crate::manifests::list;
 
-const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
 
 pub fn prerequisites() -> Value {
     list([
@@ -48,7 +48,9 @@ pub fn toolbox(node: &str) -> Value {
     )
 }
 
-pub fn osd(id: u32, uuid: &str, node: &str, host: &str, portable: bool) -> Value {
+/// `selector` ties it to its node. A portable OSD has none.
+pub fn osd(id: u32, uuid: &str, node: &str, host: &str, selector: Option<Value>) -> Value {
+    let portable = selector.is_none();
     let mut labels = json!({
         "app": "rook-ceph-osd",
         "ceph-osd-id": id.to_string(),
@@ -68,15 +70,11 @@ pub fn osd(id: u32, uuid: &str, node: &str, host: &str, portable: bool) -> Value
         {"name": "ROOK_OSD_UUID", "value": uuid},
         {"name": "ROOK_OSD_ID", "value": id.to_string()},
     ]});
-    let place = if portable {
-        preferring(node)
-    } else {
-        pinned_to(node)
-    };
+    let place = selector.map_or_else(|| preferring(node), pinned_by);
     deployment(&osd_deployment(id), labels, container, place)
 }
 
-pub fn monitor(name: &str, node: &str) -> Value {
+pub fn monitor(name: &str, selector: Value) -> Value {
     let labels = json!({
         "app": "rook-ceph-mon",
         "ceph_daemon_id": name,
@@ -89,12 +87,12 @@ pub fn monitor(name: &str, node: &str) -> Value {
         &monitor_deployment(name),
         labels,
         json!({"name": "mon"}),
-        pinned_to(node),
+        pinned_by(selector),
     )
 }
 
-fn pinned_to(node: &str) -> Value {
-    json!({"nodeSelector": {HOSTNAME: node}})
+fn pinned_by(selector: Value) -> Value {
+    json!({"nodeSelector": selector})
 }
 
 fn preferring(node: &str) -> Value {

@@ -37,6 +37,7 @@ pub struct Rook<'a> {
     toolbox: Arc<Toolbox>,
     /// The deployments whose daemons run whatever becomes of their pods.
     kept_running: Arc<Mutex<BTreeSet<String>>>,
+    hostname_label: &'static str,
 }
 
 enum Ceph {
@@ -97,6 +98,7 @@ impl<'a> Rook<'a> {
             ceph,
             toolbox,
             kept_running: Arc::default(),
+            hostname_label: manifests::HOSTNAME,
         };
         sandbox.control_plane.endpoint.runtime.spawn(follow_pods(
             Api::namespaced(sandbox.client(), NAMESPACE),
@@ -105,6 +107,22 @@ impl<'a> Rook<'a> {
             rook.kept_running.clone(),
         ));
         Ok(rook)
+    }
+
+    /// Names hosts by this label from now on, as under `ROOK_CUSTOM_HOSTNAME_LABEL`.
+    pub fn hostname_label(self, hostname_label: &'static str) -> Self {
+        Self {
+            hostname_label,
+            ..self
+        }
+    }
+
+    /// What Rook calls the node, and the node selector that says so.
+    async fn host(&self, node: &str) -> Result<(String, Value)> {
+        let (key, object) = (self.hostname_label, self.sandbox.get("node", node).await?);
+        let host = object["metadata"]["labels"][key].as_str();
+        let host = host.with_context(|| format!("node {node} has no label {key}"))?;
+        Ok((host.into(), json!({key: host})))
     }
 
     /// Deploys the toolbox, on this node while it can be.
@@ -120,8 +138,9 @@ impl<'a> Rook<'a> {
     /// CephCluster. Returns once it is up.
     pub async fn add_osd(&self, node: &str) -> Result<u32> {
         let mut nodes = self.storage_nodes().await?;
-        if !nodes.iter().any(|name| name == node) {
-            nodes.push(node.into());
+        let (host, selector) = self.host(node).await?;
+        if !nodes.contains(&host) {
+            nodes.push(host.clone());
             let nodes: Vec<_> = nodes
                 .iter()
                 .map(|name| json!({"name": name, "deviceFilter": "^sd[b-z]"}))
@@ -129,22 +148,23 @@ impl<'a> Rook<'a> {
             let patch = json!({"spec": {"storage": {"nodes": nodes}}});
             self.sandbox.patch("cephcluster", CLUSTER, patch).await?;
         }
-        self.deploy_osd(node, &node.replace('.', "-"), false).await
+        self.deploy_osd(node, &host.replace('.', "-"), Some(selector))
+            .await
     }
 
     /// Adds an OSD on a network volume, whose pod starts on this node but can move.
     pub async fn add_portable_osd(&self, node: &str, claim: &str) -> Result<u32> {
-        self.deploy_osd(node, claim, true).await
+        self.deploy_osd(node, claim, None).await
     }
 
-    async fn deploy_osd(&self, node: &str, host: &str, portable: bool) -> Result<u32> {
+    async fn deploy_osd(&self, node: &str, host: &str, selector: Option<Value>) -> Result<u32> {
         let uuid = random_uuid();
         let id = match &*self.ceph {
-            Ceph::Model(model) => model.lock().add_osd(&uuid, host),
-            Ceph::Real(real) => real.add_osd(&uuid, host).await?,
+            Ceph::Model(model) => model.lock().add_osd(&uuid, node, host),
+            Ceph::Real(real) => real.add_osd(&uuid, node, host).await?,
         };
         self.sandbox
-            .apply(manifests::osd(id, &uuid, node, host, portable))
+            .apply(manifests::osd(id, &uuid, node, host, selector))
             .await?;
         self.await_pod(&format!("ceph-osd-id={id}"), node).await?;
         eventually(&format!("osd.{id} is up"), async || {
@@ -160,7 +180,10 @@ impl<'a> Rook<'a> {
             Ceph::Model(model) => model.lock().add_monitor(name),
             Ceph::Real(_) => ensure!(name == real::MONITOR, "the real Ceph has one monitor"),
         }
-        self.sandbox.apply(manifests::monitor(name, node)).await?;
+        let (_, selector) = self.host(node).await?;
+        self.sandbox
+            .apply(manifests::monitor(name, selector))
+            .await?;
         self.await_pod(&format!("mon={name}"), node).await?;
         eventually(&format!("mon.{name} is in quorum"), async || {
             let status = self.ceph("quorum_status").await?;

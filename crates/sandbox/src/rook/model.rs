@@ -28,6 +28,8 @@ pub struct Model {
 
 struct Osd {
     uuid: String,
+    /// Where it started. Ceph learns that from the pod's `NODE_NAME`.
+    node: String,
     host: String,
     up: bool,
     in_: bool,
@@ -36,7 +38,7 @@ struct Osd {
 type Answer = Result<Value, (i32, String)>;
 
 impl Model {
-    pub fn add_osd(&mut self, uuid: &str, host: &str) -> u32 {
+    pub fn add_osd(&mut self, uuid: &str, node: &str, host: &str) -> u32 {
         let id = (0..)
             .find(|id| !self.osds.contains_key(id))
             .unwrap_or_default();
@@ -45,6 +47,7 @@ impl Model {
             id,
             Osd {
                 uuid: uuid.into(),
+                node: node.into(),
                 host: host.into(),
                 up: false,
                 in_: true,
@@ -96,6 +99,13 @@ impl Model {
             ["osd", "tree"] => {
                 let bucket = |host: &String| json!({"name": host, "type": "host", "children": self.under(host)});
                 Ok(json!({"nodes": self.hosts.iter().map(bucket).collect::<Vec<_>>(), "stray": []}))
+            }
+            ["node", "ls", "osd"] => {
+                let mut nodes = BTreeMap::<_, Vec<_>>::new();
+                for (id, osd) in &self.osds {
+                    nodes.entry(&osd.node).or_default().push(id);
+                }
+                Ok(json!(nodes))
             }
             ["osd", "ok-to-stop", ids @ ..] => {
                 if self.serving_hosts(&numbers(ids)?) < MIN_COPIES {

@@ -57,7 +57,7 @@ impl RealCeph {
             .await?
             .success()?;
         for (program, id) in [("ceph-mon", MONITOR), ("ceph-mgr", "x")] {
-            let daemon = ceph.daemon(program, id, &[])?;
+            let daemon = ceph.daemon(program, id, &[], None)?;
             daemon.start()?;
             ceph.services.push(daemon);
         }
@@ -65,7 +65,7 @@ impl RealCeph {
     }
 
     /// Prepares an OSD. It starts with its pod.
-    pub async fn add_osd(&self, uuid: &str, host: &str) -> Result<u32> {
+    pub async fn add_osd(&self, uuid: &str, node: &str, host: &str) -> Result<u32> {
         let output = self.run("ceph", &["osd", "new", uuid]).await?.success()?;
         let id: u32 = String::from_utf8(output)?.trim().parse()?;
         let data = self.folder.join(uuid);
@@ -80,7 +80,7 @@ impl RealCeph {
         // The number's former owner, if there was one, still holds its socket.
         self.osds.lock().remove(&osd_deployment(id));
         let location = format!("--crush-location=root=default host={host}");
-        let daemon = self.daemon("ceph-osd", &name, &[&data, &location])?;
+        let daemon = self.daemon("ceph-osd", &name, &[&data, &location], Some(node))?;
         self.osds.lock().insert(osd_deployment(id), daemon);
         Ok(id)
     }
@@ -123,9 +123,19 @@ impl RealCeph {
         Ok(command)
     }
 
-    fn daemon(&self, program: &str, id: &str, arguments: &[&str]) -> Result<Daemon> {
+    fn daemon(
+        &self,
+        program: &str,
+        id: &str,
+        arguments: &[&str],
+        node: Option<&str>,
+    ) -> Result<Daemon> {
         let mut command = self.command(program)?;
         command.args(["-f", "-i", id]).args(arguments);
+        if let Some(node) = node {
+            // As in Rook's pods. Ceph then reports the Node's name as the daemon's host.
+            command.env("POD_NAME", id).env("NODE_NAME", node);
+        }
         self.supervisor()?
             .daemon(&format!("{program}-{id}"), command)
     }

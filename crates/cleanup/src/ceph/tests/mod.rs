@@ -1,6 +1,7 @@
 //! The decisions, against readings that are written out by hand.
 
 mod hostile;
+mod placement;
 mod purge;
 mod stop;
 
@@ -9,6 +10,7 @@ use noderepair_runtime::Next;
 use serde_json::{from_value, json};
 
 use super::daemons::Role;
+use super::placement::Pin;
 use super::toolbox::{arguments, choose};
 use super::*;
 
@@ -31,13 +33,18 @@ fn target(ids: &[u32]) -> Target {
 }
 
 fn osd(id: u32, hostname: &str) -> Daemon {
+    let nodes = vec![format!("node-{}", hostname.trim_end_matches(".lan"))];
     Daemon {
         role: Role::Osd(id),
         namespace: NS.into(),
         deployment: format!("osd-{id}"),
         osd_uuid: format!("u{id}"),
-        pinned_to: Some(hostname.into()),
-        nodes: vec![format!("node-{}", hostname.trim_end_matches(".lan"))],
+        pin: Some(Pin {
+            hostname: Some(hostname.into()),
+            nodes: nodes.clone(),
+            ..Pin::default()
+        }),
+        nodes,
         ready: true,
         ..Daemon::default()
     }
@@ -45,7 +52,7 @@ fn osd(id: u32, hostname: &str) -> Daemon {
 
 fn portable(id: u32, node: &str) -> Daemon {
     Daemon {
-        pinned_to: None,
+        pin: None,
         nodes: vec![node.into()],
         ..osd(id, "")
     }
@@ -85,6 +92,7 @@ impl Facts {
             tree: from_value(json!({"nodes": Vec::from_iter(hosts)})).unwrap(),
         };
         self.osd_maps.insert(NS.into(), Ok(map));
+        self.osd_hosts.insert(NS.into(), Ok(OsdHosts::new()));
         self
     }
 
