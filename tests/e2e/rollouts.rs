@@ -214,7 +214,10 @@ async fn labels_and_taints_change_in_place_and_adopted_nodes_are_left_as_they_ar
         .workers(1)
         .run(async |sb| {
             let set = |key: &str| {
-                let template = json!({"labels": {key: "yes"}, "taints": [{"key": key, "effect": "NoSchedule"}]});
+                let template = json!({"labels": {key: "yes"}, "taints": [
+                    {"key": key, "effect": "NoSchedule"},
+                    {"key": "starting", "value": key, "effect": "NoExecute"},
+                ]});
                 workers(rolling(2, "ubuntu-24.04", json!({"template": template})))
             };
             let adopted = sb.get("node", "worker-1").await?;
@@ -230,19 +233,30 @@ async fn labels_and_taints_change_in_place_and_adopted_nodes_are_left_as_they_ar
             restart_from(sb, launch).await?;
             converges(sb, "workers", 2).await?;
 
-            sb.kubectl(&["taint", "node", &name, "theirs:NoSchedule"]).await?;
+            sb.kubectl(&["taint", "node", &name, "theirs:NoSchedule", "starting-"])
+                .await?;
             sb.apply(set("second")).await?;
-            sb.wait_for("node", &name, "/metadata/labels/second", "yes").await?;
+            sb.wait_for("node", &name, "/metadata/labels/second", "yes")
+                .await?;
             let node = sb.get("node", &name).await?;
             assert!(node["metadata"]["labels"]["first"].is_null());
-            assert_eq!(["first", "second", "theirs"].map(|key| has_taint(&node, key)), [false, true, true]);
+            assert_eq!(
+                ["first", "second", "theirs"].map(|key| has_taint(&node, key)),
+                [false, true, true]
+            );
+            assert!(!has_taint(&node, "starting"), "a lifted taint came back");
 
             let settled = stands(sb, "workers", "Converged").await?;
             sb.apply(set("second")).await?;
             sb.operator()?.restart().await?;
             consistently(A_WHILE, "applying it again changes nothing", async || {
                 let now = sb.get("nodeset", "workers").await?;
-                ensure!(now == settled, "{} became {}", settled["status"], now["status"]);
+                ensure!(
+                    now == settled,
+                    "{} became {}",
+                    settled["status"],
+                    now["status"]
+                );
                 Ok(())
             })
             .await?;
