@@ -1,12 +1,18 @@
 //! Bad input that no schema can refuse: the cause shows, and the operator carries on once it is mended.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use noderepair_hostile::assert_tame;
-use noderepair_sandbox::{NAMESPACE, NodeSpec, PowerAction, Sandbox, condition, eventually};
+use noderepair_sandbox::{
+    NAMESPACE, NodeSpec, PowerAction, Sandbox, condition, consistently, eventually,
+};
 use serde_json::{Value, json};
 
 use crate::detection::{assert_mentions, event, fail};
-use crate::support::{apply_ready, gives_reason, in_phase, is_unmarked, manual, workers};
+use crate::support::{
+    apply_ready, gives_reason, in_phase, is_unmarked, manual, repairs_of, workers,
+};
 
 /// Waits until the operator has logged `words`.
 async fn logs(sb: &Sandbox, words: &str) -> Result<()> {
@@ -187,6 +193,74 @@ async fn a_malformed_object_stops_no_other() -> Result<()> {
             sb.apply(manual("worker-2", json!({"steps": ["Drain"]})))
                 .await?;
             in_phase(sb, "worker-2", "Drained").await.map(drop)
+        })
+        .await
+}
+
+#[tokio::test]
+async fn an_unreadable_repair_holds_its_node_until_it_is_mended() -> Result<()> {
+    Sandbox::builder()
+        .workers(4)
+        .run(async |sb| {
+            drop_schema(sb, "noderepairs").await?;
+            apply_ready(sb, workers(json!({}))).await?;
+            let drain = |name, node| {
+                manual(
+                    name,
+                    json!({"nodeName": node, "steps": ["Drain"], "trigger": "Manual"}),
+                )
+            };
+            sb.apply(drain("first", "worker-1")).await?;
+            in_phase(sb, "worker-1", "Drained").await?;
+            let set_phase = async |phase: &str| {
+                let patch = json!({"status": {"phase": phase}}).to_string();
+                let status = "--subresource=status";
+                sb.kubectl(&[
+                    "patch",
+                    "noderepair",
+                    "first",
+                    status,
+                    "--type=merge",
+                    "-p",
+                    &patch,
+                ])
+                .await
+            };
+            eventually("the schema to lapse", async || {
+                set_phase("Pondering").await.map(drop)
+            })
+            .await?;
+            let told = event(sb, "first", "InvalidObject").await?;
+            let stored = sb.get("noderepair", "first").await?;
+
+            fail(sb, "worker-1")?;
+            sb.apply(drain("second", "worker-1")).await?;
+            let waits = async || {
+                let second = sb.get("noderepair", "second").await?;
+                let reason = &condition(&second, "Succeeded")["reason"];
+                ensure!(reason == "OtherRepairActive", "the second gives {reason}");
+                Ok(())
+            };
+            eventually("the second repair to wait", waits).await?;
+            sb.operator()?.restart().await?;
+            consistently(Duration::from_secs(3), "no other repair acts", async || {
+                waits().await?;
+                Ok(repairs_of(sb, "worker-1").await?.len() == 2)
+            })
+            .await?;
+            assert_eq!(sb.get("noderepair", "first").await?, stored);
+            assert_eq!(sb.machine("worker-1")?.power_log(), []);
+            assert_mentions(
+                &told["message"],
+                &["status.phase", "kubectl edit", "finalizers"],
+            );
+
+            // Mended, it goes on by itself.
+            sb.delete("noderepair", "second").await?;
+            sb.delete("noderepair", "first").await?;
+            set_phase("Drained").await?;
+            sb.wait_until_gone("noderepair", "first").await?;
+            in_phase(sb, "worker-1", "Succeeded").await.map(drop)
         })
         .await
 }

@@ -3,6 +3,7 @@
 mod clearance;
 mod currency;
 mod intake;
+mod stand_in;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +21,7 @@ use tokio::sync::{Notify, watch};
 
 use crate::{ApiError, Clock, Collection, Events, Leadership, Meta, Named, audit, side_by_side};
 use intake::Intake;
+use stand_in::Salvaged;
 
 pub enum Change<'a> {
     /// Any object may have changed.
@@ -51,6 +53,7 @@ pub struct Cluster {
     pub leadership: Leadership,
     /// How long each watch runs before the API server ends it, as a sign of life.
     pub watch_period: Duration,
+    /// Holds a stand-in for each that cannot be parsed: see [`Cluster::is_stand_in`].
     pub repairs: Store<NodeRepair>,
     pub sets: Store<NodeSet>,
     pub(crate) fleet: RwLock<Fleet>,
@@ -112,7 +115,7 @@ impl Cluster {
         let (period, never) = (self.watch_period, Notify::new());
         let nodes = self.nodes();
         let sets = Collection::<DeserializeGuard<NodeSet>>::all::<NodeSet>(&self.client);
-        let repairs = Collection::<DeserializeGuard<NodeRepair>>::all::<NodeRepair>(&self.client);
+        let repairs = Collection::<Salvaged>::all::<NodeRepair>(&self.client);
         let secrets =
             Collection::<Bare>::within::<Secret>(&self.client, &self.namespace).metadata_only();
         let intake = || self.intake.lock();
@@ -195,6 +198,12 @@ impl Cluster {
         self.repairs.get(&ObjectRef::new(name))
     }
 
+    /// Whether this only takes the place of a NodeRepair that cannot be parsed. The others make way
+    /// for it, but it is not to be worked on or written.
+    pub fn is_stand_in(repair: &NodeRepair) -> bool {
+        stand_in::flaw(repair).is_some()
+    }
+
     pub fn nodes(&self) -> Collection<NodeView> {
         Collection::nodes(&self.client)
     }
@@ -246,14 +255,11 @@ impl Cluster {
         }
     }
 
-    /// Every readable NodeRepair, from the API server itself.
+    /// Every NodeRepair or its stand-in, from the API server itself.
     pub async fn fresh_repairs(&self) -> Result<Vec<Arc<NodeRepair>>, ApiError> {
-        let repairs = Collection::<DeserializeGuard<NodeRepair>>::all::<NodeRepair>(&self.client)
+        let repairs = Collection::<Salvaged>::all::<NodeRepair>(&self.client)
             .list()
             .await?;
-        Ok(repairs
-            .into_iter()
-            .filter_map(|repair| repair.0.ok().map(Arc::new))
-            .collect())
+        Ok(repairs.into_iter().map(|it| Arc::new(it.repair)).collect())
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::hash::Hash;
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::core::DeserializeGuard;
 use kube::{Resource, ResourceExt};
 use kube_runtime::reflector::store::Writer;
@@ -13,6 +14,7 @@ use noderepair_api::{NodeRepair, NodeSet, Reason};
 use noderepair_fleet::{NodeView, Touched};
 
 use super::currency::ordinal;
+use super::stand_in::{self, Salvaged};
 use super::{Change, Cluster};
 use crate::watch::Update;
 use crate::{ApiError, Named};
@@ -174,7 +176,7 @@ impl Intake {
         }
     }
 
-    pub fn repairs(&mut self, cluster: &Cluster, update: Update<DeserializeGuard<NodeRepair>>) {
+    pub fn repairs(&mut self, cluster: &Cluster, update: Update<Salvaged>) {
         let (changes, listed) = self.sort(cluster, REPAIRS, &cluster.repairs, update);
         for (before, after) in changes {
             let (mut fleet, phase) = (
@@ -202,6 +204,12 @@ impl Intake {
                 after: after.as_ref(),
             });
             cluster.announce_breakers(&breakers);
+            // A mended status looks like the repair's own write, which wakes nothing.
+            if before.as_deref().is_some_and(Cluster::is_stand_in)
+                && after.as_ref().is_some_and(|it| !Cluster::is_stand_in(it))
+            {
+                cluster.announce(&Change::Everything);
+            }
         }
         if listed {
             self.listed(cluster, REPAIRS);
@@ -220,28 +228,28 @@ impl Intake {
     }
 
     /// Reduces an update of one of our own kinds to changes, and says whether it was a whole list.
-    fn sort<K>(
+    fn sort<K, T>(
         &mut self,
         cluster: &Cluster,
         watch: &'static str,
         known: &Store<K>,
-        update: Update<DeserializeGuard<K>>,
+        update: Update<T>,
     ) -> (Vec<Edit<K>>, bool)
     where
         K: Resource<DynamicType = ()> + Clone,
-        DeserializeGuard<K>: Named,
+        T: Item<K>,
     {
         let before = |name: &str| known.get(&ObjectRef::new(name));
         let items = match update {
             Update::Changed(item) => {
                 return (
-                    vec![(before(&item.name_any()), self.readable(cluster, item))],
+                    vec![(before(&item.name()), self.readable(cluster, item))],
                     false,
                 );
             }
             Update::Deleted(item) => {
                 self.unreadable.remove(Named::uid(&item));
-                return (vec![(before(&item.name_any()), None)], false);
+                return (vec![(before(&item.name()), None)], false);
             }
             Update::Listed(items, _) => {
                 self.missing.remove(watch);
@@ -261,7 +269,7 @@ impl Intake {
                 return (Vec::new(), false);
             }
         };
-        let names: HashSet<_> = items.iter().map(ResourceExt::name_any).collect();
+        let names: HashSet<_> = items.iter().map(Item::name).collect();
         let gone = known
             .state()
             .into_iter()
@@ -270,43 +278,77 @@ impl Intake {
         changes.extend(
             items
                 .into_iter()
-                .map(|item| (before(&item.name_any()), self.readable(cluster, item))),
+                .map(|item| (before(&item.name()), self.readable(cluster, item))),
         );
         (changes, true)
     }
 
-    /// An unreadable object is reported once and then treated as absent, so that it stops no other.
-    fn readable<K: Resource<DynamicType = ()>>(
-        &mut self,
-        cluster: &Cluster,
-        item: DeserializeGuard<K>,
-    ) -> Option<K> {
-        let about = item.object_ref(&());
-        let error = match item.0 {
-            Ok(object) => return Some(object),
-            Err(invalid) => invalid.error,
-        };
-        if self
-            .unreadable
-            .insert(about.uid.clone().unwrap_or_default())
-        {
-            tracing::warn!(
-                kind = about.kind,
-                name = about.name,
-                error,
-                "this object cannot be read, and is ignored until it is mended"
-            );
-            cluster.events.warning(
-                about,
-                Reason::InvalidObject,
-                &format!("Ignored until it is mended: {error}"),
-            );
+    /// An unreadable object is reported once, until it has been mended.
+    fn readable<K>(&mut self, cluster: &Cluster, item: impl Item<K>) -> Option<K> {
+        let (about, uid) = (item.about(), Named::uid(&item).to_owned());
+        let (object, advice) = item.read();
+        match advice {
+            None => {
+                self.unreadable.remove(&uid);
+            }
+            Some(advice) if self.unreadable.insert(uid) => {
+                tracing::warn!(
+                    kind = about.kind,
+                    name = about.name,
+                    advice,
+                    "this object cannot be read"
+                );
+                cluster
+                    .events
+                    .warning(about, Reason::InvalidObject, &advice);
+            }
+            Some(_) => {}
         }
-        None
+        object
     }
 
     pub fn missing_kind(&self) -> Option<&'static str> {
         self.missing.iter().copied().min()
+    }
+}
+
+/// What a watch of one of our own kinds delivers, which may not parse.
+trait Item<K>: Named {
+    fn about(&self) -> ObjectReference;
+
+    /// What to cache, and what to tell a person if the object is flawed.
+    fn read(self) -> (Option<K>, Option<String>);
+
+    fn name(&self) -> String {
+        self.about().name.unwrap_or_default()
+    }
+}
+
+/// An unreadable set counts as absent, and so does nothing.
+impl Item<NodeSet> for DeserializeGuard<NodeSet> {
+    fn about(&self) -> ObjectReference {
+        self.object_ref(&())
+    }
+
+    fn read(self) -> (Option<NodeSet>, Option<String>) {
+        match self.0 {
+            Ok(set) => (Some(set), None),
+            Err(it) => (
+                None,
+                Some(format!("Ignored until it is mended: {}", it.error)),
+            ),
+        }
+    }
+}
+
+impl Item<NodeRepair> for Salvaged {
+    fn about(&self) -> ObjectReference {
+        self.repair.object_ref(&())
+    }
+
+    fn read(self) -> (Option<NodeRepair>, Option<String>) {
+        let advice = stand_in::advice(&self.repair);
+        (Some(self.repair), advice)
     }
 }
 
