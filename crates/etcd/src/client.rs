@@ -197,6 +197,8 @@ fn roster(cluster_id: u64, listing: &Listing, probes: &Probes, committed: u64) -
             client_urls.insert(0, answer.url.clone());
         }
         let answered = answer.is_ok();
+        let version = answer.as_ref().map(|it| it.status.version.clone());
+        let version = version.unwrap_or_default();
         let alarm = listing.alarms.iter().find(|it| it.member_id == listed.id);
         let health = match (answer.map(|it| &it.status), alarm) {
             _ if listed.client_urls.is_empty() => Health::Unstarted,
@@ -215,6 +217,7 @@ fn roster(cluster_id: u64, listing: &Listing, probes: &Probes, committed: u64) -
             client_urls,
             learner: listed.learner,
             answered,
+            version,
             health,
         }
     };

@@ -11,6 +11,8 @@ pub struct Member {
     pub learner: bool,
     /// Whether it replied at all, however unwell. That proves that its machine runs.
     pub answered: bool,
+    /// The release that it runs, such as `3.5.21`. Empty unless it answered.
+    pub version: String,
     pub health: Health,
 }
 

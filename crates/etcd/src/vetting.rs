@@ -9,10 +9,11 @@ const MOST_LISTED: usize = 64;
 /// Room for the longest node name, and what k3s adds to it.
 const LONGEST_TEXT: usize = 300;
 
-pub fn status(status: wire::Status) -> Result<wire::Status, String> {
+pub fn status(mut status: wire::Status) -> Result<wire::Status, String> {
     if status.header.cluster_id == 0 || status.header.member_id == 0 {
         return Err("its answer does not say which member it is".into());
     }
+    status.version = one_line(&status.version);
     Ok(status)
 }
 

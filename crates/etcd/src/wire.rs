@@ -59,6 +59,8 @@ pub struct Member {
 pub struct Status {
     #[prost(message, required, tag = "1")]
     pub header: Header,
+    #[prost(string, tag = "2")]
+    pub version: String,
     #[prost(uint64, tag = "4")]
     pub leader: u64,
     #[prost(uint64, tag = "5")]

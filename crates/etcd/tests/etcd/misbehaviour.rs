@@ -133,6 +133,7 @@ async fn a_removal_is_not_confirmed_by_a_list_that_cannot_be_believed() -> Resul
             client_urls: vec![serve(site, wire::MEMBER_LIST, answer).await?],
             learner: false,
             answered: true,
+            version: String::new(),
             health: Health::Healthy,
         };
         let roster = Roster {

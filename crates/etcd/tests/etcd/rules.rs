@@ -13,6 +13,7 @@ fn roster(members: &[(&str, &str)]) -> Roster {
         client_urls: Vec::new(),
         learner: false,
         answered: true,
+        version: String::new(),
         health: Health::Healthy,
     };
     Roster {

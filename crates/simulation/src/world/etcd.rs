@@ -81,6 +81,7 @@ impl World {
                 client_urls: Vec::new(),
                 learner: seat.learner,
                 answered,
+                version: String::new(),
                 health: match answered {
                     true => Health::Healthy,
                     false if seat.learner => Health::Unstarted,
