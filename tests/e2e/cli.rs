@@ -48,7 +48,12 @@ async fn run(sb: &Sandbox, arguments: &str) -> Result<(i32, String, String)> {
 }
 
 /// Requires the exit code and each phrase, and returns the output.
-async fn says(sb: &Sandbox, arguments: &str, expected: i32, phrases: &[&str]) -> Result<String> {
+pub async fn says(
+    sb: &Sandbox,
+    arguments: &str,
+    expected: i32,
+    phrases: &[&str],
+) -> Result<String> {
     let (code, output, remarks) = run(sb, arguments).await?;
     let all = format!("$ {arguments}\n{output}{remarks}");
     println!("{all}");

@@ -78,7 +78,11 @@ impl Machines {
             let obstacle = skew::obstacle(template, &self.cluster.fleet(), &served);
             obstacle.map_or(Ok(()), Err)?;
         }
-        self.check_bootstrap(template, Depth::Rehearse).await
+        self.check_bootstrap(template, Depth::Rehearse).await?;
+        let oldest_server = crate::bootstrap::oldest_server(&self.cluster.fleet());
+        self.bootstrapper
+            .check_prerequisites(template, &self.etcd, oldest_server)
+            .await
     }
 
     /// Every machine that this cluster has launched for the set. No other cluster's carry its label.

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use noderepair_sandbox::{Image, NodeSpec, Sandbox, consistently, eventually, eventually_within};
 use serde_json::json;
 
-use super::{REPLACEMENT, last_launched, on_request, request, succeeds, withdraw};
+use super::{CONFIG, REPLACEMENT, last_launched, on_request, request, succeeds, withdraw};
+use crate::cli;
 use crate::support::{apply_ready, gives_reason, merge, repairs_of, says};
 
 /// Fails if, within a moment, the machine's power is touched or the repair commits.
@@ -206,6 +207,44 @@ async fn a_ready_node_that_never_joined_etcd_replaces_nothing() -> Result<()> {
             );
             assert_eq!(sb.machine("cp-3")?.power_log(), []);
             Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_newer_node_is_launched_only_into_a_cluster_that_is_prepared_for_it() -> Result<()> {
+    Sandbox::builder()
+        .control_plane(1)
+        .run(async |sb| {
+            let mut set = on_request();
+            set["spec"]["template"]["version"] = json!("v1.34.8");
+            apply_ready(sb, set).await?;
+            let pinned = sb.get("configmap", CONFIG).await?["data"].take();
+            let stock = pinned.to_string().replace("imageTag", "formerTag");
+            let stock: serde_json::Value = serde_json::from_str(&stock)?;
+            sb.patch("configmap", CONFIG, json!({"data": stock}))
+                .await?;
+            request(sb, "cp-1", "Replace").await?;
+            let message = gives_reason(sb, "cp-1", "BootstrapUnusable").await?;
+            let cure = message.split_once("Run: kubectl ").context("no cure")?.1;
+            cli::says(sb, "check", 3, &[cure]).await?;
+
+            // The rights of an earlier release.
+            let role = "noderepair-control-plane";
+            let rules = sb.get("clusterrole", role).await?["rules"].take();
+            sb.patch("clusterrole", role, json!({"rules": []})).await?;
+            says(sb, "cp-1", "BootstrapUnusable", "rbac.controlPlane").await?;
+            sb.kubectl(&cure.split(' ').collect::<Vec<_>>()).await?;
+            let phrases = ["get clusterrolebindings", "cp-1 runs \"3.4.16\""];
+            cli::says(sb, "check", 3, &phrases).await?;
+            sb.patch("clusterrole", role, json!({"rules": rules}))
+                .await?;
+
+            says(sb, "cp-1", "VersionSkew", "imageTag to 3.5.32-0").await?;
+            assert!(sb.cloud().launches().is_empty());
+            sb.patch("configmap", CONFIG, json!({"data": pinned}))
+                .await?;
+            eventually("a launch", async || Ok(sb.cloud().launches().len() == 1)).await
         })
         .await
 }

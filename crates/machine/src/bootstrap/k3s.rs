@@ -89,6 +89,13 @@ impl<'a> Installation<'a> {
     }
 }
 
+/// Whether a server of this configuration runs an etcd member.
+pub(super) fn runs_etcd(k3s: &K3sBootstrap) -> bool {
+    let config = extra_config(k3s.config.as_deref().unwrap_or_default()).unwrap_or_default();
+    config.get("disable-etcd") != Some(&Value::Bool(true))
+        && !config.contains_key("datastore-endpoint")
+}
+
 /// Keeps the taints that the user's own config names, as one or as a list.
 fn add_taints(config: &mut Map<String, Value>, taints: &[TemplateTaint]) {
     if taints.is_empty() {

@@ -21,16 +21,23 @@ fn maps(client: &Client) -> Collection<ConfigMap> {
 
 /// The ConfigMap, and the mapping in it.
 pub(super) async fn read(client: &Client) -> Result<(ConfigMap, Value), BootstrapError> {
+    let found = find(client).await?;
+    found.ok_or_else(|| BootstrapError(format!("{SOURCE} does not exist")))
+}
+
+/// The same, or `None` in a cluster that kubeadm did not make.
+pub(super) async fn find(client: &Client) -> Result<Option<(ConfigMap, Value)>, BootstrapError> {
     let map = maps(client).get(NAME).await;
-    let map = map
-        .map_err(|error| BootstrapError(format!("cannot read {SOURCE}: {error}")))?
-        .ok_or_else(|| BootstrapError(format!("{SOURCE} does not exist")))?;
+    let map = map.map_err(|error| BootstrapError(format!("cannot read {SOURCE}: {error}")))?;
+    let Some(map) = map else {
+        return Ok(None);
+    };
     let text = map.data.as_ref().and_then(|data| data.get(KEY));
     let configuration = text
         .and_then(|text| serde_saphyr::from_str(text).ok())
         .filter(Value::is_object)
         .ok_or_else(|| BootstrapError(format!("{SOURCE} has no readable {KEY}")))?;
-    Ok((map, configuration))
+    Ok(Some((map, configuration)))
 }
 
 /// The configured version, if it is the one that the operator wrote.

@@ -5,17 +5,24 @@ mod cloud_config;
 mod cluster_info;
 mod k3s;
 pub mod kubeadm_config;
+mod prerequisites;
 mod stored;
 mod token;
 mod upload;
 
+use std::sync::Arc;
+use std::time::Instant;
+
 use chrono::{DateTime, Utc};
 use noderepair_api::{CustomBootstrap, K3sBootstrap, KubeadmBootstrap, Role, SecretRef, Template};
 use noderepair_fleet::skew;
+use parking_lot::Mutex;
 use secrecy::SecretString;
 
 use certificates::Certificates;
 use cluster_info::ClusterInfo;
+use prerequisites::Newcomer;
+pub use prerequisites::{KUBELET_BINDING, oldest_server};
 use stored::Stored;
 use token::Tokens;
 
@@ -45,6 +52,8 @@ pub struct Bootstrapper {
     client: kube::Client,
     namespace: String,
     tokens: Tokens,
+    /// The etcd that the members were last found new enough for, and when.
+    welcomed: Arc<Mutex<Option<(Newcomer, Instant)>>>,
 }
 
 enum Method<'a> {
@@ -67,6 +76,7 @@ impl Bootstrapper {
             tokens: Tokens::new(client.clone()),
             client,
             namespace,
+            welcomed: Arc::default(),
         }
     }
 

@@ -97,7 +97,8 @@ impl Installation {
                 "keyFile": "/etc/kubernetes/pki/apiserver-etcd-client.key",
             }})
         } else {
-            json!({"local": {"dataDir": "/var/lib/etcd"}})
+            // Without the tag, kubeadm would give a new node a far newer etcd than the members run.
+            json!({"local": {"dataDir": "/var/lib/etcd", "imageTag": "3.4.16-0"}})
         };
         let mut data = json!({"ClusterConfiguration": serde_saphyr::to_string(&json!({
             "apiVersion": "kubeadm.k8s.io/v1beta4",

@@ -9,7 +9,7 @@ use noderepair_api::conditions::some_of;
 use noderepair_cloud::{ErrorKind, Machine, Provider};
 use noderepair_fleet::{Fleet, NodeView, skew};
 use noderepair_machine::Machines;
-use noderepair_machine::bootstrap::Depth;
+use noderepair_machine::bootstrap::{Bootstrapper, Depth, oldest_server};
 use noderepair_runtime::bounded;
 
 use super::{Level, Report, Session, Snapshot};
@@ -60,7 +60,13 @@ pub async fn check(
         return;
     };
     report.on("join");
-    match machines.check_bootstrap(template, Depth::Rehearse).await {
+    let joinable = async {
+        machines.check_bootstrap(template, Depth::Rehearse).await?;
+        Bootstrapper::new(session.client.clone(), session.namespace.clone())
+            .check_prerequisites(template, &machines.etcd, oldest_server(&snapshot.fleet))
+            .await
+    };
+    match joinable.await {
         Ok(()) => report.add(
             Level::Ok,
             format!("{subject}: a new machine's user data can be made."),

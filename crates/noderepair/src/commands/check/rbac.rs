@@ -7,6 +7,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use kube::ResourceExt;
 use noderepair_api::{CephClusterNodes, CephPolicy, LocalVolumePolicy, NodeSetSpec, Template};
+use noderepair_machine::bootstrap::KUBELET_BINDING;
 use noderepair_runtime::{ApiError, Collection, PAUSE};
 use serde_json::{Value, json};
 
@@ -179,6 +180,16 @@ fn needs<'a>(
     let kubeadm_servers = nodes
         .iter()
         .any(|node| node.is_control_plane() && !node.is_k3s());
+    when(
+        any(uploads) || (kubeadm_servers && any(NodeSetSpec::launches_control_plane)),
+        "control-plane joins",
+        &[(
+            "get",
+            "clusterrolebindings.rbac.authorization.k8s.io",
+            "",
+            KUBELET_BINDING,
+        )],
+    );
     when(
         kubeadm_servers,
         "control-plane nodes",

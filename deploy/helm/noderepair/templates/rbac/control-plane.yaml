@@ -6,4 +6,9 @@
 - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [create]}
 - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], resourceNames: ["kubeadm:kubeadm-certs"], verbs: [get]}
 `) }}
+
+{{- include "noderepair.grant" (dict "root" $ "name" "noderepair-control-plane" "rules" `
+# A newer API server reaches no kubelet without it, so no such node is launched until it exists.
+- {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], resourceNames: ["kubeadm:apiserver-kubelet-client"], verbs: [get]}
+`) }}
 {{- end }}
