@@ -265,6 +265,10 @@ spec:
                       description: When the node's etcd member was confirmed gone.
                       format: date-time
                       type: string
+                    memberUnhealthySince:
+                      description: Since when the node's etcd member has failed every probe.
+                      format: date-time
+                      type: string
                     powerOff:
                       description: The request to cut its power.
                       properties:
@@ -567,6 +571,9 @@ spec:
                       description: When the Node had been healthy for `stableFor`.
                       format: date-time
                       type: string
+                    kept:
+                      description: Why the unwanted machine was not deleted.
+                      type: string
                     leftGroupAt:
                       description: When the provider accepted the machine's removal from its group.
                       format: date-time
@@ -582,9 +589,17 @@ spec:
                     name:
                       description: The machine's name.
                       type: string
+                    noRoom:
+                      description: Whether the provider refused for want of room, as when a quota is spent.
+                      type: boolean
                     nodeName:
                       description: The name of the Node that the machine registered.
                       type: string
+                    nodeNames:
+                      description: Every name by which the cluster has known the machine, other than its own.
+                      items:
+                        type: string
+                      type: array
                     nodeUID:
                       description: The UID of that Node.
                       type: string
@@ -600,6 +615,11 @@ spec:
                     removedBy:
                       description: The NodeRepair that removes the machine, which had registered a Node.
                       type: string
+                    replaces:
+                      description: >-
+                        Labels the machine too, so that a repair that is restored from a backup finds
+                        it.
+                      type: string
                     requestedAt:
                       description: When the provider was asked, unless it is known to have refused.
                       format: date-time
@@ -612,6 +632,12 @@ spec:
                       items:
                         type: string
                       type: array
+                    startedAt:
+                      description: >-
+                        When the provider was first asked. A Node or a machine that is older is not
+                        this launch's.
+                      format: date-time
+                      type: string
                     template:
                       description: The hash of the template that the machine is made from.
                       type: string
@@ -647,6 +673,11 @@ spec:
               nodeSet:
                 description: The NodeSet that the node belongs to.
                 type: string
+              nodeWasUnhealthy:
+                description: >-
+                  Whether the node was unhealthy before the repair began. Such a repair goes
+                  first.
+                type: boolean
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64
@@ -788,6 +819,11 @@ spec:
                   etcdMemberID:
                     description: The node's etcd member, in hexadecimal as etcdctl shows it.
                     type: string
+                  formerNames:
+                    description: The names of the machine's earlier Nodes, under which it may still hold data.
+                    items:
+                      type: string
+                    type: array
                   hostname:
                     description: The Node's `kubernetes.io/hostname` label, by which volumes name it.
                     type: string
@@ -825,6 +861,10 @@ spec:
                     items:
                       type: string
                     type: array
+                  nodeCreatedAt:
+                    description: When the Node was created. Kept only until its machine has been matched.
+                    format: date-time
+                    type: string
                   nodeName:
                     description: The Node's name.
                     type: string
@@ -863,7 +903,15 @@ spec:
                     description: Whether an OSD that can move to another node runs on this one.
                     type: boolean
                   providerID:
-                    description: The machine, as the Node's `spec.providerID` named it.
+                    description: >-
+                      The machine, as the Node's `spec.providerID` named it, or as it was matched for
+                      stock k3s.
+                    type: string
+                  region:
+                    description: The Node's `topology.kubernetes.io/region` label.
+                    type: string
+                  zone:
+                    description: The Node's `topology.kubernetes.io/zone` label.
                     type: string
                 type: object
               waitingFor:

@@ -11,6 +11,8 @@ pub const CANCEL: &str = "noderepair.dev/cancel";
 
 /// On a NodeRepair while it has something to undo or finish.
 pub const FINALIZER: &str = "noderepair.dev/repair";
+/// On a NodeRepair: what a copy that is restored without its status needs to know.
+pub const RECORD: &str = "noderepair.dev/record";
 /// On a NodeRepair that the operator opened: what it saw.
 pub const CAUSE: &str = "noderepair.dev/cause";
 /// On the NodeRepairs that the operator opened, and on the machines and Nodes that it launched.
@@ -22,6 +24,10 @@ pub const CLUSTER: &str = "noderepair.dev/cluster";
 pub const LAUNCH: &str = "noderepair.dev/launch";
 /// On a machine and its Node: the hash of the template that it was made from.
 pub const TEMPLATE: &str = "noderepair.dev/template";
+/// On a machine: the step of a repair that launched it.
+pub const REPLACES: &str = "noderepair.dev/replaces";
+/// On a Node whose provider ID is `k3s://<name>`: the provider ID of its machine.
+pub const MACHINE_ID: &str = "noderepair.dev/machine-id";
 /// On a launched Node: where its machine runs.
 pub const LOCATION: &str = "noderepair.dev/location";
 /// On a launched Node: the labels and taints that it was given, so that dropped ones can be taken off.

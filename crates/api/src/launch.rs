@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Given, ProviderSpec, Time, is_default, same_machine};
+use crate::{Given, ProviderSpec, Time, is_default, is_placeholder, same_machine};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -12,6 +12,9 @@ pub struct Launch {
     pub name: String,
     /// Labels the machine, so that it is found again after a crash. Not a secret.
     pub token: String,
+    /// Labels the machine too, so that a repair that is restored from a backup finds it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replaces: String,
     /// The version of the NodeSet under which a failure counts toward `maxFailedLaunches`.
     pub epoch: String,
     /// The provider that was asked. The machine is looked for there, even if the NodeSet has moved to
@@ -67,6 +70,9 @@ pub struct Launch {
     /// The UID of that Node.
     #[serde(rename = "nodeUID", skip_serializing_if = "is_default")]
     pub node_uid: String,
+    /// Every name by which the cluster has known the machine, other than its own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub node_names: Vec<String>,
     /// When the Node had been healthy for `stableFor`.
     #[serde(skip_serializing_if = "is_default")]
     pub joined_at: Option<Time>,
@@ -79,6 +85,12 @@ pub struct Launch {
     /// Why it failed, in the provider's words where it gave any, or why the machine was left.
     #[serde(skip_serializing_if = "is_default")]
     pub message: String,
+    /// Whether the provider refused for want of room, as when a quota is spent.
+    #[serde(skip_serializing_if = "is_default")]
+    pub no_room: bool,
+    /// Why the unwanted machine was not deleted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kept: String,
     /// Whether the machine is unwanted, having failed or become surplus.
     #[serde(skip_serializing_if = "is_default")]
     pub unwanted: bool,
@@ -113,10 +125,16 @@ impl Launch {
 
     /// Whether a Node is this launch's machine. The name decides only until the Node has a provider ID.
     pub fn made(&self, node_name: &str, provider_id: &str) -> bool {
-        if provider_id.is_empty() || self.provider_id.is_empty() {
-            node_name == self.name
-        } else {
-            same_machine(provider_id, &self.provider_id)
+        let by_name =
+            provider_id.is_empty() || is_placeholder(provider_id) || self.provider_id.is_empty();
+        same_machine(provider_id, &self.provider_id) || (by_name && node_name == self.name)
+    }
+
+    pub fn note_names<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) {
+        for name in names {
+            if name != self.name && !self.node_names.iter().any(|known| known == name) {
+                self.node_names.push(name.into());
+            }
         }
     }
 

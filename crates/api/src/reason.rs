@@ -30,7 +30,7 @@ reasons! {
     ClusterStatusUnparsable, PowerOffStuck, GroupLimit, NotInGroup, HealingDisabled, HoldsData,
     // How it ended.
     Rebooted, Replaced, Removed, Recovered, Deleted, Withdrawn, Superseded, NodeGone, NodeSetChanged,
-    StepsExhausted, Kept,
+    Restored, StepsExhausted, Kept,
     // How a set stands.
     Usable, AllHealthy, NodesUnhealthy, WithinLimits, Converged, Observing, ScalingUp, ScalingDown,
     RollingOut, VersionSkew, EvenEtcdMembers, NodesExcluded,

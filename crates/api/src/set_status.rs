@@ -78,6 +78,9 @@ pub struct Leak {
     /// The machine's provider ID.
     #[serde(rename = "providerID")]
     pub provider_id: String,
+    /// The names that its Nodes are known to have had.
+    #[serde(rename = "nodeNames", default, skip_serializing_if = "is_default")]
+    pub node_names: Vec<String>,
     /// When it was first seen to belong to nothing.
     pub since: Time,
     /// Why it is not deleted, although the set deletes leaks.

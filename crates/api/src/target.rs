@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Osd, is_default};
+use crate::{Osd, Time, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -13,9 +13,15 @@ pub struct Target {
     /// The Node's UID. Another Node of the same name is never touched.
     #[serde(rename = "nodeUID", skip_serializing_if = "is_default")]
     pub node_uid: String,
-    /// The machine, as the Node's `spec.providerID` named it.
+    /// The machine, as the Node's `spec.providerID` named it, or as it was matched for stock k3s.
     #[serde(rename = "providerID", skip_serializing_if = "is_default")]
     pub provider_id: String,
+    /// When the Node was created. Kept only until its machine has been matched.
+    #[serde(skip_serializing_if = "is_default")]
+    pub node_created_at: Option<Time>,
+    /// The names of the machine's earlier Nodes, under which it may still hold data.
+    #[serde(skip_serializing_if = "is_default")]
+    pub former_names: Vec<String>,
     /// The boot ID before the repair. Another one proves a reboot.
     #[serde(rename = "bootID", skip_serializing_if = "is_default")]
     pub boot_id: String,
@@ -60,6 +66,16 @@ pub struct Target {
     pub local_volumes: Vec<LocalVolume>,
 }
 
+impl Target {
+    /// Every name by which a volume, an OSD or a pod may point at the machine.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let names = [&self.node_name, &self.hostname]
+            .into_iter()
+            .chain(&self.former_names);
+        names.map(String::as_str).filter(|name| !name.is_empty())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LocalVolume {
@@ -82,6 +98,11 @@ pub fn machine_key(provider_id: &str) -> std::borrow::Cow<'_, str> {
         }
         _ => provider_id.into(),
     }
+}
+
+/// Stock k3s makes a Node's provider ID from its name, and Kubernetes lets nobody change it.
+pub fn is_placeholder(provider_id: &str) -> bool {
+    provider_id.starts_with("k3s://")
 }
 
 /// Whether two provider IDs name one machine. An empty one names none.

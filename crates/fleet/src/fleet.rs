@@ -1,5 +1,6 @@
 //! Every node and every set.
 
+mod former;
 mod health;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -32,6 +33,7 @@ pub struct Fleet {
     contested: BTreeSet<String>,
     /// UIDs of Nodes whose deletion is no incident: a repair has committed to it, or has given up.
     may_go: HashSet<String>,
+    former: former::FormerNodes,
 }
 
 struct Tracked {
@@ -114,6 +116,7 @@ impl Fleet {
             return touched;
         };
         self.lineage += 1;
+        self.former.note(&view.target());
         let contested = self.contested.remove(name);
         let expected = self.may_go.remove(&view.uid) || view.hold().is_some() || contested;
         for (set_name, set) in &mut self.sets {
@@ -151,7 +154,11 @@ impl Fleet {
         let same_spec = known
             .as_ref()
             .is_some_and(|known| known.object.spec == object.spec);
-        let mut set = known.unwrap_or_else(|| SetState::new(object.clone(), now));
+        let mut set = known.unwrap_or_else(|| {
+            let set = SetState::new(object.clone(), now);
+            set.vanished().for_each(|target| self.former.note(target));
+            set
+        });
         if set.object.spec.paused && !object.spec.paused {
             set.restart_timers(now);
         }
@@ -347,6 +354,11 @@ impl Fleet {
             .get(&node.name)
             .filter(|it| it.view.uid == node.uid);
         tracked.is_some_and(|it| it.first_seen < time) || node.created_at + CLOCK_SKEW < time
+    }
+
+    pub fn awaiting_match(&self) -> impl Iterator<Item = &Arc<NodeView>> {
+        let names = &self.index.awaiting_match;
+        names.iter().filter_map(|name| self.node(name))
     }
 
     pub fn control_plane(&self) -> impl Iterator<Item = &Arc<NodeView>> {

@@ -12,6 +12,7 @@ use crate::tally::Tally;
 pub(crate) struct Index {
     pub zones: Zones,
     pub control_plane: BTreeSet<String>,
+    pub awaiting_match: BTreeSet<String>,
     /// The set that launched a node, and the labels and taints that it gave.
     pub given: Tally<(String, String)>,
     by_machine: HashMap<String, Vec<String>>,
@@ -20,6 +21,9 @@ pub(crate) struct Index {
 impl Index {
     pub fn add(&mut self, node: &NodeView) {
         self.zones.add(node);
+        if node.awaits_match() {
+            self.awaiting_match.insert(node.name.clone());
+        }
         if node.is_control_plane() {
             self.control_plane.insert(node.name.clone());
         }
@@ -36,6 +40,7 @@ impl Index {
 
     pub fn remove(&mut self, node: &NodeView) {
         self.zones.remove(node);
+        self.awaiting_match.remove(&node.name);
         self.control_plane.remove(&node.name);
         if let Some(given) = given(node) {
             self.given.remove(given);

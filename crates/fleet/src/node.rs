@@ -5,7 +5,7 @@ mod protobuf;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use noderepair_api::{Labels, Status, Target, Time, keys};
+use noderepair_api::{Labels, Status, Target, Time, is_placeholder, keys};
 use serde::{Deserialize, Serialize};
 
 const API_SERVER_LABELS: [&str; 2] = [
@@ -43,6 +43,7 @@ pub struct NodeView {
     pub labels: Labels,
     /// Only those that the operator reads.
     pub annotations: Vec<(String, String)>,
+    /// For stock k3s, the ID of the machine that the Node was matched to, once it has been.
     pub provider_id: String,
     pub unschedulable: bool,
     pub taints: Vec<Taint>,
@@ -117,6 +118,12 @@ impl NodeView {
                 .any(|(key, _)| key.starts_with(K3S_ETCD_ANNOTATIONS))
     }
 
+    /// Whether the Node's machine has yet to be found by its name and address.
+    pub fn awaits_match(&self) -> bool {
+        is_placeholder(&self.provider_id)
+            && self.annotation(keys::MACHINE_ID) != Some(&self.provider_id)
+    }
+
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)
     }
@@ -155,6 +162,7 @@ impl NodeView {
             node_name: self.name.clone(),
             node_uid: self.uid.clone(),
             provider_id: self.provider_id.clone(),
+            node_created_at: self.awaits_match().then_some(self.created_at),
             boot_id: self.boot_id.clone(),
             addresses: self.addresses.clone(),
             hostname: self.labels.get(keys::HOSTNAME).unwrap_or(&self.name).into(),
@@ -246,6 +254,12 @@ impl From<Wire<'_>> for NodeView {
             "False" => Status::False,
             _ => Status::Unknown,
         };
+        let matched = metadata
+            .annotations
+            .get(keys::MACHINE_ID)
+            .map(|id| id.trim());
+        let matched = matched.filter(|id| is_placeholder(&spec.provider_id) && !id.is_empty());
+        let provider_id = matched.map_or(spec.provider_id, Into::into);
         Self {
             name: metadata.name,
             uid: metadata.uid,
@@ -259,7 +273,7 @@ impl From<Wire<'_>> for NodeView {
                 .filter(|(key, _)| read(key))
                 .map(|(key, value)| (key.into(), value.into()))
                 .collect(),
-            provider_id: spec.provider_id,
+            provider_id,
             unschedulable: spec.unschedulable,
             taints: spec.taints,
             conditions: tight(

@@ -76,6 +76,7 @@ fn expired<'a>(
 fn is_evidence(repair: &NodeRepair, repairs: &[Arc<NodeRepair>], fleet: &Fleet, now: Time) -> bool {
     let state = repair.state();
     if state.machine_kept().is_some()
+        || state.launches.iter().any(|launch| !launch.kept.is_empty())
         || (state.phase == Phase::Failed && state.released_at.is_none())
     {
         return true;

@@ -1,11 +1,13 @@
 //! Launching machines exactly once, taking unwanted ones back, and their bootstrap data.
 
 pub mod bootstrap;
+pub mod deletion;
 mod failure;
 pub mod given;
 pub mod health_report;
 pub mod launch;
 mod machines;
+pub mod matching;
 mod providers;
 
 pub use failure::Failure;

@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 
 use crate::bootstrap::{Bootstrapper, Depth, Join};
 use crate::launch::{self, Action, Facts, Query};
-use crate::{Failure, Providers};
+use crate::{Failure, Providers, deletion};
 
 /// A join token outlives `joinTimeout` by this much, for clocks that differ.
 const TOKEN_MARGIN: Duration = Duration::minutes(5);
@@ -103,6 +103,15 @@ impl Machines {
         Ok(machines)
     }
 
+    pub async fn named(
+        &self,
+        spec: Option<&ProviderSpec>,
+        node_name: &str,
+    ) -> Result<Vec<Machine>, Failure> {
+        let named = self.provider(spec).await?.named(node_name).await;
+        named.map_err(|error| self.failure(error))
+    }
+
     pub async fn delete(
         &self,
         spec: Option<&ProviderSpec>,
@@ -149,6 +158,18 @@ impl Machines {
     pub async fn group(&self, spec: Option<&ProviderSpec>, id: &str) -> Result<Group, Failure> {
         grouper(&*self.provider(spec).await?)?
             .group(id)
+            .await
+            .map_err(|error| self.failure(error))
+    }
+
+    pub async fn collateral(
+        &self,
+        spec: Option<&ProviderSpec>,
+        group: &Group,
+        provider_id: &str,
+    ) -> Result<Option<String>, Failure> {
+        grouper(&*self.provider(spec).await?)?
+            .collateral(group, provider_id)
             .await
             .map_err(|error| self.failure(error))
     }
@@ -249,6 +270,10 @@ impl Machines {
                         .await
                         .map_err(|failure| failure.wait),
                 )
+            }
+            Query::Contents(name) => {
+                let contents = deletion::read_contents(&self.cluster, name).await;
+                facts.contents.insert(name.clone(), contents);
             }
             Query::Etcd => facts.etcd = Some(self.etcd.survey().await),
             Query::Removal => {
@@ -359,6 +384,9 @@ impl Machines {
         let mut labels = self.set_labels(order.set_name).await?;
         labels.insert(keys::LAUNCH.into(), launch.token.clone());
         labels.insert(keys::TEMPLATE.into(), launch.template.clone());
+        if !launch.replaces.is_empty() {
+            labels.insert(keys::REPLACES.into(), launch.replaces.clone());
+        }
         let expires = self.cluster.now() + spec.repair.join_timeout + TOKEN_MARGIN;
         let join = Join {
             machine_name: &launch.name,

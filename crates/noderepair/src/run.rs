@@ -106,6 +106,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             noderepair_health::run_probes(cluster.clone()).boxed_local(),
             noderepair_health::run_pruning(cluster.clone(), retention).boxed_local(),
             noderepair_machine::health_report::run(cluster.clone(), machines.clone()).boxed_local(),
+            noderepair_machine::matching::run(cluster.clone(), machines.clone()).boxed_local(),
             noderepair_repair::run(cluster.clone(), machines.clone()).boxed_local(),
             noderepair_nodeset::run(cluster.clone(), machines, options.leak_scan_interval)
                 .boxed_local(),

@@ -7,7 +7,7 @@ use noderepair_api::{NodeRepair, NodeSet, ProviderSpec};
 use noderepair_cleanup::{ceph, volumes};
 use noderepair_drain::pods_on;
 use noderepair_fleet::Wait;
-use noderepair_machine::{Failure, Order};
+use noderepair_machine::{Failure, Order, deletion};
 use noderepair_runtime::{ApiError, Collection, Fact, kured};
 
 use crate::controller::Context;
@@ -89,6 +89,30 @@ pub(crate) async fn observe(
             };
             facts.machine = from_call(described.await);
         }
+        Query::Named => {
+            facts.named = from_call(machines.named(provider_of(repair), &target.node_name).await)
+        }
+        Query::SetMachines => {
+            facts.set_machines = from_call(match set_of(repair, facts) {
+                Some(set) => machines.of_set(set).await,
+                None => Ok(Vec::new()),
+            })
+        }
+        Query::Collateral => {
+            facts.collateral = from_call(match &facts.group {
+                Some(Ok(Some(group))) => {
+                    machines
+                        .collateral(provider_of(repair), group, &target.provider_id)
+                        .await
+                }
+                _ => Err(Wait::api_unavailable("the group could not be read").into()),
+            })
+        }
+        Query::Contents(name) => drop(
+            facts
+                .contents
+                .insert(name.clone(), deletion::read_contents(cluster, name).await),
+        ),
         Query::AnySeen(ids) => {
             facts.any_seen = from_call(machines.sees_any(provider_of(repair), ids).await)
         }

@@ -175,7 +175,8 @@ impl<'a> Pass<'a> {
     async fn write(&mut self, status: NodeRepairStatus) -> Result<(), ApiError> {
         let wanted = needs_finalizer(&status);
         if wanted {
-            self.set_finalizer(true).await?;
+            self.write_metadata(true, self.stored.new_record(&status))
+                .await?;
         }
         if *self.stored.state() != status {
             let update = NodeRepair {
@@ -191,13 +192,17 @@ impl<'a> Pass<'a> {
             self.announce(&after);
             self.stored = after;
         }
-        if !wanted {
-            self.set_finalizer(false).await?;
-        }
+        self.write_metadata(wanted, self.stored.new_record(self.stored.state()))
+            .await?;
         Ok(())
     }
 
-    async fn set_finalizer(&mut self, wanted: bool) -> Result<(), ApiError> {
+    /// Sets the finalizer, and the record that stands in for status in a backup.
+    async fn write_metadata(
+        &mut self,
+        wanted: bool,
+        record: Option<String>,
+    ) -> Result<(), ApiError> {
         let all = self
             .stored
             .metadata
@@ -207,9 +212,12 @@ impl<'a> Pass<'a> {
             .map(String::as_str);
         let (ours, mut finalizers): (Vec<_>, Vec<_>) =
             all.partition(|finalizer| *finalizer == keys::FINALIZER);
-        if ours.is_empty() == wanted {
+        if ours.is_empty() == wanted || record.is_some() {
             finalizers.extend(wanted.then_some(keys::FINALIZER));
-            let patch = json!({"metadata": {"resourceVersion": self.stored.metadata.resource_version, "finalizers": finalizers}});
+            let mut patch = json!({"metadata": {"resourceVersion": self.stored.metadata.resource_version, "finalizers": finalizers}});
+            if let Some(record) = record {
+                patch["metadata"]["annotations"][keys::RECORD] = json!(record);
+            }
             self.stored = self
                 .context
                 .cluster
@@ -253,6 +261,20 @@ impl<'a> Pass<'a> {
                     after.node_name()
                 ),
             );
+        }
+        for launch in is.launches.iter().filter(|it| !it.kept.is_empty()) {
+            if was
+                .launches
+                .iter()
+                .any(|was| was.token == launch.token && was.kept.is_empty())
+            {
+                let message = format!(
+                    "The unwanted machine {} is not deleted, because {}.",
+                    launch.name, launch.kept
+                );
+                tracing::warn!(repair, "{message}");
+                events.warning(after.object_ref(&()), Reason::Kept, &message);
+            }
         }
         let new_reason = conditions::find(&was.conditions, conditions::SUCCEEDED)
             .is_none_or(|was| was.reason != condition.reason);

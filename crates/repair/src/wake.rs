@@ -16,6 +16,7 @@ pub(crate) fn is_open(repair: &NodeRepair) -> bool {
     !repair.phase().is_final()
         || (repair.phase() == Phase::Failed && repair.state().released_at.is_none())
         || holds_finalizer
+        || repair.lacks_record()
 }
 
 /// Oldest first.

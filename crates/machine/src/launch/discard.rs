@@ -1,11 +1,13 @@
 //! Taking back a machine that failed to join, or is no longer needed.
 
-use noderepair_api::{Duration, Launch, Phase, Reason};
+use noderepair_api::{Duration, Launch, LocalVolumePolicy, Phase, Reason, keys};
 use noderepair_cleanup::etcd::{Disruption, Match};
-use noderepair_fleet::{NodeView, Wait};
+use noderepair_cloud::Machine;
+use noderepair_fleet::{CLOCK_SKEW, NodeView, Wait};
 use noderepair_runtime::known;
 
 use super::{Action, Flow, Query, Snapshot};
+use crate::deletion::Deletion;
 
 const DELETE_AGAIN: Duration = Duration::seconds(120);
 
@@ -142,7 +144,45 @@ impl Snapshot<'_> {
         self.facts.tried.act(Action::RemoveMember(member))
     }
 
+    fn reason_to_keep(&self, launch: &mut Launch, machine: &Machine) -> Flow<Option<String>> {
+        if let Some(started_at) = launch.started_at {
+            let is_named = machine.name == launch.name
+                || machine.labels.get(keys::LAUNCH) == Some(&launch.token);
+            if !is_named
+                || machine
+                    .created_at
+                    .is_some_and(|it| it + CLOCK_SKEW < started_at)
+            {
+                return Ok(Some("it was not made by this launch".into()));
+            }
+        }
+        // A launch of 0.1.0 recorded only its Node's last name.
+        let last_name = launch.node_name.clone();
+        launch.note_names(
+            self.fleet
+                .former_names(&machine.provider_id)
+                .chain([&*last_name])
+                .filter(|it| !it.is_empty()),
+        );
+        // With no Node, nothing says whose the data is, or whether they would consent to lose it.
+        let deletion = Deletion {
+            machine,
+            names: &launch.node_names,
+            retiring: None,
+            local_volumes: LocalVolumePolicy::Keep,
+        };
+        let verdict = deletion.check(self.fleet, &self.facts.contents);
+        verdict.map_err(|next| next.map(Query::Contents, |never| match never {}))
+    }
+
     fn delete(&self, launch: &mut Launch) -> Flow<()> {
+        if let Some(machine) = self.machine()?
+            && launch.deleted_at.is_none()
+            && let Some(why) = self.reason_to_keep(launch, machine)?
+        {
+            launch.kept = why;
+            return Ok(());
+        }
         self.leave_group(launch)?;
         let Some(machine) = self.machine()? else {
             self.prove_gone(launch)?;

@@ -84,6 +84,7 @@ impl Snapshot<'_> {
         if let Some(node) = node {
             launch.node_name.clone_from(&node.name);
             launch.node_uid.clone_from(&node.uid);
+            launch.note_names(node.target().names());
             self.adopt(launch, node)?;
             if let (Some(wanted), Some(actual)) = (
                 skew::minor(&launch.version),
@@ -274,9 +275,12 @@ impl Snapshot<'_> {
         if fresh.is_some_and(|fresh| fresh.annotation(keys::LAUNCH) == Some(&launch.token)) {
             return Ok(());
         }
-        let mut patch = given::patch(fresh.unwrap_or(node), &launch.given);
+        let mut patch = given::first_patch(fresh.unwrap_or(node), launch, self.set);
         if fresh.unwrap_or(node).provider_id.is_empty() {
             patch["spec"]["providerID"] = json!(launch.provider_id);
+        }
+        if fresh.unwrap_or(node).awaits_match() {
+            patch["metadata"]["annotations"][keys::MACHINE_ID] = json!(launch.provider_id);
         }
         let set = self.set.and_then(|set| set.metadata.name.as_ref());
         for (key, value) in [

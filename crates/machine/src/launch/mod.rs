@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use noderepair_api::{
     Duration, HealthPolicy, Launch, NodeRepair, NodeRepairSpec, NodeSet, Phase, Reason, Step,
-    Steps, Time, Trigger, conditions::moment,
+    Steps, Time, Trigger, conditions::moment, keys,
 };
 use noderepair_cleanup::etcd::{Health, Survey};
 use noderepair_cloud::{ErrorKind, Group, Machine};
@@ -17,6 +17,7 @@ use noderepair_runtime::{Expires, Fact, Lifetime, Next, Tried, known};
 use serde_json::Value;
 
 use crate::Failure;
+use crate::deletion::ContentsByName;
 pub use join::shortfall;
 
 /// How long after a request, or after giving up on its answer, its effect is sure to show, if it had any.
@@ -40,6 +41,8 @@ pub enum Query {
     Group,
     /// Whether the provider sees any of these machines.
     AnySeen(Vec<String>),
+    /// What the cluster has under this node name.
+    Contents(String),
 }
 
 impl Expires for Query {
@@ -81,6 +84,7 @@ pub struct Facts {
     pub etcd: Fact<Survey>,
     pub any_seen: Fact<bool>,
     pub group: Fact<Group>,
+    pub contents: ContentsByName,
     pub tried: Tried<Action>,
 }
 
@@ -93,6 +97,7 @@ impl Facts {
             Query::Etcd => self.etcd = None,
             Query::Group => self.group = None,
             Query::AnySeen(_) => self.any_seen = None,
+            Query::Contents(name) => drop(self.contents.remove(name)),
         }
     }
 
@@ -141,6 +146,27 @@ pub fn record(set: &NodeSet, location: String, entropy: u128) -> Launch {
     }
 }
 
+/// The record of a machine that the set has launched, where the first record is lost.
+pub fn recover(set: &NodeSet, machine: &Machine) -> Launch {
+    let label = |key: &str| machine.labels.get(key).cloned().unwrap_or_default();
+    let template = set.spec.template.as_ref();
+    Launch {
+        name: machine.name.clone(),
+        token: label(keys::LAUNCH),
+        template: label(keys::TEMPLATE),
+        epoch: set.launch_epoch(),
+        provider: set.spec.provider.clone(),
+        control_plane: set.spec.launches_control_plane(),
+        given: template
+            .map(|template| template.given())
+            .unwrap_or_default(),
+        location: machine.location.clone().unwrap_or_default(),
+        provider_id: machine.provider_id.clone(),
+        addresses: machine.addresses.iter().map(ToString::to_string).collect(),
+        ..Launch::default()
+    }
+}
+
 /// A join waits for every etcd member, and etcd takes one learner at a time.
 pub fn check_join(survey: &Survey) -> Result<(), Wait> {
     let in_the_way = survey
@@ -179,7 +205,10 @@ pub fn note(
                     launch.sold_out.push(location.clone());
                     launch.message.clone_from(&failure.wait.message);
                 }
-                ErrorKind::Rejected | ErrorKind::NoRoom => launch.fail(&failure.wait.message, now),
+                ErrorKind::Rejected | ErrorKind::NoRoom => {
+                    launch.no_room = failure.kind == ErrorKind::NoRoom;
+                    launch.fail(&failure.wait.message, now);
+                }
                 _ => {}
             }
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use noderepair_api::NodeRepair;
 use noderepair_cleanup::etcd::Survey;
 use noderepair_cloud::Machine;
-use noderepair_fleet::Wait;
+use noderepair_machine::deletion::ContentsByName;
 use noderepair_machine::launch;
 use noderepair_runtime::{Expires, Fact, Lifetime, Tried};
 
@@ -24,8 +24,8 @@ pub enum Query {
     },
     /// The version that the operator wrote into kubeadm's configuration, if it still stands.
     WrittenVersion,
-    /// What data a machine of this name holds.
-    Data(String),
+    /// What the cluster has under this node name.
+    Contents(String),
     /// About the launch with this token.
     Launch(String, launch::Query),
 }
@@ -61,7 +61,7 @@ pub struct Facts {
     pub machines: Fact<Arc<Vec<Machine>>>,
     pub fresh_machines: bool,
     pub written_version: Fact<Option<String>>,
-    pub data: BTreeMap<String, Result<Option<String>, Wait>>,
+    pub contents: ContentsByName,
     pub launches: BTreeMap<String, launch::Facts>,
     pub tried: Tried<Action>,
 }
@@ -75,7 +75,7 @@ impl Facts {
             Query::Etcd => self.etcd = None,
             Query::Machines { .. } => self.fresh_machines = false,
             Query::WrittenVersion => self.written_version = None,
-            Query::Data(name) => drop(self.data.remove(name)),
+            Query::Contents(name) => drop(self.contents.remove(name)),
             Query::Launch(token, query) => self
                 .launches
                 .entry(token.clone())

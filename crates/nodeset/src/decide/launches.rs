@@ -87,6 +87,8 @@ impl Set<'_> {
             return Ok(());
         }
         self.confirm()?;
+        // The member that seems to be missing may have registered again, without its labels.
+        self.scan(true)?;
         let lost = self.lost_launches()?;
         let room = room.min(self.missing()?.saturating_sub(lost.len()));
         if let Some((name, deadline)) = lost
@@ -191,6 +193,7 @@ impl Set<'_> {
         let launches = &mut self.status.launches;
         launches.retain(|launch| {
             !ended(launch)
+                || !launch.kept.is_empty()
                 || (launch.epoch == epoch && (launch.failed_at.is_some() || !launch.unwanted))
         });
         let mut excess = launches

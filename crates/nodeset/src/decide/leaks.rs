@@ -1,8 +1,13 @@
 //! Machines that carry the set's labels, but that nothing accounts for.
 
-use noderepair_api::{Launch, Leak, LeakPolicy, ProviderKind, Reason, Time, Trigger, keys};
+use noderepair_api::{
+    Launch, Leak, LeakPolicy, LocalVolumePolicy, ProviderKind, Reason, Target, Time, Trigger, keys,
+    same_machine,
+};
 use noderepair_cloud::Machine;
 use noderepair_fleet::{Fleet, NodeView, Wait};
+use noderepair_machine::deletion::Deletion;
+use noderepair_machine::launch;
 use noderepair_runtime::{Next, known};
 
 use super::planner::BATCH;
@@ -96,13 +101,14 @@ impl<'a> Set<'a> {
         let leak = |machine: &Machine| Leak {
             name: machine.name.clone(),
             provider_id: machine.provider_id.clone(),
+            node_names: Vec::new(),
             since: self.now,
             kept: String::new(),
         };
         self.status.leaks = leaked
             .iter()
             .take(BATCH)
-            .map(|machine| listed(machine).unwrap_or_else(|| leak(machine)))
+            .map(|machine| self.with_history(listed(machine).unwrap_or_else(|| leak(machine))))
             .collect();
         self.status.leaked_machines = u32::try_from(leaked.len()).unwrap_or(u32::MAX);
 
@@ -122,24 +128,64 @@ impl<'a> Set<'a> {
             })
         };
         match (strays.iter().find(unclaimed), &spec.template) {
-            // Its launch was lost with the set's status, and it has registered since.
-            (Some(machine), Some(template))
+            // Its launch was lost with the set's status, or its Node was deleted, and it has registered since.
+            (Some(machine), Some(_))
                 if self.is_active()
-                    && !self
-                        .status
-                        .launches
-                        .iter()
-                        .any(|launch| launch.provider_id == machine.provider_id) =>
+                    && !self.status.launches.iter().any(|launch| {
+                        launch.provider_id == machine.provider_id && !self.has_lost_node(launch)
+                    }) =>
             {
                 self.confirm()?;
+                self.status
+                    .launches
+                    .retain(|it| it.provider_id != machine.provider_id);
                 self.status.launches.push(Launch {
-                    given: template.given(),
                     running: true,
                     ..self.record_of(machine)
                 });
                 Err(Next::Save)
             }
             _ => Ok(()),
+        }
+    }
+
+    /// Whether the launch has ended, and the Node that it knew is not the one that its machine has now.
+    fn has_lost_node(&self, launch: &Launch) -> bool {
+        let node = self.world.fleet.node_of_launch(launch);
+        !launch.in_flight()
+            && !launch.has_join_token
+            && node.is_some_and(|node| node.uid != launch.node_uid)
+    }
+
+    /// Adds what launches, repairs and the cache remember of a machine, which the leak may outlast.
+    fn with_history(&self, mut leak: Leak) -> Leak {
+        let is_it = |id: &str| same_machine(id, &leak.provider_id);
+        let launches = self
+            .repairs
+            .iter()
+            .flat_map(|it| it.launches())
+            .chain(&self.status.launches);
+        let launches = launches.filter(|launch| is_it(&launch.provider_id));
+        let targets = self.repairs.iter().map(|it| &it.state().target);
+        let names = (launches
+            .flat_map(|launch| &launch.node_names)
+            .map(String::as_str))
+        .chain(
+            targets
+                .filter(|it| is_it(&it.provider_id))
+                .flat_map(Target::names),
+        )
+        .chain(self.world.fleet.former_names(&leak.provider_id));
+        let mut names: Vec<_> = names
+            .filter(|it| *it != leak.name)
+            .map(String::from)
+            .collect();
+        names.append(&mut leak.node_names);
+        names.sort();
+        names.dedup();
+        Leak {
+            node_names: names,
+            ..leak
         }
     }
 
@@ -165,29 +211,13 @@ impl<'a> Set<'a> {
     }
 
     fn record_of(&self, machine: &Machine) -> Launch {
-        let label = |key: &str| machine.labels.get(key).cloned().unwrap_or_default();
-        Launch {
-            name: machine.name.clone(),
-            // Records are told apart by their tokens, which a stray machine may lack or share.
-            token: Some(label(keys::LAUNCH))
-                .filter(|token| {
-                    !token.is_empty()
-                        && self
-                            .status
-                            .launches
-                            .iter()
-                            .all(|launch| launch.token != *token)
-                })
-                .unwrap_or(machine.provider_id.clone()),
-            template: label(keys::TEMPLATE),
-            provider: self.object.spec.provider.clone(),
-            epoch: self.object.launch_epoch(),
-            control_plane: self.object.spec.launches_control_plane(),
-            location: machine.location.clone().unwrap_or_default(),
-            provider_id: machine.provider_id.clone(),
-            addresses: machine.addresses.iter().map(ToString::to_string).collect(),
-            ..Launch::default()
+        let mut launch = launch::recover(self.object, machine);
+        // Records are told apart by their tokens, which a stray machine may lack or share.
+        let mut records = self.status.launches.iter();
+        if launch.token.is_empty() || records.any(|it| it.token == launch.token) {
+            launch.token.clone_from(&machine.provider_id);
         }
+        launch
     }
 
     /// A leak leaves the way an unwanted launch does, which looks for its Node and its etcd member once more.
@@ -198,10 +228,11 @@ impl<'a> Set<'a> {
         let mut next = None;
         for index in 0..self.status.leaks.len() {
             let Leak {
-                name,
                 provider_id,
+                node_names,
                 since,
                 kept,
+                ..
             } = self.status.leaks[index].clone();
             let due =
                 self.world
@@ -219,18 +250,30 @@ impl<'a> Set<'a> {
             }
             let machines = self.scan(true)?;
             self.confirm()?;
-            if let Some(data) = known(self.facts.data.get(&name), Query::Data(name.clone()))? {
-                self.status.leaks[index].kept.clone_from(data);
-            } else if let Some(machine) = machines
-                .iter()
-                .find(|machine| machine.provider_id == provider_id)
-            {
-                self.status.launches.push(Launch {
-                    unwanted: true,
-                    message: "it belonged to no Node, launch or repair".into(),
-                    ..self.record_of(machine)
-                });
-                return Err(Next::Save);
+            let Some(machine) = machines.iter().find(|it| it.provider_id == provider_id) else {
+                continue;
+            };
+            let deletion = Deletion {
+                machine,
+                names: &node_names,
+                retiring: None,
+                local_volumes: LocalVolumePolicy::Keep,
+            };
+            let verdict = deletion.check(self.world.fleet, &self.facts.contents);
+            match verdict.map_err(|next| next.map(Query::Contents, |never| match never {}))? {
+                Some(why) => self.status.leaks[index].kept = why,
+                None => {
+                    self.status
+                        .launches
+                        .retain(|it| it.in_flight() || it.provider_id != provider_id);
+                    self.status.launches.push(Launch {
+                        unwanted: true,
+                        message: "it belonged to no Node, launch or repair".into(),
+                        node_names,
+                        ..self.record_of(machine)
+                    });
+                    return Err(Next::Save);
+                }
             }
         }
         next.map_or(Ok(()), |due| {

@@ -11,7 +11,7 @@ mod version;
 use std::sync::Arc;
 
 use noderepair_api::{
-    Mode, NodeRepair, NodeRepairSpec, NodeSet, NodeSetStatus, Step, Steps, Time, Trigger,
+    Mode, NodeRepair, NodeRepairSpec, NodeSet, NodeSetStatus, Reason, Step, Steps, Time, Trigger,
 };
 use noderepair_fleet::{Fleet, SetState, Wait, history, incident_name};
 
@@ -114,6 +114,17 @@ impl Set<'_> {
     fn run(&mut self) -> Flow {
         let repairs = self.repairs.iter().map(Arc::as_ref);
         self.status.history = history(self.object, repairs, self.now);
+        // Until then, an old node and its replacement would pass for two members.
+        let mut repairs = self.repairs.iter();
+        if let Some(repair) = repairs.find(|it| it.restored_from().is_some()) {
+            let message = format!(
+                "NodeRepair {} was restored from a backup, and has yet to find its place.",
+                repair.name()
+            );
+            let wait = Wait::progress(Reason::Progressing, "", message).poll();
+            self.waits.push(wait.clone());
+            return Err(wait.into());
+        }
         let leaks = self.find_leaks();
         track(&mut self.side_waits, leaks)?;
         if let Some(pause) = self.world.fleet.paused(Some(self.object)) {

@@ -33,6 +33,21 @@ impl Pass<'_> {
                 );
             }
         }
+        for launch in status.launches.iter().filter(|it| !it.kept.is_empty()) {
+            if !before
+                .launches
+                .iter()
+                .any(|was| was.token == launch.token && !was.kept.is_empty())
+            {
+                warn(
+                    "Kept",
+                    &format!(
+                        "The unwanted machine {} is not deleted, because {}.",
+                        launch.name, launch.kept
+                    ),
+                );
+            }
+        }
         for leak in status.leaks.iter().filter(|leak| {
             before
                 .leaks

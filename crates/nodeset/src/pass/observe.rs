@@ -1,12 +1,9 @@
 //! Reads what a set's decision asks for.
 
-use noderepair_api::Target;
-use noderepair_api::conditions::some_of;
-use noderepair_cleanup::{ceph, volumes};
 use noderepair_fleet::Wait;
-use noderepair_machine::Failure;
 use noderepair_machine::bootstrap::kubeadm_config;
-use noderepair_runtime::{ApiError, Next};
+use noderepair_machine::{Failure, deletion};
+use noderepair_runtime::ApiError;
 
 use super::{Pass, order};
 use crate::controller::Context;
@@ -51,10 +48,10 @@ impl Pass<'_> {
                 let (unclaimed, is_fresh) = scans.unclaimed(&self.set, fresh).await;
                 (self.facts.machines, self.facts.fresh_machines) = (Some(unclaimed), is_fresh);
             }
-            Query::Data(name) => drop(self.facts.data.insert(
-                name.clone(),
-                self.data_on(name).await.map_err(Wait::api_unavailable),
-            )),
+            Query::Contents(name) => {
+                let contents = deletion::read_contents(cluster, &name).await;
+                self.facts.contents.insert(name, contents);
+            }
             Query::Launch(token, query) => {
                 if let Some(launch) = self
                     .set
@@ -70,46 +67,6 @@ impl Pass<'_> {
                             self.facts.launches.entry(token).or_default(),
                         )
                         .await;
-                }
-            }
-        }
-    }
-
-    /// A launched machine's Node has its name, which is how volumes and OSDs still point at it.
-    async fn data_on(&self, name: String) -> Result<Option<String>, ApiError> {
-        let client = &self.context.cluster.client;
-        let mut target = Target {
-            hostname: name.clone(),
-            node_name: name,
-            ..Target::default()
-        };
-        let volumes = volumes::local_to(client, &target).await?;
-        if !volumes.is_empty() {
-            return Ok(Some(format!(
-                "it holds the local volumes {}",
-                some_of(volumes.iter().map(|volume| &volume.name))
-            )));
-        }
-        let mut facts = ceph::Facts::default();
-        loop {
-            match ceph::discover(&mut target, &facts).and_then(|()| {
-                if target.osds.is_empty() {
-                    ceph::inventory(&mut target, &facts)
-                } else {
-                    Ok(())
-                }
-            }) {
-                Err(Next::Observe(query)) => {
-                    ceph::observe(client, &query, &target, &mut facts).await
-                }
-                Err(Next::Wait(wait)) => return Err(ApiError::new(wait.message)),
-                _ => {
-                    return Ok((!target.osds.is_empty()).then(|| {
-                        format!(
-                            "it holds Ceph OSDs {}",
-                            some_of(target.osds.iter().map(|osd| osd.id))
-                        )
-                    }));
                 }
             }
         }

@@ -8,6 +8,7 @@ use noderepair_cleanup::{ceph, etcd::Survey};
 use noderepair_cloud::{Group, Machine, PowerAction, PowerRecord};
 use noderepair_drain::{Eviction, Pod, PodRef, Workload};
 use noderepair_fleet::{NodeView, Wait};
+use noderepair_machine::deletion::ContentsByName;
 use noderepair_machine::{Failure, launch};
 use noderepair_runtime::{Expires, Fact, Lifetime, Tried};
 use serde_json::Value;
@@ -24,6 +25,14 @@ pub enum Query {
     /// When the kubelet last renewed its Lease.
     Lease,
     Machine,
+    /// The machines that go by the node's name.
+    Named,
+    /// Every machine that has been launched for the set.
+    SetMachines,
+    /// What else the group would harm by giving the machine up.
+    Collateral,
+    /// What the cluster has under another name of the machine.
+    Contents(String),
     /// Whether the provider sees any of these machines.
     AnySeen(Vec<String>),
     PowerHistory,
@@ -107,6 +116,10 @@ pub struct Facts {
     pub kured: Fact<Vec<String>>,
     pub lease: Fact<Option<Lease>>,
     pub machine: Fact<Option<Machine>>,
+    pub named: Fact<Vec<Machine>>,
+    pub set_machines: Fact<Vec<Machine>>,
+    pub collateral: Fact<Option<String>>,
+    pub contents: ContentsByName,
     pub any_seen: Fact<bool>,
     pub group: Fact<Option<Group>>,
     pub healing_forbidden: Fact<Option<String>>,
@@ -149,6 +162,10 @@ impl Facts {
             Query::Kured => self.kured = None,
             Query::Lease => self.lease = None,
             Query::Machine => self.machine = None,
+            Query::Named => self.named = None,
+            Query::SetMachines => self.set_machines = None,
+            Query::Collateral => self.collateral = None,
+            Query::Contents(name) => drop(self.contents.remove(name)),
             Query::AnySeen(_) => self.any_seen = None,
             Query::PowerHistory => self.power_history = None,
             Query::Group(_) => self.group = None,

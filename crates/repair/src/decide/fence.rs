@@ -15,6 +15,16 @@ use super::{Action, Flow, Query, Repair};
 /// An accepted request that has changed nothing after this long is sent again.
 pub(super) const PATIENCE: Duration = Duration::seconds(90);
 
+pub(super) fn unless_unstoppable(machine: &Machine) -> Flow {
+    machine.cannot_stop.as_ref().map_or(Ok(()), |why| {
+        let message = format!(
+            "Machine {} cannot be powered off and on again, since {why}. Use Reboot or Replace.",
+            machine.provider_id
+        );
+        Err(Wait::stalled(Reason::StepUnsupported, "other steps", message).into())
+    })
+}
+
 impl Repair<'_> {
     /// Verifies that a fence is possible, touching nothing.
     pub(super) fn check_fence(&mut self) -> Flow {
@@ -66,8 +76,19 @@ impl Repair<'_> {
         if self.attempt.delete.is_some() {
             self.await_request(self.attempt.delete.as_ref(), wait.clone())?;
         }
+        if let Some(why) = machine
+            .cannot_stop
+            .as_ref()
+            .filter(|_| self.status.committed())
+        {
+            self.check_deletion_as_fence(machine, why)?;
+            self.may_act()?;
+            self.check_storage()?;
+            return self.request(Action::DeleteMachine, |attempt| &mut attempt.delete);
+        }
+        unless_unstoppable(machine)?;
         let wait = match self.attempt.stopping_since.filter(|_| !restarted) {
-            Some(since) => self.judge_slow_stop(since, wait)?,
+            Some(since) => self.judge_slow_stop(machine, since, wait)?,
             None => wait,
         };
         if !restarted {
@@ -91,7 +112,7 @@ impl Repair<'_> {
     }
 
     /// A machine that will not stop blocks, unless it is to be deleted anyway and the set allows force.
-    fn judge_slow_stop(&mut self, since: Time, wait: Wait) -> Flow<Wait> {
+    fn judge_slow_stop(&mut self, machine: &Machine, since: Time, wait: Wait) -> Flow<Wait> {
         let patience = self
             .policy
             .provider
@@ -100,13 +121,10 @@ impl Repair<'_> {
         let force_at = patience
             .filter(|_| self.status.committed())
             .map(|patience| self.deadline(since, patience));
-        if force_at.is_some_and(|time| self.now >= time) {
-            self.discover_all_osds()?;
-            if self.status.target.osds.is_empty()
-                && self.data_to_keep(&self.local_volumes()?).is_none()
-            {
-                return self.request(Action::ForceDelete, |attempt| &mut attempt.delete);
-            }
+        if force_at.is_some_and(|time| self.now >= time)
+            && self.obstacle_to_deletion_as_fence(machine)?.is_none()
+        {
+            return self.request(Action::ForceDelete, |attempt| &mut attempt.delete);
         }
         let wait = wait.until(force_at.filter(|time| self.now < *time));
         if self.now < since + PATIENCE {

@@ -10,6 +10,7 @@ use noderepair_fleet::Wait;
 use noderepair_machine::launch::group;
 use noderepair_runtime::{Next, known};
 
+use super::presence::Presence;
 use super::{Action, Flow, Query, Repair};
 
 impl<'a> Repair<'a> {
@@ -87,6 +88,7 @@ impl<'a> Repair<'a> {
         if self.group_deletes() {
             self.unless_holding_data()?;
             self.check_group_can_follow(group, step)?;
+            self.unless_group_harms_others()?;
         }
         let limit = |message: String| {
             Err(
@@ -177,11 +179,35 @@ impl<'a> Repair<'a> {
 
     /// Such a group cannot leave a machine behind, so data that must be kept stops the repair.
     pub(super) fn unless_holding_data(&mut self) -> Flow {
-        self.discover_storage()?;
-        self.data_to_keep(&self.local_volumes()?).map_or(Ok(()), |why| {
+        let kept = match self.presence()? {
+            Presence::Here(machine) => self.reason_to_keep(machine)?,
+            _ => {
+                self.discover_storage()?;
+                self.data_to_keep(&self.local_volumes()?)
+            }
+        };
+        kept.map_or(Ok(()), |why| {
             let message = format!("The group would delete machine {}, but {why}. Move the data, or allow it in spec.cleanup.", self.status.target.provider_id);
             Err(Wait::stalled(Reason::HoldsData, "consent to lose data", message).back_off().into())
         })
+    }
+
+    /// Giving a machine up updates the whole stack, which rebuilds whatever else in it has failed.
+    pub(super) fn unless_group_harms_others(&self) -> Flow {
+        if !self
+            .group()?
+            .is_some_and(|it| group::has(it, &self.status.target.provider_id))
+        {
+            return Ok(());
+        }
+        match known(self.facts.collateral.as_ref(), Query::Collateral)? {
+            Some(harm) => Err(
+                Wait::stalled(Reason::ProviderRefused, "a mended group", harm)
+                    .back_off()
+                    .into(),
+            ),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn check_group_turn(&self, peers: &[&NodeRepair]) -> Flow {
@@ -294,28 +320,6 @@ impl<'a> Repair<'a> {
             _ if self.has_surge() => self.record().desired,
             _ => u32::MAX,
         }
-    }
-
-    /// Comes before the power of a machine that is to stay is touched.
-    pub(super) fn shelter(&mut self) -> Flow {
-        let needed = self
-            .policy
-            .provider
-            .as_ref()
-            .is_some_and(ProviderSpec::needs_shelter)
-            && !self.attempt.step.retires();
-        if !needed
-            || self
-                .status
-                .shelter
-                .as_ref()
-                .is_some_and(|request| request.accepted_at.is_some())
-        {
-            return Ok(());
-        }
-        let action = self.facts.tried.first(Action::Shelter(true))?;
-        self.status.shelter.get_or_insert(Request::at(self.now));
-        Err(Next::Act(action))
     }
 
     /// Magnum's clusters say for themselves whether they want to be healed.

@@ -2,6 +2,7 @@
 
 mod admission;
 mod cancel;
+mod disposal;
 mod drain;
 mod facts;
 mod fence;
@@ -14,7 +15,9 @@ mod quorum;
 mod reboot;
 mod replace;
 mod report;
+mod restore;
 mod retire;
+mod shelter;
 mod slots;
 mod steps;
 mod storage;
@@ -32,8 +35,8 @@ use noderepair_api::{
     Attempt, Duration, NodeRepair, NodeRepairStatus, NodeSet, Outcome, Phase, Policy, Reason, Step,
     Time, Trigger,
 };
-use noderepair_fleet::{Fleet, NodeView, SetState};
-use noderepair_runtime::Next;
+use noderepair_fleet::{Fleet, NodeView, SetState, Wait};
+use noderepair_runtime::{Next, both};
 
 pub use facts::{Action, Facts, Query, note};
 
@@ -77,12 +80,19 @@ pub fn decide(snapshot: &Snapshot<'_>) -> Decision {
         namesake: None,
         set: None,
         other_sets: Vec::new(),
+        unmatched: None,
     };
     let next = match repair.run().err() {
-        // No event marks the moment at which a healthy node has been so for long enough.
-        Some(Next::Wait(wait)) if repair.is_health() => Some(Next::Wait(
-            wait.until(repair.recovered_at().filter(|time| *time > snapshot.now)),
-        )),
+        // No event marks these moments.
+        Some(Next::Wait(wait)) => {
+            let recovered_at = repair.recovered_at().filter(|_| repair.is_health());
+            let moments = [recovered_at, repair.shelter_ends_at()]
+                .into_iter()
+                .flatten();
+            Some(Next::Wait(
+                wait.until(moments.filter(|time| *time > snapshot.now).min()),
+            ))
+        }
         next => next,
     };
     Decision {
@@ -114,6 +124,8 @@ struct Repair<'a> {
     set: Option<&'a NodeSet>,
     /// The sets other than `set` that select the Node now.
     other_sets: Vec<&'a NodeSet>,
+    /// Why the machine of a stock k3s Node is unknown, if it is.
+    unmatched: Option<Wait>,
 }
 
 impl<'a> Repair<'a> {
@@ -122,7 +134,12 @@ impl<'a> Repair<'a> {
         if self.status.phase.is_final() {
             return self.let_go();
         }
+        self.restore()?;
         self.identify()?;
+        both(self.end_shelter_if_due(), || self.advance())
+    }
+
+    fn advance(&mut self) -> Flow {
         self.cancel_if_called_for()?;
         if !self.object.is_deleting() || self.status.committed() {
             self.unless_paused()?;

@@ -39,6 +39,9 @@ impl<'a> Repair<'a> {
                 "Node {node} has no spec.providerID, so its machine is unknown. Set it, or run a cloud controller."
             ));
         }
+        if let Some(why) = &self.unmatched {
+            return Ok(Presence::Unknown(why.clone()));
+        }
         // A provider that knows machines by their node's name would now reach the namesake's.
         let by_name = self
             .policy

@@ -145,7 +145,7 @@ impl<'a> Repair<'a> {
     }
 
     /// The machine's Node, once it reports another boot. A kubelet whose Node was deleted makes a new one.
-    fn rebooted_node(&self) -> Option<&'a NodeView> {
+    pub(super) fn rebooted_node(&self) -> Option<&'a NodeView> {
         self.node
             .or(self.namesake)
             .filter(|node| !node.boot_id.is_empty() && node.boot_id != self.attempt.boot_id)

@@ -144,6 +144,16 @@ impl<'a> Repair<'a> {
     }
 
     fn record_launch(&mut self) -> Flow {
+        if self.lacks_room() && self.attempt.delete.is_some() && self.attempt.disposed_at.is_none()
+        {
+            let message =
+                "The provider has no room for a successor until the old machine is deleted.";
+            return Err(
+                Wait::progress(Reason::DeletingMachine, "the machine's deletion", message)
+                    .poll()
+                    .into(),
+            );
+        }
         let set = self.check_launch()?;
         if !self.status.committed() {
             self.unless_restrained()?;
@@ -151,11 +161,10 @@ impl<'a> Repair<'a> {
         }
         self.check_join()?;
         self.may_act()?;
-        self.push_launch(launch::record(
-            set,
-            self.status.target.location.clone(),
-            self.world.entropy,
-        ));
+        self.push_launch(Launch {
+            replaces: self.replaces_label(),
+            ..launch::record(set, self.status.target.location.clone(), self.world.entropy)
+        });
         Err(Next::Save)
     }
 
@@ -226,7 +235,14 @@ impl<'a> Repair<'a> {
     }
 
     pub(super) fn conclude_replacement(&mut self) {
-        let summary = self.retirement_summary();
+        let kept = self.status.launches.iter().filter(|it| !it.kept.is_empty());
+        let kept = kept.map(|it| {
+            format!(
+                " The unwanted machine {} was not deleted, because {}.",
+                it.name, it.kept
+            )
+        });
+        let summary = self.retirement_summary() + &kept.collect::<String>();
         match self
             .wanted_launch()
             .map(|index| self.status.launches[index].node_name.clone())

@@ -1,15 +1,11 @@
 //! Taking a node away for good.
 
-use noderepair_api::conditions::some_of;
-use noderepair_api::{
-    Decision, LocalVolume, LocalVolumePolicy, NodeSet, ProviderKind, Reason, Step,
-};
+use noderepair_api::{Decision, LocalVolumePolicy, NodeSet, Reason, Step};
 use noderepair_cleanup::etcd::Disruption;
 use noderepair_fleet::Wait;
-use noderepair_runtime::{Next, known};
+use noderepair_runtime::Next;
 
-use super::presence::Presence;
-use super::{Action, Flow, Query, Repair};
+use super::{Action, Flow, Repair};
 
 impl Repair<'_> {
     /// The point of no return, stored before the first irreversible act.
@@ -19,7 +15,7 @@ impl Repair<'_> {
         }
         self.unless_restrained()?;
         self.unless_set_may_withdraw()?;
-        self.check_fence()?;
+        self.check_retirement()?;
         if self.attempt.step == Step::Replace && !self.has_replacement() {
             self.launching_set()?;
         }
@@ -67,6 +63,10 @@ impl Repair<'_> {
             if self.attempt.released_at.is_none()
                 || (self.attempt.delete.is_none() && !group_is_deleting)
             {
+                if self.group_deletes() && self.attempt.fenced_at.is_none() && !self.power_touched()
+                {
+                    self.unless_group_harms_others()?;
+                }
                 // A node that has come back since the commit gets its drain after all.
                 self.drain_if_live()?;
                 self.remove_member()?;
@@ -97,84 +97,6 @@ impl Repair<'_> {
         self.delete_node(!self.attempt.machine_kept.is_empty())?;
         self.attempt.retired_at = Some(self.now);
         Ok(())
-    }
-
-    /// Volumes name their node by name, so under a namesake only those recorded earlier are ours.
-    pub(super) fn local_volumes(&self) -> Flow<Vec<LocalVolume>> {
-        let volumes = known(self.facts.local_volumes.as_ref(), Query::LocalVolumes)?.iter();
-        Ok(volumes
-            .filter(|volume| {
-                self.namesake.is_none() || self.status.target.local_volumes.contains(volume)
-            })
-            .cloned()
-            .collect())
-    }
-
-    /// Why the machine's data forbids deleting it, if it does.
-    pub(super) fn data_to_keep(&self, volumes: &[LocalVolume]) -> Option<String> {
-        let claims = volumes
-            .iter()
-            .map(|volume| format!("{}/{}", volume.claim_namespace, volume.claim_name));
-        (!volumes.is_empty() && self.cleanup_policy().local_volumes == LocalVolumePolicy::Keep)
-            .then(|| {
-                format!(
-                    "it holds the local volumes of {}, and cleanup.localVolumes is Keep",
-                    some_of(claims)
-                )
-            })
-            .or_else(|| self.osds_to_keep())
-    }
-
-    fn dispose_of_machine(&mut self) -> Flow {
-        let machine = match self.presence()? {
-            Presence::Gone => return Ok(()),
-            Presence::Here(machine) => machine,
-            // Only a person's word has got the repair this far, and no provider will ever know more.
-            Presence::Unknown(why)
-                if [
-                    Reason::FenceNeeded,
-                    Reason::ProviderIdUnusable,
-                    Reason::MachineNotFound,
-                ]
-                .contains(&why.reason) =>
-            {
-                self.fence()?;
-                self.status.target.local_volumes = self.local_volumes()?;
-                self.attempt.machine_kept = "no provider knows it".into();
-                return Ok(());
-            }
-            Presence::Unknown(why) => return Err(why.into()),
-        };
-        let message = format!(
-            "Waiting for the provider to delete machine {}.",
-            machine.provider_id
-        );
-        self.await_request(
-            self.attempt.delete.as_ref(),
-            Wait::progress(Reason::DeletingMachine, "the machine's deletion", message),
-        )?;
-        if self.group_deletes() {
-            return self.await_deletion_by_group();
-        }
-        if self.attempt.delete.is_none() {
-            self.fence()?;
-        }
-        self.status.target.local_volumes = self.local_volumes()?;
-        let power_only = self
-            .policy
-            .provider
-            .as_ref()
-            .is_some_and(|provider| provider.kind() == ProviderKind::PowerOnly);
-        let kept = self
-            .data_to_keep(&self.status.target.local_volumes)
-            .or(power_only.then(|| "its provider deletes no machines".into()));
-        match kept {
-            Some(why) => {
-                self.attempt.machine_kept = why;
-                Ok(())
-            }
-            None => self.request(Action::DeleteMachine, |attempt| &mut attempt.delete),
-        }
     }
 
     fn delete_node(&mut self, machine_exists: bool) -> Flow {

@@ -171,14 +171,17 @@ impl Repair<'_> {
         self.check_bearable(step)?;
         match step {
             Step::Drain => Ok(()),
-            Step::Reboot | Step::PowerCycle => self.machine().map(drop),
+            Step::Reboot => self.machine().map(drop),
+            Step::PowerCycle => self
+                .machine()?
+                .map_or(Ok(()), super::fence::unless_unstoppable),
             Step::Remove if self.policy.provider.is_none() => Ok(()),
             Step::Remove => {
-                self.check_fence()?;
+                self.check_retirement()?;
                 self.check_group(step)
             }
             Step::Replace => {
-                self.check_fence()?;
+                self.check_retirement()?;
                 self.check_group(step)?;
                 self.check_launch().map(drop)
             }

@@ -1,8 +1,11 @@
 //! Which node and set a repair is about.
 
-use noderepair_api::{Launch, NodeRepair, NodeSet, Reason, Role, Step, Target, Trigger};
+use noderepair_api::{
+    Launch, NodeRepair, NodeSet, Reason, Role, Step, Target, Trigger, is_placeholder,
+};
 use noderepair_fleet::{NodeView, Wait};
-use noderepair_runtime::known;
+use noderepair_machine::matching;
+use noderepair_runtime::{Next, known};
 
 use super::{Flow, Query, Repair};
 
@@ -40,6 +43,7 @@ impl<'a> Repair<'a> {
             }
         }
         self.follow_policy();
+        self.match_machine()?;
         if !self.status.started() {
             self.note_node_health();
         }
@@ -72,11 +76,44 @@ impl<'a> Repair<'a> {
                     ..node.target()
                 }
             }
-            Some(node) if self.status.target.provider_id.is_empty() => {
-                self.status.target.provider_id.clone_from(&node.provider_id)
+            Some(node)
+                if self.status.target.provider_id.is_empty()
+                    || (is_placeholder(&self.status.target.provider_id)
+                        && !node.awaits_match()
+                        && !self.status.committed()) =>
+            {
+                self.status.target.provider_id.clone_from(&node.provider_id);
+                self.status.target.node_created_at = node.target().node_created_at;
             }
             None if !started && self.status.target.node_uid.is_empty() => self.recall_target(),
             _ => {}
+        }
+        Ok(())
+    }
+
+    /// Finds the machine of a stock k3s Node that has not been matched beforehand.
+    fn match_machine(&mut self) -> Flow {
+        let target = &mut self.status.target;
+        target
+            .node_created_at
+            .take_if(|_| !is_placeholder(&target.provider_id));
+        if target.node_created_at.is_none()
+            || self.policy.provider.is_none()
+            || self.object.spec.steps.as_deref() == Some(&[Step::Drain])
+            || self.status.decision.is_some()
+        {
+            return Ok(());
+        }
+        let (target, named) = (&mut self.status.target, self.facts.named.as_ref());
+        let named = named.ok_or(Next::Observe(Query::Named))?.as_ref();
+        match named
+            .map_err(Wait::clone)
+            .and_then(|named| matching::pick(target, named))
+        {
+            Ok(machine) => {
+                (target.provider_id, target.node_created_at) = (machine.provider_id.clone(), None)
+            }
+            Err(wait) => self.unmatched = Some(wait),
         }
         Ok(())
     }

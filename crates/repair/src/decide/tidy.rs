@@ -44,6 +44,7 @@ impl Repair<'_> {
         {
             self.unmark(self.read_node(&launch.node_name)?, PASSING)?;
         }
+        self.unmark_forgotten()?;
         if self.status.shelter.is_some() {
             return self.act(Action::Shelter(false));
         }

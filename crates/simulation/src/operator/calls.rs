@@ -2,9 +2,12 @@
 
 use noderepair_api::{Launch, keys};
 use noderepair_cloud::Machine;
+use noderepair_fleet::Wait;
 use noderepair_machine::Failure;
+use noderepair_machine::deletion::Contents;
 use noderepair_machine::launch::{self, Action, Facts, Query};
 
+use super::Operator;
 use crate::scenario::SET;
 use crate::world::World;
 
@@ -12,7 +15,30 @@ pub fn sees_any(world: &World, ids: &[String]) -> bool {
     ids.iter().any(|id| world.visible(id).is_some())
 }
 
-pub fn observe(world: &mut World, query: &Query, launch: &Launch, facts: &mut Facts) {
+pub fn contents(world: &mut World, operator: &mut Operator, name: &str) -> Result<Contents, Wait> {
+    let contents = world.read(|world| Contents {
+        volumes: world
+            .volumes_of(name)
+            .into_iter()
+            .map(|it| it.name)
+            .collect(),
+        osds: Vec::new(),
+        pods: world
+            .pods_on(name)
+            .iter()
+            .map(|it| it.id.to_string())
+            .collect(),
+    });
+    operator.confirm_current(world).and(contents)
+}
+
+pub fn observe(
+    world: &mut World,
+    operator: &mut Operator,
+    query: &Query,
+    launch: &Launch,
+    facts: &mut Facts,
+) {
     match query {
         Query::Machine if launch.provider_id.is_empty() => {
             let made = |it: &Machine| it.labels.get(keys::LAUNCH) == Some(&launch.token);
@@ -25,6 +51,11 @@ pub fn observe(world: &mut World, query: &Query, launch: &Launch, facts: &mut Fa
             facts.removal = Some(world.read(phase));
         }
         Query::Etcd => facts.etcd = Some(world.read(World::survey)),
+        Query::Contents(name) => drop(
+            facts
+                .contents
+                .insert(name.clone(), contents(world, operator, name)),
+        ),
         Query::AnySeen(ids) => facts.any_seen = Some(world.ask(|it| sees_any(it, ids))),
         other => world.unmodelled(other),
     }
@@ -61,6 +92,7 @@ fn perform(
                 let labels = [
                     (keys::LAUNCH.into(), launch.token.clone()),
                     (keys::TEMPLATE.into(), launch.template.clone()),
+                    (keys::REPLACES.into(), launch.replaces.clone()),
                 ];
                 let host = world.add_host(&launch.name, location, labels.into());
                 world.describe(&world.hosts[host].id)

@@ -90,13 +90,10 @@ impl Pass {
     /// Returns false if somebody changed the repair first, so that the decision must be made again.
     fn store(&mut self, status: NodeRepairStatus, world: &mut World) -> Result<bool, Wait> {
         let wanted = needs_finalizer(&status) && !world.lies(Lie::FinalizerIsLeftOut);
-        let finalizers = wanted.then(|| vec![keys::FINALIZER.to_owned()]);
-        let finalize = |it: &mut NodeRepair| it.metadata.finalizers.clone_from(&finalizers);
-        let held = self.stored.metadata.finalizers.is_some();
         let differs = *self.stored.state() != status;
-        let written = (!wanted || held || self.write(world, finalize)?)
-            && (!differs || self.write(world, |it| it.status = Some(status))?)
-            && (wanted || !held || self.write(world, finalize)?);
+        let written = (!wanted || self.write_metadata(world, true, &status)?)
+            && (!differs || self.write(world, |it| it.status = Some(status.clone()))?)
+            && self.write_metadata(world, wanted, &status)?;
         if written {
             self.working = self.stored.clone();
             return Ok(true);
@@ -108,6 +105,23 @@ impl Pass {
         self.stored = fresh.ok_or_else(|| Wait::api_unavailable("another writer came first"))?;
         self.working.metadata = self.stored.metadata.clone();
         Ok(false)
+    }
+
+    fn write_metadata(
+        &mut self,
+        world: &mut World,
+        wanted: bool,
+        status: &NodeRepairStatus,
+    ) -> Result<bool, Wait> {
+        let record = self.stored.new_record(status);
+        if record.is_none() && self.stored.metadata.finalizers.is_some() == wanted {
+            return Ok(true);
+        }
+        self.write(world, |it| {
+            it.metadata.finalizers = wanted.then(|| vec![keys::FINALIZER.to_owned()]);
+            let annotations = it.metadata.annotations.get_or_insert_default();
+            annotations.extend(record.map(|record| (keys::RECORD.into(), record)));
+        })
     }
 
     /// Returns false on a conflict.
@@ -181,12 +195,18 @@ impl Pass {
             }
             Query::Pods => facts.pods = Some(world.read(|world| world.pods_on(node))),
             Query::LocalVolumes => facts.local_volumes = Some(world.read(|it| it.volumes_of(node))),
+            Query::SetMachines => facts.set_machines = Some(world.ask(World::launched_machines)),
+            Query::Contents(name) => {
+                let contents = calls::contents(world, operator, &name);
+                facts.contents.insert(name, contents);
+            }
             Query::PinnedVolumes(place) => drop(facts.pinned_volumes.insert(place, Ok(Vec::new()))),
             Query::Etcd => facts.etcd = Some(world.read(World::survey)),
             Query::Launch(token, query) => {
                 if let Some(launch) = status.launches.iter().find(|it| it.token == token) {
                     calls::observe(
                         world,
+                        operator,
                         &query,
                         launch,
                         facts.launches.entry(token).or_default(),

@@ -114,15 +114,15 @@ impl Pass {
                 operator.scan = scan.clone().ok();
                 facts.machines = Some(scan.map(|(machines, _)| machines));
             }
-            Query::Data(name) => {
-                let data = |world: &World| world.volumes_of(&name).pop().map(|it| it.name);
-                let data = world.read(data);
-                facts.data.insert(name, data);
+            Query::Contents(name) => {
+                let contents = calls::contents(world, operator, &name);
+                facts.contents.insert(name, contents);
             }
             Query::Launch(token, query) => {
                 if let Some(launch) = self.set.launches().iter().find(|it| it.token == token) {
                     calls::observe(
                         world,
+                        operator,
                         &query,
                         launch,
                         facts.launches.entry(token).or_default(),

@@ -1445,6 +1445,9 @@ spec:
                       description: When the Node had been healthy for `stableFor`.
                       format: date-time
                       type: string
+                    kept:
+                      description: Why the unwanted machine was not deleted.
+                      type: string
                     leftGroupAt:
                       description: When the provider accepted the machine's removal from its group.
                       format: date-time
@@ -1460,9 +1463,17 @@ spec:
                     name:
                       description: The machine's name.
                       type: string
+                    noRoom:
+                      description: Whether the provider refused for want of room, as when a quota is spent.
+                      type: boolean
                     nodeName:
                       description: The name of the Node that the machine registered.
                       type: string
+                    nodeNames:
+                      description: Every name by which the cluster has known the machine, other than its own.
+                      items:
+                        type: string
+                      type: array
                     nodeUID:
                       description: The UID of that Node.
                       type: string
@@ -1478,6 +1489,11 @@ spec:
                     removedBy:
                       description: The NodeRepair that removes the machine, which had registered a Node.
                       type: string
+                    replaces:
+                      description: >-
+                        Labels the machine too, so that a repair that is restored from a backup finds
+                        it.
+                      type: string
                     requestedAt:
                       description: When the provider was asked, unless it is known to have refused.
                       format: date-time
@@ -1490,6 +1506,12 @@ spec:
                       items:
                         type: string
                       type: array
+                    startedAt:
+                      description: >-
+                        When the provider was first asked. A Node or a machine that is older is not
+                        this launch's.
+                      format: date-time
+                      type: string
                     template:
                       description: The hash of the template that the machine is made from.
                       type: string
@@ -1525,6 +1547,11 @@ spec:
                     name:
                       description: The machine's name.
                       type: string
+                    nodeNames:
+                      description: The names that its Nodes are known to have had.
+                      items:
+                        type: string
+                      type: array
                     providerID:
                       description: The machine's provider ID.
                       type: string
@@ -1611,6 +1638,11 @@ spec:
                     etcdMemberID:
                       description: The node's etcd member, in hexadecimal as etcdctl shows it.
                       type: string
+                    formerNames:
+                      description: The names of the machine's earlier Nodes, under which it may still hold data.
+                      items:
+                        type: string
+                      type: array
                     hostname:
                       description: The Node's `kubernetes.io/hostname` label, by which volumes name it.
                       type: string
@@ -1648,6 +1680,10 @@ spec:
                       items:
                         type: string
                       type: array
+                    nodeCreatedAt:
+                      description: When the Node was created. Kept only until its machine has been matched.
+                      format: date-time
+                      type: string
                     nodeName:
                       description: The Node's name.
                       type: string
@@ -1686,7 +1722,15 @@ spec:
                       description: Whether an OSD that can move to another node runs on this one.
                       type: boolean
                     providerID:
-                      description: The machine, as the Node's `spec.providerID` named it.
+                      description: >-
+                        The machine, as the Node's `spec.providerID` named it, or as it was matched for
+                        stock k3s.
+                      type: string
+                    region:
+                      description: The Node's `topology.kubernetes.io/region` label.
+                      type: string
+                    zone:
+                      description: The Node's `topology.kubernetes.io/zone` label.
                       type: string
                   type: object
                 type: array
