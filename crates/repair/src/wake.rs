@@ -7,6 +7,9 @@ use noderepair_runtime::{Change, Cluster};
 
 /// Whether a pass could still have anything to do.
 pub(crate) fn is_open(repair: &NodeRepair) -> bool {
+    if Cluster::is_stand_in(repair) {
+        return false;
+    }
     let holds_finalizer = repair
         .metadata
         .finalizers

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use noderepair_api::{Mode, NodeRepair, NodeRepairSpec, NodeSetSpec, Step, Steps, keys};
+use noderepair_api::{
+    LocalVolumePolicy, Mode, NodeRepair, NodeRepairSpec, NodeSetSpec, Step, Steps, keys,
+};
 use noderepair_cloud::PowerAction;
 use rand::Rng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use serde_json::json;
 
+use crate::scenario::{EXCLUDED, STEPS};
 use crate::world::{Ailment, Power, World};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,6 +40,16 @@ pub enum Fault {
     ApiOutage,
     SilentWatch,
     Crash,
+    EditSteps,
+    EditCleanup,
+    /// The Node loses the label that its set selects.
+    Unlabel,
+    /// The Node gets a label that its set's selector excludes.
+    Exclude,
+    Backup,
+    /// A repair is put back from the last backup, or as it is now, without its status.
+    RepairRestored,
+    SetRestored,
 }
 
 impl Fault {
@@ -58,7 +71,14 @@ impl Fault {
         Self::Scale,
     ];
     /// Those that get in its way.
-    const UPSETS: [Self; 17] = [
+    const UPSETS: [Self; 24] = [
+        Self::EditSteps,
+        Self::EditCleanup,
+        Self::Unlabel,
+        Self::Exclude,
+        Self::Backup,
+        Self::RepairRestored,
+        Self::SetRestored,
         Self::ZoneLoss,
         Self::PowerOn,
         Self::Namesake,
@@ -136,6 +156,12 @@ impl World {
                     self.patch_node(&name, &json!({"spec": {"unschedulable": true}}));
                 }
             }
+            Fault::Unlabel => {
+                self.patch_node(&name, &json!({"metadata": {"labels": {"pool": null}}}))
+            }
+            Fault::Exclude => {
+                self.patch_node(&name, &json!({"metadata": {"labels": {EXCLUDED: ""}}}))
+            }
             Fault::ManualRepair(step) => self.open_by_hand(host, step),
             other => return self.upset(other),
         }
@@ -199,12 +225,32 @@ impl World {
                 });
             }
             Fault::Pause => self.edit(|spec| spec.paused = !spec.paused),
+            Fault::EditSteps => {
+                let steps = STEPS.choose(&mut self.rng).map(|it| Steps(it.to_vec()));
+                self.log(format!("the steps are {steps:?}"));
+                self.edit(|spec| spec.repair.steps = steps);
+            }
+            Fault::EditCleanup => {
+                self.ledger.has_edited_cleanup = true;
+                self.edit(|spec| {
+                    spec.cleanup.local_volumes = match spec.cleanup.local_volumes {
+                        LocalVolumePolicy::Keep => LocalVolumePolicy::Discard,
+                        LocalVolumePolicy::Discard => LocalVolumePolicy::Keep,
+                    }
+                });
+            }
+            Fault::Backup => self.backup.clone_from(&self.repairs),
+            Fault::RepairRestored => self.restore_repair(),
+            Fault::SetRestored => self.restore_set(),
             Fault::Observe => self.edit(|spec| spec.mode = Mode::Observe),
             Fault::SetDeleted if self.set.is_some() => {
                 self.ledger.edited_at = self.now;
                 self.put_set(None);
             }
-            Fault::SetDeleted => self.create_set(),
+            Fault::SetDeleted => {
+                self.ledger.edited_at = self.now;
+                self.create_set();
+            }
             Fault::Duds => self.duds = self.rng.random_range(1..=3),
             Fault::WrongProject => self.wrong_project_until = self.later(20..=200),
             Fault::ApiOutage => self.api_down_until = self.later(10..=120),

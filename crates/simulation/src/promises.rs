@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use noderepair_api::{
-    Launch, LocalVolumePolicy, NodeRepair, OnTimeout, Phase, Step, Time, Trigger, keys,
+    Launch, LocalVolumePolicy, NodeRepair, NodeSet, OnTimeout, Phase, Step, Time, Trigger, keys,
 };
 use noderepair_machine::launch::SETTLE;
 use noderepair_repair::decide::Action;
@@ -30,6 +30,7 @@ pub enum Promise {
     UndoesOrFinishes,
     DeletedSetRetiresNothing,
     DoesNotStrandItself,
+    PresentPolicyDecides,
     ComesToRest,
     /// A decision asked for something that the model lacks.
     Modelled,
@@ -47,6 +48,7 @@ pub struct Ledger {
     pub breach: Option<Breach>,
     /// When a person last changed or deleted the set.
     pub edited_at: Time,
+    pub has_edited_cleanup: bool,
     /// The UIDs of the Nodes that a person cordoned.
     pub cordoned_by_hand: Vec<String>,
     /// The repair that last cut each machine's power, unless it has been restored.
@@ -59,6 +61,17 @@ pub struct Ledger {
     overdue: Vec<Option<String>>,
     /// Since when so much has been wrong that the breaker must be open.
     storm_since: Option<Time>,
+}
+
+impl Ledger {
+    /// A restored repair answers for what its original did.
+    pub fn note_restore(&mut self, original: &NodeRepair, restored: &NodeRepair) {
+        for uids in [&mut self.restarted, &mut self.overdue] {
+            if uids.contains(&original.metadata.uid) {
+                uids.push(restored.metadata.uid.clone());
+            }
+        }
+    }
 }
 
 impl World {
@@ -99,11 +112,11 @@ impl World {
     /// Counts only the nodes that the set began with, since a new one may be its launcher's business.
     pub fn watch_for_storm(&mut self) {
         let founders = (0..self.scenario.nodes).filter_map(|host| self.node_of(host));
-        let unhealthy = founders.filter(|it| it.created_at.timestamp() < 3600 && !it.is_ready());
+        let unhealthy = founders
+            .filter(|it| it.created_at.timestamp() < 3600 && !it.is_ready() && self.is_member(it));
         let dark = |zone: &&str| {
             let nodes = || self.nodes.values().filter(|it| it.zone() == Some(zone));
-            nodes().count() >= 2
-                && nodes().all(|it| it.is_unreachable() && it.labels.contains_key("pool"))
+            nodes().count() >= 2 && nodes().all(|it| it.is_unreachable() && self.is_member(it))
         };
         let allowed = self
             .scenario
@@ -168,12 +181,17 @@ impl World {
             "was cancelled, and left its machine off",
         );
 
-        let commits = is.committed() && !was.committed();
-        let starts = is.started() && is.attempts.len() > was.attempts.len();
+        // A restored repair only takes up what its original had begun.
+        let is_new = before.is_some_and(|it| it.restored_from().is_none());
+        let commits = is_new && is.committed() && !was.committed();
+        let starts = is_new && is.started() && is.attempts.len() > was.attempts.len();
+        if (commits || starts) && !is.surplus && !is.node_set.is_empty() {
+            self.check_policy(after, host);
+        }
         let automatic = after.spec.trigger != Trigger::Manual;
         let unattended = automatic && !name.ends_with("-surplus") && !after.spec.dry_run;
         let storm = self.ledger.storm_since.is_some_and(|it| self.is_old(it));
-        let moves = commits || starts || before.is_none();
+        let moves = commits || starts || (before.is_none() && after.restored_from().is_none());
         let what = "opened, started, escalated or committed while too many nodes were down";
         self.forbid(
             storm && unattended && moves,
@@ -205,6 +223,26 @@ impl World {
             && host.is_some_and(|host| self.hosts[host].exists());
         let what = "gave up on a reboot that never reached the machine";
         self.forbid(gave_up && untried, Promise::UnknownIsNotGone, name, what);
+    }
+
+    /// Comes before a repair begins a step or commits.
+    fn check_policy(&mut self, repair: &NodeRepair, host: Option<usize>) {
+        let set = self
+            .set
+            .as_ref()
+            .filter(|_| self.is_old(self.ledger.edited_at));
+        let step = repair.state().step.filter(|_| repair.spec.steps.is_none());
+        let unlisted = set
+            .zip(step)
+            .is_some_and(|(set, step)| !set.spec.steps().contains(&step));
+        let what = "went on with a step that its set no longer lists";
+        self.forbid(unlisted, Promise::PresentPolicyDecides, repair.name(), what);
+        let node = host
+            .filter(|it| self.is_undisturbed(*it))
+            .and_then(|it| self.node_of(it));
+        let has_left = node.is_some_and(|it| it.uid == repair.node_uid() && !self.is_member(it));
+        let what = "went on under a set that its node has left";
+        self.forbid(has_left, Promise::PresentPolicyDecides, repair.name(), what);
     }
 
     /// Comes before each action of a repair, whatever becomes of the call.
@@ -318,7 +356,12 @@ impl World {
     }
 
     fn keeps_data(&self) -> bool {
-        self.scenario.set.spec.cleanup.local_volumes == LocalVolumePolicy::Keep
+        let keeps = |set: &NodeSet| set.spec.cleanup.local_volumes == LocalVolumePolicy::Keep;
+        if self.ledger.has_edited_cleanup {
+            self.set.as_deref().is_some_and(keeps) && self.is_old(self.ledger.edited_at)
+        } else {
+            keeps(&self.scenario.set)
+        }
     }
 
     /// Comes before each power action that reaches its machine.
@@ -410,6 +453,27 @@ impl World {
             Promise::EachEffectOnce,
             &launch.name,
             "was launched twice",
+        );
+        let is_recorded = |id: &str| {
+            let mut launches = self.repairs.values().flat_map(|it| it.launches());
+            launches.any(|it| it.provider_id == id)
+        };
+        let forgets = self.hosts.iter().enumerate().any(|(index, host)| {
+            let is_rival = host.labels.get(keys::REPLACES) == Some(&launch.replaces)
+                && host.name != launch.name;
+            let serves = self.node_of(index).is_some_and(|it| it.is_ready());
+            is_rival
+                && !launch.replaces.is_empty()
+                && host.exists()
+                && serves
+                && !is_recorded(&host.id)
+        });
+        let what = "was launched beside a replacement that its repair forgot";
+        self.forbid(
+            forgets && self.ledger.overdue.is_empty(),
+            Promise::EachEffectOnce,
+            &launch.name,
+            what,
         );
         let what = "was launched during a pause";
         self.forbid(

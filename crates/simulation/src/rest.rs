@@ -15,7 +15,8 @@ const SECOND_HAND: [Reason; 4] = [
 ];
 
 /// What can still be in the way in a calm world.
-const LASTING: [Reason; 15] = [
+const LASTING: [Reason; 16] = [
+    Reason::NodesExcluded,
     Reason::Drained,
     Reason::TooManyUnhealthy,
     Reason::ZoneUnreachable,
@@ -118,11 +119,7 @@ impl World {
         if says(conditions::BREAKER_OPEN) || self.open_repairs().next().is_some() {
             return None;
         }
-        let members = || {
-            self.nodes
-                .values()
-                .filter(|it| it.labels.contains_key("pool"))
-        };
+        let members = || self.nodes.values().filter(|it| self.is_member(it));
         if let Some(node) = members().find(|node| !node.is_ready()) {
             return Some(format!(
                 "{} is down, and nothing says why it stays so",

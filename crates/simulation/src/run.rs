@@ -148,6 +148,12 @@ impl Run {
                     .log(format!("FAULT watch {watch} is silent until {until}"));
                 self.leader.watches[watch].silent_until = until;
             }
+            // No operator runs while its objects are restored.
+            Fault::RepairRestored | Fault::SetRestored if self.deposed.is_some() => {}
+            Fault::RepairRestored | Fault::SetRestored => {
+                self.world.suffer(fault);
+                self.inflict(Fault::Crash);
+            }
             other => self.world.suffer(other),
         }
     }

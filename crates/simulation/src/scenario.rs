@@ -1,6 +1,6 @@
 //! What a seed settles before the clock starts.
 
-use noderepair_api::{NodeSet, NodeSetSpec};
+use noderepair_api::{NodeSet, NodeSetSpec, Step};
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -8,6 +8,15 @@ use serde_json::json;
 
 pub const SET: &str = "pool";
 pub const ZONES: [&str; 2] = ["east", "west"];
+/// A label that the set's selector excludes.
+pub const EXCLUDED: &str = "excluded";
+pub const STEPS: [&[Step]; 5] = [
+    &[Step::Reboot, Step::Replace],
+    &[Step::Replace],
+    &[Step::PowerCycle, Step::Replace],
+    &[Step::Drain, Step::Reboot, Step::Replace],
+    &[Step::Reboot, Step::PowerCycle],
+];
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -33,6 +42,8 @@ pub enum Lie {
     DeletedSetLingers,
     OwnNodeIsHidden,
     TimersNeverFire,
+    EditedStepsAreHidden,
+    BackupsLackTheRecord,
 }
 
 pub struct Scenario {
@@ -59,15 +70,12 @@ impl Scenario {
         } else {
             rng.random_range(3..=6)
         };
-        let steps: [&[&str]; 5] = [
-            &["Reboot", "Replace"],
-            &["Replace"],
-            &["PowerCycle", "Replace"],
-            &["Drain", "Reboot", "Replace"],
-            &["Reboot", "PowerCycle"],
-        ];
+
         let spec: NodeSetSpec = serde_json::from_value(json!({
-            "selector": {"matchLabels": {"pool": SET}},
+            "selector": {
+                "matchLabels": {"pool": SET},
+                "matchExpressions": [{"key": EXCLUDED, "operator": "DoesNotExist"}],
+            },
             "mode": "Active",
             "provider": {"hetzner": {"secretRef": {"name": "cloud"}, "server": {"type": "small", "image": "linux"}}},
             "health": {
@@ -77,7 +85,7 @@ impl Scenario {
                 "stableFor": "20s",
             },
             "repair": {
-                "steps": steps.choose(rng),
+                "steps": STEPS.choose(rng),
                 "rebootTimeout": "2m",
                 "joinTimeout": "3m",
                 "relapseWindow": "10m",

@@ -162,4 +162,6 @@ caught! {
     retiring_for_a_deleted_set_is_caught: DeletedSetLingers, DeletedSetRetiresNothing, 0;
     disrupting_the_leader_is_caught: OwnNodeIsHidden, DoesNotStrandItself, 0;
     a_missed_timer_is_caught: TimersNeverFire, ComesToRest, 0;
+    an_ignored_edit_is_caught: EditedStepsAreHidden, PresentPolicyDecides, 0;
+    a_restored_repair_that_acts_again_is_caught: BackupsLackTheRecord, EachEffectOnce, 0;
 }

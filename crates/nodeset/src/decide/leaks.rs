@@ -8,7 +8,7 @@ use noderepair_cloud::Machine;
 use noderepair_fleet::{Fleet, NodeView, Wait};
 use noderepair_machine::deletion::Deletion;
 use noderepair_machine::launch;
-use noderepair_runtime::{Next, known};
+use noderepair_runtime::{Cluster, Next, known};
 
 use super::planner::BATCH;
 use super::{Flow, Query, Set};
@@ -222,7 +222,15 @@ impl<'a> Set<'a> {
 
     /// A leak leaves the way an unwanted launch does, which looks for its Node and its etcd member once more.
     pub(super) fn delete_leaks(&mut self) -> Flow {
-        if self.object.spec.leaked_machines != LeakPolicy::Delete || self.world.flaw.is_some() {
+        // A repair that cannot be read may have launched any of them.
+        let in_doubt = self
+            .repairs
+            .iter()
+            .any(|it| Cluster::is_stand_in(it) && !it.phase().is_final());
+        if self.object.spec.leaked_machines != LeakPolicy::Delete
+            || self.world.flaw.is_some()
+            || in_doubt
+        {
             return Ok(());
         }
         let mut next = None;

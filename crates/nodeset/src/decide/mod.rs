@@ -15,7 +15,7 @@ use noderepair_api::{
 };
 use noderepair_fleet::{Fleet, SetState, Wait, history, incident_name};
 
-use noderepair_runtime::{Next, known};
+use noderepair_runtime::{Cluster, Next, known};
 
 pub use facts::{Action, Facts, Query};
 pub use leaks::is_claimed;
@@ -116,7 +116,9 @@ impl Set<'_> {
         self.status.history = history(self.object, repairs, self.now);
         // Until then, an old node and its replacement would pass for two members.
         let mut repairs = self.repairs.iter();
-        if let Some(repair) = repairs.find(|it| it.restored_from().is_some()) {
+        if let Some(repair) =
+            repairs.find(|it| it.restored_from().is_some() && !Cluster::is_stand_in(it))
+        {
             let message = format!(
                 "NodeRepair {} was restored from a backup, and has yet to find its place.",
                 repair.name()

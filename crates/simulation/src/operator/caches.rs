@@ -27,6 +27,12 @@ pub fn shown(set: &NodeSet, world: &World) -> NodeSet {
     if world.lies(Lie::BreakerHasNoLimit) {
         set.spec.limits.max_unhealthy = Amount::Percent(100);
     }
+    if world.lies(Lie::EditedStepsAreHidden) {
+        set.spec
+            .repair
+            .steps
+            .clone_from(&world.scenario.set.spec.repair.steps);
+    }
     set.spec.paused &= !world.lies(Lie::PauseIsHidden);
     set
 }

@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use chrono::SubsecRound;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
+use kube::ResourceExt;
 use noderepair_api::{NodeRepair, NodeSet, conditions, keys};
 use noderepair_fleet::NodeView;
+use rand::seq::IteratorRandom;
 use serde_json::{Value, json};
 
 use super::World;
+use crate::scenario::{Lie, SET};
 
 pub const NODES: usize = 0;
 pub const SETS: usize = 1;
@@ -100,6 +103,47 @@ impl World {
         }
         self.set = set.map(Arc::new);
         self.publish(SETS, Event::Set(self.set.clone()));
+    }
+
+    pub fn restore_set(&mut self) {
+        if let Some(set) = self.set.take() {
+            let mut set = NodeSet::new(SET, set.spec.clone());
+            self.initialize(&mut set.metadata);
+            self.put_set(Some(set));
+        }
+    }
+
+    /// As Velero does it. The original goes at once, whatever its finalizer.
+    pub fn restore_repair(&mut self) {
+        let standing = self.repairs.values().filter(|it| !it.is_deleting());
+        let Some(original) = standing.choose(&mut self.rng).cloned() else {
+            return;
+        };
+        let saved = self.backup.get(original.name());
+        let saved = saved
+            .filter(|it| it.metadata.uid == original.metadata.uid)
+            .unwrap_or(&original);
+        let mut repair = NodeRepair {
+            status: None,
+            ..(**saved).clone()
+        };
+        repair.metadata.finalizers = None;
+        if self.lies(Lie::BackupsLackTheRecord) {
+            repair.annotations_mut().remove(keys::RECORD);
+        } else {
+            repair
+                .labels_mut()
+                .insert("velero.io/restore-name".into(), "r".into());
+        }
+        self.log(format!(
+            "{} is restored from {:?}",
+            repair.name(),
+            repair.annotations().get(keys::RECORD)
+        ));
+        self.repairs.remove(original.name());
+        self.initialize(&mut repair.metadata);
+        self.ledger.note_restore(&original, &repair);
+        self.put_repair(repair);
     }
 
     /// `None` is a conflict.

@@ -68,6 +68,7 @@ pub struct World {
     pub host_of: BTreeMap<String, usize>,
     pub set: Option<Arc<NodeSet>>,
     pub repairs: BTreeMap<String, Arc<NodeRepair>>,
+    pub backup: BTreeMap<String, Arc<NodeRepair>>,
     /// What each of the three watches has to tell, and when it happened.
     pub events: [Vec<(Time, Event)>; 3],
     pub api_down_until: Time,
@@ -102,6 +103,7 @@ impl World {
             host_of: BTreeMap::new(),
             set: None,
             repairs: BTreeMap::new(),
+            backup: BTreeMap::new(),
             events: Default::default(),
             api_down_until: past,
             changed_at: past,
@@ -125,6 +127,10 @@ impl World {
         world.create_set();
         world.trace.clear();
         world
+    }
+
+    pub fn is_member(&self, node: &NodeView) -> bool {
+        self.scenario.set.spec.selector.matches(&node.labels)
     }
 
     pub fn lies(&self, lie: Lie) -> bool {

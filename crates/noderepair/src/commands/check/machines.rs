@@ -7,9 +7,11 @@ use kube::ResourceExt;
 use noderepair_api::NodeSet;
 use noderepair_api::conditions::some_of;
 use noderepair_cloud::{ErrorKind, Machine, Provider};
+use noderepair_fleet::Wait;
 use noderepair_fleet::{Fleet, NodeView, skew};
 use noderepair_machine::Machines;
 use noderepair_machine::bootstrap::{Bootstrapper, Depth, oldest_server};
+use noderepair_machine::matching;
 use noderepair_runtime::bounded;
 
 use super::{Level, Report, Session, Snapshot};
@@ -102,19 +104,33 @@ async fn map_nodes(
     let mut answers = stream::iter(&nodes)
         .map(|node| async move {
             let spec = set.spec.provider.as_ref();
-            let id = spec
+            let mut id = spec
                 .map(|spec| spec.machine_id(&node.name, &node.provider_id))
                 .unwrap_or_default();
+            if node.awaits_match() && id == node.provider_id {
+                let named = match provider.named(&node.name).await {
+                    Ok(named) => named,
+                    Err(error) => return Ok((node, id, Some(Err(error)))),
+                };
+                id.clone_from(&matching::pick(&node.target(), &named)?.provider_id);
+            }
             let answer = if id.is_empty() {
                 None
             } else {
                 Some(provider.describe(&id).await)
             };
-            (node, id, answer)
+            Ok::<_, Wait>((node, id, answer))
         })
         .buffered(CALLS_AT_ONCE);
     let mut mapped = 0;
-    while let Some((node, id, answer)) = answers.next().await {
+    while let Some(answered) = answers.next().await {
+        let (node, id, answer) = match answered {
+            Ok(answered) => answered,
+            Err(unmatched) => {
+                report.add(Level::Failed, unmatched.message);
+                continue;
+            }
+        };
         let name = &node.name;
         let flaw = match answer {
             None => "has no spec.providerID, so its machine cannot be found".into(),
