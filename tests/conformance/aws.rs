@@ -3,8 +3,11 @@
 mod credentials;
 mod shelter;
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail};
-use noderepair_cloud::{ErrorKind, Grouper, Lifecycle, Provider};
+use noderepair_cloud::{ErrorKind, Grouper, Lifecycle, MachineState, PowerAction, Provider};
 use noderepair_sandbox::{Aws, Call, Injected, Machine, Rule};
 use serde_json::Value;
 
@@ -138,5 +141,53 @@ async fn a_group_says_why_it_is_short_and_keeps_its_bounds() -> Result<()> {
     aws.set_launch_failure(None);
     aws.change_group(|group| group.suspended.clear());
     assert_eq!(read().await?.failure, None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_instance_is_found_by_its_private_dns_name_and_its_name_tag() -> Result<()> {
+    let aws = Aws::alone(4)?;
+    let (provider, machines) = (aws.connect()?, Aws::machines(&aws));
+    for (machine, tag) in machines
+        .iter()
+        .zip(["web-1", "Web-1.example", "db0-1", "WEB-1"])
+    {
+        aws.set_name_tag(machine.name(), tag);
+    }
+    let named = async |name: &str| {
+        let found = provider.named(name).await?.into_iter();
+        anyhow::Ok(found.map(|it| it.name).collect::<BTreeSet<_>>())
+    };
+    let id = |index: usize| machines[index].name().to_owned();
+    assert_eq!(named("web-1").await?, [0, 1, 3].map(id).into());
+    let host = format!("ip-{}", machines[2].address()).replace('.', "-");
+    assert_eq!(named(&host).await?, [id(2)].into());
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_instance_that_cannot_stop_says_so_and_is_gone_only_once_terminated() -> Result<()> {
+    let aws = Aws::alone(2)?;
+    let (provider, members) = (aws.connect()?, aws.members());
+    aws.make_spot(&members[0]);
+    aws.make_instance_store(&members[1]);
+    aws.set_delay(Duration::from_hours(1));
+    for (member, words) in members.iter().zip(["Spot", "instance store"]) {
+        let id = Aws::provider_id(member);
+        let read = async || provider.describe(&id).await?.context("called gone");
+        assert!(
+            read()
+                .await?
+                .cannot_stop
+                .is_some_and(|why| why.contains(words))
+        );
+        let refusal = provider.power(&id, PowerAction::Off).await;
+        assert_eq!(refusal.map_err(|it| it.kind), Err(ErrorKind::Rejected));
+        grouper(&*provider)?.delete(&id).await?;
+        assert_eq!(
+            read().await?.state,
+            MachineState::Changing("shutting-down".into())
+        );
+    }
     Ok(())
 }

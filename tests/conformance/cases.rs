@@ -1,17 +1,18 @@
 //! The cases. Each tries every call, and a fault strikes each of a call's requests in turn.
 
 use std::fmt::Debug;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use noderepair_api::same_machine;
-use noderepair_cloud::{Error, ErrorKind, Lifecycle, PowerAction};
+use noderepair_cloud::{Error, ErrorKind, Lifecycle, MachineState, PowerAction};
 use noderepair_hostile::{assert_tame, damage, mutated, samples, text};
 use noderepair_sandbox::{Fault, eventually};
 
 use crate::fixture::Fixture;
 use crate::forgery::Forgery;
-use crate::trial::{Operation, Trial, operations};
+use crate::trial::{FIRST_MACHINES, Operation, Trial, operations, request};
 
 const DAMAGES_PER_REQUEST: usize = 2;
 /// As a provider might quote it from the user data of an earlier launch.
@@ -193,7 +194,12 @@ pub async fn a_missing_machine_is_told_from_a_failure<F: Fixture>() -> Result<()
 }
 
 pub async fn lists_go_past_their_first_page<F: Fixture>() -> Result<()> {
-    let lists = [Operation::List, Operation::Group, Operation::Describe];
+    let lists = [
+        Operation::List,
+        Operation::Group,
+        Operation::Describe,
+        Operation::Named,
+    ];
     for operation in operations::<F>()? {
         if lists.contains(&operation) {
             let trial = Trial::<F>::prepare(operation).await?;
@@ -201,6 +207,81 @@ pub async fn lists_go_past_their_first_page<F: Fixture>() -> Result<()> {
             ensure!(error.is_none(), "{operation:?}: {error:?}");
         }
     }
+    Ok(())
+}
+
+pub async fn a_name_finds_only_its_own_machine<F: Fixture>() -> Result<()> {
+    let fixture = F::start()?;
+    let provider = fixture.connect()?;
+    let (_, machine) = fixture.machines().remove(0);
+    let name = machine.name();
+    ensure!(provider.named(name).await?.len() == 1);
+    let (start, longer) = (&name[..name.len() - 1], format!("{name}0"));
+    let patterns = ["?", "*", "[0-9a-f]", "(", "\\"].map(|it| format!("{start}{it}"));
+    for other in patterns
+        .iter()
+        .map(String::as_str)
+        .chain([start, &longer, ".*", ""])
+    {
+        let found = provider.named(other).await?;
+        ensure!(found.is_empty(), "{other:?} is {found:?}");
+    }
+    Ok(())
+}
+
+pub async fn keeps_its_age_through_a_restart<F: Fixture>() -> Result<()> {
+    let fixture = F::start()?;
+    let (provider, (id, _)) = (fixture.connect()?, fixture.machines().remove(0));
+    let read = async || provider.describe(&id).await?.context("called gone");
+    let before = read().await?;
+    ensure!(
+        before.created_at.is_some() && before.cannot_stop.is_none(),
+        "{before:?}"
+    );
+    // The providers' times are in whole seconds.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    for (action, state) in [
+        (PowerAction::Off, MachineState::Off),
+        (PowerAction::On, MachineState::Running),
+    ] {
+        provider.power(&id, action).await?;
+        eventually("the power changes", async || {
+            Ok(read().await?.state == state)
+        })
+        .await?;
+    }
+    ensure!(read().await? == before);
+    Ok(())
+}
+
+pub async fn a_launch_is_told_when_a_deletion_makes_room<F: Fixture>() -> Result<()> {
+    let fixture = F::start()?;
+    let provider = fixture.connect()?;
+    let Lifecycle::Direct(launcher) = provider.lifecycle() else {
+        return Ok(());
+    };
+    fixture.limit_machines(FIRST_MACHINES);
+    let refusal = launcher.launch(&request("new-1")).await.err();
+    ensure!(
+        refusal
+            .as_ref()
+            .is_some_and(|it| it.kind == ErrorKind::NoRoom),
+        "{refusal:?}"
+    );
+    let mut mistyped = request("worker-1");
+    mistyped.location = Some("nowhere".into());
+    let refusal = launcher.launch(&mistyped).await.err();
+    ensure!(
+        refusal
+            .as_ref()
+            .is_some_and(|it| it.kind == ErrorKind::Rejected),
+        "{refusal:?}"
+    );
+
+    let (id, machine) = fixture.machines().remove(0);
+    launcher.delete(&id).await?;
+    eventually("it is deleted", async || Ok(machine.is_deleted())).await?;
+    launcher.launch(&request("new-1")).await?;
     Ok(())
 }
 

@@ -45,6 +45,9 @@ pub trait Fixture: Sized {
     /// Ends the tokens that logins have issued, where there are any. A new login works.
     fn expire_tokens(&self) {}
 
+    /// Refuses launches while this many machines exist, where the provider launches single ones.
+    fn limit_machines(&self, _limit: usize) {}
+
     /// From now on refuses the Secret's credentials, and every token issued for them.
     fn revoke(&self);
 

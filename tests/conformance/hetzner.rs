@@ -68,6 +68,10 @@ impl Fixture for Hetzner {
         self.cloud.calls("*")
     }
 
+    fn limit_machines(&self, limit: usize) {
+        self.cloud.set_server_limit(limit);
+    }
+
     fn revoke(&self) {
         self.cloud.revoke_token();
     }

@@ -18,7 +18,9 @@ macro_rules! conformance {
             a_hostile_id_or_label_reaches_no_machine,
             expired_tokens_are_renewed_and_revoked_credentials_are_reported,
             a_missing_machine_is_told_from_a_failure,
-            lists_go_past_their_first_page
+            lists_go_past_their_first_page,
+            a_name_finds_only_its_own_machine,
+            a_launch_is_told_when_a_deletion_makes_room
         );
     };
     ($fixture:ty: $($case:ident),+) => {
@@ -41,6 +43,20 @@ mod hetzner;
 mod openstack;
 mod redfish;
 mod webhook;
+
+/// One test for all providers, since the clock must move on.
+#[tokio::test]
+async fn a_restart_does_not_make_a_machine_younger() -> anyhow::Result<()> {
+    use cases::keeps_its_age_through_a_restart as case;
+
+    tokio::try_join!(
+        case::<noderepair_sandbox::Aws>(),
+        case::<hetzner::Hetzner>(),
+        case::<openstack::Project<{ openstack::NOVA }>>(),
+        case::<webhook::Service>(),
+    )
+    .map(drop)
+}
 
 /// One test for all providers, so that their time-outs pass side by side.
 #[tokio::test]

@@ -90,6 +90,10 @@ impl<const OWNER: u8> Fixture for Project<OWNER> {
         self.0.expire_tokens();
     }
 
+    fn limit_machines(&self, limit: usize) {
+        self.0.set_instance_quota(limit);
+    }
+
     fn revoke(&self) {
         self.0.revoke();
     }
@@ -236,6 +240,78 @@ async fn a_stack_is_not_updated_while_another_server_is_marked() -> Result<()> {
     let error = error.context("sent")?;
     assert!(error.message.contains("would also replace"), "{error}");
     assert_eq!(project.changes(), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn no_removal_has_heat_replace_what_is_not_the_servers_own() -> Result<()> {
+    const MASTER: usize = 0;
+    const WORKER: usize = 2;
+    // Who is removed, whose resource has failed, which one, and what the refusal names.
+    let cases = [
+        (WORKER, 3, "kube-node", Some("kube_minions/1/kube-node")),
+        (WORKER, 3, "member", Some("kube_minions/1,")),
+        (WORKER, 3, "check", Some("kube_minions/1/kube-node")),
+        (
+            WORKER,
+            1,
+            "kube_node_volume",
+            Some("kube_masters/1/kube_node_volume"),
+        ),
+        (MASTER, 1, "etcd_volume", Some("kube_masters/1/etcd_volume")),
+        (MASTER, 3, "member", Some("kube_minions/1,")),
+        (
+            MASTER,
+            MASTER,
+            "etcd_volume",
+            Some("kube_masters/0/etcd_volume"),
+        ),
+        (MASTER, MASTER, "check", None),
+        (WORKER, WORKER, "check", None),
+        (WORKER, WORKER, "member", None),
+        // Another node group has a stack of its own.
+        (WORKER, 4, "kube-node", None),
+    ];
+    for case @ (victim, owner, resource, named) in cases {
+        let cloud = OpenStack::alone()?;
+        cloud.set_action_delay(Duration::ZERO);
+        let groups = [
+            "default-master",
+            "default-master",
+            "default-worker",
+            "default-worker",
+            "large",
+        ];
+        for (index, group) in groups.into_iter().enumerate() {
+            cloud.add_member(group, NodeSpec::new(format!("node-{index}")));
+        }
+        let (machines, etcd_volumes) = (cloud.machines(), cloud.etcd_volumes());
+        match resource {
+            "check" => cloud.fail_stack_check(&machines[owner].1)?,
+            _ => cloud.mark_unhealthy(&machines[owner].1, resource)?,
+        }
+        let provider = Project::<MAGNUM>(cloud.clone()).connect()?;
+        let (magnum, id) = (grouper(&*provider)?, &machines[victim].0);
+        let group = magnum.group_of(id).await?.context("no group")?;
+        let harm = magnum.collateral(&group, id).await?;
+        let removal = magnum.remove(&group, id, false).await;
+        match named {
+            Some(path) => {
+                assert!(
+                    harm.as_ref().is_some_and(|it| it.contains(path)),
+                    "{case:?}: {harm:?}"
+                );
+                assert_eq!(removal.map_err(|it| it.kind), Err(ErrorKind::Rejected));
+                assert!(cloud.calls("PATCH").is_empty() && cloud.changes().is_empty());
+            }
+            None => {
+                assert_eq!((harm, removal), (None, Ok(())), "{case:?}");
+                eventually("it is gone", async || Ok(machines[victim].1.is_deleted())).await?;
+                assert_eq!(machines.iter().filter(|it| it.1.is_deleted()).count(), 1);
+                assert_eq!(cloud.etcd_volumes(), etcd_volumes);
+            }
+        }
+    }
     Ok(())
 }
 

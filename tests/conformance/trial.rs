@@ -18,6 +18,7 @@ const SET_LABEL: (&str, &str) = ("noderepair.dev/node-set", "workers");
 pub enum Operation {
     Check,
     Describe,
+    Named,
     History,
     Power(PowerAction),
     Shelter,
@@ -39,7 +40,7 @@ pub fn operations<F: Fixture>() -> Result<Vec<Operation>> {
     use PowerAction::{Off, On, Reboot, Reset};
 
     let spec = F::start()?.settings()?;
-    let mut all = vec![Check, Describe, History];
+    let mut all = vec![Check, Describe, Named, History];
     all.extend([Reboot, Reset, Off, On].map(Power));
     match spec.kind() {
         ProviderKind::Direct => all.extend([Launch, List, Delete]),
@@ -121,6 +122,14 @@ impl<F: Fixture> Trial<F> {
                 let machine = provider.describe(id).await?.context("called gone")?;
                 ensure!(machine.provider_id == *id, "{machine:?}");
                 ensure!(machine.state == MachineState::Running, "{machine:?}");
+            }
+            Operation::Named => {
+                let name = format!("{}.example.com", self.machine.name().to_uppercase());
+                let found = provider.named(&name).await?;
+                ensure!(
+                    found.iter().map(|it| &it.provider_id).eq([id]),
+                    "not found, or not alone"
+                );
             }
             Operation::History => {
                 let records = provider.power_history(id).await?.unwrap_or_default();
@@ -233,7 +242,7 @@ impl<F: Fixture> Trial<F> {
     }
 }
 
-fn request(name: &str) -> LaunchRequest {
+pub fn request(name: &str) -> LaunchRequest {
     let labels = [SET_LABEL, ("noderepair.dev/launch", name)];
     LaunchRequest {
         name: name.into(),

@@ -58,6 +58,10 @@ impl Fixture for Service {
         self.0.calls("*")
     }
 
+    fn limit_machines(&self, limit: usize) {
+        self.0.set_machine_limit(limit);
+    }
+
     fn revoke(&self) {
         self.0.revoke();
     }
@@ -86,5 +90,24 @@ async fn server_parameters_fail_the_check_of_a_power_only_service() -> Result<()
     service.0.make_power_only();
     let error = service.connect()?.check().await.unwrap_err();
     assert!(error.message.contains("launches no machines"), "{error}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_power_only_service_finds_a_name_by_its_list_or_by_the_k3s_id() -> Result<()> {
+    let service = Service::start()?;
+    let provider = service.connect()?;
+    let named = async || {
+        let found = provider.named("worker-3").await?.into_iter();
+        anyhow::Ok(found.map(|it| it.provider_id).collect::<Vec<_>>())
+    };
+    service.0.make_power_only();
+    assert_eq!(named().await?, [""; 0]);
+    service.0.offer_list();
+    assert_eq!(named().await?, [Webhook::id_of("worker-3")]);
+    service.0.use_k3s_ids();
+    let lists = service.0.calls("GET /v1/machines").len();
+    assert_eq!(named().await?, ["k3s://worker-3"]);
+    assert_eq!(service.0.calls("GET /v1/machines").len(), lists);
     Ok(())
 }

@@ -1,8 +1,11 @@
 //! EC2's actions.
 
 use super::query::{Answer, Form, element, fields, refuse};
-use super::region::{Instance, Region, State, ZONE};
+use super::region::{Instance, Region, State};
 use crate::machine::PowerAction;
+
+/// EC2 may return fewer than were asked for.
+const PAGE_SIZE: usize = 2;
 
 pub fn answer(region: &mut Region, form: &Form) -> Answer {
     let ids = form.list("InstanceId");
@@ -17,8 +20,7 @@ pub fn answer(region: &mut Region, form: &Form) -> Answer {
         }
         let instances = region.instances.iter();
         let instances = instances.filter(|it| ids.is_empty() || is_named(it));
-        let reservations: String = instances.map(reservation).collect();
-        return Ok(element("reservationSet", reservations));
+        return Ok(page(instances.filter(|it| passes_filter(it, form)), form));
     }
     if ids.is_empty() {
         return refuse(400, "MissingParameter", "InstanceId is required");
@@ -27,6 +29,42 @@ pub fn answer(region: &mut Region, form: &Form) -> Answer {
         change(instance, form)?;
     }
     Ok(fields(&[("return", &true)]))
+}
+
+fn page<'a>(instances: impl Iterator<Item = &'a Instance>, form: &Form) -> String {
+    let from = form.get("NextToken").parse().unwrap_or(0);
+    let size = if form.get("MaxResults").is_empty() {
+        usize::MAX
+    } else {
+        PAGE_SIZE
+    };
+    let mut rest = instances.skip(from);
+    let reservations: String = rest.by_ref().take(size).map(reservation).collect();
+    let next = rest.next().map(|_| element("nextToken", from + size));
+    element("reservationSet", reservations) + &next.unwrap_or_default()
+}
+
+fn passes_filter(instance: &Instance, form: &Form) -> bool {
+    let value = match form.get("Filter.1.Name") {
+        "" => return true,
+        "instance-id" => Some(instance.id().to_owned()),
+        "private-dns-name" => Some(instance.private_dns_name()),
+        "tag:Name" => instance.name_tag.clone(),
+        _ => None,
+    };
+    let mut patterns = form.list("Filter.1.Value").into_iter();
+    value.is_some_and(|value| patterns.any(|it| fits(it.as_bytes(), value.as_bytes())))
+}
+
+/// Case counts. `?` stands for one character, and `*` for any number.
+fn fits(pattern: &[u8], text: &[u8]) -> bool {
+    match (pattern, text) {
+        ([b'*', rest @ ..], _) => (0..=text.len()).any(|at| fits(rest, &text[at..])),
+        ([wanted, rest @ ..], [found, more @ ..]) => {
+            (wanted == found || *wanted == b'?') && fits(rest, more)
+        }
+        _ => pattern.is_empty() && text.is_empty(),
+    }
 }
 
 fn change(instance: &mut Instance, form: &Form) -> Answer {
@@ -43,6 +81,18 @@ fn change(instance: &mut Instance, form: &Form) -> Answer {
                 PowerAction::Reboot,
                 if heeded { Rebooting } else { Resetting },
             )
+        }
+        ("StopInstances", _) if instance.spot || instance.instance_store => {
+            let why = if instance.spot {
+                "is associated with a one-time Spot Instance request"
+            } else {
+                "does not have an 'ebs' root device type"
+            };
+            let message = format!(
+                "The instance '{}' {why} and cannot be stopped.",
+                instance.id()
+            );
+            return refuse(400, "UnsupportedOperation", message);
         }
         ("StopInstances", _) if runs && form.get("Force") == "true" => {
             (PowerAction::PowerOff, Stopping)
@@ -77,12 +127,34 @@ fn name(state: State) -> &'static str {
 }
 
 fn reservation(instance: &Instance) -> String {
-    let content = [
-        fields(&[("instanceId", &instance.id())]),
+    let machine = &instance.machine;
+    let one = |list, content: String| element(list, element("item", content));
+    let address = fields(&[("privateIpAddress", &machine.address())]);
+    let attachment = fields(&[("deviceIndex", &0), ("attachTime", &instance.created)]);
+    let interface =
+        element("attachment", attachment) + &one("privateIpAddressesSet", address.clone());
+    let root = if instance.instance_store {
+        "instance-store"
+    } else {
+        "ebs"
+    };
+    let mut content = vec![
+        fields(&[
+            ("instanceId", &instance.id()),
+            ("privateDnsName", &instance.private_dns_name()),
+            ("launchTime", &instance.launch_time),
+            ("rootDeviceType", &root),
+        ]),
         element("instanceState", fields(&[("name", &name(instance.state))])),
-        element("placement", fields(&[("availabilityZone", &ZONE)])),
-        fields(&[("privateIpAddress", &instance.machine.address())]),
+        element(
+            "placement",
+            fields(&[("availabilityZone", &machine.zone())]),
+        ),
+        address,
+        one("networkInterfaceSet", interface),
     ];
-    let instances = element("instancesSet", element("item", content.concat()));
-    element("item", instances)
+    content.extend(instance.spot.then(|| element("instanceLifecycle", "spot")));
+    let tags = instance.name_tag.iter();
+    content.extend(tags.map(|name| one("tagSet", fields(&[("key", &"Name"), ("value", name)]))));
+    element("item", one("instancesSet", content.concat()))
 }

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
 use self::auth::Keys;
-use self::region::Region;
+use self::region::{Instance, Region, ZONE};
 use crate::fault::{Call, Injected, Rule, Traffic};
 use crate::host::network::listen;
 use crate::machine::Machine;
@@ -64,8 +64,13 @@ impl Aws {
     /// Starts a group of this size, which may shrink and grow by one, and waits for its Nodes.
     /// The Secret `noderepair/aws` leads to it.
     pub async fn start(sandbox: &Sandbox, size: usize) -> Result<Self> {
+        Self::start_in(sandbox, size, &[ZONE]).await
+    }
+
+    /// The same over these zones. Each new instance goes to the first with the fewest members.
+    pub async fn start_in(sandbox: &Sandbox, size: usize, zones: &[&str]) -> Result<Self> {
         let (rack, host) = (sandbox.cloud.rack(), sandbox.network.host());
-        let region = Region::new(rack, size, Duration::from_millis(300));
+        let region = Region::new(rack, size, zones, Duration::from_millis(300));
         let aws = Self::serve(region, host, &sandbox._background.handle)?;
         let data: BTreeMap<_, _> = aws.secret().into_iter().collect();
         let metadata = json!({"name": "aws", "namespace": NAMESPACE});
@@ -81,7 +86,7 @@ impl Aws {
 
     /// Starts the same with no Kubernetes and no delays, on the current runtime.
     pub fn alone(size: usize) -> Result<Self> {
-        let region = Region::new(Rack::alone(), size, Duration::ZERO);
+        let region = Region::new(Rack::alone(), size, &[ZONE], Duration::ZERO);
         Self::serve(region, Ipv4Addr::LOCALHOST, &Handle::current())
     }
 
@@ -153,9 +158,9 @@ impl Aws {
         instances.map(|it| it.machine.clone()).collect()
     }
 
-    /// The providerID of an instance's Node.
+    /// The providerID of an instance's Node, in the zone that a group has by default.
     pub fn provider_id(instance: &str) -> String {
-        format!("aws:///{}/{instance}", region::ZONE)
+        format!("aws:///{ZONE}/{instance}")
     }
 
     /// The instances that the group has and is not parting with, oldest first.
@@ -183,9 +188,33 @@ impl Aws {
 
     /// Marks a member unhealthy, as a failed status check does.
     pub fn fail_health_check(&self, instance: &str) {
-        if let Some(instance) = self.0.region.lock().instance(instance) {
-            instance.healthy = false;
+        self.change_instance(instance, |it| it.healthy = false);
+    }
+
+    /// Makes it a Spot instance from a one-time request, which cannot be stopped.
+    pub fn make_spot(&self, instance: &str) {
+        self.change_instance(instance, |it| it.spot = true);
+    }
+
+    /// Gives it an instance store for its root device, so that it cannot be stopped.
+    pub fn make_instance_store(&self, instance: &str) {
+        self.change_instance(instance, |it| it.instance_store = true);
+    }
+
+    /// Sets an instance's tag `Name`.
+    pub fn set_name_tag(&self, instance: &str, name: &str) {
+        self.change_instance(instance, |it| it.name_tag = Some(name.into()));
+    }
+
+    fn change_instance(&self, id: &str, change: impl FnOnce(&mut Instance)) {
+        if let Some(instance) = self.0.region.lock().instance(id) {
+            change(instance);
         }
+    }
+
+    /// Sets how long each change of state takes, those under way included.
+    pub fn set_delay(&self, delay: Duration) {
+        self.0.region.lock().delay = delay;
     }
 
     /// While set, the group's launches fail with this message.

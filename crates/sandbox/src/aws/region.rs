@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Aws, ScalingGroup};
+use super::ScalingGroup;
 use crate::machine::fleet::BOOT_DELAY;
 use crate::machine::rack::Rack;
 use crate::machine::spec::NodeSpec;
 use crate::machine::{Image, Machine, PowerAction};
+use crate::rest::timestamp;
 
 pub const ZONE: &str = "eu-central-1a";
 
@@ -40,6 +41,12 @@ pub struct Instance {
     pub healthy: bool,
     /// When the transition under way began.
     pub since: Instant,
+    pub created: String,
+    /// Moves with every start.
+    pub launch_time: String,
+    pub name_tag: Option<String>,
+    pub spot: bool,
+    pub instance_store: bool,
 }
 
 pub struct Region {
@@ -49,8 +56,9 @@ pub struct Region {
     /// Why the latest scaling activity failed, if it did.
     pub latest_failure: Option<String>,
     pub changes: usize,
+    pub delay: Duration,
     rack: Rack,
-    delay: Duration,
+    zones: Vec<String>,
 }
 
 impl Instance {
@@ -58,8 +66,16 @@ impl Instance {
         self.machine.name()
     }
 
+    pub fn private_dns_name(&self) -> String {
+        let address = self.machine.address().to_string().replace('.', "-");
+        format!("ip-{address}.eu-central-1.compute.internal")
+    }
+
     pub fn enter(&mut self, state: State) {
         (self.state, self.since) = (state, Instant::now());
+        if state == State::Pending {
+            self.launch_time = timestamp();
+        }
     }
 
     pub fn is_member(&self) -> bool {
@@ -91,7 +107,7 @@ impl Instance {
 
 impl Region {
     /// `delay` is how long each transition takes, once the first members are running.
-    pub fn new(rack: Rack, size: usize, delay: Duration) -> Self {
+    pub fn new(rack: Rack, size: usize, zones: &[&str], delay: Duration) -> Self {
         let mut region = Self {
             instances: Vec::new(),
             group: ScalingGroup {
@@ -104,6 +120,7 @@ impl Region {
             latest_failure: None,
             changes: 0,
             rack,
+            zones: zones.iter().map(ToString::to_string).collect(),
             delay,
         };
         region.scale();
@@ -170,9 +187,21 @@ impl Region {
             return;
         }
         let id = format!("i-0{:016x}", rand::random::<u64>());
-        let node = NodeSpec::worker(&id).zone(ZONE);
-        let node = node.provider_id(&Aws::provider_id(&id));
+        let population = |zone: &&String| {
+            self.members()
+                .filter(|it| it.machine.zone() == **zone)
+                .count()
+        };
+        let zone = self.zones.iter().min_by_key(population);
+        let zone = zone.map_or(ZONE, String::as_str);
+        let node = NodeSpec::worker(&id).zone(zone);
+        let node = node.provider_id(&format!("aws:///{zone}/{id}"));
         self.instances.push(Instance {
+            created: timestamp(),
+            launch_time: timestamp(),
+            name_tag: None,
+            spot: false,
+            instance_store: false,
             machine: self.rack.add(node, Image::Working, ""),
             state: State::Pending,
             lifecycle: Some(Lifecycle::Pending),

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::query::{Answer, Form, Refusal, element, fields, refuse};
-use super::region::{Instance, Lifecycle, Region, ZONE};
+use super::region::{Instance, Lifecycle, Region};
 use super::{Aws, ScalingGroup};
 
 const PROCESSES: [&str; 9] = [
@@ -139,7 +139,7 @@ fn member(instance: &Instance) -> Option<String> {
     Some(fields(&[
         ("InstanceId", &instance.id()),
         ("AutoScalingGroupName", &Aws::GROUP),
-        ("AvailabilityZone", &ZONE),
+        ("AvailabilityZone", &instance.machine.zone()),
         ("LifecycleState", &format!("{:?}", instance.lifecycle?)),
         ("HealthStatus", &health),
     ]))

@@ -12,6 +12,7 @@ use crate::machine::spec::NodeSpec;
 use crate::objects::elements;
 
 const MAX_USER_DATA: usize = 32 * 1024;
+const MAX_PLACED_SERVERS: usize = 10;
 
 pub fn create_server(project: &mut Project, rack: &Rack, body: &[u8]) -> Reply {
     let request: Value = serde_json::from_slice(body)
@@ -50,6 +51,7 @@ pub fn create_server(project: &mut Project, rack: &Rack, body: &[u8]) -> Reply {
     if project.has_server_named(text("name")) {
         return Err(Refusal::name_taken());
     }
+    check_room(project, &request)?;
     if project.catalog.sold_out.get(location) == Some(&true) {
         let message = format!(
             "server type {} is unavailable in {location}",
@@ -79,6 +81,24 @@ pub fn create_server(project: &mut Project, rack: &Rack, body: &[u8]) -> Reply {
     });
     project.history.push(server);
     Ok((StatusCode::CREATED, reply))
+}
+
+fn check_room(project: &Project, request: &Value) -> Result<(), Refusal> {
+    if project.servers().count() >= project.server_limit {
+        let (code, message) = ("resource_limit_exceeded", "server limit reached");
+        return Err(Refusal::new(StatusCode::FORBIDDEN, code, message));
+    }
+    let group = &request["placement_group"];
+    let requests = project.servers().filter_map(|it| it.request.as_ref());
+    let placed = requests.filter(|it| it["placement_group"] == *group);
+    if !group.is_null() && placed.count() >= MAX_PLACED_SERVERS {
+        return Err(Refusal::new(
+            StatusCode::UNPROCESSABLE_ENTITY,
+            "placement_group_member_limit_reached",
+            &format!("placement group with ID {group} contains already 10 servers"),
+        ));
+    }
+    Ok(())
 }
 
 fn check_references(catalog: &Catalog, request: &Value) -> Result<(), Refusal> {

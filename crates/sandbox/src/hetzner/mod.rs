@@ -249,6 +249,11 @@ impl Cloud {
             .insert(location.into(), sold_out);
     }
 
+    /// While this many servers exist, creating another fails with `resource_limit_exceeded`.
+    pub fn set_server_limit(&self, limit: usize) {
+        self.0.project.lock().server_limit = limit;
+    }
+
     /// Adds a network, firewall, placement group or SSH key, and returns its ID.
     pub fn add_resource(&self, kind: Resource, name: &str) -> u64 {
         self.0.project.lock().catalog.add(kind, name)

@@ -25,6 +25,7 @@ pub struct Project {
     pub boot_delay: Duration,
     pub provider_ids: bool,
     pub max_page_size: usize,
+    pub server_limit: usize,
     /// When the allowance will be whole again.
     refilled_at: Instant,
 }
@@ -57,6 +58,7 @@ impl Project {
             boot_delay: BOOT_DELAY,
             provider_ids: true,
             max_page_size: 50,
+            server_limit: usize::MAX,
             refilled_at: Instant::now(),
         }
     }

@@ -71,6 +71,12 @@ impl Project {
         if let Some((field, _)) = rules.iter().find(|(_, holds)| !holds) {
             return refuse(400, format!("Invalid input for field/attribute {field}."));
         }
+        let existing = self.servers.iter().filter(|it| !it.machine.is_deleted());
+        let (used, quota) = (existing.count(), self.instance_quota);
+        if used >= quota {
+            let figures = format!("Requested 1, but already used {used} of {quota} instances");
+            return refuse(403, format!("Quota exceeded for instances: {figures}"));
+        }
         let node = NodeSpec::new(body["name"].as_str().unwrap_or_default());
         let due = self.due();
         let server = self.add(

@@ -12,6 +12,9 @@ use crate::machine::{Machine, random_uuid};
 
 const SERVER: &str = "kube-node";
 const VOLUME: &str = "kube_node_volume";
+const ETCD_VOLUME: &str = "etcd_volume";
+/// Stands for the member itself, whose name is its index.
+const MEMBER: &str = "member";
 
 pub struct Stack {
     pub id: String,
@@ -33,14 +36,33 @@ pub struct NodeGroup {
     next_index: usize,
 }
 
-struct Member {
+pub struct Member {
     index: usize,
     stack_id: String,
     node: NodeSpec,
-    server: String,
+    pub server: String,
     volume: String,
+    pub etcd_volume: Option<String>,
     /// The names of the resources that are marked unhealthy.
-    marked: Vec<String>,
+    pub marked: Vec<String>,
+    /// A check has failed in its stack. That alone does not have it replaced.
+    check_failed: bool,
+}
+
+impl Member {
+    pub fn fail_check(&mut self) {
+        self.marked.push(SERVER.into());
+        self.check_failed = true;
+    }
+
+    pub fn mend(&mut self) {
+        self.marked.clear();
+        self.check_failed = false;
+    }
+
+    fn is_marked(&self, name: &str) -> bool {
+        self.marked.iter().any(|it| it == name)
+    }
 }
 
 impl Stack {
@@ -62,9 +84,26 @@ impl NodeGroup {
     pub fn is_master(&self) -> bool {
         self.name == "default-master"
     }
+
+    fn check_failed(&self) -> bool {
+        self.members.iter().any(|it| it.check_failed)
+    }
 }
 
 impl Project {
+    pub fn members(&mut self) -> impl Iterator<Item = &mut Member> {
+        self.node_groups.iter_mut().flat_map(|it| &mut it.members)
+    }
+
+    /// Whether a check has failed in the nested stack with this ID, if there is one.
+    fn check_failed(&self, id: &str) -> Option<bool> {
+        let groups = self.node_groups.iter();
+        let members = groups.clone().flat_map(|it| &it.members);
+        (groups.map(|it| (&it.uuid, it.check_failed())))
+            .chain(members.map(|it| (&it.stack_id, it.check_failed)))
+            .find_map(|(own, failed)| (own == id).then_some(failed))
+    }
+
     pub fn add_member(&mut self, name: &str, node: NodeSpec) -> Machine {
         let known = self.node_groups.iter().position(|it| it.name == name);
         let group = known.unwrap_or(self.node_groups.len());
@@ -98,7 +137,9 @@ impl Project {
             node,
             server,
             volume,
+            etcd_volume: group.is_master().then(random_uuid),
             marked: Vec::new(),
+            check_failed: false,
         });
         group.next_index += 1;
         machine
@@ -136,14 +177,22 @@ impl Project {
                     json!({"resources": self.resources(stack, depth.unwrap_or(0))}),
                 )
             }
+            ("GET", [name, id]) if let Some(failed) = self.check_failed(id) => {
+                let status = if failed {
+                    "CHECK_FAILED"
+                } else {
+                    "CREATE_COMPLETE"
+                };
+                let stack = json!({"id": id, "stack_name": name, "stack_status": status});
+                reply(200, json!({ "stack": stack }))
+            }
             ("PATCH", [name, id]) if let Some(stack) = root(*name, *id) => {
                 self.stacks[stack].updating = Some(self.due());
                 self.changes.push(json!({ "update": name }));
                 reply(202, Value::Null)
             }
-            ("PATCH", [_, id, "resources", name @ (SERVER | VOLUME)]) => {
-                let mut members = self.node_groups.iter_mut().flat_map(|it| &mut it.members);
-                let Some(member) = members.find(|it| it.stack_id == *id) else {
+            ("PATCH", [_, id, "resources", name @ (SERVER | VOLUME | ETCD_VOLUME)]) => {
+                let Some(member) = self.members().find(|it| it.stack_id == *id) else {
                     return refuse(404, format!("The Resource ({name}) could not be found."));
                 };
                 member.marked.retain(|it| it != name);
@@ -186,7 +235,7 @@ impl Project {
                 title,
                 "OS::Heat::ResourceGroup",
                 &group.uuid,
-                false,
+                group.check_failed(),
                 links,
             ));
             for member in group.members.iter().filter(|_| depth >= 1) {
@@ -197,15 +246,17 @@ impl Project {
                     &index,
                     "file:///node.yaml",
                     &member.stack_id,
-                    false,
+                    member.check_failed || member.is_marked(MEMBER),
                     links,
                 ));
                 let leaves = [
                     (SERVER, "OS::Nova::Server", &member.server),
                     (VOLUME, "OS::Cinder::Volume", &member.volume),
                 ];
-                for (name, kind, id) in leaves.into_iter().filter(|_| depth >= 2) {
-                    let marked = member.marked.iter().any(|it| it == name);
+                let etcd = (member.etcd_volume.iter())
+                    .map(|id| (ETCD_VOLUME, "Magnum::Optional::Etcd::Volume", id));
+                for (name, kind, id) in leaves.into_iter().chain(etcd).filter(|_| depth >= 2) {
+                    let marked = member.is_marked(name);
                     all.push(resource(
                         name,
                         kind,
@@ -235,6 +286,23 @@ impl Project {
         }
     }
 
+    /// Every update does this, whatever it was asked for.
+    fn replace_marked(&mut self, member: &mut Member) {
+        let [server, volume, etcd_volume] = [SERVER, VOLUME, ETCD_VOLUME]
+            .map(|name| member.is_marked(name) || member.is_marked(MEMBER));
+        member.mend();
+        if etcd_volume && let Some(id) = &mut member.etcd_volume {
+            *id = random_uuid();
+        }
+        if server || volume {
+            self.destroy(&member.server);
+        }
+        // The old disk went with its server, so the new one boots only if that is replaced too.
+        if volume {
+            (_, member.server, member.volume) = self.build(member.node.clone());
+        }
+    }
+
     /// As in Heat, an unknown ID is ignored, and the last member pays for a lower count.
     fn converge(&mut self, at: usize) {
         let group = &mut self.node_groups[at];
@@ -246,14 +314,7 @@ impl Project {
         }
         let mut members = std::mem::take(&mut self.node_groups[at].members);
         for member in &mut members {
-            let marked = std::mem::take(&mut member.marked);
-            if marked.iter().any(|it| it == SERVER) {
-                self.destroy(&member.server);
-                // The old disk went with its server, so the new one boots only if that is replaced too.
-                if marked.iter().any(|it| it == VOLUME) {
-                    (_, member.server, member.volume) = self.build(member.node.clone());
-                }
-            }
+            self.replace_marked(member);
         }
         self.node_groups[at].members = members;
         while let group = &self.node_groups[at]

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
+use self::heat::Member;
 use self::project::{Project, Server, Volume};
 use crate::fault::{Call, Injected, Rule, Traffic};
 use crate::host::network::listen;
@@ -91,6 +92,14 @@ impl OpenStack {
                 .iter_mut()
                 .find(|it| it.machine.id() == machine.id());
             server.map(change).context("no such server")
+        })
+    }
+
+    fn with_member(&self, machine: &Machine, change: impl FnOnce(&mut Member)) -> Result<()> {
+        let server = self.server_id(machine)?;
+        self.with(|project| {
+            let member = project.members().find(|it| it.server == server);
+            member.map(change).context("no such member")
         })
     }
 
@@ -223,6 +232,37 @@ impl OpenStack {
     /// While set, new servers end in ERROR with this message.
     pub fn set_launch_fault(&self, fault: Option<&str>) {
         self.with(|it| it.launch_fault = fault.map(Into::into));
+    }
+
+    /// While this many servers exist, creating another fails for the project's quota.
+    pub fn set_instance_quota(&self, quota: usize) {
+        self.with(|it| it.instance_quota = quota);
+    }
+
+    /// Marks a resource of a machine's member unhealthy, so that any update replaces it:
+    /// `kube-node`, `kube_node_volume`, a master's `etcd_volume`, or `member` for all of it.
+    pub fn mark_unhealthy(&self, machine: &Machine, resource: &str) -> Result<()> {
+        self.with_member(machine, |it| it.marked.push(resource.into()))
+    }
+
+    /// Leaves things as a check of the stack does that finds fault with a machine's server: it,
+    /// and everything that holds it, is CHECK_FAILED.
+    pub fn fail_stack_check(&self, machine: &Machine) -> Result<()> {
+        self.with_member(machine, Member::fail_check)
+    }
+
+    /// Takes back every mark and failed check in a machine's member.
+    pub fn mark_healthy(&self, machine: &Machine) -> Result<()> {
+        self.with_member(machine, Member::mend)
+    }
+
+    /// The IDs of the masters' etcd volumes.
+    pub fn etcd_volumes(&self) -> Vec<String> {
+        self.with(|it| {
+            it.members()
+                .filter_map(|it| it.etcd_volume.clone())
+                .collect()
+        })
     }
 
     /// Sets the cluster's status, such as `UPDATE_IN_PROGRESS`, which no update then changes.

@@ -90,6 +90,7 @@ impl Project {
             "id": server.id,
             "name": server.machine.name(),
             "status": server.status(),
+            "created": server.created,
             "OS-EXT-STS:task_state": server.task_state(),
             "OS-EXT-AZ:availability_zone": server.machine.zone(),
             "OS-SRV-USG:launched_at": (server.machine.boots() > 0).then_some("2026-01-01T00:00:00.000000"),
@@ -101,13 +102,10 @@ impl Project {
         })
     }
 
-    /// `name` is a regular expression, of which this knows the anchors.
     fn list_servers(&self, request: &Request) -> Reply {
         let pattern = request.query.get("name").map_or("", String::as_str);
         let all = (self.servers.iter().rev())
-            .filter(|it| {
-                !it.machine.is_deleted() && format!("^{}$", it.machine.name()).contains(pattern)
-            })
+            .filter(|it| !it.machine.is_deleted() && is_found(pattern, it.machine.name()))
             .map(|it| self.shown(it));
         let (servers, full) = request.page(all.collect(), "id", self.max_page_size)?;
         let mut body = json!({ "servers": servers });
@@ -174,4 +172,28 @@ impl Project {
             }
         }
     }
+}
+
+/// Searches for a regular expression, of which this knows anchors, dots and sets of letters.
+fn is_found(pattern: &str, name: &str) -> bool {
+    match pattern.strip_prefix('^') {
+        Some(rest) => begins(rest, name),
+        None => name
+            .char_indices()
+            .any(|(at, _)| begins(pattern, &name[at..])),
+    }
+}
+
+fn begins(pattern: &str, name: &str) -> bool {
+    let (mut wanted, mut given) = (pattern.chars(), name.chars());
+    let holds = match (wanted.next(), given.next()) {
+        (None, _) | (Some('$'), None) => return true,
+        (_, None) => false,
+        (Some('['), Some(found)) => {
+            let set: String = wanted.by_ref().take_while(|it| *it != ']').collect();
+            set.contains(found)
+        }
+        (Some(next), Some(found)) => next == '.' || next == found,
+    };
+    holds && begins(wanted.as_str(), given.as_str())
 }

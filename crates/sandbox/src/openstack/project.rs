@@ -11,6 +11,7 @@ use crate::machine::fleet::BOOT_DELAY;
 use crate::machine::rack::Rack;
 use crate::machine::spec::NodeSpec;
 use crate::machine::{Image, Machine, PowerAction, random_uuid};
+use crate::rest::timestamp;
 
 pub const ZONE: &str = "nova";
 
@@ -29,11 +30,13 @@ pub struct Project {
     pub launch_fault: Option<String>,
     pub delay: Duration,
     pub max_page_size: usize,
+    pub instance_quota: usize,
 }
 
 pub struct Server {
     pub id: String,
     pub machine: Machine,
+    pub created: String,
     pub metadata: Value,
     pub task: Option<(Task, Instant)>,
     pub fault: Option<String>,
@@ -103,6 +106,7 @@ impl Project {
             launch_fault: None,
             delay: Duration::from_millis(300),
             max_page_size: 1000,
+            instance_quota: usize::MAX,
         }
     }
 
@@ -116,6 +120,7 @@ impl Project {
         let node = node.zone(ZONE).provider_id(&format!("openstack:///{id}"));
         let mut server = Server {
             id,
+            created: timestamp(),
             machine: self.rack.add(node, Image::Working, user_data),
             metadata: json!({}),
             task: None,

@@ -7,6 +7,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use anyhow::Result;
+use chrono::{DateTime, TimeDelta, Utc};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -37,13 +38,24 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    /// Every machine there has been, with its launch request or null.
-    history: Vec<(Machine, Value)>,
+    /// Every machine there has been.
+    history: Vec<Entry>,
     /// Each idempotency key's place in the history.
     keys: BTreeMap<String, usize>,
     sold_out: BTreeSet<String>,
+    machine_limit: Option<usize>,
     power_only: bool,
+    lists_anyway: bool,
+    k3s_ids: bool,
     revoked: bool,
+}
+
+#[derive(Clone)]
+struct Entry {
+    machine: Machine,
+    /// Null for a machine that was not launched through the service.
+    request: Value,
+    created_at: DateTime<Utc>,
 }
 
 impl Webhook {
@@ -70,13 +82,19 @@ impl Webhook {
 
     fn serve(rack: Rack, machines: Vec<Machine>) -> Result<Self> {
         let (listener, address) = listen(Ipv4Addr::LOCALHOST)?;
+        let taken_over = |machine| Entry {
+            machine,
+            request: Value::Null,
+            // Their Nodes exist already, and must not be older.
+            created_at: Utc::now() - TimeDelta::hours(1),
+        };
         let webhook = Self(Arc::new(Shared {
             endpoint: format!("http://{address}/hook"),
             token: random_token(),
             rack,
             traffic: Traffic::default(),
             state: Mutex::new(State {
-                history: machines.into_iter().map(|it| (it, Value::Null)).collect(),
+                history: machines.into_iter().map(taken_over).collect(),
                 ..State::default()
             }),
         }));
@@ -105,15 +123,19 @@ impl Webhook {
     /// Every machine there has been, oldest first.
     pub fn machines(&self) -> Vec<Machine> {
         let state = self.0.state.lock();
-        state.history.iter().map(|it| it.0.clone()).collect()
+        state.history.iter().map(|it| it.machine.clone()).collect()
     }
 
     /// Every launch, oldest first.
     pub fn launches(&self) -> Vec<Launch> {
         let history = self.0.state.lock().history.clone().into_iter();
-        let launched = history.filter(|(_, request)| !request.is_null());
+        let launched = history.filter(|it| !it.request.is_null());
         launched
-            .map(|(machine, request)| Launch { machine, request })
+            .map(
+                |Entry {
+                     machine, request, ..
+                 }| Launch { machine, request },
+            )
             .collect()
     }
 
@@ -140,5 +162,20 @@ impl Webhook {
     /// From now on has no routes to launch, list or delete.
     pub fn make_power_only(&self) {
         self.0.state.lock().power_only = true;
+    }
+
+    /// From now on lists its machines even if it is power-only, and says so.
+    pub fn offer_list(&self) {
+        self.0.state.lock().lists_anyway = true;
+    }
+
+    /// From now on calls its machines `k3s://NAME`.
+    pub fn use_k3s_ids(&self) {
+        self.0.state.lock().k3s_ids = true;
+    }
+
+    /// While this many machines exist, a launch is refused with `noRoom`.
+    pub fn set_machine_limit(&self, limit: usize) {
+        self.0.state.lock().machine_limit = Some(limit);
     }
 }

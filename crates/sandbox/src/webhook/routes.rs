@@ -3,11 +3,12 @@
 use axum::body::Bytes;
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router, extract};
+use chrono::Utc;
 use http::StatusCode;
 use http::request::Parts;
 use serde_json::{Value, json};
 
-use super::{ID_PREFIX, State, Webhook};
+use super::{Entry, ID_PREFIX, State, Webhook};
 use crate::machine::fleet::BOOT_DELAY;
 use crate::machine::spec::NodeSpec;
 use crate::machine::{Image, Machine, PowerAction};
@@ -64,29 +65,32 @@ fn route(webhook: &Webhook, request: &Parts, body: &[u8]) -> Result<Response, Re
     let body: Value = serde_json::from_slice(body).unwrap_or_default();
     let accepted = || Ok((StatusCode::ACCEPTED, Json(json!({"id": id}))).into_response());
     let reply = match (request.method.as_str(), request.uri.path()) {
+        ("GET", "/v1/capabilities") if state.lists_anyway => {
+            json!({"launch": !state.power_only, "list": true})
+        }
         ("GET", "/v1/capabilities") => json!({"launch": !state.power_only}),
-        ("GET", "/v1/machine") => describe(state.find(id)?),
+        ("GET", "/v1/machine") => state.describe(state.find(id)?),
         ("POST", "/v1/machine/power") => {
             let action = ACTIONS.iter().find(|it| body["action"] == it.0);
-            act(&state.find(id)?.0, action.ok_or(REJECTED)?.1);
+            act(&state.find(id)?.machine, action.ok_or(REJECTED)?.1);
             return accepted();
         }
-        _ if state.power_only => return Ok(StatusCode::NOT_FOUND.into_response()),
-        ("DELETE", "/v1/machine") => {
-            act(&state.find(id)?.0, PowerAction::Delete);
-            return accepted();
-        }
-        ("GET", "/v1/machines") => {
+        ("GET", "/v1/machines") if state.lists_anyway || !state.power_only => {
             let from = values("pageToken").next().map_or(Ok(0), str::parse);
             state.page(
                 &values("label").collect::<Vec<_>>(),
                 from.map_err(|_| REJECTED)?,
             )
         }
+        _ if state.power_only => return Ok(StatusCode::NOT_FOUND.into_response()),
+        ("DELETE", "/v1/machine") => {
+            act(&state.find(id)?.machine, PowerAction::Delete);
+            return accepted();
+        }
         ("POST", "/v1/machines") => {
             let key = header("idempotency-key").ok_or(REJECTED)?;
             let place = launch(webhook, &mut state, key, body)?;
-            describe(&state.history[place])
+            state.describe(&state.history[place])
         }
         _ => return Ok(StatusCode::NOT_FOUND.into_response()),
     };
@@ -105,9 +109,15 @@ fn launch(webhook: &Webhook, state: &mut State, key: &str, body: Value) -> Resul
     }
     let text = |field: &str| body[field].as_str().ok_or(REJECTED);
     let (name, location) = (text("name")?, text("location").unwrap_or("rack-a"));
-    let is_taken = state.history.iter().any(|it| it.0.name() == name);
+    let is_taken = state.history.iter().any(|it| it.machine.name() == name);
     if is_taken || !body["server"].is_object() || !body["labels"].is_object() {
         return Err(REJECTED);
+    }
+    if state
+        .machine_limit
+        .is_some_and(|limit| state.existing().count() >= limit)
+    {
+        return Err((StatusCode::CONFLICT, "noRoom"));
     }
     if state.sold_out.contains(location) {
         return Err((StatusCode::CONFLICT, "soldOut"));
@@ -117,36 +127,49 @@ fn launch(webhook: &Webhook, state: &mut State, key: &str, body: Value) -> Resul
     machine.set_boot_delay(BOOT_DELAY);
     machine.power(PowerAction::PowerOn);
     let place = state.history.len();
-    state.history.push((machine, body));
+    state.history.push(Entry {
+        machine,
+        request: body,
+        created_at: Utc::now(),
+    });
     state.keys.insert(key.into(), place);
     Ok(place)
 }
 
-fn describe((machine, request): &(Machine, Value)) -> Value {
-    let log = machine.power_log().into_iter().enumerate().rev();
-    let log = log.filter_map(|(serial, action)| {
-        let (word, _) = ACTIONS.iter().find(|it| it.1 == action)?;
-        Some(json!({"id": serial.to_string(), "action": word}))
-    });
-    json!({
-        "id": Webhook::id_of(machine.name()),
-        "name": machine.name(),
-        "state": if machine.is_on() { "running" } else { "off" },
-        "location": machine.zone(),
-        "addresses": [machine.address()],
-        "labels": request["labels"].as_object().cloned().unwrap_or_default(),
-        "powerLog": log.collect::<Vec<_>>(),
-    })
-}
-
 impl State {
-    fn find(&self, id: &str) -> Result<&(Machine, Value), Refusal> {
+    fn id_prefix(&self) -> &str {
+        if self.k3s_ids { "k3s://" } else { ID_PREFIX }
+    }
+
+    fn existing(&self) -> impl Iterator<Item = &Entry> {
+        self.history.iter().filter(|it| !it.machine.is_deleted())
+    }
+
+    fn describe(&self, entry: &Entry) -> Value {
+        let machine = &entry.machine;
+        let log = machine.power_log().into_iter().enumerate().rev();
+        let log = log.filter_map(|(serial, action)| {
+            let (word, _) = ACTIONS.iter().find(|it| it.1 == action)?;
+            Some(json!({"id": serial.to_string(), "action": word}))
+        });
+        json!({
+            "id": format!("{}{}", self.id_prefix(), machine.name()),
+            "name": machine.name(),
+            "state": if machine.is_on() { "running" } else { "off" },
+            "location": machine.zone(),
+            "createdAt": entry.created_at,
+            "addresses": [machine.address()],
+            "labels": entry.request["labels"].as_object().cloned().unwrap_or_default(),
+            "powerLog": log.collect::<Vec<_>>(),
+        })
+    }
+
+    fn find(&self, id: &str) -> Result<&Entry, Refusal> {
         let name = id
-            .strip_prefix(ID_PREFIX)
+            .strip_prefix(self.id_prefix())
             .ok_or((StatusCode::BAD_REQUEST, "invalidId"))?;
-        let mut existing = self.history.iter().filter(|it| !it.0.is_deleted());
-        existing
-            .find(|it| it.0.name() == name)
+        self.existing()
+            .find(|it| it.machine.name() == name)
             .ok_or((StatusCode::NOT_FOUND, "machineNotFound"))
     }
 
@@ -157,18 +180,20 @@ impl State {
                 .split_once('=')
                 .is_some_and(|(key, value)| request["labels"][key] == value)
         };
-        let mut matching =
-            self.history
-                .iter()
-                .enumerate()
-                .skip(from)
-                .filter(|(_, (machine, request))| {
-                    !machine.is_deleted() && labels.iter().all(|label| carries(request, label))
-                });
+        let mut matching = self.history.iter().enumerate().skip(from).filter(
+            |(
+                _,
+                Entry {
+                    machine, request, ..
+                },
+            )| {
+                !machine.is_deleted() && labels.iter().all(|label| carries(request, label))
+            },
+        );
         let machines: Vec<_> = matching
             .by_ref()
             .take(PAGE_SIZE)
-            .map(|(_, it)| describe(it))
+            .map(|(_, it)| self.describe(it))
             .collect();
         let next = matching.next().map(|(place, _)| place.to_string());
         json!({"machines": machines, "nextPageToken": next.unwrap_or_default()})
