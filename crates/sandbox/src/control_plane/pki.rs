@@ -17,9 +17,10 @@ use crate::host::process::Supervisor;
 )]
 pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
     let mut provider = rustls::crypto::ring::default_provider();
-    // P-384 would come first, and in a debug build it costs more than the rest of a handshake.
+    // In a debug build P-384 costs more than the rest of a handshake, so it goes last. It stays,
+    // since a server with a key on that curve may refuse a client that does not offer it.
     let slow = rustls::NamedGroup::secp384r1;
-    provider.kx_groups.retain(|group| group.name() != slow);
+    provider.kx_groups.sort_by_key(|group| group.name() == slow);
     provider
 }
 
