@@ -1,23 +1,33 @@
 //! Auto Scaling groups: the replacement comes first, and the capacity ends where it began.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use noderepair_sandbox::PowerAction::{Delete, PowerOff, PowerOn, Reboot};
-use noderepair_sandbox::{Aws, Fault, Machine, Sandbox, ScalingGroup, eventually};
+use noderepair_sandbox::{
+    Aws, Fault, Machine, Sandbox, ScalingGroup, Workload, condition, consistently, csi_volume,
+    eventually, has_taint, local_volume,
+};
 use serde_json::{Value, json};
 
-use crate::drain::{ask, pinned_by_budget, side_by_side};
+use crate::drain::{ask, is_undisturbed, pinned_by_budget, side_by_side};
 use crate::support::{apply_ready, gives_reason, in_phase, is_unmarked, merge};
+use crate::webhook::is_rebooted_and_replaced;
 
 /// A group of this size under a set with these changes. Only `KernelDeadlock` counts as ill unless
 /// they say otherwise, so that nothing is repaired unasked.
 async fn group(sb: &Sandbox, size: usize, changes: Value) -> Result<Aws> {
     let aws = Aws::start(sb, size).await?;
+    apply_set(sb, changes).await?;
+    Ok(aws)
+}
+
+async fn apply_set(sb: &Sandbox, changes: Value) -> Result<()> {
     let conditions = json!([{"type": "KernelDeadlock", "statuses": ["True"], "for": "1h"}]);
     let mut set = side_by_side(json!({"template": null, "health": {"conditions": conditions}}));
     set["spec"]["provider"] = Aws::provider();
     merge(&mut set["spec"], changes);
-    apply_ready(sb, set).await?;
-    Ok(aws)
+    apply_ready(sb, set).await
 }
 
 fn machine(aws: &Aws, name: &str) -> Result<Machine> {
@@ -231,4 +241,153 @@ async fn a_group_that_shrinks_halfway_loses_no_healthy_node_and_leaks_none() -> 
         Ok(())
     };
     Sandbox::builder().run(test).await
+}
+
+#[tokio::test]
+async fn an_instance_that_cannot_stop_is_fenced_by_termination_or_left_alone() -> Result<()> {
+    let test = async |sb: &Sandbox| {
+        let aws = group(sb, 3, json!({})).await?;
+        let (members, before) = (aws.members(), aws.group());
+        let (spot, keeper) = (&members[0], &members[1]);
+        aws.make_spot(spot);
+        aws.make_instance_store(keeper);
+        sb.apply(local_volume("data", keeper)).await?;
+        sb.wait_for("pv", "data", "/status/phase", "Bound").await?;
+        for (node, step) in [(spot, "PowerCycle"), (keeper, "Replace")] {
+            ask(sb, node, step).await?;
+            let stalled = sb.wait_for_condition("noderepair", node, "Stalled", "True");
+            stalled.await?;
+            let repair = sb.get("noderepair", node).await?;
+            let reason = &condition(&repair, "Stalled")["reason"];
+            assert!(
+                reason == "StepUnsupported" || reason == "HoldsData",
+                "{reason}"
+            );
+            assert!(aws.calls("WRITE").is_empty() && is_unmarked(sb, node).await?);
+            sb.delete("noderepair", node).await?;
+            sb.wait_until_gone("noderepair", node).await?;
+        }
+
+        sb.apply(Workload::stateful_set("db", 1).prefer_node(spot))
+            .await?;
+        assert_eq!(sb.wait_for_pods("db", 1).await?, [spot.as_str()]);
+        let (pod, old) = (sb.get("pod", "db-0").await?, machine(&aws, spot)?);
+        old.partition();
+        sb.wait_for_condition("node", spot, "Ready", "Unknown")
+            .await?;
+        let held = aws.inject(Fault::HangBefore.on("POST /TerminateInstances").times(1));
+        ask(sb, spot, "Replace").await?;
+        held.arrived().await?;
+        aws.set_delay(Duration::from_hours(1));
+        sb.operator()?.restart().await?;
+        eventually("it is shutting down", async || {
+            Ok(old.power_log() == [Delete])
+        })
+        .await?;
+        consistently(Duration::from_secs(2), "nothing is released", async || {
+            let node = sb.get("node", spot).await?;
+            ensure!(!has_taint(&node, "node.kubernetes.io/out-of-service"));
+            is_undisturbed(sb, &pod).await
+        })
+        .await?;
+        aws.set_delay(Duration::ZERO);
+        in_phase(sb, spot, "Succeeded").await?;
+        assert_ne!(sb.wait_for_pods("db", 1).await?, [spot.as_str()]);
+        assert!(aws.calls("POST /StopInstances").is_empty());
+        settles_as(sb, &aws, &before).await
+    };
+    Sandbox::builder().run(test).await
+}
+
+#[tokio::test]
+async fn the_groups_health_checks_resume_while_a_repair_waits_after_its_reboot() -> Result<()> {
+    let test = async |sb: &Sandbox| {
+        let aws = group(sb, 2, json!({"health": {"stableFor": "1h"}})).await?;
+        let (machines, before) = (aws.machines(), aws.group());
+        let reboot = async |machine: &Machine| {
+            ask(sb, machine.name(), "Reboot").await?;
+            eventually("the reboot is sent", async || {
+                Ok(machine.power_log() == [Reboot])
+            })
+            .await
+        };
+        let resumes = async |machine: &Machine| {
+            eventually("the group is as it began", async || {
+                Ok(aws.group() == before)
+            })
+            .await?;
+            let repair = sb.get("noderepair", machine.name()).await?;
+            let outcome = &condition(&repair, "Succeeded")["status"];
+            ensure!(outcome == "Unknown", "the repair has ended: {repair}");
+            anyhow::Ok(())
+        };
+
+        // The new boot shows, and the node has yet to prove stable.
+        reboot(&machines[0]).await?;
+        resumes(&machines[0]).await?;
+
+        // No boot shows, and the set is paused when the time is up.
+        let patch = |spec| sb.patch("nodeset", "workers", json!({ "spec": spec }));
+        patch(json!({"repair": {"rebootTimeout": "4s"}})).await?;
+        machines[1].break_for_good();
+        reboot(&machines[1]).await?;
+        patch(json!({"paused": true})).await?;
+        assert_eq!(aws.calls("POST /SuspendProcesses").len(), 2);
+        resumes(&machines[1]).await
+    };
+    Sandbox::builder().run(test).await
+}
+
+#[tokio::test]
+async fn a_successor_in_another_zone_does_not_replace_the_last_node_of_a_zone_with_volumes()
+-> Result<()> {
+    let test = async |sb: &Sandbox| {
+        let aws = Aws::start_in(sb, 2, &["eu-central-1a", "eu-central-1b"]).await?;
+        apply_set(sb, json!({"limits": {"maxFailedLaunches": 1}})).await?;
+        let (old, members, before) = (aws.machines().remove(1), aws.members(), aws.group());
+        let mut volume = csi_volume("data");
+        let zone = json!({"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["eu-central-1b"]});
+        volume["items"][0]["spec"]["nodeAffinity"] =
+            json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [zone]}]}});
+        sb.apply(volume).await?;
+        sb.wait_for("pv", "data", "/status/phase", "Bound").await?;
+
+        ask(sb, old.name(), "Replace").await?;
+        eventually("an instance is terminated", async || {
+            Ok(aws.machines().iter().any(Machine::is_deleted))
+        })
+        .await?;
+        ensure!(
+            old.power_log().is_empty(),
+            "the zone has lost its only node"
+        );
+        let status = sb.get("noderepair", old.name()).await?["status"].to_string();
+        assert!(status.contains("eu-central-1b"), "{status}");
+        eventually("the group is as it began", async || {
+            Ok(aws.group() == before && aws.members() == members)
+        })
+        .await?;
+        assert_ne!(
+            sb.get("node", old.name()).await?["spec"]["unschedulable"],
+            true
+        );
+        Ok(())
+    };
+    Sandbox::builder().run(test).await
+}
+
+#[tokio::test]
+async fn a_stock_k3s_node_is_rebooted_and_replaced() -> Result<()> {
+    let test = async |sb: &Sandbox| {
+        let aws = group(sb, 1, json!({})).await?;
+        let (old, before) = (aws.machines().remove(0), aws.group());
+        is_rebooted_and_replaced(sb, old.name(), &old, &Aws::provider_id(old.name())).await?;
+        assert_eq!(aws.machines().len(), 2);
+        settles_as(sb, &aws, &before).await
+    };
+    Sandbox::builder()
+        .control_plane(1)
+        .stock_k3s()
+        .run(test)
+        .await
 }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use noderepair_sandbox::PowerAction::{Delete, PowerOff, Reset};
 use noderepair_sandbox::{Fault, Machine, NodeSpec, OpenStack, Sandbox, consistently, eventually};
 use serde_json::{Value, json};
 
-use crate::support::{apply_ready, gives_reason, in_phase, manual, merge, workers};
+use crate::support::{apply_ready, gives_reason, in_phase, is_unmarked, manual, merge, workers};
+use crate::webhook::{is_rebooted_and_replaced, k3s_template};
 
 const RESIZE: &str = "POST /magnum/v1/clusters/*/actions/resize";
 
@@ -237,4 +238,53 @@ async fn heat_brings_a_node_back_under_its_name_on_a_new_root_volume() -> Result
         Ok(())
     };
     Sandbox::builder().run(test).await
+}
+
+#[tokio::test]
+async fn nothing_is_fenced_while_the_stacks_update_would_rebuild_another_node() -> Result<()> {
+    let test = async |sb: &Sandbox| {
+        let cloud = sb.start_openstack().await?;
+        let [old, marked, _] =
+            add_workers(sb, |node| cloud.add_member("default-worker", node)).await?;
+        apply_ready(sb, set(json!({"magnum": {"cluster": "k8s"}}), json!({}))).await?;
+        cloud.mark_unhealthy(&marked, "member")?;
+        replace(sb, "worker-1").await?;
+        let repair = eventually("the repair names the other node, or goes on", async || {
+            let status = sb.get("noderepair", "worker-1").await?["status"].to_string();
+            let is_decided = status.contains("kube_minions/1") || old.is_deleted();
+            Ok(is_decided.then_some(status))
+        })
+        .await?;
+        ensure!(!marked.is_deleted(), "another node was rebuilt");
+        assert!(repair.contains("mark unhealthy --reset"), "{repair}");
+        assert!(old.power_log().is_empty() && is_unmarked(sb, "worker-1").await?);
+
+        cloud.mark_healthy(&marked)?;
+        in_phase(sb, "worker-1", "Succeeded").await?;
+        assert!(old.is_deleted() && !marked.is_deleted());
+        Ok(())
+    };
+    Sandbox::builder().run(test).await
+}
+
+#[tokio::test]
+async fn a_stock_k3s_node_is_rebooted_and_replaced() -> Result<()> {
+    let test = async |sb: &Sandbox| {
+        let cloud = sb.start_openstack().await?;
+        // As Nova's metadata service names a host.
+        sb.shape_new_nodes(|node| node.rename(|name| format!("{name}.novalocal")));
+        let old = cloud.add_server(NodeSpec::worker("worker-1"));
+        let node = "worker-1.novalocal";
+        sb.wait_for_condition("node", node, "Ready", "True").await?;
+        sb.shape_new_nodes(|node| node);
+        apply_ready(sb, set(json!({"server": server()}), k3s_template())).await?;
+        is_rebooted_and_replaced(sb, node, &old, &cloud.machines()[0].0).await?;
+        assert_eq!(cloud.machines().len(), 2);
+        Ok(())
+    };
+    Sandbox::builder()
+        .control_plane(1)
+        .stock_k3s()
+        .run(test)
+        .await
 }

@@ -1,8 +1,8 @@
 //! Machines behind a service that implements the webhook contract.
 
 use anyhow::{Result, ensure};
-use noderepair_sandbox::PowerAction::{Delete, PowerOff, Reset};
-use noderepair_sandbox::{Builder, Fault, NodeSpec, Sandbox, Webhook, eventually};
+use noderepair_sandbox::PowerAction::{Delete, PowerOff, Reboot, Reset};
+use noderepair_sandbox::{Builder, Fault, Machine, NodeSpec, Sandbox, Webhook, eventually};
 use serde_json::{Value, json};
 
 use crate::drain::{ask, side_by_side};
@@ -106,4 +106,54 @@ async fn replicas_launch_and_delete_machines() -> Result<()> {
         Ok(())
     };
     lab().run(test).await
+}
+
+/// The changes to a set that make its machines join a k3s cluster.
+pub fn k3s_template() -> Value {
+    let bootstrap = json!({"kubeadm": null, "k3s": {"secretRef": {"name": "k3s"}}});
+    json!({"template": {"version": "v1.34.3+k3s1", "bootstrap": bootstrap}})
+}
+
+/// Both repairs of a stock k3s Node, whose machine the provider knows by this ID.
+pub async fn is_rebooted_and_replaced(
+    sb: &Sandbox,
+    node: &str,
+    machine: &Machine,
+    id: &str,
+) -> Result<()> {
+    ask(sb, node, "Reboot").await?;
+    let repair = in_phase(sb, node, "Succeeded").await?;
+    assert_eq!(repair["status"]["target"]["providerID"], id);
+    let matched = sb.get("node", node).await?;
+    assert_eq!(matched["spec"]["providerID"], format!("k3s://{node}"));
+    assert_eq!(
+        matched["metadata"]["annotations"]["noderepair.dev/machine-id"],
+        id
+    );
+    sb.delete("noderepair", node).await?;
+    sb.wait_until_gone("noderepair", node).await?;
+
+    ask(sb, node, "Replace").await?;
+    in_phase(sb, node, "Succeeded").await?;
+    assert_eq!(machine.power_log(), [Reboot, PowerOff, Delete]);
+    assert!(sb.find("node", node).await?.is_none());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stock_k3s_node_is_rebooted_and_replaced() -> Result<()> {
+    let test = async |sb: &Sandbox| {
+        let service = start_service(sb).await?;
+        apply_ready(sb, set(json!({}), k3s_template())).await?;
+        let (old, id) = (sb.machine("worker-1")?, Webhook::id_of("worker-1"));
+        is_rebooted_and_replaced(sb, "worker-1", &old, &id).await?;
+        assert_eq!(service.launches().len(), 1);
+        Ok(())
+    };
+    Sandbox::builder()
+        .control_plane(1)
+        .stock_k3s()
+        .workers(1)
+        .run(test)
+        .await
 }
