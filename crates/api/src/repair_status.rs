@@ -32,7 +32,8 @@ pub struct NodeRepairStatus {
     /// For a dry run: what would be done, to what.
     #[serde(skip_serializing_if = "is_default")]
     pub plan: Vec<String>,
-    /// The steps to try, fixed when the repair starts.
+    /// The steps tried and still to try. Unless the repair names its own, they follow the NodeSet's
+    /// until it commits.
     #[serde(skip_serializing_if = "is_default")]
     pub steps: Vec<Step>,
     /// The NodeSet's settings, copied so that the repair can end without it.
@@ -45,6 +46,9 @@ pub struct NodeRepairStatus {
     /// Which kind of slot the repair is queuing for.
     #[serde(skip_serializing_if = "is_default")]
     pub queued_for: Option<Slot>,
+    /// Whether the node was unhealthy before the repair began. Such a repair goes first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub node_was_unhealthy: bool,
     /// Whether the repair takes back an unwanted new machine, which no limit delays.
     #[serde(skip_serializing_if = "is_default")]
     pub surplus: bool,
@@ -105,7 +109,7 @@ impl NodeRepairStatus {
 }
 
 /// The NodeSet's schema has already checked these values.
-fn opaque(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+pub(crate) fn opaque(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
@@ -205,6 +209,9 @@ pub struct Attempt {
     /// When the node's pods had been deleted, for their controllers to start them elsewhere.
     #[serde(default, skip_serializing_if = "is_default")]
     pub released_at: Option<Time>,
+    /// Since when the node's etcd member has failed every probe.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub member_unhealthy_since: Option<Time>,
     /// When the node's etcd member was confirmed gone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub member_removed_at: Option<Time>,
@@ -253,6 +260,7 @@ impl Attempt {
             stopping_since: None,
             fenced_at: None,
             released_at: None,
+            member_unhealthy_since: None,
             member_removed_at: None,
             deregistered_at: None,
             cluster_status_flaw: String::new(),
@@ -264,6 +272,11 @@ impl Attempt {
             claims_deleted_at: None,
             retired_at: None,
         }
+    }
+
+    /// Whether the provider has been asked to touch the machine's power.
+    pub fn touched_power(&self) -> bool {
+        self.reboot.is_some() || self.power_off.is_some() || self.power_on.is_some()
     }
 }
 

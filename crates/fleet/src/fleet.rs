@@ -1,5 +1,6 @@
 //! Every node and every set.
 
+mod former;
 mod health;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -7,11 +8,15 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use noderepair_api::{
-    Duration, EndpointRule, Launch, NodeRepair, NodeSet, Phase, Reason, Target, Time, keys,
+    Decision, Duration, EndpointRule, Launch, NodeRepair, NodeSet, Phase, Reason, Target, Time,
+    keys,
 };
 
 use crate::index::Index;
 use crate::{NodeView, Probe, SetState, Wait};
+
+/// How far the API server's clock, or a provider's, may be behind the operator's.
+pub const CLOCK_SKEW: Duration = Duration::minutes(1);
 
 #[derive(Default)]
 pub struct Fleet {
@@ -28,10 +33,13 @@ pub struct Fleet {
     contested: BTreeSet<String>,
     /// UIDs of Nodes whose deletion is no incident: a repair has committed to it, or has given up.
     may_go: HashSet<String>,
+    former: former::FormerNodes,
 }
 
 struct Tracked {
     view: Arc<NodeView>,
+    /// When this process first saw the Node.
+    first_seen: Time,
     /// When this boot was first seen, or contact with the API server last returned.
     watched_since: Time,
     /// When each condition last changed since then, on the operator's clock.
@@ -67,6 +75,7 @@ impl Fleet {
         if self.node(&view.name).map(|known| lineage(known)) != Some(lineage(&view)) {
             self.lineage += 1;
         }
+        let first_seen = self.nodes.get(&view.name).map_or(now, |it| it.first_seen);
         let view = Arc::new(view);
         let (watched_since, changed_at) = match self.unindex(&view.name) {
             Some(before) if before.view.boot_id == view.boot_id => {
@@ -92,6 +101,7 @@ impl Fleet {
             view.name.clone(),
             Tracked {
                 view,
+                first_seen,
                 watched_since,
                 changed_at,
             },
@@ -106,6 +116,7 @@ impl Fleet {
             return touched;
         };
         self.lineage += 1;
+        self.former.note(&view.target());
         let contested = self.contested.remove(name);
         let expected = self.may_go.remove(&view.uid) || view.hold().is_some() || contested;
         for (set_name, set) in &mut self.sets {
@@ -143,7 +154,11 @@ impl Fleet {
         let same_spec = known
             .as_ref()
             .is_some_and(|known| known.object.spec == object.spec);
-        let mut set = known.unwrap_or_else(|| SetState::new(object.clone(), now));
+        let mut set = known.unwrap_or_else(|| {
+            let set = SetState::new(object.clone(), now);
+            set.vanished().for_each(|target| self.former.note(target));
+            set
+        });
         if set.object.spec.paused && !object.spec.paused {
             set.restart_timers(now);
         }
@@ -205,6 +220,16 @@ impl Fleet {
             self.sets
                 .values_mut()
                 .for_each(|set| set.forget_failures(repair.node_name()));
+        }
+    }
+
+    /// A repair that is cancelled, as a Drain is, may leave its node in the middle of a boot.
+    pub fn note_cancellation(&mut self, repair: &NodeRepair, before: Option<Phase>, now: Time) {
+        let was_acting = before.is_some_and(|phase| !phase.is_final()) && repair.state().started();
+        if was_acting && repair.state().decision == Some(Decision::Cancelled) {
+            for set in self.sets.values_mut() {
+                set.restart_timers_of(repair.node_name(), now);
+            }
         }
     }
 
@@ -318,6 +343,21 @@ impl Fleet {
 
     pub fn nodes_of_machine(&self, provider_id: &str) -> impl Iterator<Item = &Arc<NodeView>> {
         let names = self.index.of_machine(provider_id);
+        names.iter().filter_map(|name| self.node(name))
+    }
+
+    /// Whether the Node was there before `time`. Its own timestamp is on another clock, and decides
+    /// only by a margin.
+    pub fn existed_before(&self, node: &NodeView, time: Time) -> bool {
+        let tracked = self
+            .nodes
+            .get(&node.name)
+            .filter(|it| it.view.uid == node.uid);
+        tracked.is_some_and(|it| it.first_seen < time) || node.created_at + CLOCK_SKEW < time
+    }
+
+    pub fn awaiting_match(&self) -> impl Iterator<Item = &Arc<NodeView>> {
+        let names = &self.index.awaiting_match;
         names.iter().filter_map(|name| self.node(name))
     }
 

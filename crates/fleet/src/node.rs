@@ -5,7 +5,7 @@ mod protobuf;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use noderepair_api::{Labels, Status, Target, Time, keys};
+use noderepair_api::{Labels, Status, Target, Time, is_placeholder, keys};
 use serde::{Deserialize, Serialize};
 
 const API_SERVER_LABELS: [&str; 2] = [
@@ -14,6 +14,19 @@ const API_SERVER_LABELS: [&str; 2] = [
 ];
 const ETCD_LABEL: &str = "node-role.kubernetes.io/etcd";
 const K3S_ETCD_ANNOTATIONS: &str = "etcd.k3s.cattle.io/";
+/// The taints by which Kubernetes itself says that a node is not in service.
+const LIFECYCLE_TAINTS: [&str; 10] = [
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "node.cloudprovider.kubernetes.io/shutdown",
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/network-unavailable",
+    "node.kubernetes.io/memory-pressure",
+    "node.kubernetes.io/disk-pressure",
+    "node.kubernetes.io/pid-pressure",
+    "node.kubernetes.io/unschedulable",
+    keys::OUT_OF_SERVICE,
+];
 const REMOVAL_TAINTS: [(&str, &str); 2] = [
     ("ToBeDeletedByClusterAutoscaler", "cluster-autoscaler"),
     ("karpenter.sh/disrupted", "Karpenter"),
@@ -30,6 +43,7 @@ pub struct NodeView {
     pub labels: Labels,
     /// Only those that the operator reads.
     pub annotations: Vec<(String, String)>,
+    /// For stock k3s, the ID of the machine that the Node was matched to, once it has been.
     pub provider_id: String,
     pub unschedulable: bool,
     pub taints: Vec<Taint>,
@@ -104,8 +118,18 @@ impl NodeView {
                 .any(|(key, _)| key.starts_with(K3S_ETCD_ANNOTATIONS))
     }
 
+    /// Whether the Node's machine has yet to be found by its name and address.
+    pub fn awaits_match(&self) -> bool {
+        is_placeholder(&self.provider_id)
+            && self.annotation(keys::MACHINE_ID) != Some(&self.provider_id)
+    }
+
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    pub fn lifecycle_taint(&self) -> Option<&'static str> {
+        LIFECYCLE_TAINTS.into_iter().find(|key| self.has_taint(key))
     }
 
     /// The hash of the template that the node was made from, unless it was adopted.
@@ -138,9 +162,12 @@ impl NodeView {
             node_name: self.name.clone(),
             node_uid: self.uid.clone(),
             provider_id: self.provider_id.clone(),
+            node_created_at: self.awaits_match().then_some(self.created_at),
             boot_id: self.boot_id.clone(),
             addresses: self.addresses.clone(),
             hostname: self.labels.get(keys::HOSTNAME).unwrap_or(&self.name).into(),
+            zone: self.zone().unwrap_or_default().into(),
+            region: self.labels.get(keys::REGION).unwrap_or_default().into(),
             control_plane: self.is_control_plane(),
             k3s: self.is_k3s(),
             ..Target::default()
@@ -227,6 +254,12 @@ impl From<Wire<'_>> for NodeView {
             "False" => Status::False,
             _ => Status::Unknown,
         };
+        let matched = metadata
+            .annotations
+            .get(keys::MACHINE_ID)
+            .map(|id| id.trim());
+        let matched = matched.filter(|id| is_placeholder(&spec.provider_id) && !id.is_empty());
+        let provider_id = matched.map_or(spec.provider_id, Into::into);
         Self {
             name: metadata.name,
             uid: metadata.uid,
@@ -240,7 +273,7 @@ impl From<Wire<'_>> for NodeView {
                 .filter(|(key, _)| read(key))
                 .map(|(key, value)| (key.into(), value.into()))
                 .collect(),
-            provider_id: spec.provider_id,
+            provider_id,
             unschedulable: spec.unschedulable,
             taints: spec.taints,
             conditions: tight(

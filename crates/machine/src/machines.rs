@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 
 use crate::bootstrap::{Bootstrapper, Depth, Join};
 use crate::launch::{self, Action, Facts, Query};
-use crate::{Failure, Providers};
+use crate::{Failure, Providers, deletion};
 
 /// A join token outlives `joinTimeout` by this much, for clocks that differ.
 const TOKEN_MARGIN: Duration = Duration::minutes(5);
@@ -78,7 +78,11 @@ impl Machines {
             let obstacle = skew::obstacle(template, &self.cluster.fleet(), &served);
             obstacle.map_or(Ok(()), Err)?;
         }
-        self.check_bootstrap(template, Depth::Rehearse).await
+        self.check_bootstrap(template, Depth::Rehearse).await?;
+        let oldest_server = crate::bootstrap::oldest_server(&self.cluster.fleet());
+        self.bootstrapper
+            .check_prerequisites(template, &self.etcd, oldest_server)
+            .await
     }
 
     /// Every machine that this cluster has launched for the set. No other cluster's carry its label.
@@ -97,6 +101,15 @@ impl Machines {
                 .all(|(key, value)| machine.labels.get(key) == Some(value))
         });
         Ok(machines)
+    }
+
+    pub async fn named(
+        &self,
+        spec: Option<&ProviderSpec>,
+        node_name: &str,
+    ) -> Result<Vec<Machine>, Failure> {
+        let named = self.provider(spec).await?.named(node_name).await;
+        named.map_err(|error| self.failure(error))
     }
 
     pub async fn delete(
@@ -149,6 +162,18 @@ impl Machines {
             .map_err(|error| self.failure(error))
     }
 
+    pub async fn collateral(
+        &self,
+        spec: Option<&ProviderSpec>,
+        group: &Group,
+        provider_id: &str,
+    ) -> Result<Option<String>, Failure> {
+        grouper(&*self.provider(spec).await?)?
+            .collateral(group, provider_id)
+            .await
+            .map_err(|error| self.failure(error))
+    }
+
     pub async fn resize(
         &self,
         spec: Option<&ProviderSpec>,
@@ -192,6 +217,21 @@ impl Machines {
         removed.map_err(|error| self.failure(error))
     }
 
+    /// The order, addressed to the provider at which the launch was made. If the Secret of that time
+    /// is gone, and the set names another for the same provider, it has only been renamed.
+    async fn addressed<'a>(&self, launch: &'a Launch, order: &Order<'a>) -> Order<'a> {
+        let provider = match (&launch.provider, order.provider) {
+            (Some(then), Some(now)) if then != now && then.name() == now.name() => {
+                match self.providers.get(then).await {
+                    Err(error) if error.kind == ErrorKind::Credentials => Some(now),
+                    _ => Some(then),
+                }
+            }
+            (then, now) => then.as_ref().or(now),
+        };
+        Order { provider, ..*order }
+    }
+
     pub async fn observe(
         &self,
         query: &Query,
@@ -199,6 +239,7 @@ impl Machines {
         order: &Order<'_>,
         facts: &mut Facts,
     ) {
+        let order = &self.addressed(launch, order).await;
         match query {
             Query::Machine => {
                 facts.machine = Some(
@@ -230,6 +271,10 @@ impl Machines {
                         .map_err(|failure| failure.wait),
                 )
             }
+            Query::Contents(name) => {
+                let contents = deletion::read_contents(&self.cluster, name).await;
+                facts.contents.insert(name.clone(), contents);
+            }
             Query::Etcd => facts.etcd = Some(self.etcd.survey().await),
             Query::Removal => {
                 let removal = self.cluster.node_repairs().get(&launch.removed_by).await;
@@ -249,6 +294,7 @@ impl Machines {
         order: &Order<'_>,
         facts: &mut Facts,
     ) {
+        let order = &self.addressed(launch, order).await;
         let result = match &action {
             Action::Create { .. } => self.create(launch, order).await.map(Some),
             Action::Adopt { node, patch } => self
@@ -334,10 +380,13 @@ impl Machines {
         let (spec, template) = spec
             .and_then(|spec| Some((spec, spec.template.as_ref()?)))
             .ok_or_else(|| unsupported("the NodeSet has no template"))?;
-        let provider = self.provider(order.provider).await?;
+        let provider = self.provider(spec.provider.as_ref()).await?;
         let mut labels = self.set_labels(order.set_name).await?;
         labels.insert(keys::LAUNCH.into(), launch.token.clone());
         labels.insert(keys::TEMPLATE.into(), launch.template.clone());
+        if !launch.replaces.is_empty() {
+            labels.insert(keys::REPLACES.into(), launch.replaces.clone());
+        }
         let expires = self.cluster.now() + spec.repair.join_timeout + TOKEN_MARGIN;
         let join = Join {
             machine_name: &launch.name,

@@ -4,17 +4,21 @@ mod discard;
 pub mod group;
 mod join;
 
+use std::sync::Arc;
+
 use noderepair_api::{
     Duration, HealthPolicy, Launch, NodeRepair, NodeRepairSpec, NodeSet, Phase, Reason, Step,
-    Steps, Time, Trigger, conditions::moment,
+    Steps, Time, Trigger, conditions::moment, keys,
 };
 use noderepair_cleanup::etcd::{Health, Survey};
 use noderepair_cloud::{ErrorKind, Group, Machine};
 use noderepair_fleet::{Fleet, NodeView, Wait};
-use noderepair_runtime::{Fact, Next, Tried, known};
+use noderepair_runtime::{Expires, Fact, Lifetime, Next, Tried, known};
 use serde_json::Value;
 
 use crate::Failure;
+use crate::deletion::ContentsByName;
+pub use join::shortfall;
 
 /// How long after a request, or after giving up on its answer, its effect is sure to show, if it had any.
 pub const SETTLE: Duration = Duration::seconds(15);
@@ -37,6 +41,18 @@ pub enum Query {
     Group,
     /// Whether the provider sees any of these machines.
     AnySeen(Vec<String>),
+    /// What the cluster has under this node name.
+    Contents(String),
+}
+
+impl Expires for Query {
+    fn lifetime(&self) -> Lifetime {
+        match self {
+            Self::Node => Lifetime::Intent,
+            Self::Etcd => Lifetime::Quorum,
+            _ => Lifetime::Other,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,12 +84,25 @@ pub struct Facts {
     pub etcd: Fact<Survey>,
     pub any_seen: Fact<bool>,
     pub group: Fact<Group>,
+    pub contents: ContentsByName,
     pub tried: Tried<Action>,
 }
 
 impl Facts {
+    pub fn forget(&mut self, query: &Query) {
+        match query {
+            Query::Machine => self.machine = None,
+            Query::Node => self.node = None,
+            Query::Removal => self.removal = None,
+            Query::Etcd => self.etcd = None,
+            Query::Group => self.group = None,
+            Query::AnySeen(_) => self.any_seen = None,
+            Query::Contents(name) => drop(self.contents.remove(name)),
+        }
+    }
+
     /// Forgets everything that was read, and keeps what was tried.
-    pub fn forget_readings(&mut self) {
+    fn forget_readings(&mut self) {
         *self = Self {
             tried: std::mem::take(&mut self.tried),
             ..Self::default()
@@ -117,6 +146,27 @@ pub fn record(set: &NodeSet, location: String, entropy: u128) -> Launch {
     }
 }
 
+/// The record of a machine that the set has launched, where the first record is lost.
+pub fn recover(set: &NodeSet, machine: &Machine) -> Launch {
+    let label = |key: &str| machine.labels.get(key).cloned().unwrap_or_default();
+    let template = set.spec.template.as_ref();
+    Launch {
+        name: machine.name.clone(),
+        token: label(keys::LAUNCH),
+        template: label(keys::TEMPLATE),
+        epoch: set.launch_epoch(),
+        provider: set.spec.provider.clone(),
+        control_plane: set.spec.launches_control_plane(),
+        given: template
+            .map(|template| template.given())
+            .unwrap_or_default(),
+        location: machine.location.clone().unwrap_or_default(),
+        provider_id: machine.provider_id.clone(),
+        addresses: machine.addresses.iter().map(ToString::to_string).collect(),
+        ..Launch::default()
+    }
+}
+
 /// A join waits for every etcd member, and etcd takes one learner at a time.
 pub fn check_join(survey: &Survey) -> Result<(), Wait> {
     let in_the_way = survey
@@ -155,7 +205,10 @@ pub fn note(
                     launch.sold_out.push(location.clone());
                     launch.message.clone_from(&failure.wait.message);
                 }
-                ErrorKind::Rejected | ErrorKind::NoRoom => launch.fail(&failure.wait.message, now),
+                ErrorKind::Rejected | ErrorKind::NoRoom => {
+                    launch.no_room = failure.kind == ErrorKind::NoRoom;
+                    launch.fail(&failure.wait.message, now);
+                }
                 _ => {}
             }
         }
@@ -236,6 +289,33 @@ impl Snapshot<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Whatever the provider answered, a Node that is older than the launch is not its result. The
+    /// launch forgets that machine, so that it is neither adopted nor taken back.
+    fn disown_older_node(&self, launch: &mut Launch) -> Flow<()> {
+        let Some(started_at) = launch.started_at else {
+            return Ok(());
+        };
+        let is_older = |node: &&Arc<NodeView>| {
+            node.name != launch.name && self.fleet.existed_before(node, started_at)
+        };
+        let Some(node) = self
+            .fleet
+            .nodes_of_machine(&launch.provider_id)
+            .find(is_older)
+            .cloned()
+        else {
+            return Ok(());
+        };
+        let why = format!(
+            "the provider answered with machine {}, which was node {} already",
+            launch.provider_id, node.name
+        );
+        (launch.provider_id, launch.addresses, launch.requested_at) = Default::default();
+        (launch.node_name, launch.node_uid) = Default::default();
+        launch.fail(why, self.now);
+        Err(Next::Save)
     }
 
     /// A Node of the launch's name shows that the request did make a machine, which has gone since.

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use noderepair_api::NodeRepair;
 use noderepair_cleanup::etcd::Survey;
 use noderepair_cloud::Machine;
-use noderepair_fleet::Wait;
+use noderepair_machine::deletion::ContentsByName;
 use noderepair_machine::launch;
-use noderepair_runtime::{Fact, Tried};
+use noderepair_runtime::{Expires, Fact, Lifetime, Tried};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Query {
@@ -24,10 +24,20 @@ pub enum Query {
     },
     /// The version that the operator wrote into kubeadm's configuration, if it still stands.
     WrittenVersion,
-    /// What data a machine of this name holds.
-    Data(String),
+    /// What the cluster has under this node name.
+    Contents(String),
     /// About the launch with this token.
     Launch(String, launch::Query),
+}
+
+impl Expires for Query {
+    fn lifetime(&self) -> Lifetime {
+        match self {
+            Self::Etcd => Lifetime::Quorum,
+            Self::Launch(_, query) => query.lifetime(),
+            _ => Lifetime::Other,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -51,7 +61,26 @@ pub struct Facts {
     pub machines: Fact<Arc<Vec<Machine>>>,
     pub fresh_machines: bool,
     pub written_version: Fact<Option<String>>,
-    pub data: BTreeMap<String, Result<Option<String>, Wait>>,
+    pub contents: ContentsByName,
     pub launches: BTreeMap<String, launch::Facts>,
     pub tried: Tried<Action>,
+}
+
+impl Facts {
+    /// Forgets one reading, so that a decision that needs it asks again.
+    pub fn forget(&mut self, query: &Query) {
+        match query {
+            Query::Confirmation => self.repairs = None,
+            Query::Launchable => self.launchable = None,
+            Query::Etcd => self.etcd = None,
+            Query::Machines { .. } => self.fresh_machines = false,
+            Query::WrittenVersion => self.written_version = None,
+            Query::Contents(name) => drop(self.contents.remove(name)),
+            Query::Launch(token, query) => self
+                .launches
+                .entry(token.clone())
+                .or_default()
+                .forget(query),
+        }
+    }
 }

@@ -61,6 +61,7 @@ impl Set<'_> {
 
     /// Writes the launches down. The provider is asked on a later turn.
     pub(super) fn record_launches(&mut self) -> Flow {
+        self.missing()?;
         self.check_launch()?;
         // After a failure, no more are risked at once than may still fail.
         let (failures, in_flight) = (
@@ -86,10 +87,10 @@ impl Set<'_> {
             return Ok(());
         }
         self.confirm()?;
+        // The member that seems to be missing may have registered again, without its labels.
+        self.scan(true)?;
         let lost = self.lost_launches()?;
-        let missing =
-            (self.object.spec.replicas.unwrap_or_default() as usize).saturating_sub(self.plan.size);
-        let room = room.min(missing.saturating_sub(lost.len()));
+        let room = room.min(self.missing()?.saturating_sub(lost.len()));
         if let Some((name, deadline)) = lost
             .first()
             .filter(|_| room == 0 || self.object.spec.launches_control_plane())
@@ -192,6 +193,7 @@ impl Set<'_> {
         let launches = &mut self.status.launches;
         launches.retain(|launch| {
             !ended(launch)
+                || !launch.kept.is_empty()
                 || (launch.epoch == epoch && (launch.failed_at.is_some() || !launch.unwanted))
         });
         let mut excess = launches
@@ -203,7 +205,7 @@ impl Set<'_> {
             if !ended(launch) {
                 return true;
             }
-            (launch.given, launch.addresses) = Default::default();
+            (launch.given, launch.addresses, launch.provider) = Default::default();
             let keep = excess == 0;
             excess = excess.saturating_sub(1);
             keep

@@ -1,14 +1,12 @@
 //! The limits that repairs share: slots, the hourly cap and the floor of Ready nodes.
 
-use noderepair_api::conditions::{moment, some_of};
-use noderepair_api::{Duration, Limits, NodeRepair, Phase, Reason, Slot, Step};
-use noderepair_fleet::Wait;
+use noderepair_api::conditions::moment;
+use noderepair_api::{NodeRepair, NodeSet, Phase, Reason, Step};
+use noderepair_fleet::{HOUR, Wait, history, is_in_history};
 use noderepair_runtime::known;
 use std::sync::Arc;
 
 use super::{Flow, Query, Repair, others};
-
-const HOUR: Duration = Duration::minutes(60);
 
 impl Repair<'_> {
     /// Takes a slot, and room under the hourly cap if `step` needs it. The caller saves at once,
@@ -23,14 +21,6 @@ impl Repair<'_> {
     /// Asks the cache, which spares the API server and the provider while the answer is no.
     pub(super) fn queue(&mut self, step: Option<Step>) -> Flow {
         self.check_limits(self.world.repairs, step)
-    }
-
-    fn wanted_slot(&self) -> Slot {
-        if self.is_live() {
-            Slot::Live
-        } else {
-            Slot::Unreachable
-        }
     }
 
     fn check_limits(&mut self, repairs: &[Arc<NodeRepair>], step: Option<Step>) -> Flow {
@@ -50,7 +40,7 @@ impl Repair<'_> {
             .filter(|peer| peer.set_name() == self.status.node_set && !peer.state().surplus)
             .collect();
         if step == Some(Step::Replace) && self.is_unattended() {
-            self.check_hourly_cap(&siblings, &set.spec.limits)?;
+            self.check_hourly_cap(&siblings, set)?;
         }
         if self.status.slot.is_none() {
             self.check_concurrency(&siblings, &set.spec.limits)?;
@@ -88,39 +78,6 @@ impl Repair<'_> {
             )
             .into())
         })
-    }
-
-    fn check_concurrency(&mut self, siblings: &[&NodeRepair], limits: &Limits) -> Flow {
-        let slot = self.wanted_slot();
-        let (field, limit) = match slot {
-            Slot::Live => ("live", limits.max_concurrent.live),
-            Slot::Unreachable => ("unreachable", limits.max_concurrent.unreachable),
-        };
-        let allowed = limit.of(self.set_state().map_or(0, |set| set.size()));
-        let mut running: Vec<_> = siblings
-            .iter()
-            .filter(|peer| peer.state().slot == Some(slot))
-            .map(|peer| peer.name())
-            .collect();
-        let ahead = siblings.iter().filter(|peer| {
-            peer.state().queued_for == Some(slot) && peer.seniority() < self.object.seniority()
-        });
-        if running.len() + ahead.count() < allowed {
-            return Ok(());
-        }
-        running.sort_unstable();
-        self.status.queued_for = Some(slot);
-        // Names are given only when few, or each change of slots would rewrite every queued repair.
-        let holders = if allowed <= 3 && !running.is_empty() {
-            format!(" ({})", some_of(running))
-        } else {
-            String::new()
-        };
-        let message = format!(
-            "limits.maxConcurrent.{field} of NodeSet {} allows {allowed} at once, and that many are running or ahead in the queue{holders}.",
-            self.status.node_set
-        );
-        Err(Wait::blocked(Reason::ConcurrencyLimit, "a free slot", message).into())
     }
 
     /// Rebooting or replacing a node that is not Ready can only help, and is never held back.
@@ -169,19 +126,28 @@ impl Repair<'_> {
         .into())
     }
 
-    fn check_hourly_cap(&self, siblings: &[&NodeRepair], limits: &Limits) -> Flow {
-        let counted = siblings
-            .iter()
-            .filter(|peer| peer.phase() != Phase::Cancelled || !peer.launches().is_empty());
-        let replacements = counted
-            .flat_map(|peer| &peer.state().attempts)
-            .filter(|attempt| attempt.step == Step::Replace);
-        let mut expiries: Vec<_> = replacements
-            .filter_map(|attempt| Some(attempt.started_at? + HOUR))
-            .filter(|end| self.now < *end)
-            .collect();
-        expiries.sort_unstable();
-        let cap = limits.max_replacements_per_hour as usize;
+    /// A repair may be deleted as soon as it ends, so it ends only once its set has counted it.
+    pub(super) fn await_history(&self) -> Flow {
+        let repair = self.as_stored();
+        if self
+            .set
+            .is_none_or(|set| is_in_history(set, &repair, self.world.repairs, self.now))
+        {
+            return Ok(());
+        }
+        let message = format!(
+            "Waiting for NodeSet {} to record this repair in status.history.",
+            self.status.node_set
+        );
+        Err(Wait::progress(Reason::Progressing, "its NodeSet", message)
+            .poll()
+            .into())
+    }
+
+    fn check_hourly_cap(&self, siblings: &[&NodeRepair], set: &NodeSet) -> Flow {
+        let started = history(set, siblings.iter().copied(), self.now).replacements;
+        let expiries: Vec<_> = started.iter().map(|it| it.started_at + HOUR).collect();
+        let cap = set.spec.limits.max_replacements_per_hour as usize;
         let Some(&free_at) = expiries
             .len()
             .checked_sub(cap)

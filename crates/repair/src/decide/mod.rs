@@ -2,18 +2,23 @@
 
 mod admission;
 mod cancel;
+mod disposal;
 mod drain;
 mod facts;
 mod fence;
 mod group;
 mod limits;
 mod plan;
+mod policy;
 mod presence;
 mod quorum;
 mod reboot;
 mod replace;
 mod report;
+mod restore;
 mod retire;
+mod shelter;
+mod slots;
 mod steps;
 mod storage;
 mod subject;
@@ -22,6 +27,7 @@ mod successor;
 mod tests;
 mod tidy;
 mod vouch;
+mod zone;
 
 use std::sync::Arc;
 
@@ -29,8 +35,8 @@ use noderepair_api::{
     Attempt, Duration, NodeRepair, NodeRepairStatus, NodeSet, Outcome, Phase, Policy, Reason, Step,
     Time, Trigger,
 };
-use noderepair_fleet::{Fleet, NodeView, SetState};
-use noderepair_runtime::Next;
+use noderepair_fleet::{Fleet, NodeView, SetState, Wait};
+use noderepair_runtime::{Next, both};
 
 pub use facts::{Action, Facts, Query, note};
 
@@ -73,12 +79,20 @@ pub fn decide(snapshot: &Snapshot<'_>) -> Decision {
         node: None,
         namesake: None,
         set: None,
+        other_sets: Vec::new(),
+        unmatched: None,
     };
     let next = match repair.run().err() {
-        // No event marks the moment at which a healthy node has been so for long enough.
-        Some(Next::Wait(wait)) if repair.is_health() => Some(Next::Wait(
-            wait.until(repair.recovered_at().filter(|time| *time > snapshot.now)),
-        )),
+        // No event marks these moments.
+        Some(Next::Wait(wait)) => {
+            let recovered_at = repair.recovered_at().filter(|_| repair.is_health());
+            let moments = [recovered_at, repair.shelter_ends_at()]
+                .into_iter()
+                .flatten();
+            Some(Next::Wait(
+                wait.until(moments.filter(|time| *time > snapshot.now).min()),
+            ))
+        }
         next => next,
     };
     Decision {
@@ -108,6 +122,10 @@ struct Repair<'a> {
     /// Another Node of the same name, which is never touched.
     namesake: Option<&'a NodeView>,
     set: Option<&'a NodeSet>,
+    /// The sets other than `set` that select the Node now.
+    other_sets: Vec<&'a NodeSet>,
+    /// Why the machine of a stock k3s Node is unknown, if it is.
+    unmatched: Option<Wait>,
 }
 
 impl<'a> Repair<'a> {
@@ -116,7 +134,12 @@ impl<'a> Repair<'a> {
         if self.status.phase.is_final() {
             return self.let_go();
         }
+        self.restore()?;
         self.identify()?;
+        both(self.end_shelter_if_due(), || self.advance())
+    }
+
+    fn advance(&mut self) -> Flow {
         self.cancel_if_called_for()?;
         if !self.object.is_deleting() || self.status.committed() {
             self.unless_paused()?;
@@ -174,9 +197,21 @@ impl<'a> Repair<'a> {
     }
 
     fn deadline(&self, since: Time, timeout: Duration) -> Time {
+        let restarted = self
+            .set_state()
+            .and_then(|set| set.node_restarted_at(self.node_name()));
+        let since = restarted.map_or(since, |restarted| restarted.max(since));
         self.world
             .fleet
             .deadline(&self.status.node_set, since, timeout)
+    }
+
+    /// The repair as others will see it.
+    fn as_stored(&self) -> NodeRepair {
+        NodeRepair {
+            status: Some(self.status.clone()),
+            ..self.object.clone()
+        }
     }
 
     /// When a node that is healthy now will have been so for `stableFor`.
@@ -198,14 +233,7 @@ impl<'a> Repair<'a> {
 
     /// Whether the running step has asked the provider to touch the machine's power.
     fn power_touched(&self) -> bool {
-        let Attempt {
-            reboot,
-            power_off,
-            power_on,
-            given_up,
-            ..
-        } = &self.attempt;
-        given_up.is_empty() && (reboot.is_some() || power_off.is_some() || power_on.is_some())
+        self.attempt.given_up.is_empty() && self.attempt.touched_power()
     }
 }
 

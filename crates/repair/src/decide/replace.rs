@@ -1,6 +1,6 @@
 //! Getting a replacement to join, and taking back the machines that did not.
 
-use noderepair_api::{Launch, NodeSet, Phase, Reason, Role, Step};
+use noderepair_api::{Launch, NodeSet, Phase, ProviderKind, Reason, Role, Step};
 use noderepair_drain::marks::Mark;
 use noderepair_fleet::{NodeView, Severity, Wait, launch_streak};
 use noderepair_machine::launch;
@@ -42,6 +42,16 @@ impl<'a> Repair<'a> {
             .ok_or_else(|| refusal("it has been deleted".into()))?;
         if let Some(why) = set.spec.obstacle(Step::Replace) {
             return Err(refusal(why).into());
+        }
+        // A group is resized through the old machine's provider, which must then be the set's.
+        let (then, now) = (&self.policy.provider, &set.spec.provider);
+        if let Some((then, now)) = then.as_ref().zip(now.as_ref())
+            && [then.kind(), now.kind()].contains(&ProviderKind::Group)
+            && (then.name(), then.kind()) != (now.name(), now.kind())
+        {
+            return Err(refusal(format!(
+        "its provider is now {}, which cannot replace a machine that was repaired through {}", now.name(), then.name()
+    )).into());
         }
         let joins_control_plane = set
             .spec
@@ -118,7 +128,15 @@ impl<'a> Repair<'a> {
             self.check_join()?;
             self.may_act()?;
         }
+        let had_joined = self.status.launches[index].joined_at.is_some();
         let joined = self.drive(index, |snapshot, launch| snapshot.join(launch));
+        // After the commit any successor beats none, unless its group can simply be asked for another.
+        let can_retry = self.has_groups() && !self.group_deletes() && !had_joined;
+        if self.status.launches[index].joined_at.is_some()
+            && (!self.status.committed() || can_retry)
+        {
+            self.check_zone(index)?;
+        }
         if matches!(joined, Ok(()) | Err(Next::Wait(_))) {
             self.shield(index)?;
         }
@@ -126,6 +144,16 @@ impl<'a> Repair<'a> {
     }
 
     fn record_launch(&mut self) -> Flow {
+        if self.lacks_room() && self.attempt.delete.is_some() && self.attempt.disposed_at.is_none()
+        {
+            let message =
+                "The provider has no room for a successor until the old machine is deleted.";
+            return Err(
+                Wait::progress(Reason::DeletingMachine, "the machine's deletion", message)
+                    .poll()
+                    .into(),
+            );
+        }
         let set = self.check_launch()?;
         if !self.status.committed() {
             self.unless_restrained()?;
@@ -133,11 +161,10 @@ impl<'a> Repair<'a> {
         }
         self.check_join()?;
         self.may_act()?;
-        self.push_launch(launch::record(
-            set,
-            self.status.target.location.clone(),
-            self.world.entropy,
-        ));
+        self.push_launch(Launch {
+            replaces: self.replaces_label(),
+            ..launch::record(set, self.status.target.location.clone(), self.world.entropy)
+        });
         Err(Next::Save)
     }
 
@@ -150,11 +177,9 @@ impl<'a> Repair<'a> {
     /// A serving node is not given up for a replacement that has fallen ill since it joined.
     fn doubt_replacement(&mut self, index: usize) {
         let launch = &self.status.launches[index];
-        let healthy = self
-            .world
-            .fleet
-            .node_of_launch(launch)
-            .is_some_and(|node| self.stable_at(node).is_some());
+        let healthy = self.world.fleet.node_of_launch(launch).is_some_and(|node| {
+            self.stable_at(node).is_some() && launch::shortfall(self.set, launch, node).is_none()
+        });
         if launch.joined_at.is_some() && !healthy && !self.status.committed() {
             let launch = &mut self.status.launches[index];
             (launch.joined_at, launch.waiting_since) = (None, Some(self.now));
@@ -210,7 +235,14 @@ impl<'a> Repair<'a> {
     }
 
     pub(super) fn conclude_replacement(&mut self) {
-        let summary = self.retirement_summary();
+        let kept = self.status.launches.iter().filter(|it| !it.kept.is_empty());
+        let kept = kept.map(|it| {
+            format!(
+                " The unwanted machine {} was not deleted, because {}.",
+                it.name, it.kept
+            )
+        });
+        let summary = self.retirement_summary() + &kept.collect::<String>();
         match self
             .wanted_launch()
             .map(|index| self.status.launches[index].node_name.clone())

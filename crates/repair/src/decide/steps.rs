@@ -80,6 +80,9 @@ impl Repair<'_> {
         self.unless_stranding()?;
         self.may_escalate()?;
         self.admit(Some(step))?;
+        if !self.status.started() {
+            self.inherit_slot();
+        }
         self.push_attempt(Attempt {
             started_at: Some(self.now),
             ..Attempt::new(step)
@@ -87,7 +90,7 @@ impl Repair<'_> {
         Err(Next::Save)
     }
 
-    /// Fixes the steps, skips those that a relapse rules out, and gives the first that remains.
+    /// Settles the steps, skips those that a relapse rules out, and gives the first that remains.
     pub(super) fn next_step(&mut self) -> Flow<Option<Step>> {
         self.status.steps = self.steps()?;
         if !self.status.started() {
@@ -168,14 +171,17 @@ impl Repair<'_> {
         self.check_bearable(step)?;
         match step {
             Step::Drain => Ok(()),
-            Step::Reboot | Step::PowerCycle => self.machine().map(drop),
+            Step::Reboot => self.machine().map(drop),
+            Step::PowerCycle => self
+                .machine()?
+                .map_or(Ok(()), super::fence::unless_unstoppable),
             Step::Remove if self.policy.provider.is_none() => Ok(()),
             Step::Remove => {
-                self.check_fence()?;
+                self.check_retirement()?;
                 self.check_group(step)
             }
             Step::Replace => {
-                self.check_fence()?;
+                self.check_retirement()?;
                 self.check_group(step)?;
                 self.check_launch().map(drop)
             }
