@@ -367,10 +367,8 @@ async fn a_successor_in_another_zone_does_not_replace_the_last_node_of_a_zone_wi
             Ok(aws.group() == before && aws.members() == members)
         })
         .await?;
-        assert_ne!(
-            sb.get("node", old.name()).await?["spec"]["unschedulable"],
-            true
-        );
+        gives_reason(sb, old.name(), "LaunchesStopped").await?;
+        assert_eq!(old.power_log(), []);
         Ok(())
     };
     Sandbox::builder().run(test).await
