@@ -72,6 +72,13 @@ impl Provider for Hetzner {
 
     /// The API's own filter takes only a whole name.
     async fn named(&self, node_name: &str) -> Result<Vec<Machine>> {
+        // One call does for most Nodes. Listing the project for each would spend its allowance.
+        let (purpose, query) = (format!("find server {node_name:?}"), [("name", node_name)]);
+        let call = Call::get(&purpose, "servers", &query);
+        let ServerPage { servers, .. } = self.client.call(call).await?;
+        if let Some(server) = servers.into_iter().find(|it| it.name == node_name) {
+            return Ok(vec![self.machine(server)]);
+        }
         let mut machines = self.list(&BTreeMap::new()).await?;
         machines.retain(|machine| name::could_be(node_name, &machine.name));
         Ok(machines)

@@ -28,15 +28,16 @@ pub fn relabelling(set: &NodeSet, fleet: &Fleet, node: &NodeView) -> Option<Valu
     };
     let is_owed = if selects(set) {
         given != wanted && node.hold().is_none()
-    } else if given != wanted && has(&given) {
-        // The selector has changed with the template's labels.
-        true
-    } else if fleet.sets().any(|(_, other)| selects(&other.object)) {
+    } else if fleet
+        .sets()
+        .any(|(name, other)| Some(name) != set.metadata.name.as_deref() && selects(&other.object))
+    {
         // Or the node would be taken back if its new set were ever deleted.
         let (version, annotations) = (&node.resource_version, json!({keys::NODE_SET: null}));
         return Some(json!({"metadata": {"resourceVersion": version, "annotations": annotations}}));
     } else {
-        !has(&wanted) && node.hold().is_none()
+        // If the selector has changed with the template's labels, even a held node must follow.
+        !has(&wanted) && (node.hold().is_none() || has(&given))
     };
     is_owed.then(|| {
         let mut patch = given::patch(node, &wanted);

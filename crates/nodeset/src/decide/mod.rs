@@ -11,7 +11,8 @@ mod version;
 use std::sync::Arc;
 
 use noderepair_api::{
-    Mode, NodeRepair, NodeRepairSpec, NodeSet, NodeSetStatus, Reason, Step, Steps, Time, Trigger,
+    Mode, NodeRepair, NodeRepairSpec, NodeSet, NodeSetStatus, Reason, Record, Step, Steps, Time,
+    Trigger,
 };
 use noderepair_fleet::{Fleet, SetState, Wait, history, incident_name};
 
@@ -115,15 +116,14 @@ impl Set<'_> {
         let repairs = self.repairs.iter().map(Arc::as_ref);
         self.status.history = history(self.object, repairs, self.now);
         // Until then, an old node and its replacement would pass for two members.
-        let mut repairs = self.repairs.iter();
-        if let Some(repair) =
-            repairs.find(|it| it.restored_from().is_some() && !Cluster::is_stand_in(it))
-        {
+        let is_ours = |record: Record| record.status.node_set == self.name;
+        let mut repairs = self.repairs.iter().filter(|it| !Cluster::is_stand_in(it));
+        if let Some(repair) = repairs.find(|it| it.restored_from().is_some_and(is_ours)) {
             let message = format!(
                 "NodeRepair {} was restored from a backup, and has yet to find its place.",
                 repair.name()
             );
-            let wait = Wait::progress(Reason::Progressing, "", message).poll();
+            let wait = Wait::blocked(Reason::OtherRepairActive, "", message);
             self.waits.push(wait.clone());
             return Err(wait.into());
         }

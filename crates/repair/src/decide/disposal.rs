@@ -2,9 +2,10 @@
 
 use noderepair_api::conditions::some_of;
 use noderepair_api::{
-    LocalVolume, LocalVolumePolicy, NodeRepair, ProviderKind, Reason, Step, same_machine,
+    LocalVolume, LocalVolumePolicy, NodeRepair, ProviderKind, ProviderSpec, Reason, Step,
+    same_machine,
 };
-use noderepair_cloud::Machine;
+use noderepair_cloud::{Group, Machine};
 use noderepair_fleet::Wait;
 use noderepair_machine::deletion::Deletion;
 use noderepair_runtime::known;
@@ -196,14 +197,48 @@ impl Repair<'_> {
             return Ok(None);
         }
         self.replacement()?;
-        // A group that wants no successor has been shrunk on purpose.
-        Ok((!self.has_groups()).then(|| "no successor was launched".into()))
+        // A group that is not short of a machine has been shrunk on purpose.
+        let is_short = |group: &Group| group.members.len() < group.desired as usize;
+        let is_wanted = !self.has_groups() || self.group()?.is_some_and(is_short);
+        Ok(is_wanted.then(|| "no successor was launched".into()))
     }
 
-    pub(super) fn lacks_room(&self) -> bool {
-        self.status
-            .launches
-            .last()
-            .is_some_and(|launch| launch.no_room)
+    /// Whether the last launch was refused for want of room in the old machine's own project.
+    fn lacks_room(&self) -> bool {
+        fn project(spec: &Option<ProviderSpec>) -> Option<(&str, Option<&str>)> {
+            spec.as_ref().map(|spec| (spec.name(), spec.secret_name()))
+        }
+        let last = self.status.launches.last();
+        last.is_some_and(|it| it.no_room && project(&it.provider) == project(&self.policy.provider))
+    }
+
+    /// Whether that machine's deletion comes next. With OSDs, Ceph may need the successor first.
+    fn is_making_room(&self) -> bool {
+        let is_next = self.status.target.osds.is_empty() || self.attempt.delete.is_some();
+        self.lacks_room()
+            && self.status.committed()
+            && self.attempt.disposed_at.is_none()
+            && is_next
+    }
+
+    /// A refusal that the deletion is about to mend is no failed launch.
+    pub(super) fn excuse_lack_of_room(&mut self) {
+        if self.is_making_room()
+            && let Some(launch) = self.status.launches.last_mut()
+        {
+            launch.failed_at = None;
+        }
+    }
+
+    pub(super) fn await_room(&self) -> Flow {
+        if !self.is_making_room() {
+            return Ok(());
+        }
+        let message = "The provider has no room for a successor until the old machine is deleted.";
+        Err(
+            Wait::progress(Reason::DeletingMachine, "the machine's deletion", message)
+                .poll()
+                .into(),
+        )
     }
 }

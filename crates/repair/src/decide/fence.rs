@@ -104,8 +104,8 @@ impl Repair<'_> {
         }
         self.may_act()?;
         self.check_storage()?;
-        self.shelter()?;
         self.prepare_control_plane(Disruption::Stop)?;
+        self.shelter()?;
         self.note_boot();
         self.attempt.stopping_since.get_or_insert(self.now);
         self.request(Action::PowerOff, |attempt| &mut attempt.power_off)

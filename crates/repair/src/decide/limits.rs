@@ -1,7 +1,7 @@
 //! The limits that repairs share: slots, the hourly cap and the floor of Ready nodes.
 
 use noderepair_api::conditions::moment;
-use noderepair_api::{NodeRepair, NodeSet, Phase, Reason, Step};
+use noderepair_api::{Duration, NodeRepair, NodeSet, Phase, Reason, Step};
 use noderepair_fleet::{HOUR, Wait, history, is_in_history};
 use noderepair_runtime::known;
 use std::sync::Arc;
@@ -129,9 +129,19 @@ impl Repair<'_> {
     /// A repair may be deleted as soon as it ends, so it ends only once its set has counted it.
     pub(super) fn await_history(&self) -> Flow {
         let repair = self.as_stored();
-        if self
-            .set
-            .is_none_or(|set| is_in_history(set, &repair, self.world.repairs, self.now))
+        let ends = repair
+            .launches()
+            .iter()
+            .map(|it| it.failed_at.or(it.joined_at));
+        let latest = ends
+            .max()
+            .flatten()
+            .max(self.attempt.started_at)
+            .unwrap_or_default();
+        // A set that has not done so by then cannot, as when its CRD has not been upgraded.
+        let is_counted = |set| is_in_history(set, &repair, self.world.repairs, self.now);
+        if self.now >= self.deadline(latest, Duration::minutes(1))
+            || self.set.is_none_or(is_counted)
         {
             return Ok(());
         }

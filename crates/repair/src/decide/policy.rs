@@ -55,6 +55,12 @@ impl Repair<'_> {
 
     /// Follows the set while it exists, so that mending it unblocks a running repair.
     pub(super) fn follow_policy(&mut self) {
+        if self.status.committed() {
+            // Recorded, as a set that keeps the data is out of sight once the Node has been deleted.
+            for set in self.set.iter().chain(&self.other_sets) {
+                self.policy.cleanup = self.policy.cleanup.and(set.spec.cleanup);
+            }
+        }
         let Some(set) = self.set.map(|set| &set.spec) else {
             return;
         };
@@ -100,9 +106,7 @@ impl Repair<'_> {
     }
 
     pub(super) fn cleanup_policy(&self) -> CleanupPolicy {
-        let sets = self.set.iter().chain(&self.other_sets);
-        let base = sets.fold(self.policy.cleanup, |all, set| all.and(set.spec.cleanup));
-        self.object.spec.cleanup.over(base)
+        self.object.spec.cleanup.over(self.policy.cleanup)
     }
 
     /// Why the repair may no longer run under its set, if it may not.

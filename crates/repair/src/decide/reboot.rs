@@ -44,8 +44,8 @@ impl<'a> Repair<'a> {
             .map(|record| record.id.clone())
             .unwrap_or_default();
         self.check_storage()?;
-        self.shelter()?;
         self.prepare_control_plane(Disruption::Stop)?;
+        self.shelter()?;
         self.attempt.boots_from_off = action == Action::Restart(PowerAction::On);
         self.attempt.boot_id.clear();
         self.note_boot();

@@ -101,6 +101,7 @@ impl<'a> Repair<'a> {
         {
             return Err(stop.into());
         }
+        self.excuse_lack_of_room();
         self.discard_unwanted()?;
         let Some(index) = self.wanted_launch() else {
             if self.has_groups() {
@@ -144,16 +145,7 @@ impl<'a> Repair<'a> {
     }
 
     fn record_launch(&mut self) -> Flow {
-        if self.lacks_room() && self.attempt.delete.is_some() && self.attempt.disposed_at.is_none()
-        {
-            let message =
-                "The provider has no room for a successor until the old machine is deleted.";
-            return Err(
-                Wait::progress(Reason::DeletingMachine, "the machine's deletion", message)
-                    .poll()
-                    .into(),
-            );
-        }
+        self.await_room()?;
         let set = self.check_launch()?;
         if !self.status.committed() {
             self.unless_restrained()?;

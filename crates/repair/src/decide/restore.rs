@@ -7,6 +7,7 @@ use noderepair_api::conditions::moment;
 use noderepair_api::{
     Decision, Duration, Launch, Phase, ProviderSpec, Reason, Record, Request, Step, keys,
 };
+use noderepair_cloud::{Machine, MachineState};
 use noderepair_drain::marks::Mark;
 use noderepair_fleet::{NodeView, Wait};
 use noderepair_machine::launch;
@@ -63,7 +64,7 @@ impl<'a> Repair<'a> {
             self.await_set()?;
             self.resume()?;
             if committed {
-                self.policy.cleanup = record.cleanup;
+                self.policy.cleanup = self.policy.cleanup.and(record.cleanup);
             }
             // What has taken the name of a Node that was being retired is its successor.
             if committed || named.is_some_and(|it| self.node.is_none() && !self.is_same_machine(it))
@@ -154,11 +155,35 @@ impl<'a> Repair<'a> {
         };
         let label = self.replaces_label();
         let has_node = |id: &str| self.world.fleet.nodes_of_machine(id).next().is_some();
+        // One that has been retired since is kept for its data, and is nobody's successor.
+        let is_retired = |machine: &Machine| {
+            machine.state == MachineState::Off && !has_node(&machine.provider_id)
+                || self.peers().any(|it| {
+                    it.state().committed() && it.state().target.provider_id == machine.provider_id
+                })
+        };
         let machine = known(self.facts.set_machines.as_ref(), Query::SetMachines)?
             .iter()
-            .filter(|machine| machine.labels.get(keys::REPLACES) == Some(&label))
+            .filter(|machine| {
+                machine.labels.get(keys::REPLACES) == Some(&label) && !is_retired(machine)
+            })
             .max_by_key(|machine| (has_node(&machine.provider_id), machine.created_at));
-        Ok(machine.map(|machine| launch::recover(set, machine)))
+        // A machine of 0.1.0 lacks the label, and one at the set's former provider is not listed.
+        let by_shield = || {
+            let node = self
+                .marked_nodes()
+                .find(|node| node.name != self.node_name())?;
+            Some(Launch {
+                name: node.name.clone(),
+                token: node.annotation(keys::LAUNCH)?.into(),
+                provider_id: node.provider_id.clone(),
+                control_plane: node.is_control_plane(),
+                ..Launch::default()
+            })
+        };
+        Ok(machine
+            .map(|machine| launch::recover(set, machine))
+            .or_else(by_shield))
     }
 
     /// Ties a machine to the step that launched it.
@@ -196,25 +221,8 @@ impl<'a> Repair<'a> {
             .any(|mark| mark.owner(node) == Some(self.name()))
     }
 
-    fn marked_nodes(&self) -> impl Iterator<Item = &'a NodeView> {
+    pub(super) fn marked_nodes(&self) -> impl Iterator<Item = &'a NodeView> {
         let nodes = self.world.fleet.nodes().map(AsRef::as_ref);
         nodes.filter(|node| self.has_marked(node))
-    }
-
-    /// Lifts the marks on nodes that status knows nothing of, such as the original's replacement.
-    pub(super) fn unmark_forgotten(&self) -> Flow {
-        if self
-            .status
-            .outcome
-            .as_ref()
-            .is_none_or(|it| it.reason != Reason::Restored.to_string())
-        {
-            return Ok(());
-        }
-        let mut names: Vec<_> = self.marked_nodes().map(|node| &node.name).collect();
-        names.sort();
-        names
-            .into_iter()
-            .try_for_each(|name| self.unmark(self.read_node(name)?, &Mark::ALL))
     }
 }

@@ -60,9 +60,12 @@ impl Repair<'_> {
                     .group
                     .as_ref()
                     .is_some_and(|group| group.removal.is_some());
-            if self.attempt.released_at.is_none()
-                || (self.attempt.delete.is_none() && !group_is_deleting)
-            {
+            // A deletion that was the fence came before the release, and before all that follows it.
+            let is_deleting = |released_at| {
+                let delete = self.attempt.delete.as_ref();
+                group_is_deleting || delete.is_some_and(|it| it.requested_at >= released_at)
+            };
+            if !self.attempt.released_at.is_some_and(is_deleting) {
                 if self.group_deletes() && self.attempt.fenced_at.is_none() && !self.power_touched()
                 {
                     self.unless_group_harms_others()?;

@@ -26,17 +26,6 @@ impl Repair<'_> {
         self.status.node_was_unhealthy = troubled || !self.node.is_some_and(|node| node.is_ready());
     }
 
-    /// Whoever takes over a node that a repair has left down takes over its slot too.
-    pub(super) fn inherit_slot(&mut self) {
-        let uid = &self.status.target.node_uid;
-        if self
-            .peers()
-            .any(|peer| peer.node_uid() == uid && peer.keeps_slot())
-        {
-            self.status.node_was_unhealthy = false;
-        }
-    }
-
     pub(super) fn check_concurrency(&mut self, siblings: &[&NodeRepair], limits: &Limits) -> Flow {
         let slot = self.wanted_slot();
         let (field, limit) = match slot {

@@ -80,9 +80,7 @@ impl Repair<'_> {
         self.unless_stranding()?;
         self.may_escalate()?;
         self.admit(Some(step))?;
-        if !self.status.started() {
-            self.inherit_slot();
-        }
+
         self.push_attempt(Attempt {
             started_at: Some(self.now),
             ..Attempt::new(step)

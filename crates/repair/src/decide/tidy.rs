@@ -1,5 +1,7 @@
 //! Leaving nothing behind, however the repair ends.
 
+use std::collections::BTreeSet;
+
 use noderepair_api::{Phase, Reason};
 use noderepair_cloud::MachineState;
 use noderepair_drain::marks::Mark;
@@ -36,15 +38,14 @@ impl Repair<'_> {
                 &Mark::ALL
             },
         )?;
-        for launch in self
-            .status
-            .launches
-            .iter()
-            .filter(|launch| !launch.node_name.is_empty())
-        {
-            self.unmark(self.read_node(&launch.node_name)?, PASSING)?;
+        // A repair that was restored from a backup may have marked nodes that status knows nothing of.
+        let launched = self.status.launches.iter().map(|launch| &launch.node_name);
+        let others: BTreeSet<_> = launched
+            .chain(self.marked_nodes().map(|node| &node.name))
+            .collect();
+        for name in others.into_iter().filter(|name| !name.is_empty()) {
+            self.unmark(self.read_node(name)?, PASSING)?;
         }
-        self.unmark_forgotten()?;
         if self.status.shelter.is_some() {
             return self.act(Action::Shelter(false));
         }
@@ -108,7 +109,9 @@ impl Repair<'_> {
         }
         self.identify()?;
         let holding = Wait::stalled(Reason::StepsExhausted, "", "");
-        if !self.object.is_deleting() && self.superseded_by().is_none() {
+        // Another repair's efforts do not bring back a healthy node that this one has left down.
+        let is_relieved = self.superseded_by().is_some() && !self.object.keeps_slot();
+        if !self.object.is_deleting() && !is_relieved {
             match (self.node, self.recovered_at()) {
                 // Until the cache has the failure, the vanished Node would be a new incident.
                 (None, _) if self.world.fleet.vanished(self.node_name()).is_some() => {
