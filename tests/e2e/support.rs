@@ -1,8 +1,15 @@
 //! What the end-to-end tests share: a quick NodeSet, and ways to ask after repairs.
 
-use anyhow::{Context, Result};
+use std::pin::Pin;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures::future::join_all;
 pub use noderepair_sandbox::merge;
-use noderepair_sandbox::{Sandbox, condition, eventually, worker_set};
+use noderepair_sandbox::{
+    Launch, Machine, NodeSpec, Sandbox, condition, consistently, eventually, local_volume,
+    worker_set,
+};
 use serde_json::{Value, json};
 
 /// The Active set `workers`, with timers of seconds, and with `changes` merged over its spec.
@@ -101,4 +108,169 @@ pub fn has_marks(node: &Value) -> bool {
             (key.starts_with("noderepair.dev/") && key.ends_with("-by"))
                 || key.ends_with("/scale-down-disabled")
         })
+}
+
+/// Waits until the node's latest repair has ended, and returns it. It must end in this phase.
+pub async fn ends(sb: &Sandbox, node: &str, phase: &str) -> Result<Value> {
+    let repair = eventually(&format!("the repair of {node} to end"), async || {
+        let repair = repairs_of(sb, node).await?.pop().context("it has none")?;
+        let ended = repair["status"]["finishedAt"].is_string();
+        ensure!(ended, "{}", condition(&repair, "Succeeded"));
+        Ok(Some(repair))
+    })
+    .await?;
+    let outcome = condition(&repair, "Succeeded");
+    ensure!(
+        repair["status"]["phase"] == phase,
+        "the repair of {node} is not {phase}: {outcome}"
+    );
+    Ok(repair)
+}
+
+/// Deletes a repair, and waits until it has gone.
+pub async fn delete_repair(sb: &Sandbox, name: &str) -> Result<()> {
+    sb.delete("noderepair", name).await?;
+    sb.wait_until_gone("noderepair", name).await
+}
+
+/// Sets an annotation, or removes it if the value is null.
+pub async fn annotate(
+    sb: &Sandbox,
+    kind: &str,
+    name: &str,
+    key: &str,
+    value: impl Into<Value>,
+) -> Result<()> {
+    let patch = json!({"metadata": {"annotations": {key: value.into()}}});
+    sb.patch(kind, name, patch).await
+}
+
+/// Sets a Node's label, or removes it if the value is null.
+pub async fn label(sb: &Sandbox, node: &str, key: &str, value: impl Into<Value>) -> Result<()> {
+    let patch = json!({"metadata": {"labels": {key: value.into()}}});
+    sb.patch("node", node, patch).await
+}
+
+/// Binds a volume on the node's disk, and returns the name of the volume and its claim.
+pub async fn bind_local_volume(sb: &Sandbox, node: &str) -> Result<String> {
+    let name = format!("disk-of-{node}");
+    sb.apply(local_volume(&name, node)).await?;
+    sb.wait_for("pvc", &name, "/status/phase", "Bound").await?;
+    Ok(name)
+}
+
+/// Checks that the provider has been asked to do nothing to the machines, now and for a while.
+pub async fn stay_untouched(machines: &[&Machine]) -> Result<()> {
+    consistently(
+        Duration::from_secs(3),
+        "no machine is touched",
+        async || {
+            for machine in machines {
+                let log = machine.power_log();
+                ensure!(log.is_empty(), "{machine:?} got {log:?}");
+            }
+            Ok(())
+        },
+    )
+    .await
+}
+
+/// A set with nodes of its own, so that several cases can share a sandbox.
+pub struct Pool<'a> {
+    sb: &'a Sandbox,
+    name: &'a str,
+}
+
+impl<'a> Pool<'a> {
+    /// Adds the nodes `NAME-1` to `NAME-N`, and a set like [`workers`] whose breaker stays closed.
+    pub async fn start<const N: usize>(
+        sb: &'a Sandbox,
+        name: &'a str,
+        changes: Value,
+    ) -> Result<(Self, [Machine; N])> {
+        let node = |number| NodeSpec::new(format!("{name}-{number}")).label("pool", name);
+        let machines = sb.add_nodes((1..=N).map(node)).await?;
+        let mut set = workers(json!({
+            "selector": {"matchLabels": {"pool": name}},
+            "template": {"labels": {"pool": name}},
+            "limits": {"maxUnhealthy": "100%"},
+        }));
+        merge(
+            &mut set,
+            json!({"metadata": {"name": name}, "spec": changes}),
+        );
+        apply_ready(sb, set).await?;
+        Ok((
+            Self { sb, name },
+            std::array::from_fn(|index| machines[index].clone()),
+        ))
+    }
+
+    /// Merges `changes` over the set's spec, and waits until the operator has seen them.
+    pub async fn edit(&self, changes: Value) -> Result<()> {
+        let (sb, name) = (self.sb, self.name);
+        sb.patch("nodeset", name, json!({"spec": changes})).await?;
+        let generation = sb.get("nodeset", name).await?["metadata"]["generation"].take();
+        sb.wait_for("nodeset", name, "/status/observedGeneration", generation)
+            .await
+            .map(drop)
+    }
+
+    pub async fn status(&self) -> Result<Value> {
+        Ok(self.sb.get("nodeset", self.name).await?["status"].take())
+    }
+
+    /// The machines that were launched for the set at Hetzner, oldest first.
+    pub fn launched(&self) -> Vec<Machine> {
+        let ours =
+            |launch: &Launch| launch.request["labels"]["noderepair.dev/node-set"] == self.name;
+        let launches = self.sb.cloud().launches().into_iter();
+        launches.filter(ours).map(|it| it.machine).collect()
+    }
+
+    /// Waits for the launch of this index.
+    pub async fn launch(&self, index: usize) -> Result<Machine> {
+        eventually(&format!("launch {index} of {}", self.name), async || {
+            Ok(self.launched().get(index).cloned())
+        })
+        .await
+    }
+
+    pub fn ensure_launches(&self, count: usize) -> Result<()> {
+        let launched = self.launched();
+        ensure!(
+            launched.len() == count,
+            "{} launched {launched:?}, not {count}",
+            self.name
+        );
+        Ok(())
+    }
+}
+
+pub async fn is_deleted_soon(machine: &Machine) -> Result<()> {
+    eventually(&format!("{machine:?} to be deleted"), async || {
+        Ok(machine.is_deleted())
+    })
+    .await
+}
+
+pub type Case<'a> = (&'a str, Pin<Box<dyn Future<Output = Result<()>> + 'a>>);
+
+/// Runs cases at once, and reports every one that fails.
+macro_rules! together {
+    ($($case:expr),+ $(,)?) => {
+        $crate::support::run_cases(vec![$((stringify!($case), Box::pin($case))),+])
+    };
+}
+pub(crate) use together;
+
+pub async fn run_cases(cases: Vec<Case<'_>>) -> Result<()> {
+    let runs = cases.into_iter().map(async |(name, case)| {
+        case.await
+            .err()
+            .map(|error| format!("case {name}: {error:#}"))
+    });
+    let failures: Vec<_> = join_all(runs).await.into_iter().flatten().collect();
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    Ok(())
 }

@@ -44,6 +44,11 @@ impl NodeSpec {
         Self::new(name).label("pool", "workers")
     }
 
+    /// The Node's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// Makes another name from its present one.
     pub fn rename(mut self, rename: impl FnOnce(&str) -> String) -> Self {
         self.name = rename(&self.name);
