@@ -24,7 +24,7 @@ async fn has_password(sb: &Sandbox, node: &str) -> Result<bool> {
 async fn the_first_server_leaves_nothing_behind_and_its_replacement_joins() -> Result<()> {
     Sandbox::builder()
         .control_plane(3)
-        .k3s()
+        .stock_k3s()
         .run(async |sb| {
             apply_ready(sb, with_k3s(servers(json!({})), json!({}))).await?;
             let before = sb.etcd().wait_for_voters(3).await?;
@@ -60,7 +60,7 @@ async fn an_agent_is_replaced_and_settings_that_cannot_join_are_refused() -> Res
     Sandbox::builder()
         .control_plane(1)
         .workers(2)
-        .k3s()
+        .stock_k3s()
         .run(async |sb| {
             let founding = with_k3s(servers(json!({})), json!({"config": "cluster-init: true"}));
             let refusal = sb.apply(founding).await.unwrap_err().to_string();
