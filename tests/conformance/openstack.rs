@@ -140,6 +140,7 @@ async fn a_namesake_is_not_taken_for_an_earlier_launch() -> Result<()> {
         labels: [("noderepair.dev/launch".into(), "a1".into())].into(),
         location: None,
         user_data: "#cloud-config\n".into(),
+        replaces: None,
     };
     let provider = project.connect()?;
     for _ in 0..2 {

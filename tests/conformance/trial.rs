@@ -245,6 +245,7 @@ impl<F: Fixture> Trial<F> {
 pub fn request(name: &str) -> LaunchRequest {
     let labels = [SET_LABEL, ("noderepair.dev/launch", name)];
     LaunchRequest {
+        replaces: None,
         name: name.into(),
         labels: BTreeMap::from(labels.map(|(key, value)| (key.into(), value.into()))),
         location: None,

@@ -196,4 +196,7 @@ pub struct LaunchRequest {
     pub labels: BTreeMap<String, String>,
     pub location: Option<String>,
     pub user_data: SecretString,
+    /// The provider ID of the machine that would be deleted to make room. A limit that only some
+    /// machines count toward is [`ErrorKind::NoRoom`] only if this one does.
+    pub replaces: Option<String>,
 }

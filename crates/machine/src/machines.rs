@@ -35,6 +35,8 @@ pub struct Order<'a> {
     pub set_name: &'a str,
     pub set: Option<&'a NodeSet>,
     pub provider: Option<&'a ProviderSpec>,
+    /// The provider ID of the machine that is being replaced.
+    pub replaces: Option<&'a str>,
 }
 
 impl Machines {
@@ -398,6 +400,7 @@ impl Machines {
             labels,
             location: Some(launch.location.clone()).filter(|location| !location.is_empty()),
             user_data: self.bootstrapper.user_data(template, &join).await?,
+            replaces: order.replaces.map(Into::into),
         };
         let launched = launcher(&*provider)?.launch(&request).await;
         audit(order.by, "launch machine", &launch.name, &launched);

@@ -184,5 +184,6 @@ fn order<'a>(name: &'a str, set: &'a NodeSet) -> Order<'a> {
         set_name: name,
         set: Some(set),
         provider: set.spec.provider.as_ref(),
+        replaces: None,
     }
 }

@@ -34,6 +34,7 @@ pub(crate) fn order<'a>(repair: &'a NodeRepair, set: Option<&'a NodeSet>) -> Ord
         set_name: repair.set_name(),
         set,
         provider: provider_of(repair),
+        replaces: Some(&repair.state().target.provider_id),
     }
 }
 

@@ -1,5 +1,6 @@
 //! One call to the Hetzner Cloud API: credentials, the rate limit, and what a refusal means.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -11,7 +12,7 @@ use serde_json::Value;
 use super::wire::ErrorReply;
 use crate::http::{Failure, Http, Operation, Reply, scrub};
 use crate::throttle::Throttle;
-use crate::{ErrorKind, Result, SecretData, secret};
+use crate::{ErrorKind, Machine, Result, SecretData, secret};
 
 pub(super) const NOT_FOUND: &str = "not_found";
 const DEFAULT_ENDPOINT: &str = "https://api.hetzner.cloud/v1";
@@ -23,6 +24,8 @@ pub(crate) struct Client {
     http: Http,
     token: SecretString,
     throttle: Mutex<Throttle>,
+    /// The last list of the whole project, and when it was made.
+    pub(super) all_servers: Mutex<Option<(Instant, Arc<[Machine]>)>>,
 }
 
 pub(super) struct Call<'a> {
@@ -57,6 +60,7 @@ impl Client {
     pub fn new(secret: &SecretData) -> Result<Self> {
         Ok(Self {
             token: secret::token(secret, "token")?,
+            all_servers: Mutex::default(),
             http: Http::new(secret::endpoint(secret, "endpoint", DEFAULT_ENDPOINT)?),
             throttle: Mutex::default(),
         })

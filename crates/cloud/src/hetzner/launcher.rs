@@ -9,17 +9,15 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::client::{Call, NOT_FOUND};
-use super::wire::{ActionReply, Named, ServerPage, ServerReply};
+use super::wire::{ActionReply, Named, Server, ServerPage, ServerReply};
 use super::{Hetzner, PAGE_SIZE, error, server_id};
 use crate::http::Pages;
 use crate::{Error, ErrorKind, LaunchRequest, Launcher, Machine, Result};
 
 const MAX_USER_DATA_BYTES: usize = 32 * 1024;
 const MAX_PAGES: usize = 100;
-const NO_ROOM: [&str; 2] = [
-    "resource_limit_exceeded",
-    "placement_group_member_limit_reached",
-];
+const QUOTA_SPENT: &str = "resource_limit_exceeded";
+const GROUP_FULL: &str = "placement_group_member_limit_reached";
 
 #[async_trait]
 impl Launcher for Hetzner {
@@ -48,8 +46,25 @@ impl Launcher for Hetzner {
             Err(failure) if failure.is("resource_unavailable") || failure.is("placement_error") => {
                 Err(with_kind(ErrorKind::SoldOut, failure.error))
             }
-            Err(failure) if NO_ROOM.iter().any(|code| failure.is(*code)) => {
-                Err(with_kind(ErrorKind::NoRoom, failure.error))
+            Err(failure) if failure.is(QUOTA_SPENT) || failure.is(GROUP_FULL) => {
+                let eased = if failure.is(GROUP_FULL) {
+                    let same = |old: Server| old.placement_group["id"] == body["placement_group"];
+                    self.replaced(request).await.is_some_and(same)
+                } else if failure.error.message.to_lowercase().contains("core limit") {
+                    let same = |old: Server| {
+                        let names = [&old.server_type["name"], &old.server_type["id"]];
+                        names.contains(&&body["server_type"])
+                    };
+                    self.replaced(request).await.is_some_and(same)
+                } else {
+                    true
+                };
+                let kind = if eased {
+                    ErrorKind::NoRoom
+                } else {
+                    ErrorKind::Rejected
+                };
+                Err(with_kind(kind, failure.error))
             }
             Err(failure) => Err(failure.into()),
         }
@@ -96,6 +111,18 @@ impl Launcher for Hetzner {
 }
 
 impl Hetzner {
+    /// The server that the launch is to replace, if it can be read.
+    async fn replaced(&self, request: &LaunchRequest) -> Option<Server> {
+        let id = server_id(request.replaces.as_ref()?).ok()?;
+        let (purpose, path) = (format!("read server {id}"), format!("servers/{id}"));
+        let ServerReply { server } = self
+            .client
+            .call(Call::get(&purpose, &path, &[]))
+            .await
+            .ok()?;
+        Some(server)
+    }
+
     /// The server that this very request made. Names are unique in a project, which stands in for
     /// the idempotency key that the API lacks.
     async fn launched_earlier(

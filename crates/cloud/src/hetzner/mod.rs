@@ -7,6 +7,7 @@ mod wire;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use noderepair_api::{HetznerServer, ProviderSpec};
@@ -26,6 +27,8 @@ use crate::{
 const ID_PREFIX: &str = "hcloud://";
 /// The most that the API returns at once.
 const PAGE_SIZE: usize = 50;
+/// A set's Nodes are matched one after another. A list for each would spend the project's allowance.
+const LIST_SERVES: Duration = Duration::from_secs(1);
 
 pub(crate) struct Hetzner {
     client: Arc<Client>,
@@ -72,16 +75,19 @@ impl Provider for Hetzner {
 
     /// The API's own filter takes only a whole name.
     async fn named(&self, node_name: &str) -> Result<Vec<Machine>> {
-        // One call does for most Nodes. Listing the project for each would spend its allowance.
-        let (purpose, query) = (format!("find server {node_name:?}"), [("name", node_name)]);
-        let call = Call::get(&purpose, "servers", &query);
-        let ServerPage { servers, .. } = self.client.call(call).await?;
-        if let Some(server) = servers.into_iter().find(|it| it.name == node_name) {
-            return Ok(vec![self.machine(server)]);
-        }
-        let mut machines = self.list(&BTreeMap::new()).await?;
-        machines.retain(|machine| name::could_be(node_name, &machine.name));
-        Ok(machines)
+        let recent = self.client.all_servers.lock().clone();
+        let machines = match recent.filter(|(listed, _)| listed.elapsed() < LIST_SERVES) {
+            Some((_, machines)) => machines,
+            None => {
+                let machines = Arc::from(self.list(&BTreeMap::new()).await?);
+                *self.client.all_servers.lock() = Some((Instant::now(), Arc::clone(&machines)));
+                machines
+            }
+        };
+        let named = machines
+            .iter()
+            .filter(|it| name::could_be(node_name, &it.name));
+        Ok(named.cloned().collect())
     }
 
     async fn power(&self, provider_id: &str, action: PowerAction) -> Result<()> {

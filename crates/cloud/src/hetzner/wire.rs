@@ -45,6 +45,10 @@ pub struct Server {
     public_net: Option<PublicNet>,
     #[serde(default)]
     private_net: Vec<Address>,
+    #[serde(default)]
+    pub server_type: Value,
+    #[serde(default)]
+    pub placement_group: Value,
 }
 
 #[derive(Deserialize)]

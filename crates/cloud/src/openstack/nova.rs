@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::client::{Call, Client};
 use super::keystone::Service;
-use super::refusal::of_launch;
+use super::refusal::{counts_servers, is_over_quota};
 use super::server::{Server, metadata_key, provider_id};
 use super::{error, is_uuid};
 use crate::{ErrorKind, LaunchRequest, Launcher, Machine, MachineState, Result};
@@ -76,7 +76,18 @@ impl Launcher for Nova {
         if spec.root_volume.iter().any(|it| it.volume_type.is_some()) {
             call = call.microversion(VOLUME_TYPE_MICROVERSION);
         }
-        let Reply { server } = call.read().await.map_err(of_launch)?;
+        let server = match call.read().await {
+            Ok(Reply { server }) => server,
+            Err(mut failure) => {
+                if is_over_quota(&failure)
+                    && (counts_servers(&failure.error.message)
+                        || self.replaces_same_flavor(request, spec).await == Some(true))
+                {
+                    failure.error.kind = ErrorKind::NoRoom;
+                }
+                return Err(failure.into());
+            }
+        };
         if !is_uuid(&server.id) {
             let cause = "the new server's ID is no UUID";
             return Err(error(ErrorKind::Unknown, &purpose, cause));
@@ -135,6 +146,19 @@ impl Nova {
 
     /// Nova makes the ports and the root volume itself, so it also deletes them, however the
     /// launch ends.
+    /// `None` if that cannot be read.
+    async fn replaces_same_flavor(
+        &self,
+        request: &LaunchRequest,
+        spec: &OpenStackServer,
+    ) -> Option<bool> {
+        let id = self.client.server_id(request.replaces.as_ref()?).ok()?;
+        let old = self.client.server(id).await.ok()??;
+        let name = old.flavor["original_name"].as_str()?;
+        let resolve = async |flavor| self.resolve(Service::Nova, "flavors", flavor).await.ok();
+        Some(name == spec.flavor || resolve(name).await? == resolve(&spec.flavor).await?)
+    }
+
     async fn create_body(&self, spec: &OpenStackServer, request: &LaunchRequest) -> Result<Value> {
         let labels = request.labels.iter();
         let metadata: BTreeMap<_, _> = labels.map(|(key, it)| (metadata_key(key), it)).collect();

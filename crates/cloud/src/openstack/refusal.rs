@@ -5,10 +5,22 @@ use std::time::Duration;
 use reqwest::StatusCode;
 use serde_json::Value;
 
+use crate::ErrorKind;
 use crate::http::{Operation, Reply};
-use crate::{Error, ErrorKind};
 
 const LONGEST_RETRY_AFTER_SECONDS: u64 = 600;
+
+const COUNTS: [&str; 2] = [
+    "Quota exceeded for instances:",
+    "Maximum number of ports exceeded",
+];
+const SIZES: [&str; 5] = [
+    "Quota exceeded for instances,",
+    "Quota exceeded for cores",
+    "Quota exceeded for ram",
+    "Quota exceeded for resources",
+    "is over a limit",
+];
 
 pub(super) type Failure = crate::http::Failure<StatusCode>;
 
@@ -55,56 +67,49 @@ fn kind_of(status: StatusCode, body: &Value, message: &str) -> ErrorKind {
     }
 }
 
-/// Tells a quota that a deletion eases from Nova's other refusals to create a server.
-pub(super) fn of_launch(failure: Failure) -> Error {
+/// Whether Nova refused to create a server for one of the project's quotas. It has no code for that.
+/// Quotas on a server's metadata and files are not shared with others.
+pub(super) fn is_over_quota(failure: &Failure) -> bool {
     let is_limit = failure.is(StatusCode::FORBIDDEN) || failure.is(StatusCode::PAYLOAD_TOO_LARGE);
-    let mut error = failure.error;
-    if is_limit && error.kind == ErrorKind::Rejected && wants_room(&error.message) {
-        error.kind = ErrorKind::NoRoom;
-    }
-    error
+    let mut quotas = COUNTS.iter().chain(&SIZES);
+    is_limit
+        && failure.error.kind == ErrorKind::Rejected
+        && quotas.any(|it| failure.error.message.contains(it))
 }
 
-/// Nova has no code for it. Quotas on a server's metadata and files are not shared with others.
-fn wants_room(message: &str) -> bool {
-    const SHARED: [&str; 7] = [
-        "Quota exceeded for instances",
-        "Quota exceeded for cores",
-        "Quota exceeded for ram",
-        "Quota exceeded for resources",
-        "too many servers in group",
-        "Maximum number of ports exceeded",
-        "is over a limit",
-    ];
-    SHARED.iter().any(|it| message.contains(it)) && never_fits(message) != Some(true)
-}
-
-/// Reads "Requested 8, 4096, but already used 4, 2048 of 6, 5120 cores, ram".
-fn never_fits(message: &str) -> Option<bool> {
-    let (requested, rest) = message.split_once("Requested ")?.1.split_once(", but")?;
-    let allowed = rest.split_once(" of ")?.1;
-    let numbers = |text: &str| -> Vec<u64> {
-        let words = text.split([',', ' ']);
-        words.filter_map(|it| it.parse().ok()).collect()
-    };
-    let mut pairs = numbers(requested).into_iter().zip(numbers(allowed));
-    Some(pairs.any(|(requested, allowed)| requested > allowed))
+/// Whether the quota is one that any server's deletion eases enough, whatever its flavor.
+pub(super) fn counts_servers(message: &str) -> bool {
+    COUNTS.iter().any(|it| message.contains(it))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Error;
 
     #[test]
-    fn only_a_quota_that_a_deletion_can_ease_wants_room() {
-        let quota = |requested| {
-            format!(
-                "Quota exceeded for cores, ram: Requested {requested}, 4096, \
-                 but already used 20, 51200 of 20, 51200 cores, ram"
-            )
-        };
-        assert!(wants_room(&quota(4)) && wants_room("Maximum number of ports exceeded"));
-        assert!(!wants_room(&quota(64)));
-        assert!(!wants_room("Quota exceeded for metadata items"));
+    fn quotas_on_the_number_of_servers_are_told_from_those_on_their_size() {
+        for (message, over_quota, counted) in [
+            ("Quota exceeded for instances: Requested 1", true, true),
+            ("Maximum number of ports exceeded", true, true),
+            (
+                "Quota exceeded for instances, cores: Requested 1, 4",
+                true,
+                false,
+            ),
+            (
+                "Quota exceeded for cores, ram: Requested 4, 4096",
+                true,
+                false,
+            ),
+            ("Quota exceeded for metadata items", false, false),
+        ] {
+            let failure = Failure {
+                error: Error::new(ErrorKind::Rejected, message),
+                code: Some(StatusCode::FORBIDDEN),
+            };
+            let found = (is_over_quota(&failure), counts_servers(message));
+            assert_eq!(found, (over_quota, counted), "{message}");
+        }
     }
 }

@@ -36,6 +36,8 @@ pub(super) struct Server {
     /// An empty string for a server that boots from a volume.
     #[serde(default)]
     image: Value,
+    #[serde(default)]
+    pub flavor: Value,
     fault: Option<Fault>,
     #[serde(rename = "os-extended-volumes:volumes_attached", default)]
     pub volumes: Vec<Volume>,

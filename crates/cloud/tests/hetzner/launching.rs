@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use noderepair_cloud::{ErrorKind, LaunchRequest, Launcher, Lifecycle, Provider};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::script::*;
 
@@ -26,6 +26,7 @@ fn request() -> LaunchRequest {
         labels: labels("ours"),
         location: Some("fsn1".into()),
         user_data: USER_DATA.into(),
+        replaces: Some("hcloud://7".into()),
     }
 }
 
@@ -94,14 +95,51 @@ async fn a_full_location_is_sold_out_and_a_quota_is_not() {
         (refusal(412, "resource_unavailable"), ErrorKind::SoldOut),
         (refusal(422, "placement_error"), ErrorKind::SoldOut),
         (refusal(403, "resource_limit_exceeded"), ErrorKind::NoRoom),
-        (
-            refusal(422, "placement_group_member_limit_reached"),
-            ErrorKind::NoRoom,
-        ),
     ] {
         let script = Script::start([page(&[], None), answer]).await;
         let error = launcher(&*script.provider()).launch(&request()).await;
         assert_eq!(error.unwrap_err().kind, kind);
+    }
+}
+
+#[tokio::test]
+async fn a_limit_that_the_old_server_does_not_count_toward_is_no_want_of_room() {
+    let cores =
+        json!({"code": "resource_limit_exceeded", "message": "dedicated core limit exceeded"});
+    let full = json!({"code": "placement_group_member_limit_reached", "message": "no"});
+    for (error, field, value, kind) in [
+        (
+            &cores,
+            "server_type",
+            json!({"name": "ccx33"}),
+            ErrorKind::NoRoom,
+        ),
+        (
+            &cores,
+            "server_type",
+            json!({"name": "cx33"}),
+            ErrorKind::Rejected,
+        ),
+        (
+            &full,
+            "placement_group",
+            json!({"id": 4}),
+            ErrorKind::NoRoom,
+        ),
+        (&full, "placement_group", Value::Null, ErrorKind::Rejected),
+    ] {
+        let mut old = server(7, "earlier");
+        old[field] = value;
+        let script = Script::start([
+            page(&[], None),
+            reply(403, json!({ "error": error })),
+            reply(200, json!({ "server": old })),
+        ])
+        .await;
+        let provider =
+            script.provider_of(json!({"type": "ccx33", "image": 1, "placementGroup": 4}));
+        let refusal = launcher(&*provider).launch(&request()).await.unwrap_err();
+        assert_eq!(refusal.kind, kind, "{error} {old}");
     }
 }
 

@@ -105,6 +105,7 @@ impl Project {
             "created": server.created,
             "labels": request["labels"].as_object().cloned().unwrap_or_default(),
             "server_type": {"name": request["server_type"].as_str().unwrap_or("cx33")},
+            "placement_group": request.get("placement_group").map(|id| json!({"id": id})),
             "image": {"name": request["image"].as_str().unwrap_or("ubuntu-24.04")},
             "location": {"name": machine.zone()},
             "public_net": {"ipv4": {"ip": machine.address()}, "ipv6": null, "floating_ips": []},
