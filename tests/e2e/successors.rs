@@ -236,5 +236,17 @@ async fn a_node_is_held_or_given_to_another_set(sb: &Sandbox) -> Result<()> {
     stay_untouched(&[&held, &given]).await?;
     ensure!(sb.get("node", held.name()).await?.pointer(POOL).is_none());
     ensure!(sb.get("node", given.name()).await?.pointer(POOL) == Some(&json!("taker")));
-    Ok(())
+
+    // Its place has been taken, so it is not brought back, but neither is it forgotten.
+    pool.launch(3).await?;
+    converges(sb, "giver", 2).await?;
+    let unheld = json!({"metadata": {"annotations": {"noderepair.dev/hold": null}}});
+    sb.patch("node", held.name(), unheld).await?;
+    eventually("the set names the node", async || {
+        let set = json!({"status": pool.status().await?});
+        let stalled = condition(&set, "Stalled");
+        Ok(stalled["reason"] == "NodesExcluded"
+            && stalled["message"].to_string().contains(held.name()))
+    })
+    .await
 }

@@ -12,6 +12,15 @@ use super::{Action, Flow, Set};
 /// How many Nodes one action changes.
 const AT_ONCE: usize = 50;
 
+fn has_labels(node: &NodeView, given: &Given) -> bool {
+    let mut labels = given.labels.iter();
+    labels.all(|(key, value)| node.labels.get(key) == Some(value))
+}
+
+fn has_lost_a_label(node: &NodeView) -> bool {
+    given::of(node).is_some_and(|given| !has_labels(node, &given))
+}
+
 /// The patch that a Node which the set has launched is owed, if any.
 pub fn relabelling(set: &NodeSet, fleet: &Fleet, node: &NodeView) -> Option<Value> {
     let wanted = set.spec.template.as_ref()?.given();
@@ -20,12 +29,7 @@ pub fn relabelling(set: &NodeSet, fleet: &Fleet, node: &NodeView) -> Option<Valu
         return None;
     }
     let selects = |set: &NodeSet| set.spec.selector.matches(&node.labels);
-    let has = |given: &Given| {
-        given
-            .labels
-            .iter()
-            .all(|(key, value)| node.labels.get(key) == Some(value))
-    };
+    let has = |given| has_labels(node, given);
     let is_owed = if selects(set) {
         given != wanted && node.hold().is_none()
     } else if fleet
@@ -58,8 +62,20 @@ impl<'a> Set<'a> {
             .then(|| state.nodes())
             .into_iter()
             .flatten();
+        // A node that has been replaced since it left would make the set shed another.
+        let is_full = self
+            .object
+            .spec
+            .replicas
+            .is_some_and(|it| self.plan.size >= it as usize);
+        let is_replaced = |node: &NodeView| {
+            is_full
+                && has_lost_a_label(node)
+                && fleet.sets_of(&node.name).next().is_none()
+                && !state.is_on_trial(node)
+        };
         let mut stale: Vec<_> = members
-            .chain(state.unselected())
+            .chain(state.unselected().filter(|node| !is_replaced(node)))
             .filter(|node| relabelling(self.object, fleet, node).is_some())
             .map(|node| (node.name.clone(), node.uid.clone()))
             .collect();
@@ -90,7 +106,8 @@ impl<'a> Set<'a> {
     pub(super) fn take_back_excluded(&mut self) -> Flow {
         let window = self.object.spec.repair.relapse_window;
         let mut results = self.status.history.launches.iter();
-        let excluded = self.excluded();
+        let mut excluded = self.excluded();
+        excluded.retain(|node| !has_lost_a_label(node));
         let found = results.find_map(|result| {
             let node = excluded.iter().find(|node| node.uid == result.node_uid)?;
             (result.failure.is_none() && self.now < result.ended_at + window)
@@ -133,8 +150,16 @@ impl<'a> Set<'a> {
         let wanted = self.object.spec.replicas.unwrap_or_default() as usize;
         let excluded = self.excluded();
         let missing = wanted.saturating_sub(self.plan.size + excluded.len());
-        if missing > 0 || excluded.is_empty() {
-            return Ok(missing);
+        if missing == 0 {
+            self.unless_excluded()?;
+        }
+        Ok(missing)
+    }
+
+    pub(super) fn unless_excluded(&self) -> Flow {
+        let excluded = self.excluded();
+        if excluded.is_empty() {
+            return Ok(());
         }
         let message = format!(
             "The set launched {}, which its selector excludes and no other set selects. Mend the labels or the selector, \

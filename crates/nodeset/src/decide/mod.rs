@@ -141,6 +141,7 @@ impl Set<'_> {
                     let flow = stage(self);
                     track(&mut self.waits, flow)?;
                 }
+
                 let leaks = self.delete_leaks();
                 track(&mut self.side_waits, leaks)?;
             }
@@ -172,11 +173,8 @@ impl Set<'_> {
             && self.plan.remove.is_empty()
             && self.plan.replace.is_empty()
         {
-            return self
-                .plan
-                .obstacle
-                .clone()
-                .map_or(Ok(()), |obstacle| Err(obstacle.into()));
+            let obstacle = self.plan.obstacle.clone();
+            return obstacle.map_or_else(|| self.unless_excluded(), |it| Err(it.into()));
         }
         if let Some(flaw) = report::spec_flaw(self.object, self.world.state, self.world.fleet)
             .or(self.world.flaw.cloned())

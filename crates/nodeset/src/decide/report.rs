@@ -153,7 +153,10 @@ impl Set<'_> {
                 Reason::ScalingDown,
                 "An unwanted machine is being taken back.".into(),
             ),
-            None => return None,
+            None => {
+                let mut waits = self.waits.iter();
+                return waits.find(|it| it.reason == Reason::NodesExcluded).cloned();
+            }
         };
         if spec.mode == Mode::Observe {
             return Some(Wait::progress(
