@@ -54,7 +54,8 @@ async fn live_and_unreachable_nodes_queue_for_slots_of_their_own() -> Result<()>
         .run(async |sb| {
             apply_ready(sb, workers(json!({"limits": {"maxUnhealthy": "100%"}}))).await?;
             start_blocked_reboot(sb, "worker-1").await?;
-            fail(sb, "worker-2")?;
+            sb.apply(manual("worker-2", json!({"steps": ["Reboot"]})))
+                .await?;
             sb.machine("worker-3")?.hang();
 
             let message = gives_reason(sb, "worker-2", "ConcurrencyLimit").await?;

@@ -14,6 +14,12 @@ use crate::support::{Pool, ends, gives_reason, is_unmarked, manual, repairs_of, 
 
 /// What Velero would restore of the node's repair.
 async fn back_up(sb: &Sandbox, node: &str) -> Result<Value> {
+    // A repair that has not started gets its record a moment after its first status.
+    eventually("the repair has its record", async || {
+        let annotations = &repairs_of(sb, node).await?.remove(0)["metadata"]["annotations"];
+        Ok(annotations["noderepair.dev/record"].is_string())
+    })
+    .await?;
     let repair = repairs_of(sb, node).await?.remove(0);
     let metadata = &repair["metadata"];
     let mut backup = manual(&text(&metadata["name"]), repair["spec"].clone());

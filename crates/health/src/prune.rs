@@ -162,7 +162,8 @@ mod tests {
 
     #[test]
     fn a_repair_stays_while_a_relapse_or_the_hourly_cap_would_count_it() {
-        let replacing = json!({"attempts": [{"step": "Replace", "startedAt": at(0)}]});
+        let replacing =
+            json!({"attempts": [{"step": "Replace", "startedAt": at(0)}], "launches": [{}]});
         for repairs in [ended("Succeeded", json!({})), ended("Cancelled", replacing)] {
             assert!(pruned(&repairs, NOTHING, 59).is_empty());
             assert_eq!(pruned(&repairs, NOTHING, 60), ["it"]);

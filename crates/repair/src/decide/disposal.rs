@@ -126,8 +126,12 @@ impl Repair<'_> {
 
     pub(super) fn check_deletion_as_fence(&mut self, machine: &Machine, cannot_stop: &str) -> Flow {
         self.obstacle_to_deletion_as_fence(machine)?.map_or(Ok(()), |why| {
+            let cure = match self.status.target.osds[..] {
+                [] => "Move the data, or allow it in spec.cleanup",
+                _ => "Purge the OSDs and delete the machine by hand",
+            };
             let message = format!(
-                "Machine {} can be fenced only by deleting it, since {cannot_stop}, but {why}. Move the data, or allow it in spec.cleanup.",
+                "Machine {} can be fenced only by deleting it, since {cannot_stop}, but {why}. {cure}.",
                 machine.provider_id
             );
             Err(Wait::stalled(Reason::HoldsData, "consent to lose data", message).back_off().into())

@@ -24,8 +24,15 @@ impl Repair<'_> {
             || self.node.is_none()
             || self.object.spec.trigger != Trigger::Manual
             || self.status.decision.is_some()
-            || (!former.is_empty() && self.read_set(former)?.is_none())
         {
+            return Ok(());
+        }
+        // A deleted set cancels its repairs, and the cache may be behind on one that still has the node.
+        let selects = |set: &NodeSet| {
+            self.node
+                .is_some_and(|node| set.spec.selector.matches(&node.labels))
+        };
+        if !former.is_empty() && self.read_set(former)?.is_none_or(selects) {
             return Ok(());
         }
         let provider = (self.read_set(present)?).and_then(|set| set.spec.provider.as_ref());
@@ -65,11 +72,14 @@ impl Repair<'_> {
             return;
         };
         let recorded = std::mem::take(&mut self.policy);
-        // The recorded provider ID means nothing to another provider. A surplus machine is wherever
-        // it was launched.
+        // The recorded provider ID means nothing to another provider, and another Secret may be for
+        // a project in which a retired machine would seem gone. A surplus is where it was launched.
         let keeps = |recorded: &&ProviderSpec| {
-            let now = set.provider.as_ref().map(ProviderSpec::name);
-            self.status.surplus || now != Some(recorded.name())
+            self.status.surplus
+                || set.provider.as_ref().is_none_or(|now| {
+                    now.name() != recorded.name()
+                        || (self.status.committed() && now.secret_name() != recorded.secret_name())
+                })
         };
         let provider = recorded.provider.as_ref().filter(keeps);
         self.policy = Policy {

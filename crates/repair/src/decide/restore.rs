@@ -125,11 +125,20 @@ impl<'a> Repair<'a> {
     }
 
     fn resume(&mut self) -> Flow {
+        // Its claims may be gone by now, but the data that it was kept for is not.
+        if !self.attempt.machine_kept.is_empty() {
+            self.attempt.disposed_at = Some(self.now);
+        }
         if self.attempt.step != Step::Replace {
             return Ok(());
         }
         let earlier = self.earlier_launch()?;
-        self.status.launches.extend(earlier);
+        let template = self.set.and_then(|set| set.spec.template.as_ref());
+        let has_join_token = template.is_some_and(|it| it.bootstrap.kubeadm.is_some());
+        self.status.launches.extend(earlier.map(|it| Launch {
+            has_join_token,
+            ..it
+        }));
         // Whether the group grew shows in its size, as after a request whose answer was lost.
         let comes_first =
             self.node.is_some_and(|node| !node.is_unreachable()) && !self.group_deletes();

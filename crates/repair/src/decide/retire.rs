@@ -5,6 +5,7 @@ use noderepair_cleanup::etcd::Disruption;
 use noderepair_fleet::Wait;
 use noderepair_runtime::Next;
 
+use super::presence::Presence;
 use super::{Action, Flow, Repair};
 
 impl Repair<'_> {
@@ -70,6 +71,7 @@ impl Repair<'_> {
                 {
                     self.unless_group_harms_others()?;
                 }
+                self.unless_it_could_not_be_fenced()?;
                 // A node that has come back since the commit gets its drain after all.
                 self.drain_if_live()?;
                 self.remove_member()?;
@@ -99,6 +101,23 @@ impl Repair<'_> {
         }
         self.delete_node(!self.attempt.machine_kept.is_empty())?;
         self.attempt.retired_at = Some(self.now);
+        Ok(())
+    }
+
+    /// A machine that has left its group must be fenced, and the set may have come to keep its data.
+    fn unless_it_could_not_be_fenced(&mut self) -> Flow {
+        let is_member = self
+            .status
+            .group
+            .as_ref()
+            .is_some_and(|it| it.left_at.is_none());
+        if is_member
+            && !self.group_deletes()
+            && let Presence::Here(machine) = self.presence()?
+            && let Some(why) = &machine.cannot_stop
+        {
+            self.check_deletion_as_fence(machine, why)?;
+        }
         Ok(())
     }
 

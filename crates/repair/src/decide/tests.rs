@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use noderepair_api::{Duration, NodeRepair, NodeSet, Reason, Status, Time};
+use noderepair_api::{
+    Duration, LocalVolumePolicy, NodeRepair, NodeSet, Reason, Status, Time, keys,
+};
 use noderepair_cleanup::ceph;
 use noderepair_cloud::{Group, Machine, MachineState};
 use noderepair_drain::Pod;
@@ -19,6 +21,10 @@ fn at(minutes: i64) -> Time {
 /// A started repair of the silent, cordoned node `n`, whose machine is running.
 struct Scene {
     provider: Value,
+    /// The set's provider, if it is no longer the recorded one.
+    new_provider: Option<Value>,
+    /// Whether the repair comes from a backup of that status.
+    restored: bool,
     status: Value,
     facts: Facts,
     fleet: Fleet,
@@ -49,6 +55,8 @@ impl Scene {
         });
         Self {
             provider: json!({"hetzner": {"secretRef": {"name": "cloud"}}}),
+            new_provider: None,
+            restored: false,
             status,
             facts,
             fleet: Fleet::default(),
@@ -79,15 +87,21 @@ impl Scene {
 
     /// The decision an hour after the repair began.
     fn decide(mut self) -> Decision {
-        let spec = json!({"selector": {"matchLabels": {"pool": "a"}}, "provider": self.provider});
+        let provider = self.new_provider.as_ref().unwrap_or(&self.provider);
+        let spec = json!({"selector": {"matchLabels": {"pool": "a"}}, "provider": provider});
         self.facts.sets.insert(
             "s".into(),
             Ok(Some(NodeSet::new("s", from_value(spec).unwrap()))),
         );
-        let repair = NodeRepair {
-            status: from_value(self.status).unwrap(),
-            ..NodeRepair::new("n", Default::default())
-        };
+        self.status["policy"]["provider"] = self.provider;
+        let mut repair = NodeRepair::new("n", Default::default());
+        let status = from_value(self.status).unwrap();
+        if self.restored {
+            let record = repair.new_record(&status).unwrap();
+            repair.metadata.annotations = Some([(keys::RECORD.into(), record)].into());
+        } else {
+            repair.status = Some(status);
+        }
         let snapshot = Snapshot {
             repair: &repair,
             fleet: &self.fleet,
@@ -225,6 +239,87 @@ fn a_forced_deletion_with_no_answer_and_no_witness_is_no_fence() {
     scene.status["attempts"][0]["delete"] = json!({"requestedAt": at(0)});
     (scene.facts.machine, scene.facts.any_seen) = (Some(Ok(None)), Some(Ok(false)));
     assert_eq!(scene.reason(), Reason::MachineNotFound);
+}
+
+#[test]
+fn a_deletion_that_was_the_fence_is_followed_by_the_cleanup_all_the_same() {
+    let mut scene = Scene::committed_removal();
+    scene.status["target"]["k3s"] = json!(true);
+    let attempt = &mut scene.status["attempts"][0];
+    attempt["delete"] = json!({"requestedAt": at(1), "acceptedAt": at(1)});
+    (attempt["fencedAt"], attempt["releasedAt"]) = (json!(at(2)), json!(at(2)));
+    scene.facts.machine = Some(Ok(None));
+    assert_eq!(scene.next(), Next::Act(Action::Deregister));
+}
+
+#[test]
+fn a_set_that_keeps_data_after_the_commit_is_recorded_and_so_outlasts_the_node() {
+    let mut scene = Scene::committed_removal();
+    scene.status["policy"] = json!({"cleanup": {"localVolumes": "Discard"}});
+    let recorded = scene.decide().status.policy.unwrap().cleanup;
+    assert_eq!(recorded.local_volumes, LocalVolumePolicy::Keep);
+}
+
+#[test]
+fn a_quota_frees_the_old_machine_only_in_its_own_project() {
+    let after_refusal = |secret: &str| {
+        let mut scene = Scene::new("Replace").machine(MachineState::Off);
+        let provider = json!({"hetzner": {"secretRef": {"name": secret}}});
+        scene.status["decision"] = json!("Committed");
+        let attempt = &mut scene.status["attempts"][0];
+        (attempt["releasedAt"], attempt["deregisteredAt"]) = (json!(at(1)), json!(at(1)));
+        scene.status["launches"] = json!([{
+            "unwanted": true, "noRoom": true, "failedAt": at(1), "discardedAt": at(1), "provider": provider,
+        }]);
+        scene.new_provider = Some(provider);
+        scene.facts.pods = Some(Ok(Vec::new()));
+        scene.facts.cache_current = Some(Ok(()));
+        if let Some(Ok(Some(node))) = scene.facts.nodes.get_mut("n") {
+            let taint = json!({"key": keys::OUT_OF_SERVICE, "effect": "NoExecute"});
+            node.taints = from_value(json!([taint])).unwrap();
+            let shield = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+            node.annotations = vec![(shield.into(), "true".into())];
+        }
+        scene.next() == Next::Act(Action::DeleteMachine)
+    };
+    assert!(after_refusal("cloud"));
+    assert!(!after_refusal("another-project"));
+}
+
+#[test]
+fn after_the_commit_the_machine_is_looked_for_with_the_recorded_secret() {
+    let secret_of = |mut scene: Scene| {
+        scene.new_provider = Some(json!({"hetzner": {"secretRef": {"name": "other"}}}));
+        let provider = scene.decide().status.policy.unwrap().provider.unwrap();
+        provider.secret_name().unwrap().to_owned()
+    };
+    assert_eq!(secret_of(Scene::new("Remove")), "other");
+    assert_eq!(secret_of(Scene::committed_removal()), "cloud");
+}
+
+#[test]
+fn a_restored_repair_does_not_delete_the_machine_that_its_original_kept() {
+    let mut scene = Scene::committed_removal().machine(MachineState::Off);
+    scene.status["attempts"][0]["machineKept"] = json!("it holds local volumes");
+    scene.restored = true;
+    let status = scene.decide().status;
+    assert!(
+        status.committed() && status.attempts[0].disposed_at.is_some(),
+        "{status:?}"
+    );
+}
+
+#[test]
+fn a_machine_that_can_no_longer_be_fenced_stays_in_its_group() {
+    let mut scene = Scene::committed_removal();
+    scene.provider = json!({"aws": {"region": "eu-central-1"}});
+    scene.status["group"] = json!({"id": "g", "desired": 3});
+    if let Some(Ok(Some(machine))) = &mut scene.facts.machine {
+        machine.cannot_stop = Some("it is a Spot instance".into());
+    }
+    let volume = json!({"name": "v", "claimNamespace": "a", "claimName": "c", "claimUID": "u"});
+    scene.facts.local_volumes = Some(Ok(vec![from_value(volume).unwrap()]));
+    assert_eq!(scene.reason(), Reason::HoldsData);
 }
 
 #[test]
