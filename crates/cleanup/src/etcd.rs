@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
+use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use noderepair_api::Reason;
 use noderepair_etcd::{Client, Error, Tls};
 pub use noderepair_etcd::{Disruption, Health, Match, Member, Roster};
 use noderepair_fleet::{NodeView, Wait};
-use noderepair_runtime::{Cluster, Collection, audit};
+use noderepair_runtime::{Collection, Kube, audit};
 
 const CLIENT_PORT: u16 = 2379;
 const KUBEADM_URLS: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
@@ -58,8 +58,18 @@ impl Survey {
     }
 }
 
-pub struct Etcd {
-    cluster: Arc<Cluster>,
+/// [`ClusterEtcd`] is the real one, and the simulation has another.
+#[async_trait]
+pub trait Etcd: Send + Sync {
+    /// Every member, each asked how it is.
+    async fn survey(&self) -> Result<Survey, Wait>;
+    /// Makes no quorum check. A member that is already gone is no error.
+    async fn remove(&self, by: &str, roster: &Roster, member: u64) -> Result<(), Wait>;
+    async fn move_leader(&self, by: &str, roster: &Roster, to: u64) -> Result<(), Wait>;
+}
+
+pub struct ClusterEtcd {
+    kube: Kube,
     credentials: Credentials,
 }
 
@@ -68,17 +78,11 @@ struct Access {
     endpoints: Vec<String>,
 }
 
-impl Etcd {
-    pub fn new(cluster: Arc<Cluster>, credentials: Credentials) -> Self {
-        Self {
-            cluster,
-            credentials,
-        }
-    }
-
-    pub async fn survey(&self) -> Result<Survey, Wait> {
+#[async_trait]
+impl Etcd for ClusterEtcd {
+    async fn survey(&self) -> Result<Survey, Wait> {
         let Access { client, endpoints } = self.access().await?;
-        let pods = Collection::<Pod>::within::<Pod>(&self.cluster.client, "kube-system")
+        let pods = Collection::<Pod>::within::<Pod>(&self.kube.client, "kube-system")
             .labels("component=etcd")
             .list()
             .await
@@ -103,19 +107,24 @@ impl Etcd {
         })
     }
 
-    /// Makes no quorum check. A member that is already gone is no error.
-    pub async fn remove(&self, by: &str, roster: &Roster, member: u64) -> Result<(), Wait> {
+    async fn remove(&self, by: &str, roster: &Roster, member: u64) -> Result<(), Wait> {
         let result = self.access().await?.client.remove(roster, member).await;
         let label = label(roster, member);
         audit(by, "remove etcd member", &label, &result);
         result.map_err(|error| self.wait(&format!("remove etcd member {label}"), error))
     }
 
-    pub async fn move_leader(&self, by: &str, roster: &Roster, to: u64) -> Result<(), Wait> {
+    async fn move_leader(&self, by: &str, roster: &Roster, to: u64) -> Result<(), Wait> {
         let result = self.access().await?.client.move_leader(roster, to).await;
         let label = label(roster, to);
         audit(by, "move etcd leadership", &label, &result);
         result.map_err(|error| self.wait(&format!("move etcd's leadership to {label}"), error))
+    }
+}
+
+impl ClusterEtcd {
+    pub fn new(kube: Kube, credentials: Credentials) -> Self {
+        Self { kube, credentials }
     }
 
     /// One list for each role label, so that the workers of a large cluster are not fetched.
@@ -123,7 +132,7 @@ impl Etcd {
         let mut nodes = Vec::new();
         for role in ["control-plane", "master", "etcd"] {
             let with_role = self
-                .cluster
+                .kube
                 .nodes()
                 .labels(&format!("node-role.kubernetes.io/{role}"));
             nodes.extend(with_role.list().await.map_err(Wait::api_unavailable)?);
@@ -136,8 +145,7 @@ impl Etcd {
         let access = match &self.credentials {
             Credentials::Folder(folder) => from_folder(folder).await,
             Credentials::Secret(name) => {
-                let cluster = &self.cluster;
-                let secrets = Collection::within::<Secret>(&cluster.client, &cluster.namespace);
+                let secrets = Collection::within::<Secret>(&self.kube.client, &self.kube.namespace);
                 match secrets.get(name).await {
                     Ok(secret) => from_secret(secret),
                     Err(error) if error.code() == Some(403) => Err(error.to_string()),
@@ -150,7 +158,7 @@ impl Etcd {
 
     fn no_access(&self, why: &str) -> Wait {
         let source = match &self.credentials {
-            Credentials::Secret(name) => format!("Secret {}/{name}", self.cluster.namespace),
+            Credentials::Secret(name) => format!("Secret {}/{name}", self.kube.namespace),
             Credentials::Folder(folder) => format!("folder {}", folder.display()),
         };
         let message = format!(

@@ -2,6 +2,9 @@
 
 pub mod ceph;
 pub mod etcd;
-pub mod k3s;
+mod k3s;
 pub mod kubeadm;
-pub mod volumes;
+mod leftovers;
+mod volumes;
+
+pub use leftovers::Leftovers;

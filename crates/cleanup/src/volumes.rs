@@ -5,14 +5,12 @@ use kube::{Client, ResourceExt};
 use noderepair_api::{LocalVolume, Target};
 use noderepair_runtime::{ApiError, Collection, audit};
 
-/// The bound volumes that only this node can reach.
 pub async fn local_to(client: &Client, target: &Target) -> Result<Vec<LocalVolume>, ApiError> {
     let volumes = list(client).await?;
     let local = volumes.iter().filter_map(|volume| as_local(volume, target));
     Ok(local.collect())
 }
 
-/// The names of the bound volumes that can be attached only in this zone or region.
 pub async fn pinned_to(client: &Client, place: &str) -> Result<Vec<String>, ApiError> {
     let volumes = list(client).await?;
     let pinned = volumes.iter().filter(|volume| is_pinned_to(volume, place));

@@ -5,10 +5,14 @@ mod budget;
 pub mod marks;
 mod plan;
 mod pod;
+mod pods;
 mod session;
+mod watches;
 
 pub use answers::{Answer, Answers};
 pub use budget::Budget;
 pub use plan::{Eviction, Plan, Rules, Workload, plan};
 pub use pod::{Pod, PodRef};
-pub use session::{Drains, Session, delete_pods, pods_on};
+pub use pods::{NodeWatch, OnChange, Pods};
+pub use session::{Drains, Session, delete_pods};
+pub use watches::KubePods;

@@ -1,16 +1,22 @@
 //! Checks each verdict against the API server, and opens the repair.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kube::ResourceExt;
 use noderepair_api::{NodeRepair, NodeSet, Reason};
-use noderepair_fleet::Wait;
-use noderepair_runtime::{ApiError, Change, Cluster, Queue, kured};
+use noderepair_fleet::{NodeView, Wait};
+use noderepair_runtime::{
+    ApiError, Change, Cluster, Controller, Decision, Expires, Fact, Flow, Lifetime, Next, Queue,
+    Reconciler, known, reconcile,
+};
 
 use crate::decide::decide;
 
-/// Runs for ever.
-pub async fn run(cluster: Arc<Cluster>) {
+/// The set is judged again after this many, as the breaker may have opened meanwhile.
+const OPENED_AT_ONCE: usize = 20;
+
+pub fn controller(cluster: Arc<Cluster>) -> Controller<NodeSet> {
     let queue = Queue::default();
     let waker = queue.waker();
     cluster.listen(move |cluster, change| match change {
@@ -23,69 +29,146 @@ pub async fn run(cluster: Arc<Cluster>) {
             .iter()
             .for_each(|set| waker.wake(&set.name_any())),
     });
-    queue
-        .run(cluster.sets.clone(), cluster.clock, |set| {
-            pass(cluster.clone(), set)
-        })
-        .await;
+    let (sets, clock) = (cluster.sets.clone(), cluster.clock.clone());
+    Controller::new(queue, sets, clock, move |set| run(cluster.clone(), set))
 }
 
-async fn pass(cluster: Arc<Cluster>, set: Arc<NodeSet>) -> Option<Wait> {
+async fn run(cluster: Arc<Cluster>, set: Arc<NodeSet>) -> Option<Wait> {
     if cluster.doubt().is_some() {
         return None;
     }
-    let judge = || {
-        cluster.review();
-        let repairs = cluster.repairs.state();
-        decide(&set.name_any(), &cluster.fleet(), &repairs, cluster.now())
+    let mut reconciler = HealthReconciler {
+        cluster: &cluster,
+        set: &set,
+        watching: None,
+        tried: BTreeSet::new(),
+        must_retry: false,
     };
-    let mut verdict = judge();
-    if !verdict.open.is_empty() {
-        // A silent watch would hide the other failures that trip the breaker.
-        if let Err(error) = cluster.confirm_watching().await {
+    reconcile(&cluster, &mut reconciler)
+        .await
+        .unwrap_or_else(|error| {
             tracing::warn!(set = set.name_any(), %error, "no repair was opened");
-            return Some(Wait::api_unavailable(error));
-        }
-        verdict = judge();
-    }
-    let mut wait = Wait::progress(Reason::TimerRunning, "", "").until(verdict.next);
-    for repair in &verdict.open {
-        match open(&cluster, &set, repair).await {
-            Ok(true) => {}
-            Ok(false) => wait = wait.back_off(),
-            Err(error) => {
-                tracing::warn!(set = set.name_any(), node = repair.node_name(), %error, "no repair was opened");
-                wait = wait.back_off();
-            }
-        }
-    }
-    Some(wait)
+            Some(Wait::api_unavailable(error))
+        })
 }
 
-/// Returns false if the cache turned out to be behind, or kured has the node.
-async fn open(cluster: &Cluster, set: &NodeSet, repair: &NodeRepair) -> Result<bool, ApiError> {
-    let (name, nodes, sets, set_name) = (
-        repair.node_name(),
-        cluster.nodes(),
-        cluster.node_sets(),
-        set.name_any(),
-    );
-    let (node, fresh_set, rebooting) = tokio::try_join!(
-        nodes.get(name),
-        sets.get(&set_name),
-        kured::rebooting(&cluster.client)
-    )?;
-    let cached = cluster.fleet().node(name).cloned();
-    let evidence = |node: &noderepair_fleet::NodeView| {
-        (node.uid.clone(), node.conditions.clone(), node.hold())
-    };
-    let confirmed = node.as_ref().map(evidence) == cached.as_deref().map(evidence)
-        && fresh_set.is_some_and(|fresh| {
-            fresh.spec == set.spec && fresh.metadata.deletion_timestamp.is_none()
-        })
-        && !rebooting.iter().any(|node| node == name);
-    if confirmed {
-        cluster.open(&set_name, repair).await?;
+/// Proof that the watch of Nodes is not silent, which would hide the failures that trip the breaker.
+#[derive(PartialEq)]
+struct Watching;
+
+impl Expires for Watching {
+    fn lifetime(&self) -> Lifetime {
+        Lifetime::Other
     }
-    Ok(confirmed)
+}
+
+struct HealthReconciler<'a> {
+    cluster: &'a Cluster,
+    set: &'a NodeSet,
+    watching: Fact<()>,
+    /// The nodes that this reconcile has dealt with, whatever came of it.
+    tried: BTreeSet<String>,
+    must_retry: bool,
+}
+
+/// It has no status to store: the repairs that it opens are its record.
+impl Reconciler for HealthReconciler<'_> {
+    type Status = ();
+    type Query = Watching;
+    type Action = Vec<NodeRepair>;
+
+    fn decide(&self) -> Option<Decision<(), Watching, Vec<NodeRepair>>> {
+        Some(Decision {
+            status: (),
+            next: self.next().err(),
+        })
+    }
+
+    fn results(&self) {}
+
+    fn is_stored(&self, (): &()) -> bool {
+        true
+    }
+
+    async fn store(&mut self, (): ()) -> Result<bool, ApiError> {
+        Ok(true)
+    }
+
+    async fn read(&mut self, _: &Watching, (): ()) {
+        let confirmed = self.cluster.confirm_watching().await;
+        if let Err(error) = &confirmed {
+            tracing::warn!(set = self.set.name_any(), %error, "no repair was opened");
+        }
+        self.watching = Some(confirmed.map_err(Wait::api_unavailable));
+    }
+
+    fn forget(&mut self, _: &Watching) {
+        self.watching = None;
+    }
+
+    async fn act(&mut self, repairs: Vec<NodeRepair>) {
+        for repair in &repairs {
+            self.tried.insert(repair.node_name().into());
+            let opened = self.open(repair).await;
+            if let Err(error) = &opened {
+                let (set, node) = (self.set.name_any(), repair.node_name());
+                tracing::warn!(set, node, %error, "no repair was opened");
+            }
+            self.must_retry |= opened != Ok(true);
+        }
+    }
+
+    fn skip(&mut self, _: Vec<NodeRepair>, why: Wait) {
+        self.watching = Some(Err(why));
+    }
+}
+
+impl HealthReconciler<'_> {
+    fn next(&self) -> Flow<(), Watching, Vec<NodeRepair>> {
+        let cluster = self.cluster;
+        cluster.review();
+        let repairs = cluster.cached_repairs();
+        let mut verdict = decide(
+            &self.set.name_any(),
+            &cluster.fleet(),
+            &repairs,
+            cluster.now(),
+        );
+        verdict
+            .open
+            .retain(|repair| !self.tried.contains(repair.node_name()));
+        verdict.open.truncate(OPENED_AT_ONCE);
+        if !verdict.open.is_empty() {
+            known(self.watching.as_ref(), Watching)?;
+            return Err(Next::Act(verdict.open));
+        }
+        let wait = Wait::progress(Reason::TimerRunning, "", "").until(verdict.next);
+        Err(if self.must_retry {
+            wait.back_off()
+        } else {
+            wait
+        }
+        .into())
+    }
+
+    /// Returns false if the cache turned out to be behind, or kured has the node.
+    async fn open(&self, repair: &NodeRepair) -> Result<bool, ApiError> {
+        let (api, name, set_name) = (&self.cluster.api, repair.node_name(), self.set.name_any());
+        let (node, set, rebooting) = tokio::try_join!(
+            api.get_node(name),
+            api.get_set(&set_name),
+            api.kured_nodes()
+        )?;
+        let cached = self.cluster.fleet().node(name).cloned();
+        let evidence = |node: &NodeView| (node.uid.clone(), node.conditions.clone(), node.hold());
+        let confirmed = node.as_ref().map(evidence) == cached.as_deref().map(evidence)
+            && set.is_some_and(|it| {
+                it.spec == self.set.spec && it.metadata.deletion_timestamp.is_none()
+            })
+            && !rebooting.iter().any(|node| node == name);
+        if confirmed {
+            self.cluster.open(&set_name, repair).await?;
+        }
+        Ok(confirmed)
+    }
 }

@@ -8,6 +8,6 @@ mod fixtures;
 mod probe;
 mod prune;
 
-pub use controller::run;
+pub use controller::controller;
 pub use probe::run as run_probes;
 pub use prune::{Retention, run as run_pruning};

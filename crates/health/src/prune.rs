@@ -34,8 +34,8 @@ pub async fn run(cluster: Arc<Cluster>, retention: Retention) {
                 break;
             }
             let deleted = cluster
-                .node_repairs()
-                .delete(repair.name(), &repair.uid().unwrap_or_default(), None)
+                .api
+                .delete_repair(repair.name(), &repair.uid().unwrap_or_default())
                 .await;
             audit(repair.set_name(), "prune repair", repair.name(), &deleted);
         }

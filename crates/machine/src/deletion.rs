@@ -8,12 +8,13 @@ use std::convert::Infallible;
 
 use noderepair_api::conditions::some_of;
 use noderepair_api::{LocalVolumePolicy, Reason, Target, same_machine};
-use noderepair_cleanup::{ceph, volumes};
+use noderepair_cleanup::ceph;
 use noderepair_cloud::Machine;
-use noderepair_drain::pods_on;
+
 use noderepair_fleet::{Fleet, NodeView, Wait};
 use noderepair_runtime::{Cluster, Flow, Next, known};
 
+use crate::Backends;
 use crate::matching::shares_address;
 
 /// What the cluster has under one node name.
@@ -128,14 +129,17 @@ fn could_name_a_node(name: &str) -> bool {
 }
 
 /// Ends by proving the Node cache current, as the check looks for the machine's Nodes there.
-pub async fn read_contents(cluster: &Cluster, name: &str) -> Result<Contents, Wait> {
-    let client = &cluster.client;
+pub async fn read_contents(
+    cluster: &Cluster,
+    backends: &Backends,
+    name: &str,
+) -> Result<Contents, Wait> {
     let mut target = Target {
         node_name: name.into(),
         hostname: name.into(),
         ..Target::default()
     };
-    let volumes = volumes::local_to(client, &target).await;
+    let volumes = backends.leftovers.local_volumes(&target).await;
     let volumes = volumes.map_err(Wait::api_unavailable)?;
     let mut facts = ceph::Facts::default();
     loop {
@@ -144,12 +148,14 @@ pub async fn read_contents(cluster: &Cluster, name: &str) -> Result<Contents, Wa
             _ => Ok(()),
         });
         match found {
-            Err(Next::Observe(query)) => ceph::observe(client, &query, &target, &mut facts).await,
+            Err(Next::Observe(query)) => {
+                ceph::observe(&*backends.rook, &query, &target, &mut facts).await
+            }
             Err(Next::Wait(wait)) => return Err(wait),
             _ => break,
         }
     }
-    let pods = pods_on(client, name).list().await;
+    let pods = backends.pods.list(name).await;
     let mut pods = pods.map_err(Wait::api_unavailable)?;
     pods.retain(|pod| !pod.is_node_bound() && !pod.finished);
     cluster

@@ -3,28 +3,25 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Namespace;
 use noderepair_api::{Duration, Launch, NodeSet, ProviderSpec, Reason, Template, keys};
-use noderepair_cleanup::etcd::{Credentials, Etcd};
+
 use noderepair_cloud::{
     ErrorKind, Group, Grouper, LaunchRequest, Launcher, Lifecycle, Machine, Provider,
 };
 use noderepair_fleet::{Wait, skew};
-use noderepair_runtime::{ApiError, Cluster, Collection, Fact, audit, bounded};
+use noderepair_runtime::{ApiError, Cluster, Fact, audit};
 use tokio::sync::OnceCell;
 
-use crate::bootstrap::{Bootstrapper, Depth, Join};
+use crate::bootstrap::{Depth, Join};
 use crate::launch::{self, Action, Facts, Query};
-use crate::{Failure, Providers, deletion};
+use crate::{Backends, Failure, deletion};
 
 /// A join token outlives `joinTimeout` by this much, for clocks that differ.
 const TOKEN_MARGIN: Duration = Duration::minutes(5);
 
 pub struct Machines {
-    pub etcd: Etcd,
+    pub backends: Backends,
     cluster: Arc<Cluster>,
-    providers: Providers,
-    bootstrapper: Bootstrapper,
     cluster_id: OnceCell<String>,
 }
 
@@ -40,11 +37,9 @@ pub struct Order<'a> {
 }
 
 impl Machines {
-    pub fn new(cluster: Arc<Cluster>, etcd: Credentials) -> Arc<Self> {
+    pub fn new(cluster: Arc<Cluster>, backends: Backends) -> Arc<Self> {
         Arc::new(Self {
-            etcd: Etcd::new(cluster.clone(), etcd),
-            providers: Providers::new(cluster.client.clone(), cluster.namespace.clone()),
-            bootstrapper: Bootstrapper::new(cluster.client.clone(), cluster.namespace.clone()),
+            backends,
             cluster,
             cluster_id: OnceCell::new(),
         })
@@ -56,7 +51,8 @@ impl Machines {
         spec: Option<&ProviderSpec>,
     ) -> Result<Arc<dyn Provider>, Failure> {
         let spec = spec.ok_or_else(|| unsupported("the NodeSet has no provider"))?;
-        self.providers
+        self.backends
+            .providers
             .get(spec)
             .await
             .map_err(|error| self.failure(error))
@@ -68,22 +64,21 @@ impl Machines {
 
     /// Verifies, changing nothing, that a new machine could join.
     pub async fn check_bootstrap(&self, template: &Template, depth: Depth) -> Result<(), Failure> {
-        Ok(self.bootstrapper.check(template, depth).await?)
+        Ok(self.backends.bootstrap.check(template, depth).await?)
     }
 
     /// Verifies, changing nothing, that a new machine could and may join right now.
     pub async fn check_launch(&self, template: &Template) -> Result<(), Failure> {
         if template.version.is_some() {
-            let served = bounded(self.cluster.client.apiserver_version())
-                .await?
-                .git_version;
+            let served = self.cluster.api.server_version().await?;
             let obstacle = skew::obstacle(template, &self.cluster.fleet(), &served);
             obstacle.map_or(Ok(()), Err)?;
         }
         self.check_bootstrap(template, Depth::Rehearse).await?;
         let oldest_server = crate::bootstrap::oldest_server(&self.cluster.fleet());
-        self.bootstrapper
-            .check_prerequisites(template, &self.etcd, oldest_server)
+        self.backends
+            .bootstrap
+            .check_prerequisites(template, &*self.backends.etcd, oldest_server)
             .await
     }
 
@@ -224,7 +219,7 @@ impl Machines {
     async fn addressed<'a>(&self, launch: &'a Launch, order: &Order<'a>) -> Order<'a> {
         let provider = match (&launch.provider, order.provider) {
             (Some(then), Some(now)) if then != now && then.name() == now.name() => {
-                match self.providers.get(then).await {
+                match self.backends.providers.get(then).await {
                     Err(error) if error.kind == ErrorKind::Credentials => Some(now),
                     _ => Some(then),
                 }
@@ -253,8 +248,8 @@ impl Machines {
             Query::Node => {
                 facts.node = Some(
                     self.cluster
-                        .nodes()
-                        .get(&launch.name)
+                        .api
+                        .get_node(&launch.name)
                         .await
                         .map_err(Wait::api_unavailable),
                 )
@@ -274,12 +269,12 @@ impl Machines {
                 )
             }
             Query::Contents(name) => {
-                let contents = deletion::read_contents(&self.cluster, name).await;
+                let contents = deletion::read_contents(&self.cluster, &self.backends, name).await;
                 facts.contents.insert(name.clone(), contents);
             }
-            Query::Etcd => facts.etcd = Some(self.etcd.survey().await),
+            Query::Etcd => facts.etcd = Some(self.backends.etcd.survey().await),
             Query::Removal => {
-                let removal = self.cluster.node_repairs().get(&launch.removed_by).await;
+                let removal = self.cluster.api.get_repair(&launch.removed_by).await;
                 facts.removal = Some(
                     removal
                         .map(|repair| repair.map(|repair| repair.phase()))
@@ -306,7 +301,8 @@ impl Machines {
                 .map(|()| None)
                 .map_err(Failure::from),
             Action::RevokeJoinToken => self
-                .bootstrapper
+                .backends
+                .bootstrap
                 .revoke(&launch.token)
                 .await
                 .map(|()| None)
@@ -318,6 +314,7 @@ impl Machines {
             Action::RemoveMember(member) => {
                 let removed = async {
                     Ok(self
+                        .backends
                         .etcd
                         .remove(order.by, &decided_on(&facts.etcd)?.roster, *member)
                         .await?)
@@ -399,8 +396,8 @@ impl Machines {
             name: launch.name.clone(),
             labels,
             location: Some(launch.location.clone()).filter(|location| !location.is_empty()),
-            user_data: self.bootstrapper.user_data(template, &join).await?,
             replaces: order.replaces.map(Into::into),
+            user_data: self.backends.bootstrap.user_data(template, &join).await?,
         };
         let launched = launcher(&*provider)?.launch(&request).await;
         audit(order.by, "launch machine", &launch.name, &launched);
@@ -409,14 +406,7 @@ impl Machines {
 
     /// The labels of every machine that this cluster launches for a set.
     async fn set_labels(&self, set: &str) -> Result<BTreeMap<String, String>, ApiError> {
-        let read = || async {
-            let namespace = Collection::<Namespace>::all::<Namespace>(&self.cluster.client)
-                .get("kube-system")
-                .await?;
-            namespace
-                .and_then(|namespace| namespace.metadata.uid)
-                .ok_or_else(|| ApiError::new("namespace kube-system does not exist"))
-        };
+        let read = || self.cluster.api.cluster_id();
         let cluster_id = self.cluster_id.get_or_try_init(read).await?;
         Ok(BTreeMap::from([
             (keys::CLUSTER.into(), cluster_id.clone()),

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use noderepair_api::ProviderSpec;
@@ -12,25 +13,31 @@ use parking_lot::Mutex;
 
 const MAX_CONNECTIONS: usize = 64;
 
-/// Hands out providers. Clones share their connections.
-#[derive(Clone)]
-pub struct Providers {
-    secrets: Api<Secret>,
-    namespace: String,
-    connections: Arc<Mutex<Connections>>,
+#[async_trait]
+pub trait Providers: Send + Sync {
+    async fn get(&self, spec: &ProviderSpec) -> Result<Arc<dyn Provider>>;
 }
 
-impl Providers {
+pub(crate) struct SecretProviders {
+    secrets: Api<Secret>,
+    namespace: String,
+    connections: Mutex<Connections>,
+}
+
+impl SecretProviders {
     pub fn new(client: kube::Client, namespace: String) -> Self {
         Self {
             secrets: Api::namespaced(client, &namespace),
             namespace,
-            connections: Arc::default(),
+            connections: Mutex::default(),
         }
     }
+}
 
+#[async_trait]
+impl Providers for SecretProviders {
     /// Reads the Secret every time, so that a rotated token takes effect at once.
-    pub async fn get(&self, spec: &ProviderSpec) -> Result<Arc<dyn Provider>> {
+    async fn get(&self, spec: &ProviderSpec) -> Result<Arc<dyn Provider>> {
         let keys = secret_keys(spec)?;
         let Some(name) = spec.secret_name() else {
             let connection = self

@@ -2,14 +2,15 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use futures::FutureExt;
 use noderepair_api::Duration;
 use noderepair_cleanup::etcd::Credentials;
 use noderepair_health::Retention;
-use noderepair_machine::Machines;
-use noderepair_runtime::{Cluster, Election, Leadership, side_by_side};
+use noderepair_machine::{Backends, Machines};
+use noderepair_runtime::{Cluster, Election, Kube, Replica, SystemClock, side_by_side};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -76,15 +77,22 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
     );
-    let cluster = Cluster::new(
+    let kube = Kube::new(
         connect::client().await?,
         options.namespace.clone(),
         options.watch_period.to_std(),
-        Leadership::new(options.leader_elect, options.node_name.clone()),
     );
-    let election = options
-        .leader_elect
-        .then(|| Election::new(cluster.clone(), options.lease_duration.to_std()));
+    let replica = Replica {
+        identity: options.leader_elect.then(Election::new_identity),
+        node: options.node_name.clone(),
+        seed: None,
+    };
+    let cluster = Cluster::new(
+        Arc::new(kube.clone()),
+        Arc::new(SystemClock::start()),
+        replica,
+    );
+    let election = Election::new(cluster.clone(), &kube, options.lease_duration.to_std());
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
         namespace = options.namespace,
@@ -96,19 +104,24 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             Credentials::Secret(options.etcd_secret),
             Credentials::Folder,
         );
-        let machines = Machines::new(cluster.clone(), etcd);
+        let machines = Machines::new(cluster.clone(), Backends::connect(&kube, etcd));
         let retention = Retention {
             age: options.history_age,
             count: options.history_count,
         };
         side_by_side([
-            noderepair_health::run(cluster.clone()).boxed_local(),
-            noderepair_health::run_probes(cluster.clone()).boxed_local(),
+            noderepair_health::controller(cluster.clone())
+                .run()
+                .boxed_local(),
+            noderepair_health::run_probes(cluster.clone(), kube.clone()).boxed_local(),
             noderepair_health::run_pruning(cluster.clone(), retention).boxed_local(),
             noderepair_machine::health_report::run(cluster.clone(), machines.clone()).boxed_local(),
             noderepair_machine::matching::run(cluster.clone(), machines.clone()).boxed_local(),
-            noderepair_repair::run(cluster.clone(), machines.clone()).boxed_local(),
-            noderepair_nodeset::run(cluster.clone(), machines, options.leak_scan_interval)
+            noderepair_repair::controller(cluster.clone(), machines.clone())
+                .run()
+                .boxed_local(),
+            noderepair_nodeset::controller(cluster.clone(), machines, options.leak_scan_interval)
+                .run()
                 .boxed_local(),
         ])
         .await;
@@ -121,7 +134,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     };
     // Every intent is stored before its call, so stopping between any two instructions is safe.
     let result = tokio::select! {
-        () = cluster.watch() => Ok(()),
+        () = kube.watch(&cluster) => Ok(()),
         () = elect => Ok(()),
         () = controllers => Ok(()),
         served = serve::serve(listener, cluster.clone()) => served.context("cannot serve the probes"),

@@ -1,4 +1,4 @@
-//! Wires the set's passes to the queue and the caches.
+//! Wires the set's reconciler to the queue and the caches.
 
 use std::sync::Arc;
 
@@ -6,10 +6,10 @@ use kube::ResourceExt;
 use noderepair_api::{Duration, NodeSet};
 use noderepair_fleet::NodeView;
 use noderepair_machine::Machines;
-use noderepair_runtime::{Change, Cluster, Queue, Settled};
+use noderepair_runtime::{Change, Cluster, Controller, Queue, Settled};
 
-use crate::pass;
 use crate::readiness::Readiness;
+use crate::reconciler;
 use crate::scans::Scans;
 
 pub(crate) struct Context {
@@ -20,8 +20,11 @@ pub(crate) struct Context {
     pub settled: Settled<NodeSet>,
 }
 
-/// Runs for ever.
-pub async fn run(cluster: Arc<Cluster>, machines: Arc<Machines>, scan_interval: Duration) {
+pub fn controller(
+    cluster: Arc<Cluster>,
+    machines: Arc<Machines>,
+    scan_interval: Duration,
+) -> Controller<NodeSet> {
     let (queue, readiness) = (Queue::default(), Arc::<Readiness>::default());
     let context = Arc::new(Context {
         cluster: cluster.clone(),
@@ -55,11 +58,13 @@ pub async fn run(cluster: Arc<Cluster>, machines: Arc<Machines>, scan_interval: 
             }
         }
     });
-    queue
-        .run(cluster.sets.clone(), cluster.clock, |set| {
-            pass::run(context.clone(), set)
-        })
-        .await;
+    let reconcile = move |set| reconciler::run(context.clone(), set);
+    Controller::new(
+        queue,
+        cluster.sets.clone(),
+        cluster.clock.clone(),
+        reconcile,
+    )
 }
 
 /// Whether a node that is no member matters to a set: as a machine that it launched, or for version skew.

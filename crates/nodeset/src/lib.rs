@@ -5,9 +5,9 @@
 //! roll it opens a Replace.
 
 mod controller;
-pub mod decide;
-mod pass;
+mod decide;
 mod readiness;
+mod reconciler;
 mod scans;
 
-pub use controller::run;
+pub use controller::controller;

@@ -1,8 +1,8 @@
 //! Does what a decision has settled on, and makes no choice of its own.
 
 use noderepair_api::NodeRepair;
-use noderepair_cleanup::kubeadm::{self, Pruned};
-use noderepair_cleanup::{ceph, k3s, volumes};
+use noderepair_cleanup::ceph;
+use noderepair_cleanup::kubeadm::Pruned;
 use noderepair_cloud::PowerAction;
 use noderepair_drain::delete_pods;
 use noderepair_machine::{Failure, decided_on, launch};
@@ -25,7 +25,7 @@ pub(crate) async fn act(
         }
         Action::Ceph(action) => {
             ceph::act(
-                &context.cluster.client,
+                &*context.machines.backends.rook,
                 repair.name(),
                 action.clone(),
                 &repair.state().target,
@@ -100,16 +100,10 @@ async fn act_on_launch(
 }
 
 async fn deregister(context: &Context, repair: &mut NodeRepair) -> Result<(), Failure> {
-    let (client, by, target) = (
-        &context.cluster.client,
-        repair.name(),
-        &repair.state().target,
-    );
-    if target.k3s {
-        return Ok(k3s::remove_node_password(client, by, &target.node_name).await?);
-    }
-    if let Pruned::Unparsable(why) =
-        kubeadm::prune_cluster_status(client, by, &target.node_name, &target.addresses).await?
+    let leftovers = &context.machines.backends.leftovers;
+    if let Pruned::Unparsable(why) = leftovers
+        .deregister(repair.name(), &repair.state().target)
+        .await?
         && let Some(attempt) = repair
             .status
             .iter_mut()
@@ -133,7 +127,7 @@ async fn perform(
         drains,
         ..
     } = context;
-    let (by, target) = (repair.name(), &repair.state().target);
+    let (by, target, backends) = (repair.name(), &repair.state().target, &machines.backends);
     let power = async |action: PowerAction| {
         let result = machines
             .provider(provider_of(repair))
@@ -155,7 +149,7 @@ async fn perform(
         }
         Action::Evict(lanes) => drains.session(by, &target.node_name).evict(lanes).await,
         Action::DeletePods(pods) => drains.session(by, &target.node_name).delete(pods).await?,
-        Action::Release(pods) => delete_pods(&cluster.client, by, pods, Some(0)).await?,
+        Action::Release(pods) => delete_pods(&*backends.pods, by, pods, Some(0)).await?,
         Action::Restart(action) => power(*action).await?,
         Action::PowerOff => power(PowerAction::Off).await?,
         Action::PowerOn => power(PowerAction::On).await?,
@@ -202,25 +196,28 @@ async fn perform(
             }
         }
         Action::DiscardClaims => {
-            volumes::discard_claims(&cluster.client, by, &target.local_volumes).await?
+            backends
+                .leftovers
+                .discard_claims(by, &target.local_volumes)
+                .await?
         }
         Action::DeleteNode => {
             let result = cluster
-                .nodes()
-                .delete(&target.node_name, &target.node_uid, None)
+                .api
+                .delete_node(&target.node_name, &target.node_uid)
                 .await;
             audit(by, "delete node", &target.node_name, &result);
             result?;
         }
-        Action::HandOver => cluster.leadership.ask_for_relief(),
+        Action::HandOver => cluster.leadership.ask_to_step_down(),
         Action::MoveLeader(heir) => {
-            machines
+            backends
                 .etcd
                 .move_leader(by, &decided_on(&facts.etcd)?.roster, *heir)
                 .await?
         }
         Action::RemoveMember(member) => {
-            machines
+            backends
                 .etcd
                 .remove(by, &decided_on(&facts.etcd)?.roster, *member)
                 .await?

@@ -1,14 +1,14 @@
-//! Wires the repair's passes to the queue and the caches.
+//! Wires the repair's reconciler to the queue and the caches.
 
 use std::sync::Arc;
 
 use noderepair_api::NodeRepair;
 use noderepair_drain::Drains;
 use noderepair_machine::Machines;
-use noderepair_runtime::{Cluster, Queue, Settled};
+use noderepair_runtime::{Change, Cluster, Controller, Queue, Settled};
 
 use crate::decide::{Decision, Facts, Snapshot, decide};
-use crate::{pass, wake};
+use crate::{reconciler, wake};
 
 pub(crate) struct Context {
     pub cluster: Arc<Cluster>,
@@ -21,7 +21,7 @@ pub(crate) struct Context {
 
 impl Context {
     pub fn decide(&self, repair: &NodeRepair, facts: &Facts) -> Decision {
-        let repairs = self.cluster.repairs.state();
+        let repairs = self.cluster.cached_repairs();
         decide(&Snapshot {
             repair,
             fleet: &self.cluster.fleet(),
@@ -29,15 +29,19 @@ impl Context {
             facts,
             now: self.cluster.now(),
             own_node: self.cluster.leadership.node.as_deref(),
-            entropy: rand::random(),
+            entropy: self.cluster.entropy(),
         })
     }
 }
 
-/// Runs for ever.
-pub async fn run(cluster: Arc<Cluster>, machines: Arc<Machines>) {
+pub fn controller(cluster: Arc<Cluster>, machines: Arc<Machines>) -> Controller<NodeRepair> {
     let queue = Queue::default();
-    let (waker, drains) = (queue.waker(), Drains::new(cluster.clone(), queue.waker()));
+    let waker = queue.waker();
+    let drains = Drains::new(
+        cluster.clone(),
+        machines.backends.pods.clone(),
+        queue.waker(),
+    );
     let context = Arc::new(Context {
         cluster: cluster.clone(),
         machines,
@@ -48,7 +52,7 @@ pub async fn run(cluster: Arc<Cluster>, machines: Arc<Machines>) {
     let listener = Arc::downgrade(&context);
     cluster.listen(move |cluster, change| {
         if let (
-            noderepair_runtime::Change::Repair {
+            Change::Repair {
                 before: Some(gone),
                 after: None,
             },
@@ -61,9 +65,11 @@ pub async fn run(cluster: Arc<Cluster>, machines: Arc<Machines>) {
             .iter()
             .for_each(|repair| waker.wake(repair.name()));
     });
-    queue
-        .run(cluster.repairs.clone(), cluster.clock, move |repair| {
-            pass::run(context.clone(), repair)
-        })
-        .await;
+    let reconcile = move |repair| reconciler::run(context.clone(), repair);
+    Controller::new(
+        queue,
+        cluster.repairs.clone(),
+        cluster.clock.clone(),
+        reconcile,
+    )
 }

@@ -2,21 +2,14 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::coordination::v1::Lease;
 use noderepair_api::{NodeRepair, NodeSet, ProviderSpec};
-use noderepair_cleanup::{ceph, volumes};
-use noderepair_drain::pods_on;
+use noderepair_cleanup::ceph;
 use noderepair_fleet::Wait;
 use noderepair_machine::{Failure, Order, deletion};
-use noderepair_runtime::{ApiError, Collection, Fact, kured};
+use noderepair_runtime::{ApiError, Fact};
 
 use crate::controller::Context;
 use crate::decide::{Facts, Query};
-
-#[derive(serde::Deserialize)]
-struct Spec<T> {
-    spec: T,
-}
 
 /// The repair's set, as this pass last read it.
 pub(crate) fn set_of<'a>(repair: &NodeRepair, facts: &'a Facts) -> Option<&'a NodeSet> {
@@ -48,38 +41,21 @@ pub(crate) async fn observe(
     let Context {
         cluster, machines, ..
     } = context;
-    let (client, target) = (&cluster.client, &repair.state().target);
+    let (api, backends, target) = (&cluster.api, &machines.backends, &repair.state().target);
     let session = || context.drains.session(repair.name(), repair.node_name());
     match query {
-        Query::Node(name) => drop(
-            facts.nodes.insert(
-                name.clone(),
-                cluster
-                    .nodes()
-                    .get(name)
-                    .await
-                    .map_err(Wait::api_unavailable),
-            ),
-        ),
+        Query::Node(name) => {
+            let node = api.get_node(name).await.map_err(Wait::api_unavailable);
+            facts.nodes.insert(name.clone(), node);
+        }
         Query::Set(name) => {
-            facts.sets.insert(
-                name.clone(),
-                cluster
-                    .node_sets()
-                    .get(name)
-                    .await
-                    .map_err(Wait::api_unavailable),
-            );
+            let set = api.get_set(name).await.map_err(Wait::api_unavailable);
+            facts.sets.insert(name.clone(), set);
         }
-        Query::Repairs => facts.repairs = from_api(cluster.fresh_repairs().await),
+        Query::Repairs => facts.repairs = from_api(api.list_repairs().await),
         Query::CacheCurrent => facts.cache_current = from_api(cluster.confirm_current().await),
-        Query::Kured => facts.kured = from_api(kured::rebooting(client).await),
-        Query::Lease => {
-            let lease = Collection::<Spec<_>>::within::<Lease>(client, "kube-node-lease")
-                .get(repair.node_name())
-                .await;
-            facts.lease = from_api(lease.map(|lease| lease.map(|lease| lease.spec)));
-        }
+        Query::Kured => facts.kured = from_api(api.kured_nodes().await),
+        Query::Lease => facts.lease = from_api(api.kubelet_lease(repair.node_name()).await),
         Query::Machine => {
             let described = async {
                 let provider = machines.provider(provider_of(repair)).await?;
@@ -109,11 +85,10 @@ pub(crate) async fn observe(
                 _ => Err(Wait::api_unavailable("the group could not be read").into()),
             })
         }
-        Query::Contents(name) => drop(
-            facts
-                .contents
-                .insert(name.clone(), deletion::read_contents(cluster, name).await),
-        ),
+        Query::Contents(name) => {
+            let contents = deletion::read_contents(cluster, backends, name).await;
+            facts.contents.insert(name.clone(), contents);
+        }
         Query::AnySeen(ids) => {
             facts.any_seen = from_call(machines.sees_any(provider_of(repair), ids).await)
         }
@@ -159,23 +134,23 @@ pub(crate) async fn observe(
         }
         Query::Workload => facts.workload = from_api(session().workload().await),
         Query::Pods => {
-            let pods = pods_on(client, repair.node_name()).list().await;
+            let pods = backends.pods.list(repair.node_name()).await;
             facts.pods = from_api(pods.map(|pods| pods.into_iter().map(Arc::new).collect()));
         }
         Query::Attached(staying) => {
             facts.attached = from_api(session().attached_volumes(staying).await)
         }
         Query::LocalVolumes => {
-            facts.local_volumes = from_api(volumes::local_to(client, target).await)
+            facts.local_volumes = from_api(backends.leftovers.local_volumes(target).await)
         }
         Query::PinnedVolumes(place) => {
-            let volumes = volumes::pinned_to(client, place).await;
+            let volumes = backends.leftovers.pinned_volumes(place).await;
             facts
                 .pinned_volumes
                 .insert(place.clone(), volumes.map_err(Wait::api_unavailable));
         }
-        Query::Etcd => facts.etcd = Some(machines.etcd.survey().await),
-        Query::Ceph(query) => ceph::observe(client, query, target, &mut facts.ceph).await,
+        Query::Etcd => facts.etcd = Some(backends.etcd.survey().await),
+        Query::Ceph(query) => ceph::observe(&*backends.rook, query, target, &mut facts.ceph).await,
         Query::Launch(token, query) => {
             if let Some(launch) = repair
                 .launches()

@@ -1,27 +1,26 @@
 //! The caches that every controller reads: one watch each for Nodes, NodeSets and NodeRepairs.
 
-mod clearance;
 mod currency;
 mod intake;
+mod pre_write_check;
 mod stand_in;
+mod status_writes;
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use futures::FutureExt;
-use k8s_openapi::api::core::v1::Secret;
+use kube::Resource;
 use kube::core::DeserializeGuard;
-use kube::{Client, Resource};
 use kube_runtime::reflector::{self, ObjectRef, Store};
 use noderepair_api::{EndpointRule, NodeRepair, NodeSet, Time};
 use noderepair_fleet::{Fleet, NodeView, Probe};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use serde::Deserialize;
-use tokio::sync::{Notify, watch};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use std::collections::HashSet;
+use std::sync::Arc;
+use tokio::sync::watch;
 
-use crate::{ApiError, Clock, Collection, Events, Leadership, Meta, Named, audit, side_by_side};
+use crate::{ApiError, ApiServer, Clock, Events, Leadership, Update, audit};
 use intake::Intake;
-use stand_in::Salvaged;
+pub use stand_in::Salvaged;
 
 pub enum Change<'a> {
     /// Any object may have changed.
@@ -31,7 +30,7 @@ pub enum Change<'a> {
         node: &'a NodeView,
         sets: &'a [String],
     },
-    /// A set's breaker opened, closed or gives another reason.
+    /// A set's breaker opened or closed, gives another reason, or has other nodes to count.
     Breaker(&'a str),
     /// A NodeRepair was created, changed or deleted.
     Repair {
@@ -44,15 +43,23 @@ pub enum Change<'a> {
 
 type Listener = Box<dyn Fn(&Cluster, &Change<'_>) + Send + Sync>;
 
+/// What tells this process from the operator's other replicas.
+#[derive(Default)]
+pub struct Replica {
+    /// Its name in the Lease. Without one there is no election, and it always leads.
+    pub identity: Option<String>,
+    /// The node that it runs on.
+    pub node: Option<String>,
+    /// Makes the names of its machines repeatable, for the simulation.
+    pub seed: Option<u64>,
+}
+
 pub struct Cluster {
-    pub client: Client,
-    /// The operator's own namespace, where its Secrets are.
-    pub namespace: String,
-    pub clock: Clock,
+    pub api: Arc<dyn ApiServer>,
+    pub clock: Arc<dyn Clock>,
     pub events: Events,
     pub leadership: Leadership,
-    /// How long each watch runs before the API server ends it, as a sign of life.
-    pub watch_period: Duration,
+
     /// Holds a stand-in for each that cannot be parsed: see [`Cluster::is_stand_in`].
     pub repairs: Store<NodeRepair>,
     pub sets: Store<NodeSet>,
@@ -63,41 +70,24 @@ pub struct Cluster {
     /// The version up to which the cache has every change to the Nodes.
     node_version: watch::Sender<u64>,
     listing_nodes: tokio::sync::Mutex<()>,
-    distrust_nodes: Notify,
     listeners: RwLock<Vec<Listener>>,
-}
-
-#[derive(Clone, Deserialize)]
-struct Bare {
-    metadata: Meta,
-}
-
-impl Named for Bare {
-    fn uid(&self) -> &str {
-        &self.metadata.uid
-    }
-
-    fn version(&self) -> &str {
-        &self.metadata.resource_version
-    }
+    /// The versions of objects whose status this process has set out to replace.
+    status_writes: Mutex<HashSet<String>>,
+    rng: Mutex<StdRng>,
 }
 
 impl Cluster {
-    pub fn new(
-        client: Client,
-        namespace: String,
-        watch_period: Duration,
-        leadership: Leadership,
-    ) -> Arc<Self> {
+    pub fn new(api: Arc<dyn ApiServer>, clock: Arc<dyn Clock>, replica: Replica) -> Arc<Self> {
+        let rng = replica
+            .seed
+            .map_or_else(StdRng::from_os_rng, StdRng::seed_from_u64);
         let ((repairs, repair_writer), (sets, set_writer)) =
             (reflector::store(), reflector::store());
         Arc::new(Self {
-            events: Events::new(client.clone()),
-            client,
-            namespace,
-            clock: Clock::start(),
-            leadership,
-            watch_period,
+            events: Events(api.clone()),
+            leadership: Leadership::new(clock.clone(), replica.identity, replica.node),
+            api,
+            clock,
             repairs,
             sets,
             fleet: RwLock::default(),
@@ -105,29 +95,26 @@ impl Cluster {
             doubt: Mutex::new(Some("starting".into())),
             node_version: watch::Sender::new(0),
             listing_nodes: tokio::sync::Mutex::default(),
-            distrust_nodes: Notify::new(),
+            status_writes: Mutex::default(),
+            rng: Mutex::new(rng),
             listeners: RwLock::default(),
         })
     }
 
-    /// Keeps the caches up, for ever.
-    pub async fn watch(&self) {
-        let (period, never) = (self.watch_period, Notify::new());
-        let nodes = self.nodes();
-        let sets = Collection::<DeserializeGuard<NodeSet>>::all::<NodeSet>(&self.client);
-        let repairs = Collection::<Salvaged>::all::<NodeRepair>(&self.client);
-        let secrets =
-            Collection::<Bare>::within::<Secret>(&self.client, &self.namespace).metadata_only();
-        let intake = || self.intake.lock();
-        side_by_side([
-            self.watch_pause().boxed_local(),
-            (nodes.follow(period, &self.distrust_nodes, |it| intake().nodes(self, it)))
-                .boxed_local(),
-            (sets.follow(period, &never, |it| intake().sets(self, it))).boxed_local(),
-            (repairs.follow(period, &never, |it| intake().repairs(self, it))).boxed_local(),
-            (secrets.follow(period, &never, |it| intake().secrets(self, &it))).boxed_local(),
-        ])
-        .await;
+    pub fn on_nodes(&self, update: Update<NodeView>) {
+        self.intake.lock().nodes(self, update);
+    }
+
+    pub fn on_sets(&self, update: Update<DeserializeGuard<NodeSet>>) {
+        self.intake.lock().sets(self, update);
+    }
+
+    pub fn on_repairs(&self, update: Update<Salvaged>) {
+        self.intake.lock().repairs(self, update);
+    }
+
+    pub(crate) fn on_secrets<T>(&self, update: &Update<T>) {
+        self.intake.lock().secrets(self, update);
     }
 
     /// `listener` runs on the watch's own task, so it only wakes things.
@@ -137,7 +124,7 @@ impl Cluster {
         listeners.push(Box::new(listener));
     }
 
-    pub(crate) fn announce(&self, change: &Change<'_>) {
+    pub fn announce(&self, change: &Change<'_>) {
         self.listeners
             .read()
             .iter()
@@ -171,6 +158,11 @@ impl Cluster {
         self.clock.now()
     }
 
+    /// Random bits, for naming a machine.
+    pub fn entropy(&self) -> u128 {
+        self.rng.lock().random()
+    }
+
     pub fn fleet(&self) -> RwLockReadGuard<'_, Fleet> {
         self.fleet.read()
     }
@@ -194,6 +186,13 @@ impl Cluster {
         self.announce_breakers(&breakers);
     }
 
+    /// By name, so that no decision depends on the order of a hash map.
+    pub fn cached_repairs(&self) -> Vec<Arc<NodeRepair>> {
+        let mut repairs = self.repairs.state();
+        repairs.sort_unstable_by(|a, b| a.name().cmp(b.name()));
+        repairs
+    }
+
     pub fn repair(&self, name: &str) -> Option<Arc<NodeRepair>> {
         self.repairs.get(&ObjectRef::new(name))
     }
@@ -204,18 +203,6 @@ impl Cluster {
         stand_in::flaw(repair).is_some()
     }
 
-    pub fn nodes(&self) -> Collection<NodeView> {
-        Collection::nodes(&self.client)
-    }
-
-    pub fn node_sets(&self) -> Collection<NodeSet> {
-        Collection::all::<NodeSet>(&self.client)
-    }
-
-    pub fn node_repairs(&self) -> Collection<NodeRepair> {
-        Collection::all::<NodeRepair>(&self.client)
-    }
-
     /// A Node that has changed or gone since it was read is no error: the caller reads it again.
     pub async fn patch_node(
         &self,
@@ -224,11 +211,11 @@ impl Cluster {
         name: &str,
         patch: serde_json::Value,
     ) -> Result<(), ApiError> {
-        match self.nodes().patch(name, patch).await {
+        match self.api.patch_node(name, patch).await {
             Err(error) if error.is_conflict() || error.is_not_found() => Ok(()),
             patched => {
                 audit(by, what, name, &patched);
-                patched.map(drop)
+                patched
             }
         }
     }
@@ -236,10 +223,10 @@ impl Cluster {
     /// Creates a repair. Its name follows from its incident, so one that exists already is no error.
     pub async fn open(&self, by: &str, repair: &NodeRepair) -> Result<(), ApiError> {
         self.unless_in_doubt()?;
-        if !self.clear_action().await? {
+        if !self.pre_action_check().await? {
             return Err(ApiError::new("the cluster's pause has just changed"));
         }
-        match self.node_repairs().create(repair.name(), repair).await {
+        match self.api.create_repair(repair).await {
             Err(error) if error.is_conflict() => Ok(()),
             created => {
                 audit(by, "open repair", repair.name(), &created);
@@ -253,13 +240,5 @@ impl Cluster {
                 Ok(())
             }
         }
-    }
-
-    /// Every NodeRepair or its stand-in, from the API server itself.
-    pub async fn fresh_repairs(&self) -> Result<Vec<Arc<NodeRepair>>, ApiError> {
-        let repairs = Collection::<Salvaged>::all::<NodeRepair>(&self.client)
-            .list()
-            .await?;
-        Ok(repairs.into_iter().map(|it| Arc::new(it.repair)).collect())
     }
 }

@@ -149,7 +149,7 @@ pub struct Collection<T> {
 type DecodeList<T> = fn(Bytes) -> Option<(Vec<T>, ListMeta)>;
 
 /// Where the API server takes an answer from.
-pub(crate) enum Source {
+pub enum Source {
     Etcd,
     WatchCache,
 }

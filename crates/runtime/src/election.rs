@@ -1,108 +1,30 @@
 //! Leader election on a Lease.
 //!
 //! Expiry is measured on each process's own monotonic clock from the last change that it saw, never
-//! from the timestamps in the Lease, so hosts' clocks need not agree. A renewal licenses the leader
-//! for two thirds of the duration, which ends well before any other may take over.
+//! from the timestamps in the Lease, so hosts' clocks need not agree. A renewal lets the leader act
+//! for two thirds of the duration. That renew deadline comes well before any other may take over.
 //!
-//! Every replica runs every watch and controller. Only the licence lets a pass act, so a standby's
-//! caches and timers are warm, and losing the Lease needs no restart.
+//! Every replica runs every watch and controller, but only the leader's reconciles act. So a
+//! standby's caches and timers are warm, and losing the Lease needs no restart.
 
 use std::sync::Arc;
-use std::task::Poll;
+
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use parking_lot::Mutex;
+
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{ApiError, Change, Cluster, Collection};
+use crate::{ApiError, Change, Cluster, Collection, Kube};
 
-const NAME: &str = "noderepair";
+pub(crate) const NAME: &str = "noderepair";
 /// On the Lease: the node that the leader has to leave.
 const LEAVING: &str = "noderepair.dev/leaving";
 /// On the Lease: a standby on another node that offers to lead.
 const VOLUNTEER: &str = "noderepair.dev/volunteer";
-/// Longer than the longest pause between two passes of a blocked repair.
-const RELIEF_WANTED_FOR: Duration = Duration::from_secs(70);
-
-/// Whether this process may act.
-pub struct Leadership {
-    /// The node that this process runs on.
-    pub node: Option<String>,
-    elected: bool,
-    identity: String,
-    licensed_until: Mutex<Option<Instant>>,
-    relief_wanted_until: Mutex<Option<Instant>>,
-}
-
-impl Leadership {
-    /// Without an election, the process always leads.
-    pub fn new(elected: bool, node: Option<String>) -> Self {
-        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.into());
-        Self {
-            node,
-            elected,
-            identity: format!("{host}_{:08x}", rand::random::<u32>()),
-            licensed_until: Mutex::default(),
-            relief_wanted_until: Mutex::default(),
-        }
-    }
-
-    /// Reads the clock, so that a process that was frozen finds its licence gone when it wakes.
-    pub fn leads(&self) -> bool {
-        !self.elected || is_running(&self.licensed_until)
-    }
-
-    /// Abandons `work` once the licence has lapsed, as a crash would. An action may make several
-    /// slow calls before the one that changes something.
-    pub async fn guard<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        let mut work = std::pin::pin!(work);
-        std::future::poll_fn(|context| {
-            if self.leads() {
-                work.as_mut().poll(context).map(Some)
-            } else {
-                Poll::Ready(None)
-            }
-        })
-        .await
-    }
-
-    /// Asks for a standby on another node. The leader goes on leading until one offers itself.
-    pub fn ask_for_relief(&self) {
-        *self.relief_wanted_until.lock() = Some(Instant::now() + RELIEF_WANTED_FOR);
-    }
-}
-
-fn is_running(until: &Mutex<Option<Instant>>) -> bool {
-    until.lock().is_some_and(|until| Instant::now() < until)
-}
-
-impl Cluster {
-    fn leases(&self) -> Collection<Lease> {
-        Collection::within::<Lease>(&self.client, &self.namespace)
-    }
-
-    /// Comes before each side effect and each decision that is stored. The clock of a machine that
-    /// was suspended has stood still, so its licence can outlast its Lease.
-    pub async fn confirm_lead(&self) -> Result<(), ApiError> {
-        let leadership = &self.leadership;
-        if !leadership.elected {
-            return Ok(());
-        }
-        let lease = self.leases().get(NAME).await?;
-        match lease.as_ref().and_then(holder) {
-            Some(holder) if holder != leadership.identity => {
-                *leadership.licensed_until.lock() = None;
-                Err(ApiError::new("another replica has taken the Lease"))
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
 pub struct Election {
     cluster: Arc<Cluster>,
     leases: Collection<Lease>,
@@ -114,13 +36,20 @@ pub struct Election {
 type Sighting = Option<(Option<(Option<String>, Option<Timestamp>)>, Instant)>;
 
 impl Election {
-    pub fn new(cluster: Arc<Cluster>, duration: Duration) -> Self {
-        Self {
-            leases: cluster.leases(),
-            identity: cluster.leadership.identity.clone(),
+    /// A name for this process that no other has, nor this one after a restart.
+    pub fn new_identity() -> String {
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.into());
+        format!("{host}_{:08x}", rand::random::<u32>())
+    }
+
+    /// `None` if the replica takes part in no election.
+    pub fn new(cluster: Arc<Cluster>, kube: &Kube, duration: Duration) -> Option<Self> {
+        Some(Self {
+            leases: kube.leases(),
+            identity: cluster.leadership.identity.clone()?,
             cluster,
             duration,
-        }
+        })
     }
 
     /// Runs for ever.
@@ -128,13 +57,12 @@ impl Election {
         let (leadership, mut seen) = (&self.cluster.leadership, None);
         let (mut led, mut complained) = (false, false);
         loop {
-            let started = Instant::now();
+            let started = self.cluster.now();
             let round = timeout(self.duration / 3, self.round(&mut seen)).await;
             let lapsed = !leadership.leads();
             match round.unwrap_or_else(|_| Err(ApiError::new("the API server did not answer"))) {
                 Ok(won) => {
-                    *leadership.licensed_until.lock() =
-                        won.then(|| started + self.duration * 2 / 3);
+                    leadership.set_renew_deadline(won.then(|| started + self.duration * 2 / 3));
                     complained = false;
                 }
                 Err(error)
@@ -154,7 +82,7 @@ impl Election {
                 tracing::warn!(identity = self.identity, "no longer leading");
             }
             led = leads;
-            sleep(if leads && !is_running(&leadership.relief_wanted_until) {
+            sleep(if leads && !leadership.wants_to_step_down() {
                 self.duration / 6
             } else {
                 self.duration / 30
@@ -213,7 +141,7 @@ impl Election {
         let leaving = leadership
             .node
             .as_ref()
-            .filter(|_| is_running(&leadership.relief_wanted_until));
+            .filter(|_| leadership.wants_to_step_down());
         let Some(volunteer) = lease
             .annotations()
             .get(VOLUNTEER)
@@ -228,10 +156,7 @@ impl Election {
                 .await
                 .map(|()| true);
         };
-        (
-            *leadership.licensed_until.lock(),
-            *leadership.relief_wanted_until.lock(),
-        ) = (None, None);
+        leadership.step_down();
         tracing::info!(
             to = volunteer,
             "handing the Lease over, as this replica's node is to be repaired"
@@ -291,7 +216,7 @@ impl Election {
 
     /// Frees the Lease, if it is ours, so that a standby takes over at once.
     pub async fn resign(&self) {
-        *self.cluster.leadership.licensed_until.lock() = None;
+        self.cluster.leadership.step_down();
         let release = async {
             let lease = self
                 .leases
@@ -309,7 +234,7 @@ impl Election {
     }
 }
 
-fn holder(lease: &Lease) -> Option<&str> {
+pub(crate) fn holder(lease: &Lease) -> Option<&str> {
     lease
         .spec
         .as_ref()?

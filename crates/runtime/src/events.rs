@@ -1,22 +1,16 @@
 //! Kubernetes Events, which are a courtesy: nothing waits for one or fails for want of one.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::Client;
-use kube_runtime::events::{Event, EventType, Recorder};
+use kube_runtime::events::{Event, EventType};
 use noderepair_api::conditions::shorten;
 
-use crate::bounded;
+use crate::ApiServer;
 
-#[derive(Clone)]
-pub struct Events {
-    client: Client,
-}
+pub struct Events(pub(crate) Arc<dyn ApiServer>);
 
 impl Events {
-    pub fn new(client: Client) -> Self {
-        Self { client }
-    }
-
     pub fn normal(&self, about: ObjectReference, reason: impl ToString, note: &str) {
         self.publish(about, EventType::Normal, reason.to_string(), note);
     }
@@ -33,12 +27,6 @@ impl Events {
             note: Some(shorten(note, 1000)),
             secondary: None,
         };
-        // A shared recorder would fold Events of one reason together, and lose the later notes.
-        let recorder = Recorder::new(self.client.clone(), "noderepair".into());
-        tokio::spawn(async move {
-            if let Err(error) = bounded(recorder.publish(&event, &about)).await {
-                tracing::debug!(%error, reason = event.reason, "an Event was not recorded");
-            }
-        });
+        self.0.publish(about, event);
     }
 }

@@ -1,7 +1,7 @@
-//! How a pure decision asks its shell for one thing at a time.
+//! How a pure decision asks its reconciler for one thing at a time.
 //!
 //! A decision reads as a sequence of stages. Each returns `Ok` once it is done, and otherwise what
-//! must happen next, which `?` hands straight to the shell. The shell does that one thing and runs
+//! must happen next, which `?` hands straight to the reconcile loop. That does that one thing and runs
 //! the decision again from the top, so resuming after a crash is the normal path.
 
 use noderepair_api::Reason;
@@ -17,7 +17,7 @@ pub enum Next<Query, Action> {
     Act(Action),
     /// Store the status.
     Save,
-    /// Store the status and end the pass.
+    /// Store the status and end the reconcile.
     Wait(Wait),
 }
 
@@ -42,15 +42,6 @@ impl<Query, Action> Next<Query, Action> {
     }
 }
 
-/// Whether a turn changes anything outside the process, and so has to confirm that it leads.
-pub fn writes<Q, A>(next: Option<&Next<Q, A>>, status_changed: bool) -> bool {
-    match next {
-        Some(Next::Observe(_)) => false,
-        Some(Next::Act(_) | Next::Save) => true,
-        Some(Next::Wait(_)) | None => status_changed,
-    }
-}
-
 /// Two tracks, neither of which waits for the other. Done when both are.
 pub fn both<Q, A>(
     first: Flow<(), Q, A>,
@@ -67,7 +58,7 @@ pub fn both<Q, A>(
     }
 }
 
-/// Something that a pass may have read: not yet, in vain, or with success.
+/// Something that a reconcile may have read: not yet, in vain, or with success.
 pub type Fact<T> = Option<Result<T, Wait>>;
 
 /// Asks for a fact that has not been read, and waits where reading it failed.
@@ -78,7 +69,7 @@ pub fn known<T, Q, A>(fact: Option<&Result<T, Wait>>, query: Q) -> Flow<&T, Q, A
     }
 }
 
-/// The actions of this pass, so that none is tried twice without a pause.
+/// The actions of this reconcile, so that none is tried twice without a pause.
 #[derive(Clone, Debug)]
 pub struct Tried<Action>(Vec<(Action, Option<Wait>)>);
 
@@ -93,7 +84,7 @@ impl<Action: PartialEq> Tried<Action> {
         self.0.push((action, failure));
     }
 
-    /// Hands the action back if it is new to this pass.
+    /// Hands the action back if it is new to this reconcile.
     pub fn first<Query>(&self, action: Action) -> Flow<Action, Query, Action> {
         match self.0.iter().find(|(tried, _)| *tried == action) {
             None => Ok(action),

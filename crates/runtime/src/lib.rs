@@ -1,7 +1,12 @@
 //! What the controllers share: bounded API calls, watches that notice silence, the caches, the
-//! clock, Events and the work queue.
+//! clock, Events, the work queue and the reconcile loop.
+//!
+//! A controller reaches the API server and the clock only through [`ApiServer`] and [`Clock`], so
+//! that the simulation can run it as it is.
 
+mod api_server;
 mod audit;
+mod client;
 mod clock;
 mod cluster;
 mod collection;
@@ -9,22 +14,29 @@ mod election;
 mod events;
 mod flow;
 pub mod kured;
+mod leadership;
 mod mirror;
 mod pause;
 mod queue;
 mod readings;
+mod reconcile;
 mod settled;
 mod watch;
 
+pub use api_server::{ApiServer, KubeletLease};
 pub use audit::audit;
-pub use clock::Clock;
-pub use cluster::{Change, Cluster};
-pub use collection::{ApiError, Collection, Meta, Named, bounded};
-pub use election::{Election, Leadership};
+pub use client::Kube;
+pub use clock::{Clock, SystemClock};
+pub use cluster::{Change, Cluster, Replica, Salvaged};
+pub use collection::{ApiError, Collection, Meta, Named, Source, bounded};
+pub use election::Election;
 pub use events::Events;
-pub use flow::{Fact, Flow, Next, Tried, both, known, writes};
+pub use flow::{Fact, Flow, Next, Tried, both, known};
+pub use leadership::Leadership;
 pub use mirror::{Mirror, Subscription};
-pub use pause::PAUSE;
-pub use queue::{Queue, Waker, side_by_side};
-pub use readings::{Expires, Lifetime, Readings};
+pub use pause::{PAUSE, Pause};
+pub use queue::{Controller, Queue, Reconcile, Waker, side_by_side};
+pub use readings::{Expires, Lifetime};
+pub use reconcile::{Decision, Reconciler, again, reconcile};
 pub use settled::Settled;
+pub use watch::Update;

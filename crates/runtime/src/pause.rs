@@ -2,19 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::ConfigMap;
 use noderepair_api::conditions::shorten;
 use serde::Deserialize;
-use tokio::sync::Notify;
 
-use crate::watch::Update;
-use crate::{ApiError, Change, Cluster, Collection, Meta, Named};
+use crate::{ApiError, Change, Cluster, Meta, Named, Update};
 
 /// In the operator's namespace. Everything is paused while it exists.
 pub const PAUSE: &str = "noderepair-pause";
 
-#[derive(Clone, Deserialize)]
-struct Pause {
+#[derive(Clone, Default, Deserialize)]
+pub struct Pause {
     metadata: Meta,
     #[serde(default)]
     data: BTreeMap<String, String>,
@@ -31,11 +28,6 @@ impl Named for Pause {
 }
 
 impl Cluster {
-    fn pauses(&self) -> Collection<Pause> {
-        Collection::within::<ConfigMap>(&self.client, &self.namespace)
-            .fields(&format!("metadata.name={PAUSE}"))
-    }
-
     fn note_pause(&self, pause: Option<&Pause>) -> bool {
         let reason = pause.map(|pause| {
             pause
@@ -55,21 +47,18 @@ impl Cluster {
         changed
     }
 
-    pub(crate) async fn watch_pause(&self) {
-        let note = |update: Update<Pause>| match update {
+    pub fn on_pause(&self, update: Update<Pause>) {
+        match update {
             Update::Listed(pauses, _) => drop(self.note_pause(pauses.first())),
             Update::Changed(pause) => drop(self.note_pause(Some(&pause))),
             Update::Deleted(_) => drop(self.note_pause(None)),
             // Each side effect reads the pause for itself.
             Update::Lost(_) => {}
-        };
-        self.pauses()
-            .follow(self.watch_period, &Notify::new(), note)
-            .await;
+        }
     }
 
     /// An emergency stop must not depend on a watch. Says whether the model was behind.
     pub(crate) async fn reread_pause(&self) -> Result<bool, ApiError> {
-        Ok(self.note_pause(self.pauses().get(PAUSE).await?.as_ref()))
+        Ok(self.note_pause(self.api.get_pause().await?.as_ref()))
     }
 }

@@ -1,4 +1,4 @@
-//! The work queue of one controller: one pass at a time for each object, woken by name.
+//! The work queue of one controller: one reconcile at a time for each object, woken by name.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -6,11 +6,12 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use kube::{Resource, ResourceExt};
-use kube_runtime::controller::{Action, Config, Controller};
+use kube_runtime::controller::{Action, Config};
 use kube_runtime::reflector::{ObjectRef, Store};
 use noderepair_api::{Reason, Time};
 use noderepair_fleet::{Retry, Wait};
@@ -18,8 +19,8 @@ use parking_lot::Mutex;
 
 use crate::Clock;
 
-/// Passes never sleep, but one may spend a provider's whole time-out on a call.
-const PASSES_AT_ONCE: u16 = 64;
+/// A reconcile never sleeps, but may spend a provider's whole time-out on a call.
+const RECONCILES_AT_ONCE: u16 = 64;
 
 #[derive(Clone)]
 pub struct Waker(UnboundedSender<String>);
@@ -50,44 +51,84 @@ impl Queue {
     pub fn waker(&self) -> Waker {
         self.waker.clone()
     }
+}
 
-    /// Runs `pass` for each woken object, and again when the wait that it returns says so.
-    pub async fn run<K, Pass>(self, store: Store<K>, clock: Clock, pass: impl Fn(Arc<K>) -> Pass)
+/// Ends with how soon the object is to be reconciled again, if nothing wakes it.
+pub type Reconcile = BoxFuture<'static, Option<Duration>>;
+
+/// A queue, and what is done for each object in it.
+pub struct Controller<K: Resource<DynamicType = ()> + 'static> {
+    woken: UnboundedReceiver<String>,
+    store: Store<K>,
+    reconcile: Box<dyn Fn(Arc<K>) -> Reconcile + Send + Sync>,
+}
+
+impl<K> Controller<K>
+where
+    K: Resource<DynamicType = ()>
+        + Clone
+        + Debug
+        + serde::de::DeserializeOwned
+        + Send
+        + Sync
+        + 'static,
+{
+    /// `reconcile` runs for each woken object, and again when the wait that it returns says so.
+    pub fn new<F>(
+        queue: Queue,
+        store: Store<K>,
+        clock: Arc<dyn Clock>,
+        reconcile: impl Fn(Arc<K>) -> F + Send + Sync + 'static,
+    ) -> Self
     where
-        K: Resource<DynamicType = ()>
-            + Clone
-            + Debug
-            + serde::de::DeserializeOwned
-            + Send
-            + Sync
-            + 'static,
-        Pass: Future<Output = Option<Wait>> + Send + 'static,
+        F: Future<Output = Option<Wait>> + Send + 'static,
     {
         let waits = Arc::new(Mutex::new(HashMap::<String, (Reason, Time)>::new()));
-        let reconcile = |object: Arc<K>, _| {
-            let (name, waits, pass) = (object.name_any(), waits.clone(), pass(object));
-            async move {
-                let wait = pass.await;
+        let reconcile = move |object: Arc<K>| {
+            let (name, waits, clock) = (object.name_any(), waits.clone(), clock.clone());
+            let requeue = move |wait: Option<Wait>| {
                 let (now, mut waits) = (clock.now(), waits.lock());
-                let before = waits.remove(&name);
-                let Some(wait) = wait else {
-                    return Ok::<_, Infallible>(Action::await_change());
-                };
+                let (before, wait) = (waits.remove(&name), wait?);
                 let since = before
                     .filter(|(reason, _)| *reason == wait.reason)
                     .map_or(now, |(_, since)| since);
                 if wait.retry != Retry::OnChange {
                     waits.insert(name, (wait.reason, since));
                 }
-                Ok(delay(&wait, since, now).map_or_else(Action::await_change, Action::requeue))
-            }
+                delay(&wait, since, now)
+            };
+            reconcile(object).map(requeue).boxed()
         };
-        Controller::for_stream(futures::stream::pending(), store)
-            .with_config(Config::default().concurrency(PASSES_AT_ONCE))
+        Self {
+            woken: queue.woken,
+            store,
+            reconcile: Box::new(reconcile),
+        }
+    }
+
+    /// Runs for ever.
+    pub async fn run(self) {
+        let reconcile = |object, _| {
+            (self.reconcile)(object).map(|delay| {
+                Ok::<_, Infallible>(delay.map_or_else(Action::await_change, Action::requeue))
+            })
+        };
+        kube_runtime::Controller::for_stream(futures::stream::pending(), self.store)
+            .with_config(Config::default().concurrency(RECONCILES_AT_ONCE))
             .reconcile_on(self.woken.map(|name| ObjectRef::new(&name)))
             .run(reconcile, |_, error, _| match *error {}, Arc::new(()))
             .for_each(|_| async {})
             .await;
+    }
+
+    /// With [`Self::reconcile`], for a caller that does its own scheduling in place of [`Self::run`].
+    pub fn next_woken(&mut self) -> Option<String> {
+        self.woken.next().now_or_never().flatten()
+    }
+
+    /// `None` if the cache has no such object.
+    pub fn reconcile(&self, name: &str) -> Option<Reconcile> {
+        self.store.get(&ObjectRef::new(name)).map(&self.reconcile)
     }
 }
 
@@ -101,7 +142,7 @@ fn delay(wait: &Wait, since: Time, now: Time) -> Option<Duration> {
         }
         Retry::BackOff => Some((waited / 2).clamp(Duration::from_secs(1), Duration::from_secs(60))),
     };
-    // A time that has passed is one that the pass has already acted on.
+    // A time that has passed is one that the reconcile has already acted on.
     let until = wait.until.map(|until| {
         (until - now).to_std().unwrap_or(Duration::from_millis(50)) + Duration::from_millis(1)
     });

@@ -1,11 +1,11 @@
-//! How long what a pass has read may authorize a change.
+//! How long what a reconcile has read may authorize a change.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use noderepair_api::Reason;
+use noderepair_api::{Reason, Time};
 use noderepair_fleet::Wait;
 
-/// How often a pass reads again for one change, before it waits for better times.
+/// How often a reconcile reads again for one change, before it waits for better times.
 const MOST_RENEWALS: u32 = 4;
 /// What storing the intent may add to a reading's age.
 const STORING: Duration = Duration::from_secs(5);
@@ -34,9 +34,9 @@ pub trait Expires: PartialEq {
     fn lifetime(&self) -> Lifetime;
 }
 
-/// When each answer of a pass arrived.
+/// When each answer of a reconcile arrived.
 pub struct Readings<Query> {
-    answered: Vec<(Query, Instant)>,
+    answered: Vec<(Query, Time)>,
     renewals: u32,
 }
 
@@ -50,16 +50,15 @@ impl<Query> Default for Readings<Query> {
 }
 
 impl<Query: Expires> Readings<Query> {
-    pub fn note(&mut self, query: Query, now: Instant) {
+    pub fn note(&mut self, query: Query, now: Time) {
         self.answered.retain(|(known, _)| *known != query);
         self.answered.push((query, now));
     }
 
     /// Comes before a change is stored. What it returns must be read again first.
-    pub fn take_expired(&mut self, now: Instant) -> Result<Vec<Query>, Wait> {
+    pub fn take_expired(&mut self, now: Time) -> Result<Vec<Query>, Wait> {
         let renewals = self.renewals;
-        let is_old =
-            |(query, at): &mut (Query, Instant)| now > *at + query.lifetime().after(renewals);
+        let is_old = |(query, at): &mut (Query, Time)| now > *at + query.lifetime().after(renewals);
         let expired: Vec<_> = self
             .answered
             .extract_if(.., is_old)
@@ -73,11 +72,10 @@ impl<Query: Expires> Readings<Query> {
     }
 
     /// Comes between storing a change and making it.
-    pub fn confirm(&mut self, now: Instant) -> Result<(), Wait> {
+    pub fn confirm(&mut self, now: Time) -> Result<(), Wait> {
         let renewals = std::mem::take(&mut self.renewals);
-        let holds = |(query, at): &(Query, Instant)| {
-            now <= *at + query.lifetime().after(renewals) + STORING
-        };
+        let holds =
+            |(query, at): &(Query, Time)| now <= *at + query.lifetime().after(renewals) + STORING;
         self.answered
             .iter()
             .all(holds)
@@ -102,7 +100,7 @@ mod tests {
         }
     }
 
-    fn all_read(at: Instant) -> Readings<Lifetime> {
+    fn all_read(at: Time) -> Readings<Lifetime> {
         let mut readings = Readings::default();
         for kind in [Intent, Quorum, Other] {
             readings.note(kind, at);
@@ -112,7 +110,7 @@ mod tests {
 
     #[test]
     fn every_reading_expires() {
-        let start = Instant::now();
+        let start = Time::default();
         for (seconds, expired) in [
             (1, vec![]),
             (3, vec![Intent]),
@@ -126,14 +124,14 @@ mod tests {
 
     #[test]
     fn a_slow_write_of_the_intent_voids_the_action() {
-        let start = Instant::now();
+        let start = Time::default();
         assert!(all_read(start).confirm(start + STORING).is_ok());
         assert!(all_read(start).confirm(start + 2 * STORING).is_err());
     }
 
     #[test]
-    fn a_pass_whose_readings_keep_expiring_ends() {
-        let (mut now, mut readings) = (Instant::now(), Readings::default());
+    fn a_reconcile_whose_readings_keep_expiring_ends() {
+        let (mut now, mut readings) = (Time::default(), Readings::default());
         let mut renew = || {
             readings.note(Quorum, now);
             now += Duration::from_secs(10);

@@ -16,7 +16,8 @@ use crate::{ApiError, Collection, Named, bounded};
 const MARGIN: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
-pub(crate) enum Update<T> {
+/// What a watch reports.
+pub enum Update<T> {
     /// Everything that exists, as of this version.
     Listed(Vec<T>, String),
     Changed(T),

@@ -6,6 +6,7 @@ use noderepair_api::{
     LocalVolumePolicy, Mode, NodeRepair, NodeRepairSpec, NodeSetSpec, Step, Steps, keys,
 };
 use noderepair_cloud::PowerAction;
+use noderepair_fleet::NodeView;
 use rand::Rng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use serde_json::json;
@@ -24,6 +25,8 @@ pub enum Fault {
     NodeDeleted,
     /// A person rebuilds a machine under the same name.
     Namesake,
+    /// A person drains a Node that the machine has left behind under another name.
+    StaleNode,
     VolumeBound,
     Hold,
     Cordon,
@@ -33,6 +36,7 @@ pub enum Fault {
     Scale,
     NewTemplate,
     Pause,
+    ClusterPause,
     Observe,
     SetDeleted,
     Duds,
@@ -71,7 +75,8 @@ impl Fault {
         Self::Scale,
     ];
     /// Those that get in its way.
-    const UPSETS: [Self; 24] = [
+    const UPSETS: [Self; 26] = [
+        Self::StaleNode,
         Self::EditSteps,
         Self::EditCleanup,
         Self::Unlabel,
@@ -89,6 +94,7 @@ impl Fault {
         Self::RepairWithdrawn,
         Self::NewTemplate,
         Self::Pause,
+        Self::ClusterPause,
         Self::Observe,
         Self::SetDeleted,
         Self::Duds,
@@ -135,7 +141,11 @@ impl World {
             }
             Fault::MachineDeleted if expendable => self.delete_host(host),
             Fault::NodeDeleted => self.lose_node(host),
-            Fault::Namesake if expendable && self.hosts[host].labels.is_empty() => {
+            Fault::Namesake
+                if expendable
+                    && !self.scenario.has_group()
+                    && self.hosts[host].labels.is_empty() =>
+            {
                 self.delete_host(host);
                 self.lose_node(host);
                 let zone = self.hosts[host].zone.clone();
@@ -162,7 +172,15 @@ impl World {
             Fault::Exclude => {
                 self.patch_node(&name, &json!({"metadata": {"labels": {EXCLUDED: ""}}}))
             }
-            Fault::ManualRepair(step) => self.open_by_hand(host, step),
+            Fault::ManualRepair(step) => {
+                if let Some(node) = self.node_of(host).cloned() {
+                    self.open_by_hand(&node, step);
+                }
+            }
+            Fault::StaleNode if expendable => {
+                let node = self.add_stale_node(host);
+                self.open_by_hand(&node, Step::Drain);
+            }
             other => return self.upset(other),
         }
         self.hosts[host].disturbed_at = self.now;
@@ -190,17 +208,16 @@ impl World {
         }
     }
 
-    fn open_by_hand(&mut self, host: usize, step: Step) {
-        if let Some(node) = self.node_of(host) {
-            let spec = NodeRepairSpec {
-                node_name: node.name.clone(),
-                node_uid: node.uid.clone(),
-                steps: Some(Steps(vec![step])),
-                ..NodeRepairSpec::default()
-            };
-            let name = format!("manual-{}", self.serial());
-            self.create_repair(NodeRepair::new(&name, spec));
-        }
+    fn open_by_hand(&mut self, node: &NodeView, step: Step) {
+        let spec = NodeRepairSpec {
+            node_name: node.name.clone(),
+            node_uid: node.uid.clone(),
+            steps: Some(Steps(vec![step])),
+            ..NodeRepairSpec::default()
+        };
+        let name = format!("manual-{}", self.serial());
+        let opened = self.create_repair(NodeRepair::new(&name, spec));
+        self.ledger.removals += usize::from(opened.is_ok() && step == Step::Remove);
     }
 
     fn upset(&mut self, fault: Fault) {
@@ -210,7 +227,8 @@ impl World {
         match fault {
             Fault::RepairDeleted => self.delete_repair(&repair),
             Fault::RepairWithdrawn => self.withdraw_repair(&repair, "a person said so"),
-            Fault::Scale => {
+            Fault::ClusterPause => self.set_paused(!self.paused),
+            Fault::Scale if !self.scenario.has_group() => {
                 let replicas = self.rng.random_range(2..=6);
                 self.log(format!("replicas is {replicas}"));
                 self.edit(|spec| spec.replicas = Some(replicas));
@@ -245,7 +263,8 @@ impl World {
             Fault::Observe => self.edit(|spec| spec.mode = Mode::Observe),
             Fault::SetDeleted if self.set.is_some() => {
                 self.ledger.edited_at = self.now;
-                self.put_set(None);
+                self.ledger.has_deleted_set = true;
+                self.delete_set();
             }
             Fault::SetDeleted => {
                 self.ledger.edited_at = self.now;
@@ -266,7 +285,7 @@ impl World {
         if self.set.as_ref().is_some_and(|was| was.spec != set.spec) {
             set.metadata.generation = set.metadata.generation.map(|it| it + 1);
             self.ledger.edited_at = self.now;
-            self.put_set(Some(set));
+            self.put_set(set);
         }
     }
 
@@ -274,6 +293,7 @@ impl World {
     pub fn calm_down(&mut self) {
         self.log("FAULTS STOP");
         self.calm = true;
+        self.set_paused(false);
         self.edit(|spec| (spec.paused, spec.mode) = (false, Mode::Active));
         for name in self.nodes.keys().cloned().collect::<Vec<_>>() {
             self.patch_node(

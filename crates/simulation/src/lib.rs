@@ -1,12 +1,13 @@
-//! Runs the real decisions of `health`, `repair` and `nodeset` against a model world on a virtual
-//! clock. One seed settles the cluster, the faults and the order of every turn.
+//! Runs the real `health`, `repair` and `nodeset` controllers against a model world on a virtual
+//! clock. One seed settles the cluster, the faults and the order of every call.
 //!
 //! ```text
-//! faults --> world <-- operator (a model of the shells, around the real decisions and Fleet)
+//! faults --> world <-- backends <-- operator (the real controllers, and a scheduler for them)
 //!              |
 //!           promises (at every write and side effect), rest (once nothing moves)
 //! ```
 
+mod backends;
 mod faults;
 mod operator;
 mod overlap;

@@ -1,7 +1,7 @@
 //! Two leaders at once, as it can come about in spite of the Lease.
 //!
 //! A leader is frozen, cut off or relieved, and another takes over. The calls that it had already
-//! let go arrive late. If its clock stood still, it then goes on until its licence ends.
+//! sent arrive late. If its clock stood still, it then goes on until its renew deadline.
 
 use chrono::TimeDelta;
 use noderepair_api::Time;
@@ -9,17 +9,12 @@ use rand::Rng;
 use rand::seq::IteratorRandom;
 
 use crate::operator::Operator;
-use crate::world::{World, seconds};
+use crate::world::{WATCHES, World, seconds};
 
 /// The default of `--lease-duration`.
 const LEASE_SECONDS: i64 = 15;
 
-pub struct Deposed {
-    operator: Operator,
-    /// When it froze, until its calls have arrived.
-    frozen_at: Option<Time>,
-    licensed_until: Time,
-}
+pub struct Deposed(pub Operator);
 
 impl Deposed {
     /// Freezes the leader, and puts a successor in its place.
@@ -33,47 +28,31 @@ impl Deposed {
         let frozen = rng.random_range(500..=longest * 1000);
         // A Lease that is given up changes hands at once.
         let vacant = rng.random_range(0..frozen.min(LEASE_SECONDS * 1000));
-        let licence = rng.random_range(-5..=LEASE_SECONDS * 2 / 3).max(0);
+        let goes_on = rng.random_range(-5..=LEASE_SECONDS * 2 / 3).max(0);
         let thaws_at = now + TimeDelta::milliseconds(frozen);
 
-        let mut operator = std::mem::replace(leader, Operator::start(world, None));
-        (leader.own_node, leader.asleep_until) = (home, now + TimeDelta::milliseconds(vacant));
-        (operator.holds_lease, operator.asleep_until) = (false, thaws_at);
-        for watch in &mut operator.watches {
-            watch.silent_until = thaws_at + seconds(world.rng.random_range(0..=2));
+        let mut operator = std::mem::replace(leader, Operator::start(world, home));
+        leader.asleep_until = now + TimeDelta::milliseconds(vacant);
+        (operator.frozen_at, operator.asleep_until) = (Some(now), thaws_at);
+        operator
+            .cluster
+            .leadership
+            .set_renew_deadline(Some(thaws_at + seconds(goes_on)));
+        for watch in 0..WATCHES {
+            let until = thaws_at + seconds(world.rng.random_range(0..=2));
+            operator.watches.silence(watch, thaws_at, until);
         }
         world.log(format_args!(
-            "FAULT the leader freezes for {frozen} ms and then goes on for {licence} s; in {vacant} ms one on {:?} leads",
+            "FAULT the leader freezes for {frozen} ms and then goes on for {goes_on} s; in {vacant} ms one on {:?} leads",
             leader.own_node
         ));
-        Self {
-            operator,
-            frozen_at: Some(now),
-            licensed_until: thaws_at + seconds(licence),
-        }
+        Self(operator)
     }
 
     pub fn is_over(&self, now: Time) -> bool {
-        self.frozen_at.is_none() && (now >= self.licensed_until || self.operator.has_stood_down)
-    }
-
-    pub fn next_turn(&self, world: &World) -> Option<Time> {
-        match self.frozen_at {
-            Some(_) => Some(self.operator.asleep_until),
-            None => self.operator.next_turn(world),
-        }
-    }
-
-    /// Takes one turn, and says whether there was one to take.
-    pub fn turn(&mut self, world: &mut World) -> bool {
-        let thawed = world.now >= self.operator.asleep_until;
-        let Some(frozen_at) = self.frozen_at.take_if(|_| thawed) else {
-            return self.operator.turn(world);
-        };
-        world.log("the old leader's calls arrive");
-        world.ledger.sent_at = Some(frozen_at);
-        world.late_calls += self.operator.land_calls(world);
-        world.ledger.sent_at = None;
-        true
+        let Self(operator) = self;
+        let has_stopped = !operator.cluster.leadership.leads()
+            || now > operator.asleep_until + seconds(LEASE_SECONDS);
+        has_stopped && !operator.is_calling()
     }
 }

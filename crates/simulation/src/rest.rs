@@ -4,10 +4,12 @@ use noderepair_api::{NodeRepair, Reason, conditions};
 use noderepair_drain::marks::Mark;
 
 use crate::promises::{Promise, holds_node};
-use crate::world::{Power, World};
+use crate::world::{COPIES, Host, Power, STALE, World};
 
 /// Waits that some other repair has to explain.
-const SECOND_HAND: [Reason; 4] = [
+const SECOND_HAND: [Reason; 6] = [
+    Reason::GroupBusy,
+    Reason::CephNotOkToStop,
     Reason::ConcurrencyLimit,
     Reason::OtherRepairActive,
     Reason::ControlPlaneBusy,
@@ -15,7 +17,11 @@ const SECOND_HAND: [Reason; 4] = [
 ];
 
 /// What can still be in the way in a calm world.
-const LASTING: [Reason; 16] = [
+const LASTING: [Reason; 20] = [
+    Reason::ProviderIdUnusable,
+    Reason::CephNotOkToStop,
+    Reason::CephNotSafeToDestroy,
+    Reason::HoldsData,
     Reason::NodesExcluded,
     Reason::Drained,
     Reason::TooManyUnhealthy,
@@ -43,6 +49,7 @@ impl World {
     pub fn check_rest(&mut self) {
         let findings = [
             (Promise::UndoesOrFinishes, self.leftover()),
+            (Promise::UndoesOrFinishes, self.leftover_in_group()),
             (Promise::ComesToRest, self.unexplained_wait()),
             (Promise::ComesToRest, self.unexplained_state()),
         ];
@@ -79,10 +86,36 @@ impl World {
         })
     }
 
+    fn leftover_in_group(&self) -> Option<String> {
+        let (group, nodes) = (&self.group, self.scenario.nodes);
+        if !self.scenario.has_group() || self.open_repairs().next().is_some() {
+            return None;
+        }
+        // A restored repair learns its provider from its set.
+        let has_provider = !(self.ledger.has_deleted_set && self.ledger.has_restored);
+        if let Some(id) = group.suspended_for.first().filter(|_| has_provider) {
+            return Some(format!("the group's healing is still suspended for {id}"));
+        }
+        // A person can spare an unwanted replacement, by cancelling its removal or deleting the set.
+        let largest = if self.ledger.has_deleted_set || self.ledger.has_spared_surplus {
+            usize::MAX
+        } else {
+            nodes
+        };
+        let sizes = nodes.saturating_sub(self.ledger.removals)..=largest;
+        (!sizes.contains(&group.desired) && !self.ledger.resized_late)
+            .then(|| format!("the group's size is {}, not in {sizes:?}", group.desired))
+    }
+
     /// Whether a stated reason is true, for those that the world can tell.
     fn bears_out(&self, reason: Reason) -> bool {
         match reason {
+            Reason::CephNotOkToStop => {
+                self.copies_up().count() < COPIES || self.daemons().iter().any(|it| !it.ready)
+            }
+            Reason::ProviderIdUnusable => self.nodes.keys().any(|it| it.starts_with(STALE)),
             Reason::DrainTimedOut => self.budget().allowed == 0,
+            Reason::CephNotSafeToDestroy => self.osds().any(|it| it.has_copy && !it.is_in),
             Reason::QuorumAtRisk => {
                 self.answering_voters().count() < self.members.len() || self.members.len() <= 2
             }
@@ -92,17 +125,20 @@ impl World {
 
     fn unexplained_wait(&self) -> Option<String> {
         let among = |repair: &NodeRepair, reasons: &[Reason]| {
-            reason(repair).is_some_and(|reason| reasons.contains(&reason) && self.bears_out(reason))
+            reason(repair).is_some_and(|reason| reasons.contains(&reason))
+        };
+        let lasts = |repair: &NodeRepair| {
+            among(repair, &LASTING) && reason(repair).is_some_and(|it| self.bears_out(it))
         };
         // While the breaker is open, a set does not give up on a machine that is joining.
         let join_is_held = self.set.iter().flat_map(|set| &set.status).any(|status| {
             conditions::is_true(&status.conditions, conditions::BREAKER_OPEN)
                 && status.launches.iter().any(|launch| launch.in_flight())
         });
-        let explained = join_is_held || self.open_repairs().any(|repair| among(repair, &LASTING));
-        let stuck = self.open_repairs().find(|repair| {
-            !(among(repair, &LASTING) || (explained && among(repair, &SECOND_HAND)))
-        })?;
+        let explained = join_is_held || self.open_repairs().any(lasts);
+        let stuck = self
+            .open_repairs()
+            .find(|repair| !(lasts(repair) || (explained && among(repair, &SECOND_HAND))))?;
         Some(format!(
             "{} waits for ever: {:?}",
             stuck.name(),
@@ -147,9 +183,18 @@ impl World {
                         && repair.state().machine_kept().is_some()
                 })
         };
+        // What a group has given up is on record only in its repair, which a person may delete.
+        let is_operators = |index: usize, host: &Host| match self.scenario.has_group() {
+            true => {
+                !self.group.members.contains(&index)
+                    && host.volume.is_none()
+                    && self.osds().all(|osd| osd.host != index)
+            }
+            false => !host.labels.is_empty(),
+        };
         let (_, lost) = self.hosts.iter().enumerate().find(|(index, host)| {
             host.exists()
-                && !host.labels.is_empty()
+                && is_operators(*index, host)
                 && self.node_of(*index).is_none()
                 && !known(&host.id)
         })?;

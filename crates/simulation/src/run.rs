@@ -18,14 +18,14 @@ use crate::overlap::Deposed;
 use crate::promises::{Breach, Promise};
 use crate::rest;
 use crate::scenario::{Options, Scenario};
-use crate::world::{World, seconds};
+use crate::world::{WATCHES, World, seconds};
 
 /// Longer than every timer of a scenario's set.
 const QUIET_SECONDS: i64 = 660;
 /// Longer than the default drain timeout, which a repair that started with no set keeps.
 const QUIET_SECONDS_WITHOUT_SET: i64 = 1860;
 /// Far more than any scenario needs.
-const MOST_TURNS: u64 = 60_000;
+const MOST_TURNS: u64 = 200_000;
 
 pub struct Simulator {
     options: Options,
@@ -61,16 +61,17 @@ impl Simulator {
         let mut world = World::new(scenario, self.options, rng);
         let (scenario, spec) = (&world.scenario, &world.scenario.set.spec);
         world.log(format!(
-            "{} nodes, control plane: {}, {} of {} pods needed, set: {}",
+            "{} nodes, control plane: {}, Ceph: {}, {} of {} pods needed, set: {}",
             scenario.nodes,
             scenario.control_plane,
+            scenario.ceph,
             scenario.min_available,
             scenario.pods,
             json!(spec),
         ));
         let own_node = world.rng.random_bool(0.3).then(|| "node-0".into());
         let mut run = Run {
-            leader: Operator::start(&world, own_node),
+            leader: Operator::start(&mut world, own_node),
             deposed: None,
             world,
             turns: 0,
@@ -131,7 +132,7 @@ impl Run {
             self.inflict(fault);
             // The next comes at a time, or between two turns, where it is more likely to hurt.
             let rng = &mut self.world.rng;
-            let (pause, turns) = (rng.random_range(1..=300), rng.random_range(1..=400));
+            let (pause, turns) = (rng.random_range(1..=300), rng.random_range(1..=600));
             let (until, last_turn) = (self.world.now + seconds(pause), self.turns + turns);
             while self.turns < last_turn && self.step(until) {}
         }
@@ -143,10 +144,13 @@ impl Run {
         match fault {
             Fault::Crash => self.restart(self.leader.own_node.clone()),
             Fault::SilentWatch => {
-                let (watch, until) = (self.world.rng.random_range(0..3), self.world.later(5..=90));
+                let (watch, until) = (
+                    self.world.rng.random_range(0..WATCHES),
+                    self.world.later(5..=90),
+                );
                 self.world
                     .log(format!("FAULT watch {watch} is silent until {until}"));
-                self.leader.watches[watch].silent_until = until;
+                self.leader.watches.silence(watch, self.world.now, until);
             }
             // No operator runs while its objects are restored.
             Fault::RepairRestored | Fault::SetRestored if self.deposed.is_some() => {}
@@ -160,7 +164,7 @@ impl Run {
 
     fn restart(&mut self, own_node: Option<String>) {
         self.world.log("the operator starts again");
-        self.leader = Operator::start(&self.world, own_node);
+        self.leader = Operator::start(&mut self.world, own_node);
     }
 
     /// Takes one turn, or moves the clock to the next. Returns false at `until`, or after a breach.
@@ -180,10 +184,10 @@ impl Run {
         let first = world.rng.random_range(0..2);
         let turn = |index| match (index + first) % 2 {
             0 => self.leader.turn(world),
-            _ => self.deposed.as_mut().is_some_and(|it| it.turn(world)),
+            _ => self.deposed.as_mut().is_some_and(|it| it.0.turn(world)),
         };
         if !(0..2).any(turn) {
-            let turns = self.deposed.iter().filter_map(|it| it.next_turn(world));
+            let turns = self.deposed.iter().filter_map(|it| it.0.next_turn(world));
             world.now = turns
                 .chain(self.leader.next_turn(world))
                 .chain(world.next_alarm())
@@ -197,7 +201,7 @@ impl Run {
         let just_changed = world.now - world.changed_at < TimeDelta::milliseconds(4);
         // A late call can stop the machine that the successor runs on.
         let struck = world.late_calls > 0 && self.leader.has_lost_its_machine(world);
-        if self.leader.wants_relief || struck {
+        if self.leader.cluster.leadership.wants_to_step_down() || struck {
             self.restart(None);
         } else if just_changed
             && !world.calm
@@ -226,14 +230,14 @@ impl Run {
         self.world.calm_down();
         while self.step(self.world.changed_at + seconds(self.quiet_seconds())) {}
         let rested_at = self.world.changed_at;
-        self.leader.wake_all(self.world.now);
+        self.leader.wake_all();
         let until = self.world.now + seconds(2);
         while self.step(until) {}
         let restless = self.world.changed_at != rested_at;
         self.world.forbid(
             restless,
             Promise::ComesToRest,
-            "a further pass",
+            "a further reconcile",
             "wrote something",
         );
         if self.world.ledger.breach.is_none() {

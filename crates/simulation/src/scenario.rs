@@ -1,6 +1,6 @@
 //! What a seed settles before the clock starts.
 
-use noderepair_api::{NodeSet, NodeSetSpec, Step};
+use noderepair_api::{NodeSet, NodeSetSpec, ProviderKind, Step};
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -25,12 +25,12 @@ pub struct Options {
     pub lie: Option<Lie>,
 }
 
-/// A deliberate fault in the simulated shell, to show that a checker can fail.
+/// A deliberate fault in what the model tells the operator, to show that a checker can fail.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lie {
     LostRepliesLookRefused,
     RivalsAreHidden,
-    NamesakesLookTheSame,
+    RecreatedNodesLookTheSame,
     RefusalsLookAccepted,
     MachinesLookOff,
     NodesLookEmpty,
@@ -38,12 +38,16 @@ pub enum Lie {
     DisksLookEmpty,
     BreakerHasNoLimit,
     PauseIsHidden,
-    FinalizerIsLeftOut,
+    ClusterPauseIsHidden,
+    FinalizersAreIgnored,
     DeletedSetLingers,
     OwnNodeIsHidden,
     TimersNeverFire,
     EditedStepsAreHidden,
     BackupsLackTheRecord,
+    SlowCallsTakeNoTime,
+    RookIsHidden,
+    CephAgreesToAnything,
 }
 
 pub struct Scenario {
@@ -56,6 +60,10 @@ pub struct Scenario {
     pub power_history: bool,
     /// The share of calls that fail while faults last.
     pub flakiness: f64,
+    /// The share of calls that take seconds while faults last.
+    pub slow_share: f64,
+    /// Whether every node runs a Ceph OSD.
+    pub ceph: bool,
     pub faults: u32,
     /// Whether leaders freeze, and wake to find a successor at work.
     pub overlaps: bool,
@@ -71,7 +79,7 @@ impl Scenario {
             rng.random_range(3..=6)
         };
 
-        let spec: NodeSetSpec = serde_json::from_value(json!({
+        let mut spec = json!({
             "selector": {
                 "matchLabels": {"pool": SET},
                 "matchExpressions": [{"key": EXCLUDED, "operator": "DoesNotExist"}],
@@ -91,7 +99,10 @@ impl Scenario {
                 "relapseWindow": "10m",
                 "drain": {"timeout": "3m", "onTimeout": if rng.random_bool(0.25) { "Force" } else { "Wait" }},
             },
-            "cleanup": {"localVolumes": if rng.random_bool(0.3) { "Discard" } else { "Keep" }},
+            "cleanup": {
+                "localVolumes": if rng.random_bool(0.3) { "Discard" } else { "Keep" },
+                "ceph": if rng.random_bool(0.7) { "Purge" } else { "Keep" },
+            },
             "limits": {
                 "maxConcurrent": {"live": rng.random_range(1..=2), "unreachable": rng.random_range(1..=2)},
                 "maxUnhealthy": rng.random_range(1..=3),
@@ -107,7 +118,18 @@ impl Scenario {
                 "locations": ZONES,
                 "bootstrap": {"kubeadm": {}},
             },
-        }))?;
+        });
+        if !control_plane && rng.random_bool(0.3) {
+            spec["provider"] = if rng.random_bool(0.6) {
+                json!({"aws": {"region": "here"}})
+            } else {
+                json!({"openstack": {"secretRef": {"name": "cloud"}, "heat": {"stack": "pool"}}})
+            };
+            if let Some(spec) = spec.as_object_mut() {
+                spec.retain(|key, _| !["replicas", "rollout", "template"].contains(&key.as_str()));
+            }
+        }
+        let spec: NodeSetSpec = serde_json::from_value(spec)?;
         let pods = rng.random_range(2..=4);
         Ok(Self {
             control_plane,
@@ -116,9 +138,16 @@ impl Scenario {
             min_available: pods - usize::from(rng.random_bool(0.85)),
             power_history: rng.random_bool(0.8),
             flakiness: *[0.0, 0.03, 0.15].choose(rng).unwrap_or(&0.0),
+            slow_share: *[0.0, 0.0, 0.01, 0.1].choose(rng).unwrap_or(&0.0),
+            ceph: rng.random_bool(0.2),
             faults: rng.random_range(2..=8),
             overlaps: seed.is_multiple_of(3),
             set: NodeSet::new(SET, spec),
         })
+    }
+
+    pub fn has_group(&self) -> bool {
+        let provider = self.set.spec.provider.as_ref();
+        provider.is_some_and(|it| it.kind() == ProviderKind::Group)
     }
 }

@@ -14,7 +14,7 @@ use super::{Facts, Flow};
 const SELECTOR: &str = "app in (rook-ceph-osd,rook-ceph-mon),!mon_canary";
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) enum Role {
+pub enum Role {
     Osd(u32),
     Monitor(String),
     /// Its labels do not say which daemon it is.
@@ -24,7 +24,7 @@ pub(super) enum Role {
 
 /// One Deployment, with what its pods show.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Daemon {
+pub struct Daemon {
     pub role: Role,
     pub namespace: String,
     pub deployment: String,

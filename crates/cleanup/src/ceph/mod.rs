@@ -2,11 +2,12 @@
 //!
 //! [`discover`], [`may_stop`] and [`purge`] are pure. [`observe`] and [`act`] do what they ask for.
 
+mod calls;
 mod daemons;
 mod placement;
 mod purge;
 mod replies;
-mod shell;
+mod rook;
 mod stop;
 #[cfg(test)]
 mod tests;
@@ -14,16 +15,20 @@ mod toolbox;
 
 use std::collections::BTreeMap;
 
+use noderepair_api::Target;
 use noderepair_fleet::Wait;
 use noderepair_runtime::{Fact, Tried, known};
 use serde_json::Value;
 
-use self::daemons::Daemon;
-pub use self::daemons::discover;
+pub use self::calls::{act, observe};
+pub use self::daemons::{Daemon, Role, discover};
+pub use self::placement::Pin;
 pub use self::purge::{inventory, purge};
-use self::replies::{CephCluster, OsdHosts, OsdMap, Quorum, Safety, Verdict};
-pub use self::shell::{act, observe};
+pub use self::replies::CephCluster;
+use self::replies::{OsdHosts, OsdMap, Quorum, Safety, Verdict};
+pub use self::rook::Rook;
 pub use self::stop::may_stop;
+pub use self::toolbox::Output;
 
 pub type Flow<T> = noderepair_runtime::Flow<T, Query, Action>;
 
@@ -106,7 +111,7 @@ pub struct Facts {
 }
 
 impl Facts {
-    /// What a pass reads on a cluster that runs no Rook.
+    /// What a reconcile reads on a cluster that runs no Rook.
     pub fn without_rook() -> Self {
         Self {
             daemons: Some(Ok(Vec::new())),
@@ -120,6 +125,17 @@ impl Facts {
             tried: std::mem::take(&mut self.tried),
             ..Self::default()
         };
+    }
+
+    /// Whether a map that has been read shows one of the node's OSDs up.
+    pub fn sees_up(&self, target: &Target) -> bool {
+        target.osds.iter().any(|osd| {
+            let state = self
+                .osd_map(&osd.namespace)
+                .ok()
+                .and_then(|map| map.osd(osd.id));
+            state.is_some_and(|state| state.uuid == osd.uuid && state.is_up())
+        })
     }
 
     fn daemons(&self) -> Flow<&[Daemon]> {

@@ -10,7 +10,7 @@ use noderepair_runtime::{ApiError, Collection};
 
 /// What ties a daemon to one machine.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Pin {
+pub struct Pin {
     /// The `kubernetes.io/hostname` label that it requires, if it requires one.
     pub hostname: Option<String>,
     /// Every label value and Node name that it asks for.
@@ -23,7 +23,7 @@ pub(super) struct Pin {
 
 /// For a list of Nodes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Selector {
+pub struct Selector {
     pub labels: String,
     pub fields: String,
 }

@@ -156,7 +156,7 @@ impl Safety {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-pub(super) struct CephCluster {
+pub struct CephCluster {
     pub metadata: Meta,
     #[serde(default)]
     spec: Value,

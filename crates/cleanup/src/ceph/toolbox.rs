@@ -8,10 +8,11 @@ use kube::api::AttachParams;
 use kube::{Api, Client, ResourceExt};
 use noderepair_api::{Reason, Target, printable};
 use noderepair_fleet::Wait;
-use noderepair_runtime::{ApiError, Collection};
+use noderepair_runtime::ApiError;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+use super::Rook;
 use super::daemons::{is_ready, node_of};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -27,11 +28,10 @@ const MAX_QUOTE: usize = 300;
 /// EAGAIN and EBUSY: how Ceph says no.
 const REFUSALS: [i32; 2] = [11, 16];
 
-pub(super) struct Toolbox {
-    pods: Api<Pod>,
+pub(super) struct Toolbox<'a> {
+    rook: &'a dyn Rook,
     namespace: String,
-    pod: String,
-    container: Option<String>,
+    pod: Pod,
 }
 
 /// How a command that ran has ended.
@@ -40,17 +40,18 @@ pub(super) enum Reply<T> {
     Refused(String),
 }
 
-struct Output {
-    code: i32,
-    stdout: Vec<u8>,
-    stderr: Vec<u8>,
+pub struct Output {
+    pub code: i32,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
 }
 
-impl Toolbox {
-    pub async fn find(client: &Client, namespace: &str, target: &Target) -> Result<Self, Wait> {
-        let pods =
-            Collection::<Pod>::within::<Pod>(client, namespace).labels("app=rook-ceph-tools");
-        let pods = pods.list().await.map_err(Wait::api_unavailable)?;
+impl<'a> Toolbox<'a> {
+    pub async fn find(rook: &'a dyn Rook, namespace: &str, target: &Target) -> Result<Self, Wait> {
+        let pods = rook
+            .toolboxes(namespace)
+            .await
+            .map_err(Wait::api_unavailable)?;
         let Some(pod) = choose(&pods, target) else {
             let message = format!(
                 "Ceph cannot be asked about {}: namespace {namespace} has no Ready pod labelled app=rook-ceph-tools. Deploy Rook's toolbox.",
@@ -60,15 +61,10 @@ impl Toolbox {
                 Wait::blocked(Reason::CephToolboxMissing, "Rook's toolbox", message).back_off(),
             );
         };
-        let containers = || pod.spec.iter().flat_map(|spec| &spec.containers);
-        let container = containers()
-            .find(|it| it.name == "rook-ceph-tools")
-            .or(containers().next());
         Ok(Self {
-            pods: Api::namespaced(client.clone(), namespace),
+            rook,
             namespace: namespace.into(),
-            pod: pod.name_any(),
-            container: container.map(|it| it.name.clone()),
+            pod: pod.clone(),
         })
     }
 
@@ -76,10 +72,7 @@ impl Toolbox {
     pub async fn ask(&self, command: &str, names: &[String]) -> Result<Reply<Vec<u8>>, Wait> {
         let failed = |problem: String| self.unavailable(command, &problem);
         let arguments = arguments(command, names).map_err(failed)?;
-        let output = tokio::time::timeout(TIMEOUT, self.exec(arguments))
-            .await
-            .unwrap_or_else(|_| Err(format!("no answer within {} s", TIMEOUT.as_secs())))
-            .map_err(failed)?;
+        let output = self.rook.exec(&self.pod, arguments).await.map_err(failed)?;
         let words = last_words(&output.stderr);
         match output.code {
             0 => Ok(Reply::Done(output.stdout)),
@@ -113,17 +106,29 @@ impl Toolbox {
     fn unavailable(&self, command: &str, problem: &str) -> Wait {
         let message = format!(
             "`ceph {command}` failed in pod {}/{}: {problem}.",
-            self.namespace, self.pod
+            self.namespace,
+            self.pod.name_any()
         );
         Wait::blocked(Reason::CephUnavailable, "Ceph", message).back_off()
     }
+}
 
-    async fn exec(&self, arguments: Vec<String>) -> Result<Output, String> {
-        let params = AttachParams {
-            container: self.container.clone(),
-            ..AttachParams::default()
-        };
-        let process = self.pods.exec(&self.pod, arguments, &params).await;
+pub(super) async fn exec(
+    client: &Client,
+    pod: &Pod,
+    arguments: Vec<String>,
+) -> Result<Output, String> {
+    let containers = || pod.spec.iter().flat_map(|spec| &spec.containers);
+    let container = containers()
+        .find(|it| it.name == "rook-ceph-tools")
+        .or(containers().next());
+    let params = AttachParams {
+        container: container.map(|it| it.name.clone()),
+        ..AttachParams::default()
+    };
+    let pods = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
+    let run = async {
+        let process = pods.exec(&pod.name_any(), arguments, &params).await;
         let mut process = process.map_err(|error| ApiError::from(error).to_string())?;
         let (stdout, stderr) =
             tokio::try_join!(read_all(process.stdout()), read_all(process.stderr()))?;
@@ -137,7 +142,10 @@ impl Toolbox {
             stdout,
             stderr,
         })
-    }
+    };
+    tokio::time::timeout(TIMEOUT, run)
+        .await
+        .unwrap_or_else(|_| Err(format!("no answer within {} s", TIMEOUT.as_secs())))
 }
 
 pub(super) fn choose<'a>(pods: &'a [Pod], target: &Target) -> Option<&'a Pod> {

@@ -11,7 +11,7 @@ use kube::Resource;
 use noderepair_api::conditions::some_of;
 use noderepair_api::{EndpointRule, Reason};
 use noderepair_fleet::{Outcome, Probe};
-use noderepair_runtime::{Change, Cluster};
+use noderepair_runtime::{Change, Cluster, Kube};
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::MissedTickBehavior;
@@ -23,7 +23,7 @@ const MOST_AT_ONCE: usize = 64;
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Runs for ever, with one task for each endpoint of each set.
-pub async fn run(cluster: Arc<Cluster>) {
+pub async fn run(cluster: Arc<Cluster>, kube: Kube) {
     let edited = Arc::new(Notify::new());
     let notifier = edited.clone();
     cluster.listen(move |_, change| {
@@ -45,6 +45,7 @@ pub async fn run(cluster: Arc<Cluster>) {
         for (set, rule) in wanted {
             let prober = Prober {
                 cluster: cluster.clone(),
+                kube: kube.clone(),
                 slots: slots.clone(),
                 set: set.clone(),
                 rule: rule.clone(),
@@ -65,6 +66,7 @@ fn endpoints(cluster: &Cluster) -> Vec<(String, EndpointRule)> {
 
 struct Prober {
     cluster: Arc<Cluster>,
+    kube: Kube,
     slots: Arc<Semaphore>,
     set: String,
     rule: EndpointRule,
@@ -78,7 +80,7 @@ impl Prober {
         let mut reported = None;
         loop {
             ticks.tick().await;
-            trust = match Trust::read(&self.cluster, &self.rule).await {
+            trust = match Trust::read(&self.kube, &self.rule).await {
                 Ok(fresh) => Ok(fresh),
                 // The API server that does not answer may be the very one to be found out.
                 Err(Unusable::Unread(_)) if trust.is_ok() => trust,

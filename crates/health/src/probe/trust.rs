@@ -7,7 +7,7 @@
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Api;
 use noderepair_api::{EndpointRule, EndpointTls, Scheme};
-use noderepair_runtime::{ApiError, Cluster, bounded};
+use noderepair_runtime::{ApiError, Kube, bounded};
 use reqwest::Certificate;
 use reqwest::header::HeaderValue;
 
@@ -37,7 +37,7 @@ pub(super) enum Unusable {
 }
 
 impl Trust {
-    pub async fn read(cluster: &Cluster, rule: &EndpointRule) -> Result<Self, Unusable> {
+    pub async fn read(kube: &Kube, rule: &EndpointRule) -> Result<Self, Unusable> {
         let tls = rule.tls.clone().unwrap_or_default();
         if let Some(flaw) = token_flaw(rule.scheme, &tls) {
             return Err(Unusable::Wrong(flaw.into()));
@@ -50,7 +50,7 @@ impl Trust {
                 server_name: tls.server_name,
             });
         }
-        let (client, namespace) = (cluster.client.clone(), &cluster.namespace);
+        let (client, namespace) = (kube.client.clone(), &kube.namespace);
         if let Some(secret) = &tls.secret_ref {
             let shown = format!("Secret {namespace}/{}", secret.name);
             let secret = bounded(Api::<Secret>::namespaced(client, namespace).get(&secret.name))

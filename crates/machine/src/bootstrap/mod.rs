@@ -4,25 +4,27 @@ mod certificates;
 mod cloud_config;
 mod cluster_info;
 mod k3s;
-pub mod kubeadm_config;
+mod kubeadm_config;
 mod prerequisites;
 mod stored;
 mod token;
 mod upload;
 
-use std::sync::Arc;
 use std::time::Instant;
 
+use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use noderepair_api::{CustomBootstrap, K3sBootstrap, KubeadmBootstrap, Role, SecretRef, Template};
+use noderepair_cleanup::etcd::Etcd;
 use noderepair_fleet::skew;
 use parking_lot::Mutex;
 use secrecy::SecretString;
 
+use crate::Failure;
 use certificates::Certificates;
 use cluster_info::ClusterInfo;
 use prerequisites::Newcomer;
-pub use prerequisites::{KUBELET_BINDING, oldest_server};
+pub use prerequisites::{KUBELET_BINDING, Release, oldest_server};
 use stored::Stored;
 use token::Tokens;
 
@@ -34,7 +36,7 @@ const VERSION_PLACEHOLDER: &str = "@KUBERNETES_VERSION@";
 /// Why a machine could not join, and what would mend that. Never holds a secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct BootstrapError(String);
+pub struct BootstrapError(pub String);
 
 /// One machine that is about to be launched.
 #[derive(Clone, Copy, Debug)]
@@ -47,13 +49,42 @@ pub struct Join<'a> {
 }
 
 /// Makes user data, and the bootstrap tokens that it needs.
-#[derive(Clone)]
-pub struct Bootstrapper {
+#[async_trait]
+pub trait Bootstrap: Send + Sync {
+    /// Verifies, changing nothing, that user data could be made.
+    async fn check(&self, template: &Template, depth: Depth) -> Result<(), BootstrapError>;
+
+    /// Verifies, changing nothing, that the cluster is prepared for a machine of this template.
+    async fn check_prerequisites(
+        &self,
+        template: &Template,
+        etcd: &dyn Etcd,
+        oldest_server: Option<Release>,
+    ) -> Result<(), Failure>;
+
+    /// The machine's user data. Repeating the call keeps its token and certificate key, and
+    /// extends the token's life.
+    async fn user_data(
+        &self,
+        template: &Template,
+        join: &Join<'_>,
+    ) -> Result<SecretString, BootstrapError>;
+
+    /// Deletes that launch's bootstrap token, if there is one.
+    async fn revoke(&self, launch_token: &str) -> Result<(), BootstrapError>;
+
+    /// The version in kubeadm's ClusterConfiguration, if it is the one that the operator wrote.
+    async fn written_version(&self) -> Result<Option<String>, BootstrapError>;
+
+    async fn set_version(&self, by: &str, version: &str) -> Result<(), BootstrapError>;
+}
+
+pub(crate) struct Bootstrapper {
     client: kube::Client,
     namespace: String,
     tokens: Tokens,
     /// The etcd that the members were last found new enough for, and when.
-    welcomed: Arc<Mutex<Option<(Newcomer, Instant)>>>,
+    welcomed: Mutex<Option<(Newcomer, Instant)>>,
 }
 
 enum Method<'a> {
@@ -70,18 +101,9 @@ pub enum Depth {
     Rehearse,
 }
 
-impl Bootstrapper {
-    pub fn new(client: kube::Client, namespace: String) -> Self {
-        Self {
-            tokens: Tokens::new(client.clone()),
-            client,
-            namespace,
-            welcomed: Arc::default(),
-        }
-    }
-
-    /// Verifies, changing nothing, that user data could be made.
-    pub async fn check(&self, template: &Template, depth: Depth) -> Result<(), BootstrapError> {
+#[async_trait]
+impl Bootstrap for Bootstrapper {
+    async fn check(&self, template: &Template, depth: Depth) -> Result<(), BootstrapError> {
         match method(template)? {
             Method::Kubeadm(kubeadm) => {
                 let cluster = ClusterInfo::read(&self.client).await?;
@@ -99,9 +121,22 @@ impl Bootstrapper {
         }
     }
 
-    /// The machine's user data. Repeating the call keeps its token and certificate key, and
-    /// extends the token's life.
-    pub async fn user_data(
+    async fn check_prerequisites(
+        &self,
+        template: &Template,
+        etcd: &dyn Etcd,
+        oldest_server: Option<Release>,
+    ) -> Result<(), Failure> {
+        match template.role {
+            Role::ControlPlane => {
+                self.check_control_plane(template, etcd, oldest_server)
+                    .await
+            }
+            Role::Worker => Ok(()),
+        }
+    }
+
+    async fn user_data(
         &self,
         template: &Template,
         join: &Join<'_>,
@@ -133,9 +168,27 @@ impl Bootstrapper {
         }
     }
 
-    /// Deletes that launch's bootstrap token, if there is one.
-    pub async fn revoke(&self, launch_token: &str) -> Result<(), BootstrapError> {
+    async fn revoke(&self, launch_token: &str) -> Result<(), BootstrapError> {
         self.tokens.revoke(launch_token).await
+    }
+
+    async fn written_version(&self) -> Result<Option<String>, BootstrapError> {
+        kubeadm_config::written_version(&self.client).await
+    }
+
+    async fn set_version(&self, by: &str, version: &str) -> Result<(), BootstrapError> {
+        kubeadm_config::set_version(&self.client, by, version).await
+    }
+}
+
+impl Bootstrapper {
+    pub fn new(client: kube::Client, namespace: String) -> Self {
+        Self {
+            tokens: Tokens::new(client.clone()),
+            client,
+            namespace,
+            welcomed: Mutex::default(),
+        }
     }
 
     /// The version to join with: it begins with `v1.`, and is safe in a shell command.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use noderepair_api::conditions::some_of;
-use noderepair_api::{Reason, Role, Template};
+use noderepair_api::{Reason, Template};
 use noderepair_cleanup::etcd::{Etcd, Survey};
 use noderepair_fleet::{Fleet, Wait, skew};
 use noderepair_runtime::Collection;
@@ -31,7 +31,7 @@ const K3S_SURELY_WITH_3_6: Release = (1, 33, 13);
 /// A survey waits for every dead member, so it is not repeated for each turn of a repair.
 const VERDICT_LASTS: Duration = Duration::from_secs(30);
 
-type Release = (u32, u32, u32);
+pub type Release = (u32, u32, u32);
 
 /// The etcd member that a machine would bring.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,16 +50,12 @@ pub fn oldest_server(fleet: &Fleet) -> Option<Release> {
 }
 
 impl Bootstrapper {
-    /// Verifies, changing nothing, that the cluster is prepared for a machine of this template.
-    pub async fn check_prerequisites(
+    pub(super) async fn check_control_plane(
         &self,
         template: &Template,
-        etcd: &Etcd,
+        etcd: &dyn Etcd,
         oldest_server: Option<Release>,
     ) -> Result<(), Failure> {
-        if template.role != Role::ControlPlane {
-            return Ok(());
-        }
         let version = self.version(template).await?;
         let newcomer = if version.contains("+k3s") {
             let runs_etcd = template.bootstrap.k3s.as_ref().is_none_or(k3s::runs_etcd);

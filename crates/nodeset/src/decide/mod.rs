@@ -42,11 +42,7 @@ pub struct Snapshot<'a> {
     pub entropy: u128,
 }
 
-pub struct Decision {
-    pub status: NodeSetStatus,
-    /// `None` when there is nothing to do or wait for.
-    pub next: Option<Next<Query, Action>>,
-}
+pub type Decision = noderepair_runtime::Decision<NodeSetStatus, Query, Action>;
 
 pub fn decide(snapshot: &Snapshot<'_>) -> Decision {
     let fresh = snapshot

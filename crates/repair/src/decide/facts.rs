@@ -10,7 +10,7 @@ use noderepair_drain::{Eviction, Pod, PodRef, Workload};
 use noderepair_fleet::{NodeView, Wait};
 use noderepair_machine::deletion::ContentsByName;
 use noderepair_machine::{Failure, launch};
-use noderepair_runtime::{Expires, Fact, Lifetime, Tried};
+use noderepair_runtime::{Expires, Fact, KubeletLease, Lifetime, Tried};
 use serde_json::Value;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -114,7 +114,7 @@ pub struct Facts {
     pub repairs: Fact<Vec<Arc<NodeRepair>>>,
     pub cache_current: Fact<()>,
     pub kured: Fact<Vec<String>>,
-    pub lease: Fact<Option<Lease>>,
+    pub lease: Fact<Option<KubeletLease>>,
     pub machine: Fact<Option<Machine>>,
     pub named: Fact<Vec<Machine>>,
     pub set_machines: Fact<Vec<Machine>>,
@@ -136,13 +136,6 @@ pub struct Facts {
     pub tried: Tried<Action>,
     /// The Nodes whose last patch was taken, outdated or refused. So is any that was sent before it.
     pub answered_nodes: BTreeSet<String>,
-}
-
-#[derive(Clone, Debug, Default, serde::Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Lease {
-    pub renew_time: Option<Time>,
-    pub lease_duration_seconds: Option<i32>,
 }
 
 impl Facts {

@@ -56,11 +56,7 @@ pub struct Snapshot<'a> {
     pub entropy: u128,
 }
 
-pub struct Decision {
-    pub status: NodeRepairStatus,
-    /// `None` when there is nothing left to do or wait for.
-    pub next: Option<Next<Query, Action>>,
-}
+pub type Decision = noderepair_runtime::Decision<NodeRepairStatus, Query, Action>;
 
 pub fn decide(snapshot: &Snapshot<'_>) -> Decision {
     let status = snapshot.repair.state().clone();

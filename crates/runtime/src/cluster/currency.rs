@@ -5,29 +5,13 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Node;
-use serde::Deserialize;
-use tokio::time::timeout;
-
 use super::Cluster;
-use crate::collection::Source;
-use crate::{ApiError, Collection};
+use crate::{ApiError, Source};
 
 /// How far the Node watch may trail a fresh list before it counts as silent.
 const LONGEST_LAG: Duration = Duration::from_secs(5);
 /// About what the API server takes to list one Node.
 const LISTING_A_NODE: Duration = Duration::from_micros(400);
-
-#[derive(Deserialize)]
-struct Versioned {
-    metadata: Version,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Version {
-    resource_version: String,
-}
 
 pub(super) fn ordinal(version: &str) -> u64 {
     version.parse().unwrap_or(u64::MAX)
@@ -37,7 +21,7 @@ impl Cluster {
     /// Proves that the cache has every change to the Nodes that etcd has. A watch that fails this
     /// has gone silent, and is started again.
     pub async fn confirm_current(&self) -> Result<(), ApiError> {
-        let revision = self.nodes().version(Source::Etcd).await?;
+        let revision = self.api.nodes_version(Source::Etcd).await?;
         tokio::select! {
             biased;
             () = self.cache_reaches(&revision) => {}
@@ -49,7 +33,7 @@ impl Cluster {
     /// Proves that the cache has every change that the API server's own cache has, which takes one
     /// small request at any size. It will do for opening a repair, but not for touching a node.
     pub async fn confirm_watching(&self) -> Result<(), ApiError> {
-        let cached = self.nodes().version(Source::WatchCache).await?;
+        let cached = self.api.nodes_version(Source::WatchCache).await?;
         tokio::select! {
             biased;
             () = self.cache_reaches(&cached) => self.unless_in_doubt(),
@@ -67,25 +51,24 @@ impl Cluster {
     async fn compare_with_list(&self) -> Result<(), ApiError> {
         // The larger the cluster, the dearer the list, and the sooner some kubelet's report spares it.
         let size = u32::try_from(self.fleet().nodes().len()).unwrap_or(u32::MAX);
-        tokio::time::sleep(LISTING_A_NODE * size).await;
+        self.clock.sleep(LISTING_A_NODE * size).await;
         // One list at a time, as it also satisfies whoever asked before it began.
         let _turn = self.listing_nodes.lock().await;
-        let nodes = Collection::<Versioned>::all::<Node>(&self.client).metadata_only();
-        let (nodes, listed_at) = nodes.list_with_version().await?;
-        let versions = nodes
-            .iter()
-            .map(|it| ordinal(&it.metadata.resource_version));
+        let (nodes, listed_at) = self.api.list_node_versions().await?;
+        let versions = nodes.iter().map(|version| ordinal(version));
         let (newest, listed_at) = (versions.max().unwrap_or_default(), ordinal(&listed_at));
         // Past the newest listed change, only deletions can be missing, and the count shows those.
         let has_caught_up = |seen: &u64| {
             *seen >= listed_at || (*seen >= newest && self.fleet().nodes().len() == nodes.len())
         };
         let mut seen = self.node_version.subscribe();
-        if timeout(LONGEST_LAG, seen.wait_for(has_caught_up))
-            .await
-            .is_err()
-        {
-            self.distrust_nodes.notify_waiters();
+        let caught_up = tokio::select! {
+            biased;
+            _ = seen.wait_for(has_caught_up) => true,
+            () = self.clock.sleep(LONGEST_LAG) => false,
+        };
+        if !caught_up {
+            self.api.restart_node_watch();
             return Err(ApiError::new(
                 "the watch of nodes has fallen behind, and is being started again",
             ));

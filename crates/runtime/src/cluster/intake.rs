@@ -142,7 +142,7 @@ impl Intake {
             .state()
             .into_iter()
             .for_each(|set| fleet.update_set(set, cluster.now()));
-        for repair in cluster.repairs.state() {
+        for repair in cluster.cached_repairs() {
             fleet.note_repair(&repair, None);
         }
         fleet.review(cluster.now());
@@ -155,16 +155,15 @@ impl Intake {
             store(&mut self.sets, before.as_deref(), after.as_ref());
             let intent = |set: &NodeSet| (set.launch_epoch(), set.annotations().clone());
             let same_intent = before.as_deref().map(intent) == after.as_ref().map(intent);
+            let foreign =
+                cluster.is_foreign_write(before.as_deref(), after.as_ref(), |it| &it.status);
             match (before, after) {
-                (_, Some(set)) if modelled => cluster
-                    .fleet
-                    .write()
-                    .update_set(Arc::new(set), cluster.now()),
+                (_, Some(set)) if modelled => update_set(cluster, set),
                 (Some(set), None) => cluster.fleet.write().remove_set(&set.name_any()),
                 _ => {}
             }
             // One set's selector decides whether another's nodes are contested.
-            if !same_intent {
+            if !same_intent || foreign {
                 cluster.announce(&Change::Everything);
             }
         }
@@ -207,9 +206,12 @@ impl Intake {
                 after: after.as_ref(),
             });
             cluster.announce_breakers(&breakers);
-            // A mended status looks like the repair's own write, which wakes nothing.
-            if before.as_deref().is_some_and(Cluster::is_stand_in)
-                && after.as_ref().is_some_and(|it| !Cluster::is_stand_in(it))
+            if cluster.is_foreign_write(before.as_deref(), after.as_ref(), |it| &it.status)
+                || before
+                    .as_deref()
+                    .map(Cluster::is_stand_in)
+                    .zip(after.as_ref().map(Cluster::is_stand_in))
+                    == Some((true, false))
             {
                 cluster.announce(&Change::Everything);
             }
@@ -371,6 +373,22 @@ where
         }
         (Some(before), None) => writer.apply_watcher_event(&Event::Delete(before.clone())),
         (None, None) => {}
+    }
+}
+
+/// A new node's health counts only once its launch is over, and that shows in the set's status.
+fn update_set(cluster: &Cluster, set: NodeSet) {
+    let (name, now) = (set.name_any(), cluster.now());
+    let unhealthy = || {
+        cluster
+            .fleet()
+            .set(&name)
+            .map(|it| it.unhealthy(now).count())
+    };
+    let before = unhealthy();
+    cluster.fleet.write().update_set(Arc::new(set), now);
+    if before.is_some() && before != unhealthy() {
+        cluster.announce(&Change::Breaker(&name));
     }
 }
 

@@ -17,9 +17,9 @@ const NO_VERSION: &str = "1";
 
 /// A NodeRepair, or its stand-in.
 #[derive(Clone)]
-pub(super) struct Salvaged {
+pub struct Salvaged {
     pub repair: NodeRepair,
-    version: String,
+    pub version: String,
 }
 
 impl<'de> Deserialize<'de> for Salvaged {

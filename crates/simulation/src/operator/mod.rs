@@ -1,182 +1,137 @@
-//! One operator process: its caches and queues, around the real `Fleet` and decisions.
+//! One operator process: the real controllers, and a scheduler in place of tokio and kube-runtime.
 //!
-//! Passes run side by side, a turn at a time. Dropping the process is a crash.
+//! Reconciles run side by side, a call at a time. Dropping the process is a crash.
 
-mod caches;
-mod calls;
-mod repair;
-mod set;
+mod task;
+mod watches;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use chrono::TimeDelta;
-use noderepair_api::{NodeRepair, NodeSet, Reason, Time};
-use noderepair_cloud::Machine;
-use noderepair_drain::Answers;
-use noderepair_fleet::{Fleet, NodeView, Retry, Wait};
-use rand::seq::IteratorRandom;
+use chrono::SubsecRound;
+use noderepair_api::{Duration, NodeRepair, NodeSet, Time};
+use noderepair_machine::Machines;
+use noderepair_runtime::{Change, Cluster, Controller, Replica};
+use rand::Rng;
+use rand::seq::IndexedRandom;
 
-use crate::promises::Promise;
-use crate::scenario::{Lie, SET};
-use crate::world::{World, seconds};
+use crate::backends::Model;
+use crate::promises::Caller;
+use crate::scenario::Lie;
+use crate::world::World;
+use task::Task;
+pub use watches::Watches;
 
-/// The real shells hand the rest to another pass at about this point. No pass here needs to.
-const MOST_TURNS: usize = 400;
+const LEAK_SCAN_INTERVAL: Duration = Duration::minutes(5);
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Key {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Owner {
     Health,
     Set,
-    Repair(String),
+    Repair,
 }
 
-enum Pass {
-    Set(Box<set::Pass>),
-    Repair(Box<repair::Pass>),
-}
-
-impl Pass {
-    fn is_calling(&self) -> bool {
-        match self {
-            Self::Set(pass) => pass.pending.is_some(),
-            Self::Repair(pass) => pass.pending.is_some(),
-        }
-    }
-
-    fn turn(&mut self, operator: &mut Operator, world: &mut World) -> Turn {
-        match self {
-            Self::Set(pass) => pass.turn(operator, world),
-            Self::Repair(pass) => pass.turn(operator, world),
-        }
-    }
-}
-
-/// `Break` ends a pass, with what it waits for.
-type Turn = std::ops::ControlFlow<Option<Wait>>;
+/// A controller, and the name of one of its objects.
+type Key = (Owner, String);
 
 pub struct Operator {
     /// The node that it runs on, if that is one of the set's.
     pub own_node: Option<String>,
-    /// Whether it has asked for a replica elsewhere to take over.
-    pub wants_relief: bool,
-    pub holds_lease: bool,
-    /// Whether it has read the Lease, and found it another's.
-    pub has_stood_down: bool,
     /// Until then it is frozen, or waits for the Lease.
     pub asleep_until: Time,
-    pub watches: [caches::Watch; 3],
-    fleet: Fleet,
-    set: Option<Arc<NodeSet>>,
-    repairs: Vec<Arc<NodeRepair>>,
-    pods_version: u64,
-    cut_off: bool,
-
+    /// When it froze and lost the Lease, if it has.
+    pub frozen_at: Option<Time>,
+    pub watches: Watches,
+    pub cluster: Arc<Cluster>,
+    model: Model,
+    health: Controller<NodeSet>,
+    sets: Controller<NodeSet>,
+    repairs: Controller<NodeRepair>,
     due: BTreeMap<Key, Time>,
-    waiting_since: BTreeMap<Key, (Reason, Time)>,
-    passes: BTreeMap<Key, (Pass, usize)>,
-    /// The pass that holds the lock on admissions.
-    admitting: Option<Key>,
-    /// What the Eviction API said, by repair and pod.
-    answers: HashMap<String, Answers>,
-    /// The last list of the set's machines, and when it expires.
-    scan: Option<(Arc<Vec<Machine>>, Time)>,
+    tasks: BTreeMap<Key, Task>,
 }
 
 impl Operator {
-    pub fn start(world: &World, own_node: Option<String>) -> Self {
-        let mut operator = Self {
-            own_node,
-            wants_relief: false,
-            holds_lease: true,
-            has_stood_down: false,
-            asleep_until: world.now,
-            watches: Default::default(),
-            fleet: Fleet::default(),
-            set: None,
-            repairs: Vec::new(),
-            pods_version: world.pods_version,
-            cut_off: false,
-            due: BTreeMap::new(),
-            waiting_since: BTreeMap::new(),
-            passes: BTreeMap::new(),
-            admitting: None,
-            answers: HashMap::new(),
-            scan: None,
+    /// Takes the Lease, and keeps it until another starts.
+    pub fn start(world: &mut World, own_node: Option<String>) -> Self {
+        let model = Model::default();
+        model.state().now = world.now;
+        world.leader = format!("operator-{}", world.serial());
+        let replica = Replica {
+            identity: Some(world.leader.clone()),
+            node: own_node
+                .clone()
+                .filter(|_| !world.lies(Lie::OwnNodeIsHidden)),
+            seed: Some(world.rng.random()),
         };
-        operator.list(world);
-        operator
+        let cluster = Cluster::new(Arc::new(model.clone()), Arc::new(model.clone()), replica);
+        cluster.leadership.set_renew_deadline(Some(Time::MAX_UTC));
+        let machines = Machines::new(cluster.clone(), model.backends());
+        Self {
+            own_node,
+            asleep_until: world.now,
+            frozen_at: None,
+            watches: Watches::default(),
+            health: noderepair_health::controller(cluster.clone()),
+            sets: noderepair_nodeset::controller(
+                cluster.clone(),
+                machines.clone(),
+                LEAK_SCAN_INTERVAL,
+            ),
+            repairs: noderepair_repair::controller(cluster.clone(), machines),
+            cluster,
+            model,
+            due: BTreeMap::new(),
+            tasks: BTreeMap::new(),
+        }
     }
 
-    fn wake(&mut self, key: Key, time: Time) {
-        let due = self.due.entry(key).or_insert(time);
-        *due = time.min(*due);
-    }
-
-    fn wake_repairs(&mut self, now: Time, which: impl Fn(&NodeRepair) -> bool) {
-        let repairs = self.repairs.iter().filter(|repair| which(repair));
-        let open = repairs.filter(|repair| repair::is_open(repair));
-        self.due
-            .extend(open.map(|repair| (Key::Repair(repair.name().into()), now)));
-    }
-
-    pub fn wake_all(&mut self, now: Time) {
-        self.wake(Key::Health, now);
-        self.wake(Key::Set, now);
-        self.wake_repairs(now, |_| true);
+    pub fn wake_all(&self) {
+        self.cluster.announce(&Change::Everything);
     }
 
     /// When it next has something to do.
     pub fn next_turn(&self, world: &World) -> Option<Time> {
         if world.now < self.asleep_until {
-            Some(self.asleep_until)
-        } else if self.cut_off {
-            None
-        } else if self.passes.is_empty() {
-            let due = self.due.values().copied();
-            due.chain(self.next_delivery(world)).min()
-        } else {
-            Some(world.now)
+            return Some(self.asleep_until);
         }
+        let idle = self
+            .due
+            .iter()
+            .filter(|(key, _)| !self.tasks.contains_key(key));
+        let running = self.tasks.values().filter_map(Task::next_turn);
+        running
+            .chain(idle.map(|(_, due)| *due))
+            .chain(self.watches.next_delivery(world))
+            .min()
     }
 
-    /// Takes one turn of one pass, and says whether there was one to take.
+    /// Takes one turn of one reconcile, and says whether there was one to take.
     pub fn turn(&mut self, world: &mut World) -> bool {
-        if world.now < self.asleep_until {
-            return false;
-        }
-        if !world.api_is_up() {
-            (self.cut_off, self.admitting) = (true, None);
-            self.passes.clear();
-            return false;
-        }
-        self.follow(world);
         let now = world.now;
-        let woken = |(key, due): &(&Key, &Time)| **due <= now && !self.passes.contains_key(key);
-        let woken = self.due.iter().filter(woken).map(|(key, _)| key);
-        let ready: Vec<_> = woken.chain(self.passes.keys()).collect();
-        let Some(key) = ready.into_iter().choose(&mut world.rng).cloned() else {
+        if now < self.asleep_until {
+            return false;
+        }
+        self.model.state().now = now;
+        self.watches.deliver(&self.cluster, &self.model, world);
+        self.take_woken(now);
+        let woken = |(key, due): &(&Key, &Time)| **due <= now && !self.tasks.contains_key(key);
+        let running = |(_, task): &(&Key, &Task)| task.next_turn().is_some_and(|it| it <= now);
+        let ready: Vec<_> = (self.due.iter().filter(woken).map(|(key, _)| key))
+            .chain(self.tasks.iter().filter(running).map(|(key, _)| key))
+            .collect();
+        let Some(key) = ready.choose(&mut world.rng).copied().cloned() else {
             return false;
         };
-        let turn = match self.passes.remove(&key) {
-            Some((_, MOST_TURNS)) => {
-                world.breach(
-                    Promise::ComesToRest,
-                    format!("a pass over {key:?} never ends"),
-                );
-                Turn::Break(None)
-            }
-            Some((mut pass, turns)) => {
-                let turn = pass.turn(self, world);
-                self.passes.insert(key.clone(), (pass, turns + 1));
-                turn
-            }
-            None => self.begin(&key, world),
+        let Some(mut task) = self.tasks.remove(&key).or_else(|| self.begin(&key)) else {
+            return true;
         };
-        if let Turn::Break(wait) = turn {
-            self.passes.remove(&key);
-            self.admitting.take_if(|holder| *holder == key);
-            self.requeue(key, wait, world);
+        match task.turn(&self.model, self.frozen_at, world) {
+            None => drop(self.tasks.insert(key, task)),
+            Some(Some(delay)) if !world.lies(Lie::TimersNeverFire) => {
+                self.wake(key, (now + delay).round_subsecs(3));
+            }
+            Some(_) => {}
         }
         true
     }
@@ -187,106 +142,38 @@ impl Operator {
         !self.own_node.as_ref().is_none_or(runs_on)
     }
 
-    /// Whether a call has passed every check, and has yet to arrive.
+    /// Whether a side effect has passed every check, and has yet to arrive.
     pub fn is_calling(&self) -> bool {
-        self.passes.values().any(|(pass, _)| pass.is_calling())
+        self.tasks.values().any(Task::is_calling)
     }
 
-    /// Lets all such calls arrive, and counts them.
-    pub fn land_calls(&mut self, world: &mut World) -> u64 {
-        let (mut passes, mut count) = (std::mem::take(&mut self.passes), 0);
-        passes.retain(|_, (pass, _)| {
-            count += u64::from(pass.is_calling());
-            !pass.is_calling() || (world.api_is_up() && pass.turn(self, world).is_continue())
-        });
-        self.passes = passes;
-        count
-    }
-
-    /// Reads the Lease, and ends the pass if it is another's.
-    fn confirm_lead(&mut self) -> Turn {
-        self.has_stood_down = !self.holds_lease;
-        if self.has_stood_down {
-            Turn::Break(None)
-        } else {
-            Turn::Continue(())
-        }
-    }
-
-    fn begin(&mut self, key: &Key, world: &mut World) -> Turn {
-        self.due.remove(key);
-        let pass = match key {
-            Key::Health => return Turn::Break(self.open_repairs(world)),
-            Key::Set => world.read(|world| set::Pass::new(world).map(Pass::Set)),
-            Key::Repair(name) => {
-                world.read(|world| repair::Pass::new(world, name).map(Pass::Repair))
-            }
-        };
-        match pass {
-            Ok(Some(pass)) => {
-                self.passes.insert(key.clone(), (pass, 0));
-                Turn::Continue(())
-            }
-            other => Turn::Break(other.err()),
-        }
-    }
-
-    /// Like the real queue, with longer pauses at first, which only spare turns.
-    fn requeue(&mut self, key: Key, wait: Option<Wait>, world: &World) {
-        let (now, before) = (world.now, self.waiting_since.remove(&key));
-        let Some(wait) = wait.filter(|_| !world.lies(Lie::TimersNeverFire)) else {
-            return;
-        };
-        let before = before.filter(|(reason, _)| *reason == wait.reason);
-        let since = before.map_or(now, |(_, since)| since);
-        let retry = match wait.retry {
-            Retry::OnChange => None,
-            Retry::Poll => Some((now - since).clamp(seconds(4), seconds(20))),
-            Retry::BackOff => Some((now - since).clamp(seconds(4), seconds(120))),
-        };
-        self.waiting_since.insert(key.clone(), (wait.reason, since));
-        let soon = now + TimeDelta::milliseconds(50);
-        let until = wait.until.map(|until| until.max(soon));
-        if let Some(time) = retry
-            .map(|retry| now + retry)
-            .into_iter()
-            .chain(until)
-            .min()
+    fn take_woken(&mut self, now: Time) {
+        while let Some(key) = (self.health.next_woken().map(|name| (Owner::Health, name)))
+            .or_else(|| self.sets.next_woken().map(|name| (Owner::Set, name)))
+            .or_else(|| self.repairs.next_woken().map(|name| (Owner::Repair, name)))
         {
-            self.wake(key, time);
+            self.wake(key, now);
         }
     }
 
-    /// The health controller's whole pass.
-    fn open_repairs(&mut self, world: &mut World) -> Option<Wait> {
-        let set = self.set.clone()?;
-        let mut verdict = self.judge(world.now);
-        if !verdict.open.is_empty() {
-            if let Err(wait) = self.confirm_current(world) {
-                return Some(wait);
-            }
-            if self.confirm_lead().is_break() {
-                return None;
-            }
-            verdict = self.judge(world.now);
-        }
-        let mut wait = Wait::progress(Reason::TimerRunning, "", "").until(verdict.next);
-        for repair in verdict.open {
-            let evidence =
-                |node: &NodeView| (node.uid.clone(), node.conditions.clone(), node.hold());
-            let name = repair.node_name();
-            let confirmed = world.nodes.get(name).map(evidence)
-                == self.fleet.node(name).map(|node| evidence(node))
-                && world.set.as_ref().is_some_and(|it| it.spec == set.spec);
-            if !confirmed || world.write(|world| world.create_repair(repair)).is_err() {
-                wait = wait.back_off();
-            }
-        }
-        Some(wait)
+    fn wake(&mut self, key: Key, time: Time) {
+        let due = self.due.entry(key).or_insert(time);
+        *due = time.min(*due);
     }
 
-    fn judge(&mut self, now: Time) -> noderepair_health::decide::Verdict {
-        self.review(now);
-        noderepair_health::decide::decide(SET, &self.fleet, &self.repairs, now)
+    fn begin(&mut self, key: &Key) -> Option<Task> {
+        self.due.remove(key);
+        let (owner, name) = key;
+        let reconcile = match owner {
+            Owner::Health => self.health.reconcile(name),
+            Owner::Set => self.sets.reconcile(name),
+            Owner::Repair => self.repairs.reconcile(name),
+        };
+        let caller = Caller {
+            name: name.clone(),
+            own_node: self.own_node.clone(),
+            ..Caller::default()
+        };
+        Some(Task::new(reconcile?, caller))
     }
 }

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use chrono::SubsecRound;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use kube::ResourceExt;
-use noderepair_api::{NodeRepair, NodeSet, conditions, keys};
+use kube::core::Status;
+use noderepair_api::{NodeRepair, NodeSet, Time, conditions, keys};
 use noderepair_fleet::NodeView;
+use noderepair_runtime::{ApiError, Pause};
 use rand::seq::IteratorRandom;
 use serde_json::{Value, json};
 
@@ -17,18 +19,85 @@ pub const NODES: usize = 0;
 pub const SETS: usize = 1;
 pub const REPAIRS: usize = 2;
 
-#[derive(Clone)]
-pub enum Event {
+pub const PAUSES: usize = 3;
+pub const WATCHES: usize = 4;
+
+pub struct Event {
+    pub at: Time,
+    pub object: Object,
+    pub deleted: bool,
+}
+
+pub enum Object {
     Node(Arc<NodeView>),
-    NodeDeleted(String),
-    Set(Option<Arc<NodeSet>>),
-    Repair(String, Option<Arc<NodeRepair>>),
+    Set(Arc<NodeSet>),
+    Repair(Arc<NodeRepair>),
+    Pause,
+}
+
+pub(super) fn refusal(code: u16, details: Value) -> ApiError {
+    let status = json!({"code": code, "message": format!("HTTP {code}"), "details": details});
+    kube::Error::Api(Box::new(
+        serde_json::from_value::<Status>(status).unwrap_or_default(),
+    ))
+    .into()
+}
+
+/// The stored object, if a write that names this version may go ahead.
+fn unless_changed<K: ResourceExt + Clone>(
+    stored: Option<&Arc<K>>,
+    version: Option<&str>,
+) -> Result<K, ApiError> {
+    match stored {
+        None => Err(refusal(404, Value::Null)),
+        Some(it) if version.is_some() && version != it.meta().resource_version.as_deref() => {
+            Err(refusal(409, Value::Null))
+        }
+        Some(it) => Ok((**it).clone()),
+    }
 }
 
 impl World {
-    fn publish(&mut self, watch: usize, event: Event) {
-        self.events[watch].push((self.now, event));
+    fn publish(&mut self, object: Object, deleted: bool) {
+        let watch = match &object {
+            Object::Node(node) => {
+                self.nodes_version.clone_from(&node.resource_version);
+                NODES
+            }
+            Object::Set(_) => SETS,
+            Object::Repair(_) => REPAIRS,
+            Object::Pause => PAUSES,
+        };
+        self.events[watch].push(Event {
+            at: self.now,
+            object,
+            deleted,
+        });
         self.touch();
+    }
+
+    /// etcd's, which every write advances.
+    pub fn revision(&self) -> String {
+        self.serial.to_string()
+    }
+
+    pub fn set_paused(&mut self, paused: bool) {
+        if std::mem::replace(&mut self.paused, paused) != paused {
+            self.ledger.paused_at = self.now;
+            self.publish(Object::Pause, !paused);
+        }
+    }
+
+    pub fn listed_pause(&self) -> Option<Pause> {
+        (self.paused && !self.lies(Lie::ClusterPauseIsHidden)).then(Pause::default)
+    }
+
+    pub fn listed_set(&self) -> Option<&NodeSet> {
+        let lingering = self
+            .former_set
+            .as_deref()
+            .filter(|_| self.lies(Lie::DeletedSetLingers));
+        self.set.as_deref().or(lingering)
     }
 
     fn timestamp(&self) -> Option<meta::Time> {
@@ -44,14 +113,15 @@ impl World {
     pub fn put_node(&mut self, mut node: NodeView) {
         if self.nodes.get(&node.name) != Some(&node) {
             node.resource_version = self.serial().to_string();
-            self.publish(NODES, Event::Node(Arc::new(node.clone())));
+            self.publish(Object::Node(Arc::new(node.clone())), false);
             self.nodes.insert(node.name.clone(), node);
         }
     }
 
     pub fn delete_node(&mut self, name: &str) {
-        if self.nodes.remove(name).is_some() {
-            self.publish(NODES, Event::NodeDeleted(name.into()));
+        if let Some(mut node) = self.nodes.remove(name) {
+            node.resource_version = self.serial().to_string();
+            self.publish(Object::Node(Arc::new(node)), true);
         }
     }
 
@@ -94,22 +164,28 @@ impl World {
     pub fn create_set(&mut self) {
         let mut set = self.scenario.set.clone();
         self.initialize(&mut set.metadata);
-        self.put_set(Some(set));
+        self.put_set(set);
     }
 
-    pub fn put_set(&mut self, mut set: Option<NodeSet>) {
-        if let Some(set) = &mut set {
-            set.metadata.resource_version = Some(self.serial().to_string());
+    pub fn put_set(&mut self, mut set: NodeSet) -> Arc<NodeSet> {
+        set.metadata.resource_version = Some(self.serial().to_string());
+        let set = self.set.insert(Arc::new(set)).clone();
+        self.publish(Object::Set(set.clone()), false);
+        set
+    }
+
+    pub fn delete_set(&mut self) {
+        self.former_set = self.set.take();
+        if let Some(set) = self.former_set.clone() {
+            self.publish(Object::Set(set), true);
         }
-        self.set = set.map(Arc::new);
-        self.publish(SETS, Event::Set(self.set.clone()));
     }
 
     pub fn restore_set(&mut self) {
         if let Some(set) = self.set.take() {
             let mut set = NodeSet::new(SET, set.spec.clone());
             self.initialize(&mut set.metadata);
-            self.put_set(Some(set));
+            self.put_set(set);
         }
     }
 
@@ -146,37 +222,57 @@ impl World {
         self.put_repair(repair);
     }
 
-    /// `None` is a conflict.
-    pub fn update_set(&mut self, set: NodeSet) -> Option<NodeSet> {
-        if self.set.as_ref()?.metadata.resource_version != set.metadata.resource_version {
-            return None;
-        }
-        if let Some(status) = &set.status {
+    pub fn replace_set_status(&mut self, update: NodeSet) -> Result<Arc<NodeSet>, ApiError> {
+        let set = unless_changed(
+            self.set.as_ref(),
+            update.metadata.resource_version.as_deref(),
+        )?;
+        if let Some(status) = update.status.as_ref().filter(|_| self.options.trace) {
             let reasons = status.conditions.iter().map(|it| it.reason.as_str());
             self.log(format!("set: {}", reasons.collect::<Vec<_>>().join(" ")));
         }
-        self.put_set(Some(set));
-        self.set.as_deref().cloned()
+        Ok(self.put_set(NodeSet {
+            status: update.status,
+            ..set
+        }))
     }
 
-    pub fn create_repair(&mut self, mut repair: NodeRepair) {
-        if !self.repairs.contains_key(repair.name()) {
-            self.initialize(&mut repair.metadata);
-            let (name, spec) = (repair.name(), &repair.spec);
-            self.log(format!(
-                "{name}: opened, {:?} {:?}",
-                spec.trigger, spec.steps
-            ));
-            self.put_repair(repair);
+    pub fn create_repair(&mut self, mut repair: NodeRepair) -> Result<NodeRepair, ApiError> {
+        if self.repairs.contains_key(repair.name()) {
+            return Err(refusal(409, Value::Null));
         }
+        self.initialize(&mut repair.metadata);
+        let (name, spec) = (repair.name(), &repair.spec);
+        self.log(format!(
+            "{name}: opened, {:?} {:?}",
+            spec.trigger, spec.steps
+        ));
+        Ok(self.put_repair(repair))
     }
 
-    /// `None` is a conflict.
-    pub fn update_repair(&mut self, repair: NodeRepair) -> Option<NodeRepair> {
-        let stored = self.repairs.get(repair.name())?;
-        if stored.metadata.resource_version != repair.metadata.resource_version {
-            return None;
+    /// A merge patch of the finalizers and annotations.
+    pub fn patch_repair(&mut self, name: &str, patch: &Value) -> Result<NodeRepair, ApiError> {
+        let metadata = &patch["metadata"];
+        let mut repair =
+            unless_changed(self.repairs.get(name), metadata["resourceVersion"].as_str())?;
+        if let Ok(finalizers) =
+            serde_json::from_value::<Vec<String>>(metadata["finalizers"].clone())
+        {
+            repair.metadata.finalizers = Some(finalizers).filter(|it| !it.is_empty());
         }
+        for (key, value) in metadata["annotations"].as_object().into_iter().flatten() {
+            repair
+                .annotations_mut()
+                .insert(key.clone(), value.as_str().unwrap_or_default().into());
+        }
+        Ok(self.put_repair(repair))
+    }
+
+    pub fn replace_repair_status(&mut self, repair: NodeRepair) -> Result<NodeRepair, ApiError> {
+        let stored = &unless_changed(
+            self.repairs.get(repair.name()),
+            repair.metadata.resource_version.as_deref(),
+        )?;
         let told = |repair: &NodeRepair| {
             let status = repair.state();
             let why = conditions::find(&status.conditions, conditions::SUCCEEDED)
@@ -188,7 +284,7 @@ impl World {
         if self.options.trace && told(stored) != told(&repair) {
             self.log(told(&repair));
         }
-        Some(self.put_repair(repair))
+        Ok(self.put_repair(repair))
     }
 
     pub fn delete_repair(&mut self, name: &str) {
@@ -213,13 +309,13 @@ impl World {
     fn put_repair(&mut self, mut repair: NodeRepair) -> NodeRepair {
         repair.metadata.resource_version = Some(self.serial().to_string());
         let name = repair.name().to_owned();
-        let gone = repair.is_deleting() && repair.metadata.finalizers.is_none();
+        let gone = repair.is_deleting()
+            && (repair.metadata.finalizers.is_none() || self.lies(Lie::FinalizersAreIgnored));
         let before = self.repairs.remove(&name);
         self.check_record(before.as_deref(), &repair, gone);
-        let stored = (!gone).then(|| Arc::new(repair.clone()));
-        self.repairs
-            .extend(stored.clone().map(|stored| (name.clone(), stored)));
-        self.publish(REPAIRS, Event::Repair(name, stored));
+        let stored = Arc::new(repair.clone());
+        self.repairs.extend((!gone).then(|| (name, stored.clone())));
+        self.publish(Object::Repair(stored), gone);
         repair
     }
 }

@@ -6,10 +6,14 @@ use std::net::Ipv4Addr;
 use noderepair_api::{LocalVolume, Status, Time, keys};
 use noderepair_cloud::{Error, ErrorKind, Machine, MachineState, PowerAction, PowerRecord};
 use noderepair_fleet::NodeView;
-use noderepair_machine::Failure;
 
+use super::ceph::PREPARING_SECONDS;
+use super::group::GROUP_LABEL;
 use super::{Fate, World};
 use crate::scenario::{Lie, SET};
+
+/// Begins the name of a stale Node.
+pub const STALE: &str = "stale-";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Power {
@@ -56,7 +60,7 @@ pub struct Host {
     /// When it last began to boot.
     pub started_at: Time,
     pub(super) dud: bool,
-    pub(super) joined: bool,
+    pub joined: bool,
     boot: u32,
     up_at: Time,
     /// A kubelet registers once in each boot.
@@ -174,8 +178,12 @@ impl World {
     }
 
     pub fn describe(&self, id: &str) -> Option<Machine> {
-        let host = &self.hosts[self.visible(id)?];
-        Some(Machine {
+        Some(self.machine(self.visible(id)?))
+    }
+
+    pub fn machine(&self, host: usize) -> Machine {
+        let host = &self.hosts[host];
+        Machine {
             provider_id: host.id.clone(),
             name: host.name.clone(),
             state: match host.power {
@@ -189,7 +197,7 @@ impl World {
             labels: host.labels.clone(),
             created_at: None,
             cannot_stop: None,
-        })
+        }
     }
 
     pub fn launched_machines(&self) -> Vec<Machine> {
@@ -200,31 +208,29 @@ impl World {
     }
 
     /// A read of the provider, which may fail.
-    pub fn ask<T>(&mut self, read: impl FnOnce(&Self) -> T) -> Result<T, noderepair_fleet::Wait> {
-        self.read(read)
-            .map_err(|_| self.failure(ErrorKind::Unavailable).wait)
+    pub fn ask<T>(&mut self, read: impl FnOnce(&Self) -> T) -> Result<T, Error> {
+        if self.read_fails() {
+            return Err(Error::new(ErrorKind::Unavailable, "the read failed"));
+        }
+        Ok(read(self))
     }
 
     /// A call that changes something at the provider.
-    pub fn call<T>(&mut self, call: impl FnOnce(&mut Self) -> T) -> Result<T, Failure> {
-        if self.now < self.wrong_project_until {
-            return Err(self.failure(ErrorKind::Credentials));
-        }
-        let fate = self.fate();
-        match (fate, fate.takes_effect().then(|| call(self))) {
-            (Fate::Works, Some(result)) => Ok(result),
-            _ if fate == Fate::Refused || self.lies(Lie::LostRepliesLookRefused) => {
-                Err(self.failure(ErrorKind::Unavailable))
+    pub fn call<T>(&mut self, call: impl FnOnce(&mut Self) -> T) -> Result<T, Error> {
+        let kind = if self.now < self.wrong_project_until {
+            ErrorKind::Credentials
+        } else {
+            let fate = self.fate();
+            match (fate, fate.takes_effect().then(|| call(self))) {
+                (Fate::Works, Some(result)) => return Ok(result),
+                _ if fate == Fate::Refused || self.lies(Lie::LostRepliesLookRefused) => {
+                    ErrorKind::Unavailable
+                }
+                _ => ErrorKind::Unknown,
             }
-            _ => Err(self.failure(ErrorKind::Unknown)),
-        }
-    }
-
-    fn failure(&self, kind: ErrorKind) -> Failure {
-        Failure::of_provider(
-            Error::new(kind, format!("the call failed: {kind:?}")),
-            self.now,
-        )
+        };
+        self.log(format_args!("the provider's call fails: {kind:?}"));
+        Err(Error::new(kind, format!("the call failed: {kind:?}")))
     }
 
     pub(super) fn run_host(&mut self, index: usize) {
@@ -289,10 +295,29 @@ impl World {
         }
     }
 
+    /// A Node of the machine that no kubelet keeps up, and no set selects.
+    pub fn add_stale_node(&mut self, host: usize) -> NodeView {
+        let name = format!("{STALE}{}", self.serial());
+        let node = NodeView {
+            uid: name.clone(),
+            name,
+            created_at: self.now,
+            provider_id: self.hosts[host].id.clone(),
+            conditions: vec![("Ready".into(), Status::Unknown)],
+            ..NodeView::default()
+        };
+        self.host_of.insert(node.uid.clone(), host);
+        self.put_node(node.clone());
+        node
+    }
+
     fn register(&mut self, index: usize) {
         let (uid, host) = (format!("{}-node", self.serial()), &self.hosts[index]);
         let mut labels = BTreeMap::from([(keys::ZONE, host.zone.as_str())]);
-        if host.labels.is_empty() || host.registered_boot > 0 {
+        if host.labels.is_empty()
+            || host.labels.contains_key(GROUP_LABEL)
+            || host.registered_boot > 0
+        {
             labels.insert("pool", SET);
         }
         if self.scenario.control_plane {
@@ -311,6 +336,7 @@ impl World {
         };
         self.log(format!("machine {index} registers {} ({uid})", node.name));
         self.host_of.insert(uid, index);
+        self.later(PREPARING_SECONDS..=PREPARING_SECONDS);
         self.put_node(node);
     }
 }

@@ -1,7 +1,9 @@
 //! What is really so: machines, Kubernetes and etcd. Nothing here asks a decision.
 
 mod api;
+mod ceph;
 mod etcd;
+mod group;
 mod hosts;
 mod pods;
 
@@ -11,14 +13,16 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 use noderepair_api::{NodeRepair, NodeSet, Time};
-use noderepair_fleet::{NodeView, Wait};
+use noderepair_fleet::NodeView;
+use noderepair_runtime::ApiError;
 use rand::Rng;
 use rand::rngs::StdRng;
 
-pub use api::{Event, NODES, REPAIRS, SETS};
-pub use hosts::{Ailment, Host, Power};
+pub use api::{Event, NODES, Object, PAUSES, REPAIRS, SETS, WATCHES};
+pub use ceph::{COPIES, MIN_COPIES};
+pub use hosts::{Ailment, Host, Power, STALE};
 
-use crate::promises::Ledger;
+use crate::promises::{Caller, Ledger};
 use crate::scenario::{Lie, Options, Scenario, ZONES};
 
 pub fn seconds(count: i64) -> TimeDelta {
@@ -47,6 +51,7 @@ pub struct World {
     pub now: Time,
     pub trace: Vec<String>,
     pub ledger: Ledger,
+    pub caller: Caller,
     /// How many calls of a deposed leader have arrived.
     pub late_calls: u64,
     /// Whether faults have stopped.
@@ -58,6 +63,8 @@ pub struct World {
     pub duds: u32,
     /// Until then the credentials are for another project, which has no machines.
     pub wrong_project_until: Time,
+    pub group: group::MachineGroup,
+    pub ceph: ceph::Ceph,
     pub members: Vec<etcd::Seat>,
     pub pods: Vec<pods::Replica>,
     /// Counts changes to pods, and so to their budget.
@@ -66,11 +73,19 @@ pub struct World {
     pub nodes: BTreeMap<String, NodeView>,
     /// The machine of every Node that there has been, by UID.
     pub host_of: BTreeMap<String, usize>,
+    /// That of the last change to any Node.
+    pub nodes_version: String,
     pub set: Option<Arc<NodeSet>>,
+    /// The set as it was before its deletion.
+    former_set: Option<Arc<NodeSet>>,
+    /// Whether the whole cluster is paused.
+    pub paused: bool,
+    /// Who holds the operator's Lease.
+    pub leader: String,
     pub repairs: BTreeMap<String, Arc<NodeRepair>>,
     pub backup: BTreeMap<String, Arc<NodeRepair>>,
-    /// What each of the three watches has to tell, and when it happened.
-    pub events: [Vec<(Time, Event)>; 3],
+    /// What each watch has to tell.
+    pub events: [Vec<Event>; WATCHES],
     pub api_down_until: Time,
     /// When anything was last written or done.
     pub changed_at: Time,
@@ -91,6 +106,9 @@ impl World {
             now: past,
             trace: Vec::new(),
             ledger: Ledger::default(),
+            caller: Caller::default(),
+            group: Default::default(),
+            ceph: Default::default(),
             late_calls: 0,
             calm: false,
             hosts: Vec::new(),
@@ -101,7 +119,11 @@ impl World {
             pods_version: 0,
             nodes: BTreeMap::new(),
             host_of: BTreeMap::new(),
+            nodes_version: "0".into(),
             set: None,
+            former_set: None,
+            paused: false,
+            leader: String::new(),
             repairs: BTreeMap::new(),
             backup: BTreeMap::new(),
             events: Default::default(),
@@ -115,6 +137,10 @@ impl World {
         for index in 0..world.scenario.nodes {
             let name = format!("node-{index}");
             let host = world.add_host(&name, ZONES[index % ZONES.len()], BTreeMap::new());
+            if world.scenario.has_group() {
+                world.group.members.push(host);
+                world.group.desired += 1;
+            }
             if world.rng.random_bool(0.25) {
                 world.bind_volume(host);
             }
@@ -177,10 +203,14 @@ impl World {
         }
         while std::mem::take(&mut self.unsettled) {
             (0..self.hosts.len()).for_each(|host| self.run_host(host));
+            self.run_group();
             self.rescue_quorum();
             if self.api_is_up() {
                 (0..self.hosts.len()).for_each(|host| self.run_kubelet(host));
                 self.run_pods();
+                if self.scenario.ceph {
+                    self.run_ceph();
+                }
             }
             self.watch_for_storm();
         }
@@ -198,20 +228,28 @@ impl World {
         [Fate::Refused, Fate::RequestLost, Fate::ReplyLost][self.rng.random_range(0..3)]
     }
 
+    pub fn read_fails(&mut self) -> bool {
+        !self.calm && self.rng.random_bool(self.scenario.flakiness / 4.0)
+    }
+
     /// A read of the API server, which may fail.
-    pub fn read<T>(&mut self, read: impl FnOnce(&Self) -> T) -> Result<T, Wait> {
-        if !self.calm && self.rng.random_bool(self.scenario.flakiness / 4.0) {
-            return Err(Wait::api_unavailable("the read failed"));
+    pub fn read<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> Result<T, ApiError> {
+        if !self.api_is_up() || self.read_fails() {
+            return Err(ApiError::new("the read failed"));
         }
         Ok(read(self))
     }
 
     /// A write to the API server or etcd, which may fail before or after it takes effect.
-    pub fn write<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> Result<T, Wait> {
-        let fate = self.fate();
+    pub fn write<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> Result<T, ApiError> {
+        let fate = if self.api_is_up() {
+            self.fate()
+        } else {
+            Fate::Refused
+        };
         let written = fate.takes_effect().then(|| write(self));
         written
             .filter(|_| fate == Fate::Works)
-            .ok_or_else(|| Wait::api_unavailable(format!("{fate:?}")))
+            .ok_or_else(|| ApiError::new(format!("{fate:?}")))
     }
 }

@@ -1,12 +1,14 @@
 //! One Deployment under one PodDisruptionBudget.
 
-use std::sync::Arc;
-
 use kube::core::Selector;
 use noderepair_api::Time;
 use noderepair_drain::{Budget, Pod, PodRef};
 
+use noderepair_runtime::ApiError;
+use serde_json::json;
+
 use super::World;
+use super::api::refusal;
 use crate::scenario::Lie;
 
 pub struct Replica {
@@ -57,7 +59,7 @@ impl World {
         self.pods_version += u64::from(changed);
     }
 
-    pub fn pods_on(&self, node: &str) -> Vec<Arc<Pod>> {
+    pub fn pods_on(&self, node: &str) -> Vec<Pod> {
         let visible =
             |pod: &&Replica| self.hosts[pod.host].name == node && !self.lies(Lie::NodesLookEmpty);
         let view = |pod: &Replica| Pod {
@@ -74,7 +76,7 @@ impl World {
             ..Pod::default()
         };
         let pods = self.pods.iter().filter(visible);
-        pods.map(view).map(Arc::new).collect()
+        pods.map(view).collect()
     }
 
     pub fn budget(&self) -> Budget {
@@ -97,18 +99,21 @@ impl World {
         self.pods.iter().find(|pod| pod.uid == uid)
     }
 
-    /// Says whether the budget allowed it.
-    pub fn evict(&mut self, uid: &str) -> bool {
+    pub fn evict(&mut self, uid: &str) -> Result<(), ApiError> {
         let Budget {
             healthy, needed, ..
         } = self.budget();
         let allowed = self
             .pod(uid)
             .is_none_or(|pod| healthy - i32::from(pod.ready) >= needed);
-        if allowed {
-            self.terminate(uid);
+        if !allowed {
+            return Err(refusal(
+                429,
+                json!({"causes": [{"reason": "DisruptionBudget"}]}),
+            ));
         }
-        allowed
+        self.terminate(uid);
+        Ok(())
     }
 
     pub fn terminate(&mut self, uid: &str) {

@@ -4,7 +4,7 @@ use noderepair_cleanup::etcd::{Disruption, Etcd, Match};
 
 use super::{Level, Report, Snapshot};
 
-pub async fn check(snapshot: &Snapshot, etcd: &Etcd, report: &mut Report) {
+pub async fn check(snapshot: &Snapshot, etcd: &dyn Etcd, report: &mut Report) {
     let mut servers: Vec<_> = snapshot
         .fleet
         .nodes()

@@ -10,7 +10,7 @@ use noderepair_cloud::{ErrorKind, Machine, Provider};
 use noderepair_fleet::Wait;
 use noderepair_fleet::{Fleet, NodeView, skew};
 use noderepair_machine::Machines;
-use noderepair_machine::bootstrap::{Bootstrapper, Depth, oldest_server};
+use noderepair_machine::bootstrap::{Depth, oldest_server};
 use noderepair_machine::matching;
 use noderepair_runtime::bounded;
 
@@ -64,8 +64,10 @@ pub async fn check(
     report.on("join");
     let joinable = async {
         machines.check_bootstrap(template, Depth::Rehearse).await?;
-        Bootstrapper::new(session.client.clone(), session.namespace.clone())
-            .check_prerequisites(template, &machines.etcd, oldest_server(&snapshot.fleet))
+        let backends = &machines.backends;
+        backends
+            .bootstrap
+            .check_prerequisites(template, &*backends.etcd, oldest_server(&snapshot.fleet))
             .await
     };
     match joinable.await {

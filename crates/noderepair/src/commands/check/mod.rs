@@ -8,14 +8,15 @@ mod rivals;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 use kube::ResourceExt;
 use noderepair_api::conditions::some_of;
 use noderepair_cleanup::etcd::Credentials;
 use noderepair_fleet::{Severity, Wait};
-use noderepair_machine::Machines;
-use noderepair_runtime::{ApiError, Cluster, Leadership};
+use noderepair_machine::{Backends, Machines};
+use noderepair_runtime::{ApiError, Cluster, Kube, Replica, SystemClock};
 use serde::Serialize;
 use serde_json::json;
 
@@ -112,12 +113,16 @@ impl Report {
 
 pub async fn run(session: &Session, options: Options) -> Result<Exit> {
     let snapshot = Snapshot::read(session).await?;
-    // Its watches are never started: only its client and namespace are used.
-    let cluster = Cluster::new(
+    // Its watches are never started.
+    let kube = Kube::new(
         session.client.clone(),
         session.namespace.clone(),
         std::time::Duration::ZERO,
-        Leadership::new(false, None),
+    );
+    let cluster = Cluster::new(
+        Arc::new(kube.clone()),
+        Arc::new(SystemClock::start()),
+        Replica::default(),
     );
     let identity = match &options.operator_user {
         Some(user) => rbac::Identity::user(user),
@@ -126,7 +131,10 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
     let secret = Credentials::Secret(options.etcd_secret);
     let machines = Machines::new(
         cluster,
-        options.etcd_cert_dir.map_or(secret, Credentials::Folder),
+        Backends::connect(
+            &kube,
+            options.etcd_cert_dir.map_or(secret, Credentials::Folder),
+        ),
     );
 
     let mut report = Report::default();
@@ -138,7 +146,7 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
     for set in snapshot.sets() {
         machines::check(session, &snapshot, &machines, set, &mut report).await;
     }
-    etcd::check(&snapshot, &machines.etcd, report.on("etcd")).await;
+    etcd::check(&snapshot, &*machines.backends.etcd, report.on("etcd")).await;
     let made = budgets::check(session, &snapshot, report.on("budgets")).await;
     report.unless_made(made);
     let made = rivals::check(session, &snapshot, report.on("rivals")).await;

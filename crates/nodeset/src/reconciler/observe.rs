@@ -1,15 +1,14 @@
 //! Reads what a set's decision asks for.
 
 use noderepair_fleet::Wait;
-use noderepair_machine::bootstrap::kubeadm_config;
-use noderepair_machine::{Failure, deletion};
-use noderepair_runtime::ApiError;
 
-use super::{Pass, order};
+use noderepair_machine::{Failure, deletion};
+
+use super::{SetReconciler, order};
 use crate::controller::Context;
 use crate::decide::Query;
 
-impl Pass<'_> {
+impl SetReconciler<'_> {
     pub(super) async fn observe(&mut self, query: Query) {
         let Context {
             cluster, machines, ..
@@ -18,13 +17,8 @@ impl Pass<'_> {
             Query::Confirmation => {
                 // In this order, so that the cache has the Nodes of every repair that the list shows ended.
                 let confirmed = async {
-                    Ok::<_, ApiError>(
-                        (
-                            cluster.fresh_repairs().await?,
-                            cluster.confirm_current().await?,
-                        )
-                            .0,
-                    )
+                    let repairs = cluster.api.list_repairs().await?;
+                    cluster.confirm_current().await.map(|()| repairs)
                 };
                 self.facts.repairs = Some(confirmed.await.map_err(Wait::api_unavailable));
             }
@@ -38,18 +32,18 @@ impl Pass<'_> {
                 });
             }
             Query::WrittenVersion => {
-                let written = kubeadm_config::written_version(&cluster.client).await;
+                let written = machines.backends.bootstrap.written_version().await;
                 self.facts.written_version =
                     Some(written.map_err(|error| Failure::from(error).wait));
             }
-            Query::Etcd => self.facts.etcd = Some(machines.etcd.survey().await),
+            Query::Etcd => self.facts.etcd = Some(machines.backends.etcd.survey().await),
             Query::Machines { fresh } => {
                 let scans = &self.context.scans;
                 let (unclaimed, is_fresh) = scans.unclaimed(&self.set, fresh).await;
                 (self.facts.machines, self.facts.fresh_machines) = (Some(unclaimed), is_fresh);
             }
             Query::Contents(name) => {
-                let contents = deletion::read_contents(cluster, &name).await;
+                let contents = deletion::read_contents(cluster, &machines.backends, &name).await;
                 self.facts.contents.insert(name, contents);
             }
             Query::Launch(token, query) => {

@@ -3,9 +3,9 @@
 use kube::Resource;
 use noderepair_api::conditions;
 
-use super::Pass;
+use super::SetReconciler;
 
-impl Pass<'_> {
+impl SetReconciler<'_> {
     /// Tells of each failed launch and new leak, and of each condition that has turned bad, or good again.
     pub(super) fn announce(&self) {
         let (before, Some(status)) = (self.stored.clone().unwrap_or_default(), &self.set.status)

@@ -1,32 +1,30 @@
 //! Reads and changes what the decisions ask for.
 
-use k8s_openapi::api::apps::v1::Deployment;
-use kube::api::{DeleteParams, Preconditions};
-use kube::{Api, Client};
+use kube::api::Preconditions;
 use noderepair_api::{Reason, Target};
 use noderepair_fleet::Wait;
-use noderepair_runtime::{Collection, audit, bounded};
+use noderepair_runtime::audit;
 use serde_json::json;
 
-use super::replies::{CephCluster, OsdMap, Safety, Verdict};
+use super::replies::{OsdMap, Safety, Verdict};
 use super::toolbox::{Reply, Toolbox};
-use super::{Action, Facts, Group, Query, daemons, osd_names};
+use super::{Action, Facts, Group, Query, Rook, osd_names};
 
-pub async fn observe(client: &Client, query: &Query, target: &Target, facts: &mut Facts) {
+pub async fn observe(rook: &dyn Rook, query: &Query, target: &Target, facts: &mut Facts) {
     match query {
         Query::Daemons => {
-            facts.daemons = Some(daemons::list(client).await.map_err(Wait::api_unavailable));
+            facts.daemons = Some(rook.daemons().await.map_err(Wait::api_unavailable));
         }
         Query::CephClusters { namespace } => {
-            let clusters = match ceph_clusters(client, namespace).list().await {
-                Err(error) if error.is_not_found() => Ok(Vec::new()),
-                other => other.map_err(Wait::api_unavailable),
-            };
+            let clusters = rook
+                .clusters(namespace)
+                .await
+                .map_err(Wait::api_unavailable);
             facts.clusters.insert(namespace.clone(), clusters);
         }
         Query::OsdMap { namespace } => {
             let map = async {
-                let toolbox = Toolbox::find(client, namespace, target).await?;
+                let toolbox = Toolbox::find(rook, namespace, target).await?;
                 let (osds, tree) =
                     tokio::try_join!(toolbox.read("osd info"), toolbox.read("osd tree"))?;
                 Ok(OsdMap { osds, tree })
@@ -35,14 +33,14 @@ pub async fn observe(client: &Client, query: &Query, target: &Target, facts: &mu
         }
         Query::OsdHosts { namespace } => {
             let hosts = async {
-                let toolbox = Toolbox::find(client, namespace, target).await?;
+                let toolbox = Toolbox::find(rook, namespace, target).await?;
                 toolbox.read("node ls osd").await
             };
             facts.osd_hosts.insert(namespace.clone(), hosts.await);
         }
         Query::Quorum { namespace } => {
             let quorum = async {
-                Toolbox::find(client, namespace, target)
+                Toolbox::find(rook, namespace, target)
                     .await?
                     .read("quorum_status")
                     .await
@@ -51,14 +49,14 @@ pub async fn observe(client: &Client, query: &Query, target: &Target, facts: &mu
         }
         Query::OkToStop { namespace, group } => {
             let verdict =
-                async { ok_to_stop(&Toolbox::find(client, namespace, target).await?, group).await };
+                async { ok_to_stop(&Toolbox::find(rook, namespace, target).await?, group).await };
             facts
                 .verdicts
                 .insert((namespace.clone(), group.clone()), verdict.await);
         }
         Query::SafeToDestroy { namespace, ids } => {
             let safety = async {
-                safe_to_destroy(&Toolbox::find(client, namespace, target).await?, ids).await
+                safe_to_destroy(&Toolbox::find(rook, namespace, target).await?, ids).await
             };
             facts
                 .safety
@@ -68,8 +66,8 @@ pub async fn observe(client: &Client, query: &Query, target: &Target, facts: &mu
 }
 
 /// `by` is the NodeRepair, for the audit log.
-pub async fn act(client: &Client, by: &str, action: Action, target: &Target, facts: &mut Facts) {
-    let result = perform(client, &action, target).await;
+pub async fn act(rook: &dyn Rook, by: &str, action: Action, target: &Target, facts: &mut Facts) {
+    let result = perform(rook, &action, target).await;
     let (verb, object) = match &action {
         Action::MarkOut { namespace, ids } => {
             ("mark OSDs out", format!("{namespace}/{}", osd_names(ids)))
@@ -102,8 +100,8 @@ pub async fn act(client: &Client, by: &str, action: Action, target: &Target, fac
     facts.forget_readings();
 }
 
-async fn perform(client: &Client, action: &Action, target: &Target) -> Result<(), Wait> {
-    let toolbox = async |namespace: &str| Toolbox::find(client, namespace, target).await;
+async fn perform(rook: &dyn Rook, action: &Action, target: &Target) -> Result<(), Wait> {
+    let toolbox = async |namespace: &str| Toolbox::find(rook, namespace, target).await;
     match action {
         Action::MarkOut { namespace, ids } => toolbox(namespace)
             .await?
@@ -141,17 +139,12 @@ async fn perform(client: &Client, action: &Action, target: &Target) -> Result<()
             version,
         } => {
             // Rook updates a Deployment in place when its number goes to a new OSD.
-            let params = DeleteParams::background().preconditions(Preconditions {
+            let preconditions = Preconditions {
                 uid: Some(uid.clone()),
                 resource_version: Some(version.clone()),
-            });
-            let deployments = Api::<Deployment>::namespaced(client.clone(), namespace);
-            match bounded(deployments.delete(name, &params)).await {
-                Err(error) if !error.is_not_found() => Err(Wait::api_unavailable(
-                    error.context(format!("delete Deployment {namespace}/{name}")),
-                )),
-                _ => Ok(()),
-            }
+            };
+            let deleted = rook.delete_deployment(namespace, name, preconditions).await;
+            deleted.map_err(Wait::api_unavailable)
         }
         Action::SetStorageNodes {
             namespace,
@@ -160,13 +153,13 @@ async fn perform(client: &Client, action: &Action, target: &Target) -> Result<()
             nodes,
         } => {
             let patch = json!({"metadata": {"resourceVersion": version}, "spec": {"storage": {"nodes": nodes}}});
-            let patched = ceph_clusters(client, namespace).patch(name, patch).await;
-            patched.map(drop).map_err(Wait::api_unavailable)
+            let patched = rook.patch_cluster(namespace, name, patch).await;
+            patched.map_err(Wait::api_unavailable)
         }
     }
 }
 
-async fn ok_to_stop(toolbox: &Toolbox, group: &Group) -> Result<Verdict, Wait> {
+async fn ok_to_stop(toolbox: &Toolbox<'_>, group: &Group) -> Result<Verdict, Wait> {
     let reply = match group {
         Group::Osds(ids) => toolbox.ask("osd ok-to-stop", &numbers(ids)).await?,
         Group::Monitors(names) => toolbox.ask("mon ok-to-stop", names).await?,
@@ -177,19 +170,12 @@ async fn ok_to_stop(toolbox: &Toolbox, group: &Group) -> Result<Verdict, Wait> {
     })
 }
 
-async fn safe_to_destroy(toolbox: &Toolbox, ids: &[u32]) -> Result<Safety, Wait> {
+async fn safe_to_destroy(toolbox: &Toolbox<'_>, ids: &[u32]) -> Result<Safety, Wait> {
     const COMMAND: &str = "osd safe-to-destroy";
     match toolbox.ask(COMMAND, &numbers(ids)).await? {
         Reply::Done(output) => toolbox.parse(COMMAND, &output),
         Reply::Refused(words) => Ok(Safety::refused(words)),
     }
-}
-
-fn ceph_clusters(client: &Client, namespace: &str) -> Collection<CephCluster> {
-    Collection::at(
-        client,
-        format!("/apis/ceph.rook.io/v1/namespaces/{namespace}/cephclusters"),
-    )
 }
 
 fn numbers(ids: &[u32]) -> Vec<String> {

@@ -1,0 +1,91 @@
+//! What is asked of Rook's objects in Kubernetes, and of its toolbox.
+
+use async_trait::async_trait;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use kube::api::{DeleteParams, Preconditions};
+use noderepair_runtime::{ApiError, Collection, Kube, bounded};
+use serde_json::Value;
+
+use super::{CephCluster, Daemon, Output, daemons, toolbox};
+
+/// [`Kube`] is the real one, and the simulation has another.
+#[async_trait]
+pub trait Rook: Send + Sync {
+    /// The OSD and monitor Deployments of every namespace, and what their pods show.
+    async fn daemons(&self) -> Result<Vec<Daemon>, ApiError>;
+    /// One that is gone is no error.
+    async fn delete_deployment(
+        &self,
+        namespace: &str,
+        name: &str,
+        preconditions: Preconditions,
+    ) -> Result<(), ApiError>;
+    async fn clusters(&self, namespace: &str) -> Result<Vec<CephCluster>, ApiError>;
+    async fn patch_cluster(
+        &self,
+        namespace: &str,
+        name: &str,
+        patch: Value,
+    ) -> Result<(), ApiError>;
+    async fn toolboxes(&self, namespace: &str) -> Result<Vec<Pod>, ApiError>;
+    /// Runs a program in a toolbox, with no shell in between.
+    async fn exec(&self, toolbox: &Pod, arguments: Vec<String>) -> Result<Output, String>;
+}
+
+#[async_trait]
+impl Rook for Kube {
+    async fn daemons(&self) -> Result<Vec<Daemon>, ApiError> {
+        daemons::list(&self.client).await
+    }
+
+    async fn delete_deployment(
+        &self,
+        namespace: &str,
+        name: &str,
+        preconditions: Preconditions,
+    ) -> Result<(), ApiError> {
+        let params = DeleteParams::background().preconditions(preconditions);
+        let deployments = Api::<Deployment>::namespaced(self.client.clone(), namespace);
+        match bounded(deployments.delete(name, &params)).await {
+            Err(error) if !error.is_not_found() => {
+                Err(error.context(format!("delete Deployment {namespace}/{name}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn clusters(&self, namespace: &str) -> Result<Vec<CephCluster>, ApiError> {
+        match ceph_clusters(self, namespace).list().await {
+            Err(error) if error.is_not_found() => Ok(Vec::new()),
+            other => other,
+        }
+    }
+
+    async fn patch_cluster(
+        &self,
+        namespace: &str,
+        name: &str,
+        patch: Value,
+    ) -> Result<(), ApiError> {
+        ceph_clusters(self, namespace)
+            .patch(name, patch)
+            .await
+            .map(drop)
+    }
+
+    async fn toolboxes(&self, namespace: &str) -> Result<Vec<Pod>, ApiError> {
+        let pods = Collection::within::<Pod>(&self.client, namespace);
+        pods.labels("app=rook-ceph-tools").list().await
+    }
+
+    async fn exec(&self, pod: &Pod, arguments: Vec<String>) -> Result<Output, String> {
+        toolbox::exec(&self.client, pod, arguments).await
+    }
+}
+
+fn ceph_clusters(kube: &Kube, namespace: &str) -> Collection<CephCluster> {
+    let path = format!("/apis/ceph.rook.io/v1/namespaces/{namespace}/cephclusters");
+    Collection::at(&kube.client, path)
+}

@@ -1,0 +1,30 @@
+//! What a drain asks of the API server.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use noderepair_runtime::ApiError;
+
+use crate::{Budget, Pod, PodRef};
+
+pub type OnChange = Arc<dyn Fn() + Send + Sync>;
+
+/// [`KubePods`](crate::KubePods) is the real one, and the simulation has another.
+#[async_trait]
+pub trait Pods: Send + Sync {
+    /// The node's pods, from the API server itself.
+    async fn list(&self, node: &str) -> Result<Vec<Pod>, ApiError>;
+    async fn evict(&self, pod: &PodRef) -> Result<(), ApiError>;
+    /// A pod that is gone is no error.
+    async fn delete(&self, pod: &PodRef, grace_seconds: Option<u32>) -> Result<(), ApiError>;
+    fn watch(&self, node: &str, on_change: OnChange) -> Box<dyn NodeWatch>;
+}
+
+/// What has been asked for once is watched until this is dropped.
+#[async_trait]
+pub trait NodeWatch: Send + Sync {
+    /// The node's pods, and the budgets of their namespaces.
+    async fn pods_and_budgets(&self) -> Result<(Vec<Arc<Pod>>, Vec<Arc<Budget>>), ApiError>;
+    /// The volumes still attached to the node, other than those of the pods that stay on it.
+    async fn attached_volumes(&self, staying: &[Arc<Pod>]) -> Result<Vec<String>, ApiError>;
+}

@@ -1,0 +1,205 @@
+//! Pods on a real API server. They are watched only on nodes under repair, and budgets and
+//! attachments only while some drain needs them.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use kube::Resource;
+use noderepair_runtime::{ApiError, Collection, Kube, Meta, Mirror, Named, Subscription};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::sync::OnceCell;
+
+use crate::{Budget, NodeWatch, OnChange, Pod, PodRef, Pods};
+
+#[derive(Clone)]
+pub struct KubePods {
+    kube: Kube,
+    budgets: Arc<Mutex<Weak<Mirror<Budget>>>>,
+    attachments: Arc<Mutex<Weak<Mirror<Attachment>>>>,
+}
+
+struct Watches {
+    shared: KubePods,
+    node: String,
+    on_change: OnChange,
+    pods: OnceCell<(Subscription<Pod>, Subscription<Budget>)>,
+    attachments: OnceCell<Subscription<Attachment>>,
+    /// Where the node's pods live: only those namespaces' budgets matter.
+    namespaces: Arc<Mutex<Option<HashSet<String>>>>,
+}
+
+impl KubePods {
+    pub fn new(kube: Kube) -> Self {
+        Self {
+            kube,
+            budgets: Arc::default(),
+            attachments: Arc::default(),
+        }
+    }
+
+    fn on(&self, node: &str) -> Collection<Pod> {
+        Collection::all::<core::Pod>(&self.kube.client).fields(&format!("spec.nodeName={node}"))
+    }
+
+    fn beside(&self, pod: &PodRef) -> Collection<Pod> {
+        Collection::within::<core::Pod>(&self.kube.client, &pod.namespace)
+    }
+
+    fn mirror<K: Resource<DynamicType = ()>, T: Named>(
+        &self,
+        slot: &Mutex<Weak<Mirror<T>>>,
+    ) -> Arc<Mirror<T>> {
+        let mut slot = slot.lock();
+        let start = || {
+            Mirror::start(
+                Collection::all::<K>(&self.kube.client),
+                self.kube.watch_period,
+            )
+        };
+        let mirror = slot.upgrade().unwrap_or_else(start);
+        *slot = Arc::downgrade(&mirror);
+        mirror
+    }
+}
+
+#[async_trait]
+impl Pods for KubePods {
+    async fn list(&self, node: &str) -> Result<Vec<Pod>, ApiError> {
+        self.on(node).list().await
+    }
+
+    async fn evict(&self, pod: &PodRef) -> Result<(), ApiError> {
+        self.beside(pod).evict(&pod.name, &pod.uid).await
+    }
+
+    async fn delete(&self, pod: &PodRef, grace_seconds: Option<u32>) -> Result<(), ApiError> {
+        self.beside(pod)
+            .delete(&pod.name, &pod.uid, grace_seconds)
+            .await
+    }
+
+    fn watch(&self, node: &str, on_change: OnChange) -> Box<dyn NodeWatch> {
+        Box::new(Watches {
+            shared: self.clone(),
+            node: node.into(),
+            on_change,
+            pods: OnceCell::new(),
+            attachments: OnceCell::new(),
+            namespaces: Arc::default(),
+        })
+    }
+}
+
+impl Watches {
+    fn wake_if<T>(
+        &self,
+        matters: impl Fn(&T) -> bool + Send + Sync + 'static,
+    ) -> impl Fn(Option<&T>) + Send + Sync + 'static {
+        let on_change = self.on_change.clone();
+        move |changed| {
+            if changed.is_none_or(&matters) {
+                on_change();
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl NodeWatch for Watches {
+    async fn pods_and_budgets(&self) -> Result<(Vec<Arc<Pod>>, Vec<Arc<Budget>>), ApiError> {
+        let subscribe = || async {
+            let (shared, namespaces) = (&self.shared, self.namespaces.clone());
+            let nearby = move |budget: &Budget| {
+                namespaces
+                    .lock()
+                    .as_ref()
+                    .is_none_or(|known| known.contains(&budget.namespace))
+            };
+            let pods = Mirror::start(shared.on(&self.node), shared.kube.watch_period);
+            let budgets = shared.mirror::<PodDisruptionBudget, _>(&shared.budgets);
+            (
+                pods.subscribe(self.wake_if(|_| true)),
+                budgets.subscribe(self.wake_if(nearby)),
+            )
+        };
+        let (pods, budgets) = self.pods.get_or_init(subscribe).await;
+        let pods = pods.items().await?;
+        let namespaces: HashSet<_> = pods.iter().map(|pod| pod.id.namespace.clone()).collect();
+        *self.namespaces.lock() = Some(namespaces.clone());
+        let mut budgets = budgets.items().await?;
+        budgets.retain(|budget| namespaces.contains(&budget.namespace));
+        Ok((pods, budgets))
+    }
+
+    async fn attached_volumes(&self, staying: &[Arc<Pod>]) -> Result<Vec<String>, ApiError> {
+        let subscribe = || async {
+            let node = self.node.clone();
+            let mirror = self
+                .shared
+                .mirror::<VolumeAttachment, _>(&self.shared.attachments);
+            mirror.subscribe(
+                self.wake_if(move |attachment: &Attachment| attachment.spec.node_name == node),
+            )
+        };
+        let attachments = self
+            .attachments
+            .get_or_init(subscribe)
+            .await
+            .items()
+            .await?;
+        let here = attachments
+            .iter()
+            .filter(|attachment| attachment.spec.node_name == self.node);
+        let mut volumes: Vec<_> = here
+            .filter_map(|attachment| attachment.spec.source.persistent_volume_name.clone())
+            .collect();
+        for pod in staying.iter().filter(|_| !attachments.is_empty()) {
+            let claims = Collection::<core::PersistentVolumeClaim>::within::<
+                core::PersistentVolumeClaim,
+            >(&self.shared.kube.client, &pod.id.namespace);
+            for claim in &pod.claims {
+                let in_use = claims
+                    .get(claim)
+                    .await?
+                    .and_then(|claim| claim.spec?.volume_name);
+                volumes.retain(|volume| Some(volume) != in_use.as_ref());
+            }
+        }
+        volumes.sort();
+        Ok(volumes)
+    }
+}
+
+#[derive(Clone, Deserialize)]
+struct Attachment {
+    metadata: Meta,
+    spec: AttachmentSpec,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct AttachmentSpec {
+    node_name: String,
+    source: AttachmentSource,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct AttachmentSource {
+    persistent_volume_name: Option<String>,
+}
+
+impl Named for Attachment {
+    fn uid(&self) -> &str {
+        &self.metadata.uid
+    }
+
+    fn version(&self) -> &str {
+        &self.metadata.resource_version
+    }
+}

@@ -1,0 +1,177 @@
+//! One reconcile of one set: what the shared loop needs to decide, store, read and act.
+
+mod act;
+mod announce;
+mod observe;
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use noderepair_api::{NodeSet, NodeSetStatus, Reason};
+use noderepair_fleet::{HOUR, Wait};
+use noderepair_machine::Order;
+use noderepair_runtime::{ApiError, Next, Reconciler, again};
+
+use crate::controller::Context;
+use crate::decide::{Action, Decision, Facts, Query, Snapshot, decide};
+use crate::readiness::Check;
+
+pub(crate) async fn run(context: Arc<Context>, cached: Arc<NodeSet>) -> Option<Wait> {
+    let name = cached.name_any();
+    match reconcile(&context, &name, &cached).await {
+        Ok(wait) => wait,
+        Err(error) if error.is_conflict() => Some(again()),
+        Err(error) if error.is_not_found() => None,
+        Err(error) => {
+            tracing::warn!(set = name, %error, "the reconcile was cut short");
+            Some(Wait::api_unavailable(error))
+        }
+    }
+}
+
+async fn reconcile(
+    context: &Context,
+    name: &str,
+    cached: &NodeSet,
+) -> Result<Option<Wait>, ApiError> {
+    let cluster = &context.cluster;
+    if cluster.doubt().is_some() {
+        return Ok(None);
+    }
+    // Every write names its version, and every action reads the set for itself.
+    let set = if context.settled.take(cached) {
+        Some(cached.clone())
+    } else {
+        cluster.api.get_set(name).await?
+    };
+    let Some(set) = set else {
+        return Ok(None);
+    };
+    let mut reconciler = SetReconciler {
+        context,
+        name,
+        check: context
+            .readiness
+            .of(&set, &context.machines, cluster.now())
+            .await,
+        stored: set.status.clone(),
+        set,
+        facts: Facts::default(),
+    };
+    let wait = noderepair_runtime::reconcile(cluster, &mut reconciler).await?;
+    if wait.is_some() {
+        context.settled.note(&reconciler.set);
+    }
+    Ok(wait)
+}
+
+struct SetReconciler<'a> {
+    context: &'a Context,
+    name: &'a str,
+    check: Check,
+    /// The status as the API server has it.
+    stored: Option<NodeSetStatus>,
+    /// The set, with the results of actions that have not been stored yet.
+    set: NodeSet,
+    facts: Facts,
+}
+
+impl Reconciler for SetReconciler<'_> {
+    type Status = NodeSetStatus;
+    type Query = Query;
+    type Action = Action;
+
+    fn decide(&self) -> Option<Decision> {
+        let cluster = &self.context.cluster;
+        cluster.review();
+        let next_scan = self
+            .context
+            .scans
+            .expiry(self.name)
+            .filter(|_| self.facts.machines.is_some());
+        let (repairs, fleet, now) = (cluster.cached_repairs(), cluster.fleet(), cluster.now());
+        // Until the cache has this spec, its counts are another's. Its arrival wakes the set.
+        let state = fleet
+            .set(self.name)
+            .filter(|state| state.object.spec == self.set.spec)?;
+        let Decision { status, next } = decide(&Snapshot {
+            set: &self.set,
+            state,
+            fleet: &fleet,
+            repairs: &repairs,
+            flaw: self.check.flaw.as_ref(),
+            facts: &self.facts,
+            now,
+            entropy: cluster.entropy(),
+        });
+        let next = match next.unwrap_or_else(|| Wait::progress(Reason::Converged, "", "").into()) {
+            Next::Wait(wait) => Next::Wait(
+                wait.until(self.check.expires)
+                    .until(next_scan)
+                    .until(
+                        status
+                            .history
+                            .replacements
+                            .first()
+                            .map(|it| it.started_at + HOUR),
+                    )
+                    .until(state.next_review(now)),
+            ),
+            next => next,
+        };
+        Some(Decision {
+            status,
+            next: Some(next),
+        })
+    }
+
+    fn results(&self) -> NodeSetStatus {
+        self.set.status.clone().unwrap_or_default()
+    }
+
+    fn is_stored(&self, status: &NodeSetStatus) -> bool {
+        self.stored.as_ref() == Some(status)
+    }
+
+    async fn store(&mut self, status: NodeSetStatus) -> Result<bool, ApiError> {
+        self.set.status = Some(status);
+        if self.set.status != self.stored {
+            self.set = self.context.cluster.replace_set_status(&self.set).await?;
+            self.announce();
+            self.stored.clone_from(&self.set.status);
+        }
+        Ok(true)
+    }
+
+    async fn read(&mut self, query: &Query, _: NodeSetStatus) {
+        self.observe(query.clone()).await;
+    }
+
+    fn forget(&mut self, query: &Query) {
+        self.facts.forget(query);
+    }
+
+    /// A person may have paused or changed the set since it was read.
+    async fn is_current(&mut self) -> Result<bool, ApiError> {
+        let fresh = self.context.cluster.api.get_set(self.name).await?;
+        Ok(fresh.is_some_and(|fresh| fresh.resource_version() == self.set.resource_version()))
+    }
+
+    async fn act(&mut self, action: Action) {
+        self.send(action).await;
+    }
+
+    fn skip(&mut self, action: Action, why: Wait) {
+        self.refuse(action, why);
+    }
+}
+
+fn order<'a>(name: &'a str, set: &'a NodeSet) -> Order<'a> {
+    Order {
+        by: name,
+        set_name: name,
+        set: Some(set),
+        provider: set.spec.provider.as_ref(),
+        replaces: None,
+    }
+}

@@ -1,0 +1,70 @@
+//! A repair's Events and log lines.
+
+use kube::Resource;
+use noderepair_api::{NodeRepair, Reason, conditions};
+use noderepair_runtime::Events;
+
+/// Tells of each new step, phase and obstacle, in the log and as an Event.
+pub(crate) fn announce(events: &Events, before: &NodeRepair, after: &NodeRepair) {
+    let (was, is) = (before.state(), after.state());
+    let Some(condition) = conditions::find(&is.conditions, conditions::SUCCEEDED) else {
+        return;
+    };
+    let repair = after.name();
+    let stalled = conditions::is_true(&is.conditions, conditions::STALLED);
+    if let Some(attempt) = is.attempts.last().filter(|it| {
+        !it.given_up.is_empty()
+            && it.started_at.is_some()
+            && was
+                .attempts
+                .last()
+                .is_some_and(|was| was.given_up.is_empty())
+    }) {
+        tracing::warn!(repair, step = %attempt.step, "the step did not help: {}", attempt.given_up);
+        events.warning(
+            after.object_ref(&()),
+            "StepFailed",
+            &format!("{} did not help: {}.", attempt.step, attempt.given_up),
+        );
+    }
+    if is.committed() && !was.committed() {
+        tracing::info!(repair, "committed");
+        events.normal(
+            after.object_ref(&()),
+            "Committed",
+            &format!(
+                "Node {} will be retired, even if this repair is deleted.",
+                after.node_name()
+            ),
+        );
+    }
+    for launch in is.launches.iter().filter(|it| !it.kept.is_empty()) {
+        if was
+            .launches
+            .iter()
+            .any(|was| was.token == launch.token && was.kept.is_empty())
+        {
+            let message = format!(
+                "The unwanted machine {} is not deleted, because {}.",
+                launch.name, launch.kept
+            );
+            tracing::warn!(repair, "{message}");
+            events.warning(after.object_ref(&()), Reason::Kept, &message);
+        }
+    }
+    let new_reason = conditions::find(&was.conditions, conditions::SUCCEEDED)
+        .is_none_or(|was| was.reason != condition.reason);
+    let reason = match is.phase {
+        phase if phase != was.phase => format!("{phase:?}"),
+        _ if new_reason && condition.reason != Reason::Progressing.to_string() => {
+            condition.reason.clone()
+        }
+        _ => return,
+    };
+    tracing::info!(repair, phase = ?is.phase, reason = condition.reason, "{}", condition.message);
+    if stalled {
+        events.warning(after.object_ref(&()), reason, &condition.message);
+    } else {
+        events.normal(after.object_ref(&()), reason, &condition.message);
+    }
+}
