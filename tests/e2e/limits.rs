@@ -21,6 +21,23 @@ async fn start_blocked_reboot(sb: &Sandbox, node: &str) -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_repair_goes_on_when_its_rival_under_another_name_ends() -> Result<()> {
+    let test = async |sb: &Sandbox| {
+        apply_ready(sb, workers(json!({}))).await?;
+        start_blocked_reboot(sb, "worker-1").await?;
+        let id = sb.machine("worker-1")?.provider_id();
+        let stale = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "stale"}, "spec": {"providerID": id}});
+        sb.apply(stale).await?;
+        sb.apply(manual("stale", json!({"steps": ["Drain"]})))
+            .await?;
+        gives_reason(sb, "stale", "OtherRepairActive").await?;
+        sb.delete("noderepair", "worker-1").await?;
+        in_phase(sb, "stale", "Drained").await.map(drop)
+    };
+    Sandbox::builder().workers(1).run(test).await
+}
+
+#[tokio::test]
 async fn a_pause_stops_repairs_and_resuming_restarts_timers() -> Result<()> {
     Sandbox::builder()
         .workers(3)

@@ -67,6 +67,11 @@ pub struct Target {
 }
 
 impl Target {
+    /// Whether both are about one node, by its name or by its machine. Only one may be acted on.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let same = |one: &str, other: &str| !one.is_empty() && one == other;
+        same(&self.node_name, &other.node_name) || same(&self.provider_id, &other.provider_id)
+    }
     /// Every name by which a volume, an OSD or a pod may point at the machine.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let names = [&self.node_name, &self.hostname]

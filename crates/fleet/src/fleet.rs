@@ -384,8 +384,9 @@ impl Fleet {
             self.node(&launch.name)
                 .filter(|node| launch.made(&node.name, &node.provider_id))
         };
+        // A machine that has registered again under another name has left a stale Node behind.
         self.nodes_of_machine(&launch.provider_id)
-            .next()
+            .min_by_key(|node| (!node.is_ready(), node.uid != launch.node_uid))
             .or_else(by_name)
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use noderepair_api::{NodeRepair, Phase, keys};
 use noderepair_runtime::{Change, Cluster};
 
-/// Whether a pass could still have anything to do.
+/// Whether a reconcile could still have anything to do.
 pub(crate) fn is_open(repair: &NodeRepair) -> bool {
     if Cluster::is_stand_in(repair) {
         return false;
@@ -32,7 +32,7 @@ pub(crate) fn affected(cluster: &Cluster, change: &Change<'_>) -> Vec<Arc<NodeRe
 }
 
 /// What other repairs depend on.
-pub fn standing(repair: &NodeRepair) -> impl PartialEq + use<> {
+fn standing(repair: &NodeRepair) -> impl PartialEq + use<> {
     let status = repair.state();
     (
         (
@@ -61,7 +61,7 @@ fn concerns(repair: &NodeRepair, change: &Change<'_>) -> bool {
                 return false;
             };
             if changed.name() == repair.name() {
-                // Its own status is the echo of a pass that has already run to its end.
+                // Its own status is the echo of a reconcile that has already run to its end.
                 let intent = |it: &NodeRepair| {
                     (
                         it.metadata.uid.clone(),
@@ -72,10 +72,16 @@ fn concerns(repair: &NodeRepair, change: &Change<'_>) -> bool {
                 };
                 // The slot may have been freed before the cache showed this repair queuing for it.
                 let queues = |it: &NodeRepair| it.state().queued_for;
+                // Likewise, a rival on its machine may have ended before the cache showed which that is.
+                let has_machine = |it: &NodeRepair| !it.state().target.provider_id.is_empty();
+                let finds_machine = !before.is_some_and(has_machine)
+                    && after.is_some_and(|it| has_machine(it) && !it.state().started());
                 return before.map(intent) != after.map(intent)
+                    || finds_machine
                     || (after.and_then(queues).is_some() && before.and_then(queues).is_none());
             }
-            let same_node = changed.node_name() == repair.node_name();
+            let same_node = changed.node_name() == repair.node_name()
+                || changed.state().target.overlaps(&repair.state().target);
             let its_surplus = repair
                 .launches()
                 .iter()

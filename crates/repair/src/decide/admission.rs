@@ -1,7 +1,7 @@
 //! What must hold before a repair starts, escalates, commits or acts at all.
 
 use noderepair_api::conditions::{moment, some_of};
-use noderepair_api::{Reason, Trigger, keys};
+use noderepair_api::{Reason, Step, Trigger, keys};
 use noderepair_fleet::Wait;
 use noderepair_runtime::{Next, known};
 
@@ -33,6 +33,9 @@ impl Repair<'_> {
             // Or a blocked repair would take its slot and yield it again, at every retry.
             if !self.status.committed() {
                 self.check_bearable(self.attempt.step)?;
+                if [Step::Reboot, Step::PowerCycle].contains(&self.attempt.step) {
+                    self.machine()?;
+                }
             }
             self.admit(None)?;
             return Err(Next::Save);

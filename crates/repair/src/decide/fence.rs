@@ -99,6 +99,10 @@ impl Repair<'_> {
             self.attempt.boot_id.clear();
             return Err(Next::Save);
         }
+        // The machine is stopping, so a refusal of the repeat must not erase the first request.
+        if let Some(request) = &mut self.attempt.power_off {
+            request.accepted_at.get_or_insert(request.requested_at);
+        }
         if !self.status.committed() {
             self.may_escalate()?;
         }

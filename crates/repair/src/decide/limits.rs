@@ -53,11 +53,8 @@ impl Repair<'_> {
         let target = &self.status.target;
         let rival = peers.iter().find(|peer| {
             let theirs = &peer.state().target;
-            let same_machine =
-                !target.provider_id.is_empty() && theirs.provider_id == target.provider_id;
-            let acting = peer.is_acting()
-                && peer.phase() != Phase::Drained
-                && (theirs.node_name == target.node_name || same_machine);
+            let acting =
+                peer.is_acting() && peer.phase() != Phase::Drained && theirs.overlaps(target);
             // The cache has yet to show that the node is retired, which will cancel this repair.
             acting
                 || (peer.state().committed()

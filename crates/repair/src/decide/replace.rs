@@ -99,7 +99,7 @@ impl<'a> Repair<'a> {
             && let Some(stop) =
                 launch_streak(set, self.world.repairs, &self.status.launches).stop(set)
         {
-            return Err(stop.into());
+            return Err(stop.back_off().into());
         }
         self.excuse_lack_of_room();
         self.discard_unwanted()?;
@@ -197,7 +197,11 @@ impl<'a> Repair<'a> {
     pub(super) fn discard_unwanted(&mut self) -> Flow {
         for index in 0..self.status.launches.len() {
             if self.status.launches[index].unwanted {
+                let was_discarded = self.status.launches[index].discarded_at.is_some();
                 self.drive(index, |snapshot, launch| snapshot.discard(launch))?;
+                if !was_discarded {
+                    self.resume_growth(index)?;
+                }
             }
         }
         Ok(())

@@ -13,6 +13,7 @@ use noderepair_fleet::{NodeView, Wait};
 use noderepair_machine::launch;
 use noderepair_runtime::{Next, known};
 
+use super::presence::Presence;
 use super::{Flow, Query, Repair};
 
 /// A restore may bring the repairs back before their sets.
@@ -80,7 +81,10 @@ impl<'a> Repair<'a> {
     /// Whether the original provably never ended, in a step that can go on without acting twice.
     fn is_half_done(&self, committed: bool) -> Flow<bool> {
         let step = self.attempt.step;
-        let can_resume = self.status.started() && (step.retires() || step == Step::Drain);
+        // The original may have gone on from a Drain to the step after it.
+        let is_last = self.status.attempts.len() >= self.status.steps.len();
+        let can_resume =
+            self.status.started() && (step.retires() || (step == Step::Drain && is_last));
         if !can_resume
             || self
                 .check_rivals(&self.peers().collect::<Vec<_>>())
@@ -127,12 +131,25 @@ impl<'a> Repair<'a> {
     fn resume(&mut self) -> Flow {
         // Its claims may be gone by now, but the data that it was kept for is not.
         if !self.attempt.machine_kept.is_empty() {
-            self.attempt.disposed_at = Some(self.now);
+            let (attempt, now) = (&mut self.attempt, Some(self.now));
+            (
+                attempt.released_at,
+                attempt.deregistered_at,
+                attempt.disposed_at,
+            ) = (now, now, now);
         }
         if self.attempt.step != Step::Replace {
             return Ok(());
         }
         let earlier = self.earlier_launch()?;
+        // Credentials for another project list no earlier launch either.
+        if earlier.is_none()
+            && self.node.is_some()
+            && let Presence::Unknown(why) = self.presence()?
+            && why.reason == Reason::MachineNotFound
+        {
+            return Err(why.into());
+        }
         let template = self.set.and_then(|set| set.spec.template.as_ref());
         let has_join_token = template.is_some_and(|it| it.bootstrap.kubeadm.is_some());
         self.status.launches.extend(earlier.map(|it| Launch {
@@ -208,13 +225,8 @@ impl<'a> Repair<'a> {
         if marked && self.attempt.step == Step::PowerCycle && self.policy.provider.is_some() {
             self.attempt.power_off.clone_from(&request);
         }
-        if marked
-            && self
-                .policy
-                .provider
-                .as_ref()
-                .is_some_and(ProviderSpec::needs_shelter)
-        {
+        let provider = self.policy.provider.as_ref();
+        if (marked || self.node.is_none()) && provider.is_some_and(ProviderSpec::needs_shelter) {
             self.status.shelter = request;
         }
         self.status.group = None;

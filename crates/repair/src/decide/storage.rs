@@ -90,8 +90,11 @@ impl Repair<'_> {
             edit_cluster,
             &self.facts.ceph,
         ));
-        // Waiting for Ceph may take days, and costs the provider nothing. Each change needs a fresh fence.
-        if matches!(progress, Err(noderepair_runtime::Next::Act(_))) {
+        // Waiting for Ceph may take days, and costs the provider nothing. Each change needs a fresh
+        // fence, and so does an OSD that is up, as somebody may have started the machine again.
+        if matches!(progress, Err(noderepair_runtime::Next::Act(_)))
+            || self.facts.ceph.sees_up(&self.status.target)
+        {
             self.fence()?;
         }
         progress?;

@@ -153,6 +153,28 @@ impl<'a> Repair<'a> {
         Err(Next::Act(action))
     }
 
+    /// A group replaces a new machine that something else has deleted, and so stays grown. That
+    /// growth is still this repair's, to claim a machine from or to undo.
+    pub(super) fn resume_growth(&mut self, index: usize) -> Flow {
+        let launch = &self.status.launches[index];
+        let has_grown = self.status.group.as_ref().is_some_and(|it| it.grew);
+        if !has_grown
+            || self.status.committed()
+            || launch.left_group_at.is_some()
+            || !launch.removed_by.is_empty()
+        {
+            return Ok(());
+        }
+        let grown = launch.group_size + 1;
+        // The discard must not be stored without this, or it would never be looked at again.
+        let discarded_at = self.status.launches[index].discarded_at.take();
+        if self.group()?.is_some_and(|group| group.desired == grown) {
+            self.record().growth = Some(Request::at(self.now));
+        }
+        self.status.launches[index].discarded_at = discarded_at;
+        Ok(())
+    }
+
     /// A serving node is not given up for a successor that an autoscaler has taken away again.
     pub(super) fn doubt_successor(&mut self) -> Flow {
         let Some(index) = self

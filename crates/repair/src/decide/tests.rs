@@ -323,6 +323,30 @@ fn a_machine_that_can_no_longer_be_fenced_stays_in_its_group() {
 }
 
 #[test]
+fn a_repeated_power_off_of_a_stopping_machine_remembers_that_the_first_was_taken() {
+    let mut scene = Scene::committed_removal().machine(MachineState::Changing("stopping".into()));
+    scene.status["attempts"][0]["powerOff"] = json!({"requestedAt": at(1)});
+    let Decision { status, next } = scene.decide();
+    assert_eq!(next, Some(Next::Act(Action::PowerOff)));
+    let request = status.attempts[0].power_off.as_ref().unwrap();
+    assert_eq!(request.accepted_at, Some(at(1)));
+}
+
+#[test]
+fn a_restored_drain_is_resumed_only_if_no_step_could_have_followed_it() {
+    let is_resumed = |steps: Value| {
+        let mut scene = Scene::new("Drain");
+        (scene.status["steps"], scene.restored) = (steps, true);
+        if let Some(Ok(Some(node))) = scene.facts.nodes.get_mut("n") {
+            node.annotations = vec![("noderepair.dev/cordoned-by".into(), "n".into())];
+        }
+        scene.decide().status.outcome.is_none()
+    };
+    assert!(is_resumed(json!(["Drain"])));
+    assert!(!is_resumed(json!(["Drain", "Reboot"])));
+}
+
+#[test]
 fn a_node_that_reports_again_has_its_silence_forgotten() {
     let remembers = |ready: Status| {
         let mut scene = Scene::new("Remove");
