@@ -152,6 +152,24 @@ async fn a_namesake_is_not_taken_for_an_earlier_launch() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_quota_of_cores_is_want_of_room_only_if_a_server_of_that_flavor_is_replaced() -> Result<()>
+{
+    let project = Project::<NOVA>::start()?;
+    let provider = project.connect()?;
+    project.0.spend_cores();
+    let old = project.machines()[0].0.clone();
+    for (replaces, kind) in [(Some(old), ErrorKind::NoRoom), (None, ErrorKind::Rejected)] {
+        let request = LaunchRequest {
+            replaces,
+            ..crate::trial::request("new-1")
+        };
+        let refusal = launcher(&*provider)?.launch(&request).await.err();
+        assert_eq!(refusal.map(|it| it.kind), Some(kind));
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn volumes_are_detached_only_from_a_server_that_is_off() -> Result<()> {
     let project = Project::<NOVA>::start()?;
     let (provider, machines) = (project.connect()?, project.machines());

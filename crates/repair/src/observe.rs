@@ -11,7 +11,7 @@ use noderepair_runtime::{ApiError, Fact};
 use crate::controller::Context;
 use crate::decide::{Facts, Query};
 
-/// The repair's set, as this pass last read it.
+/// The repair's set, as this reconcile last read it.
 pub(crate) fn set_of<'a>(repair: &NodeRepair, facts: &'a Facts) -> Option<&'a NodeSet> {
     let set = facts.sets.get(repair.set_name())?.as_ref().ok()?.as_ref();
     set.filter(|set| set.metadata.deletion_timestamp.is_none())

@@ -114,6 +114,10 @@ impl World {
                 self.copies_up().count() < COPIES || self.daemons().iter().any(|it| !it.ready)
             }
             Reason::ProviderIdUnusable => self.nodes.keys().any(|it| it.starts_with(STALE)),
+            Reason::LaunchesStopped => self.set.as_ref().is_none_or(|set| {
+                let mut results = set.status.iter().flat_map(|it| &it.history.launches);
+                results.any(|it| it.failure.is_some()) || !self.scenario.has_group()
+            }),
             Reason::DrainTimedOut => self.budget().allowed == 0,
             Reason::CephNotSafeToDestroy => self.osds().any(|it| it.has_copy && !it.is_in),
             Reason::QuorumAtRisk => {

@@ -144,8 +144,6 @@ impl Nova {
         Ok(servers.rfind(|it| it.name == request.name && it.carries(&request.labels)))
     }
 
-    /// Nova makes the ports and the root volume itself, so it also deletes them, however the
-    /// launch ends.
     /// `None` if that cannot be read.
     async fn replaces_same_flavor(
         &self,
@@ -159,6 +157,8 @@ impl Nova {
         Some(name == spec.flavor || resolve(name).await? == resolve(&spec.flavor).await?)
     }
 
+    /// Nova makes the ports and the root volume itself, so it also deletes them, however the
+    /// launch ends.
     async fn create_body(&self, spec: &OpenStackServer, request: &LaunchRequest) -> Result<Value> {
         let labels = request.labels.iter();
         let metadata: BTreeMap<_, _> = labels.map(|(key, it)| (metadata_key(key), it)).collect();

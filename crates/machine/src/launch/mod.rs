@@ -25,7 +25,7 @@ pub const SETTLE: Duration = Duration::seconds(15);
 
 pub type Flow<T> = noderepair_runtime::Flow<T, Query, Action>;
 
-/// The facts of a launch that this pass has read nothing about.
+/// The facts of a launch that this reconcile has read nothing about.
 pub static NOTHING_READ: std::sync::LazyLock<Facts> = std::sync::LazyLock::new(Facts::default);
 
 #[derive(Clone, Debug, PartialEq)]

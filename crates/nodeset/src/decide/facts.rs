@@ -52,7 +52,7 @@ pub enum Action {
     Launch(String, launch::Action),
 }
 
-/// What one pass has read and tried.
+/// What one reconcile has read and tried.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub repairs: Fact<Vec<Arc<NodeRepair>>>,

@@ -27,7 +27,7 @@ type Flow<T = ()> = noderepair_runtime::Flow<T, Query, Action>;
 
 /// Everything that a decision may know.
 pub struct Snapshot<'a> {
-    /// At least as new as the last pass left it.
+    /// At least as new as the last reconcile left it.
     pub set: &'a NodeSet,
     /// The model of that same spec.
     pub state: &'a SetState,
@@ -87,7 +87,7 @@ struct Set<'a> {
     object: &'a NodeSet,
     name: &'a str,
     facts: &'a Facts,
-    /// Fresh if this pass has listed them, and otherwise cached.
+    /// Fresh if this reconcile has listed them, and otherwise cached.
     repairs: &'a [Arc<NodeRepair>],
     now: Time,
     plan: Plan,

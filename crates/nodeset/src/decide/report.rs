@@ -20,7 +20,7 @@ const LISTED: usize = 20;
 
 impl Set<'_> {
     pub(super) fn report(mut self, next: Option<&Next<Query, Action>>) -> NodeSetStatus {
-        // Halfway through a pass only the records change, so that conditions do not flicker.
+        // Halfway through a reconcile only the records change, so that conditions do not flicker.
         if !matches!(next, None | Some(Next::Wait(_))) {
             return self.status;
         }

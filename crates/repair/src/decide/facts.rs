@@ -17,7 +17,7 @@ use serde_json::Value;
 pub enum Query {
     Node(String),
     Set(String),
-    /// Every repair. The shell lets one admission at a time hold this.
+    /// Every repair. The reconciler lets one admission at a time hold this.
     Repairs,
     /// Proof that the cache has seen every change to the Nodes.
     CacheCurrent,
@@ -106,7 +106,7 @@ pub enum Action {
     Launch(String, launch::Action),
 }
 
-/// What one pass has read and tried.
+/// What one reconcile has read and tried.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub nodes: BTreeMap<String, Result<Option<NodeView>, Wait>>,

@@ -34,7 +34,7 @@ impl Repair<'_> {
         }
     }
 
-    /// Done only if this very pass has seen the machine off or gone, or vouched for.
+    /// Done only if this very reconcile has seen the machine off or gone, or vouched for.
     pub(super) fn fence(&mut self) -> Flow {
         match self.presence()? {
             Presence::Gone => {}

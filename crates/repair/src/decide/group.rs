@@ -1,7 +1,7 @@
 //! Providers whose groups own the size: the repair names its victim, and claims one new member.
 //!
 //! One repair changes a group at a time, so a new member is that repair's. Sizes are absolute and
-//! have no precondition, so each change is made from a reading of this very pass, and the group is
+//! have no precondition, so each change is made from a reading of this very reconcile, and the group is
 //! shrunk only back to where it began, whatever an autoscaler has done meanwhile.
 
 use noderepair_api::{GroupRecord, NodeRepair, ProviderKind, ProviderSpec, Reason, Request, Step};

@@ -10,7 +10,7 @@ use super::{Flow, Query, Repair, others};
 
 impl Repair<'_> {
     /// Takes a slot, and room under the hourly cap if `step` needs it. The caller saves at once,
-    /// because the shell holds other admissions back until then.
+    /// because the reconciler holds other admissions back until then.
     pub(super) fn admit(&mut self, step: Option<Step>) -> Flow {
         self.queue(step)?;
         self.check_limits(known(self.facts.repairs.as_ref(), Query::Repairs)?, step)?;

@@ -1,6 +1,6 @@
 //! Keeping etcd's majority, and taking a node out of the control plane.
 //!
-//! Every check here reads a survey made in this very pass, in which each voter was asked afresh.
+//! Every check here reads a survey made in this very reconcile, in which each voter was asked afresh.
 
 use noderepair_api::conditions::moment;
 use noderepair_api::{Duration, Launch, NodeRepair, Reason, Step, Trigger, keys};

@@ -17,7 +17,7 @@ impl Repair<'_> {
         if wait.is_some_and(|wait| self.gives_way(wait)) {
             self.status.slot = None;
         }
-        // The shell needs the provider to answer a query, even before the repair has started.
+        // The reconciler needs the provider to answer a query, even before the repair has started.
         let asking = matches!(next, Some(Next::Observe(_)));
         if asking || (self.status.started() && !self.object.phase().is_final()) {
             self.status.policy = Some(self.policy.clone());

@@ -145,10 +145,15 @@ impl<'a> Repair<'a> {
         // Credentials for another project list no earlier launch either.
         if earlier.is_none()
             && self.node.is_some()
+            && !self.object.spec.assume_powered_off
             && let Presence::Unknown(why) = self.presence()?
             && why.reason == Reason::MachineNotFound
         {
-            return Err(why.into());
+            let message = format!(
+                "{} If the machine is gone, set this repair's spec.assumePoweredOff.",
+                why.message
+            );
+            return Err(Wait { message, ..why }.into());
         }
         let template = self.set.and_then(|set| set.spec.template.as_ref());
         let has_join_token = template.is_some_and(|it| it.bootstrap.kubeadm.is_some());

@@ -111,9 +111,11 @@ impl Repair<'_> {
             .group
             .as_ref()
             .is_some_and(|it| it.left_at.is_none());
-        if is_member
-            && !self.group_deletes()
-            && let Presence::Here(machine) = self.presence()?
+        if !is_member || self.group_deletes() {
+            return Ok(());
+        }
+        self.check_fence()?;
+        if let Presence::Here(machine) = self.presence()?
             && let Some(why) = &machine.cannot_stop
         {
             self.check_deletion_as_fence(machine, why)?;

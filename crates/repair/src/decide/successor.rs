@@ -165,13 +165,15 @@ impl<'a> Repair<'a> {
         {
             return Ok(());
         }
-        let grown = launch.group_size + 1;
+        let (grown, machine) = (launch.group_size + 1, launch.provider_id.clone());
         // The discard must not be stored without this, or it would never be looked at again.
         let discarded_at = self.status.launches[index].discarded_at.take();
-        if self.group()?.is_some_and(|group| group.desired == grown) {
-            self.record().growth = Some(Request::at(self.now));
-        }
+        let group = self.group()?;
         self.status.launches[index].discarded_at = discarded_at;
+        if group.is_some_and(|it| it.desired == grown && !group::has(it, &machine)) {
+            self.record().growth = Some(Request::at(self.now));
+            return Err(Next::Save);
+        }
         Ok(())
     }
 

@@ -1,9 +1,10 @@
-//! Single decisions, from a stored status and what the pass has read.
+//! Single decisions, from a stored status and what the reconcile has read.
 
 use std::sync::Arc;
 
 use noderepair_api::{
-    Duration, LocalVolumePolicy, NodeRepair, NodeSet, Reason, Status, Time, keys,
+    Duration, LocalVolumePolicy, NodeRepair, NodeRepairStatus, NodeSet, Reason, Status, Steps,
+    Time, keys,
 };
 use noderepair_cleanup::ceph;
 use noderepair_cloud::{Group, Machine, MachineState};
@@ -95,9 +96,10 @@ impl Scene {
         );
         self.status["policy"]["provider"] = self.provider;
         let mut repair = NodeRepair::new("n", Default::default());
-        let status = from_value(self.status).unwrap();
+        let status: NodeRepairStatus = from_value(self.status).unwrap();
         if self.restored {
             let record = repair.new_record(&status).unwrap();
+            repair.spec.steps = Some(Steps(status.steps.clone()));
             repair.metadata.annotations = Some([(keys::RECORD.into(), record)].into());
         } else {
             repair.status = Some(status);
@@ -320,6 +322,12 @@ fn a_machine_that_can_no_longer_be_fenced_stays_in_its_group() {
     let volume = json!({"name": "v", "claimNamespace": "a", "claimName": "c", "claimUID": "u"});
     scene.facts.local_volumes = Some(Ok(vec![from_value(volume).unwrap()]));
     assert_eq!(scene.reason(), Reason::HoldsData);
+
+    let mut scene = Scene::committed_removal();
+    scene.provider = json!({"aws": {"region": "eu-central-1"}});
+    scene.status["group"] = json!({"id": "g", "desired": 3});
+    scene.facts.machine = Some(Err(Wait::blocked(Reason::ProviderThrottled, "", "")));
+    assert_eq!(scene.reason(), Reason::ProviderThrottled);
 }
 
 #[test]
@@ -344,6 +352,36 @@ fn a_restored_drain_is_resumed_only_if_no_step_could_have_followed_it() {
     };
     assert!(is_resumed(json!(["Drain"])));
     assert!(!is_resumed(json!(["Drain", "Reboot"])));
+}
+
+#[test]
+fn a_group_that_stays_grown_after_its_new_machine_has_gone_is_not_grown_again() {
+    let resumes = |members: &[&str]| {
+        let mut scene = Scene::new("Replace");
+        scene.provider = json!({"aws": {"region": "eu-central-1"}});
+        scene.status["decision"] = json!("Cancelled");
+        scene.status["outcome"] =
+            json!({"phase": "Cancelled", "reason": "Withdrawn", "message": ""});
+        scene.status["group"] = json!({"id": "g", "desired": 1, "grew": true});
+        scene.status["launches"] =
+            json!([{"token": "t", "group": "g", "groupSize": 1, "unwanted": true}]);
+        scene.status["launches"][0]["providerID"] = json!("cloud://2");
+
+        let group = Group {
+            id: "g".into(),
+            desired: 2,
+            members: members.iter().map(|it| (*it).into()).collect(),
+            ..Group::default()
+        };
+        let launch = scene.facts.launches.entry("t".into()).or_default();
+        (launch.node, launch.machine) = (Some(Ok(None)), Some(Ok(None)));
+        launch.group = Some(Ok(group.clone()));
+        scene.facts.group = Some(Ok(Some(group)));
+        let Decision { status, next } = scene.decide();
+        next == Some(Next::Save) && status.group.unwrap().growth.is_some()
+    };
+    assert!(resumes(&["cloud://1", "cloud://3"]));
+    assert!(!resumes(&["cloud://1", "cloud://2"]));
 }
 
 #[test]

@@ -11,17 +11,33 @@ use crate::ApiError;
 
 impl Cluster {
     pub async fn replace_repair_status(&self, repair: &NodeRepair) -> Result<NodeRepair, ApiError> {
-        self.status_writes.lock().extend(repair.resource_version());
-        self.api.replace_repair_status(repair).await
+        self.write_status(
+            repair.resource_version(),
+            self.api.replace_repair_status(repair),
+        )
+        .await
     }
 
     pub async fn replace_set_status(&self, set: &NodeSet) -> Result<NodeSet, ApiError> {
-        self.status_writes.lock().extend(set.resource_version());
-        self.api.replace_set_status(set).await
+        self.write_status(set.resource_version(), self.api.replace_set_status(set))
+            .await
     }
 
-    /// Whether somebody else has changed the status while this process leads. If ours lost a race
-    /// for the same version, the conflict has told its reconcile.
+    /// The version is noted first, because the watch may deliver the write before its reply comes.
+    async fn write_status<K>(
+        &self,
+        version: Option<String>,
+        write: impl Future<Output = Result<K, ApiError>>,
+    ) -> Result<K, ApiError> {
+        let version = version.unwrap_or_default();
+        self.status_writes.lock().insert(version.clone());
+        write.await.inspect_err(|_| {
+            self.status_writes.lock().remove(&version);
+        })
+    }
+
+    /// Whether somebody else has changed the status while this process leads. A write of ours
+    /// that got no answer counts as another's, which costs only a reconcile.
     pub(super) fn is_foreign_write<K: ResourceExt, S: PartialEq>(
         &self,
         before: Option<&K>,

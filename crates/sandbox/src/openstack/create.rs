@@ -77,6 +77,10 @@ impl Project {
             let figures = format!("Requested 1, but already used {used} of {quota} instances");
             return refuse(403, format!("Quota exceeded for instances: {figures}"));
         }
+        if self.cores_are_spent {
+            let figures = "Requested 2, but already used 20 of 20 cores";
+            return refuse(403, format!("Quota exceeded for cores: {figures}"));
+        }
         let node = NodeSpec::new(body["name"].as_str().unwrap_or_default());
         let due = self.due();
         let server = self.add(

@@ -234,6 +234,11 @@ impl OpenStack {
         self.with(|it| it.launch_fault = fault.map(Into::into));
     }
 
+    /// From now on, creating a server fails for the project's quota of cores.
+    pub fn spend_cores(&self) {
+        self.with(|it| it.cores_are_spent = true);
+    }
+
     /// While this many servers exist, creating another fails for the project's quota.
     pub fn set_instance_quota(&self, quota: usize) {
         self.with(|it| it.instance_quota = quota);

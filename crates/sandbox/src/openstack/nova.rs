@@ -96,6 +96,7 @@ impl Project {
             "OS-SRV-USG:launched_at": (server.machine.boots() > 0).then_some("2026-01-01T00:00:00.000000"),
             "addresses": {"cluster": [{"addr": server.machine.address(), "version": 4}]},
             "metadata": server.metadata,
+            "flavor": {"original_name": "m1.medium"},
             "image": if volumes.iter().any(|it| it.root) { json!("") } else { json!({"id": IMAGE}) },
             "fault": server.fault.as_ref().map(|message| json!({"code": 500, "message": message})),
             "os-extended-volumes:volumes_attached": Value::from_iter(attached),

@@ -31,6 +31,7 @@ pub struct Project {
     pub delay: Duration,
     pub max_page_size: usize,
     pub instance_quota: usize,
+    pub cores_are_spent: bool,
 }
 
 pub struct Server {
@@ -107,6 +108,7 @@ impl Project {
             delay: Duration::from_millis(300),
             max_page_size: 1000,
             instance_quota: usize::MAX,
+            cores_are_spent: false,
         }
     }
 

@@ -119,8 +119,11 @@ impl ApiServer for Model {
     }
 
     async fn get_set(&self, _: &str) -> Result<Option<NodeSet>> {
-        self.read(|world| Some(shown(world.listed_set()?, world)))
-            .await
+        let read = |world: &mut World| {
+            world.caller.read_set_at = Some(world.now);
+            Some(shown(world.listed_set()?, world))
+        };
+        self.read(read).await
     }
 
     async fn replace_set_status(&self, set: &NodeSet) -> Result<NodeSet> {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::Promise;
 use crate::world::{Host, MIN_COPIES, STALE, World, seconds};
 
-/// The longest that a reading of the Node or of etcd may authorize a call, and a second for turns.
+/// The longest that a reading of the Node, the set or etcd may authorize a call, and a second for turns.
 const OLDEST_READING_SECONDS: i64 = 16;
 
 /// The reconcile whose call is arriving.
@@ -27,6 +27,7 @@ pub struct Caller {
     /// How long its slow calls have taken.
     pub slowness: TimeDelta,
     pub read_node_at: Time,
+    pub read_set_at: Option<Time>,
     pub read_etcd_at: Time,
 }
 
@@ -194,12 +195,18 @@ impl World {
     fn check_readings(&mut self, effect: Effect<'_>) {
         let caller = &self.caller;
         let read_at = match effect {
-            Effect::RemoveMember(_) => caller.read_etcd_at.min(caller.read_node_at),
-            Effect::Restart(_) | Effect::PowerOff(_) | Effect::DeleteMachine(_) => {
-                caller.read_node_at
+            Effect::RemoveMember(_) => caller.read_etcd_at,
+            Effect::Restart(host) | Effect::PowerOff(host)
+                if self.answering_voters().any(|it| it == host) =>
+            {
+                caller.read_etcd_at
             }
+            Effect::Restart(_) | Effect::PowerOff(_) | Effect::DeleteMachine(_) => self.now,
             _ => return,
         };
+        let read_at = read_at
+            .min(caller.read_node_at)
+            .min(caller.read_set_at.unwrap_or(self.now));
         let is_stale = caller.sent_at > Some(read_at + seconds(OLDEST_READING_SECONDS));
         self.forbid(
             is_stale,
