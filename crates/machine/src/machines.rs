@@ -239,11 +239,11 @@ impl Machines {
         let order = &self.addressed(launch, order).await;
         match query {
             Query::Machine => {
-                facts.machine = Some(
-                    self.find(launch, order)
+                let found = async {
+                    self.find(&*self.provider(order.provider).await?, launch)
                         .await
-                        .map_err(|failure| failure.wait),
-                )
+                };
+                facts.machine = Some(found.await.map_err(|failure| failure.wait))
             }
             Query::Node => {
                 facts.node = Some(
@@ -255,11 +255,8 @@ impl Machines {
                 )
             }
             Query::AnySeen(ids) => {
-                facts.any_seen = Some(
-                    self.sees_any(order.provider, ids)
-                        .await
-                        .map_err(|failure| failure.wait),
-                )
+                let seen = self.sees_any_but(order.provider, ids, launch).await;
+                facts.any_seen = Some(seen.map_err(|failure| failure.wait))
             }
             Query::Group => {
                 facts.group = Some(
@@ -343,16 +340,18 @@ impl Machines {
         launch::note(launch, facts, action, result, self.cluster.now());
     }
 
-    /// Whether the credentials see any of these machines, which proves that they are the right ones.
-    pub async fn sees_any(
+    /// Whether the credentials see any of these machines, which proves that they are the right ones,
+    /// and still do not see the missing one. Somebody may have mended them since it was looked for.
+    pub async fn sees_any_but(
         &self,
         spec: Option<&ProviderSpec>,
         provider_ids: &[String],
+        missing: &Launch,
     ) -> Result<bool, Failure> {
         let provider = self.provider(spec).await?;
         for id in provider_ids {
             match provider.describe(id).await {
-                Ok(Some(_)) => return Ok(true),
+                Ok(Some(_)) => return Ok(self.find(&*provider, missing).await?.is_none()),
                 Err(error) if error.kind != ErrorKind::ForeignId => return Err(self.failure(error)),
                 _ => {}
             }
@@ -360,11 +359,14 @@ impl Machines {
         Ok(false)
     }
 
-    async fn find(&self, launch: &Launch, order: &Order<'_>) -> Result<Option<Machine>, Failure> {
-        let provider = self.provider(order.provider).await?;
+    async fn find(
+        &self,
+        provider: &dyn Provider,
+        launch: &Launch,
+    ) -> Result<Option<Machine>, Failure> {
         let found = if launch.provider_id.is_empty() {
             let labels = BTreeMap::from([(keys::LAUNCH.into(), launch.token.clone())]);
-            launcher(&*provider)?
+            launcher(provider)?
                 .list(&labels)
                 .await
                 .map(|machines| machines.into_iter().next())

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use noderepair_api::{NodeRepair, NodeSet, ProviderSpec};
+use noderepair_api::{Launch, NodeRepair, NodeSet, ProviderSpec};
 use noderepair_cleanup::ceph;
 use noderepair_fleet::Wait;
 use noderepair_machine::{Failure, Order, deletion};
@@ -90,7 +90,15 @@ pub(crate) async fn observe(
             facts.contents.insert(name.clone(), contents);
         }
         Query::AnySeen(ids) => {
-            facts.any_seen = from_call(machines.sees_any(provider_of(repair), ids).await)
+            let missing = Launch {
+                provider_id: target.provider_id.clone(),
+                ..Launch::default()
+            };
+            facts.any_seen = from_call(
+                machines
+                    .sees_any_but(provider_of(repair), ids, &missing)
+                    .await,
+            )
         }
         Query::Group(Some(id)) => {
             facts.group = from_call(machines.group(provider_of(repair), id).await.map(Some))

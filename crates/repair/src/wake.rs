@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use noderepair_api::{NodeRepair, Phase, keys};
+use noderepair_api::{NodeRepair, Phase, keys, same_machine};
 use noderepair_runtime::{Change, Cluster};
 
 /// Whether a reconcile could still have anything to do.
@@ -51,6 +51,7 @@ fn concerns(repair: &NodeRepair, change: &Change<'_>) -> bool {
         Change::Breaker(set) => repair.set_name() == set,
         Change::Node { node, .. } => {
             repair.node_name() == node.name
+                || same_machine(&repair.state().target.provider_id, &node.provider_id)
                 || repair
                     .launches()
                     .iter()

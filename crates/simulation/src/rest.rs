@@ -81,7 +81,7 @@ impl World {
             let off = machine.power == Power::Off;
             let by_others = machine.disturbed_at > repair.state().attempts.last()?.started_at?;
             let retired = repair.state().committed() || self.node_of(*host).is_none();
-            (off && !by_others && !retired && !is_open(name))
+            (off && !self.ledger.may_lack_provider() && !by_others && !retired && !is_open(name))
                 .then(|| format!("{name} left machine {host} off"))
         })
     }
@@ -91,9 +91,11 @@ impl World {
         if !self.scenario.has_group() || self.open_repairs().next().is_some() {
             return None;
         }
-        // A restored repair learns its provider from its set.
-        let has_provider = !(self.ledger.has_deleted_set && self.ledger.has_restored);
-        if let Some(id) = group.suspended_for.first().filter(|_| has_provider) {
+        if let Some(id) = group
+            .suspended_for
+            .first()
+            .filter(|_| !self.ledger.may_lack_provider())
+        {
             return Some(format!("the group's healing is still suspended for {id}"));
         }
         // A person can spare an unwanted replacement, by cancelling its removal or deleting the set.

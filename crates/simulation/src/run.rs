@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Result, anyhow};
 use chrono::TimeDelta;
 use noderepair_api::{Reason, Time};
+use noderepair_fleet::HOUR;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde_json::json;
@@ -226,9 +227,21 @@ impl Run {
         }
     }
 
+    /// Not just as an entry of the set's history expires, which is a write that nothing has missed.
+    fn rested_at(&self) -> Time {
+        let time = self.world.changed_at + seconds(self.quiet_seconds());
+        let history = self.world.set.iter().flat_map(|it| &it.status);
+        let expiries = history
+            .flat_map(|it| &it.history.replacements)
+            .map(|it| it.started_at + HOUR + seconds(1));
+        expiries
+            .filter(|it| *it < time + seconds(5))
+            .fold(time, Time::max)
+    }
+
     fn come_to_rest(&mut self) {
         self.world.calm_down();
-        while self.step(self.world.changed_at + seconds(self.quiet_seconds())) {}
+        while self.step(self.rested_at()) {}
         let rested_at = self.world.changed_at;
         self.leader.wake_all();
         let until = self.world.now + seconds(2);

@@ -35,6 +35,26 @@ fn the_promises_hold_and_the_world_comes_to_rest() -> Result<()> {
     Ok(())
 }
 
+/// Each failed before its bug was fixed. A change to the model can make a seed play out otherwise.
+macro_rules! holds {
+    ($($name:ident: $seed:literal;)*) => {$(
+        #[test]
+        fn $name() -> Result<()> {
+            assert_holds($seed)
+        }
+    )*};
+}
+
+holds! {
+    a_repair_past_its_drain_and_the_one_that_took_over_do_not_wait_for_each_other: 3623;
+    no_repair_starts_on_the_node_of_one_that_is_being_restored: 50769;
+    a_second_node_of_its_machine_wakes_a_repair: 62817;
+    credentials_that_are_mended_between_two_reads_prove_no_machine_gone: 87659;
+    a_removal_does_not_wait_for_a_repair_that_waits_for_its_parent: 81959;
+    a_group_that_replaced_the_old_machine_itself_is_shrunk_again: 81984;
+    a_group_is_not_grown_while_it_gives_a_machine_back: 82099;
+}
+
 #[test]
 fn a_seed_replays_exactly() -> Result<()> {
     let simulator = Simulator::new(TRACED);

@@ -33,7 +33,7 @@ pub enum Query {
     Collateral,
     /// What the cluster has under another name of the machine.
     Contents(String),
-    /// Whether the provider sees any of these machines.
+    /// Whether the provider sees any of these machines, and still not the repair's own.
     AnySeen(Vec<String>),
     PowerHistory,
     /// The group of this ID, or else the one that the machine is in.

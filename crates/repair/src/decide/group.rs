@@ -230,7 +230,15 @@ impl<'a> Repair<'a> {
                 let has_successor = state.step == Some(Step::Remove)
                     || state.launches.iter().any(|launch| !launch.unwanted);
                 let done = theirs.left_at.is_some() && has_successor;
-                !done && (state.slot.is_some() || state.committed() || theirs.growth.is_some())
+                let is_shrinking = state
+                    .launches
+                    .iter()
+                    .any(|it| it.unwanted && it.in_flight());
+                !done
+                    && (state.slot.is_some()
+                        || state.committed()
+                        || theirs.growth.is_some()
+                        || is_shrinking)
             })
         };
         match peers

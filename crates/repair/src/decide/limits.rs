@@ -1,12 +1,22 @@
 //! The limits that repairs share: slots, the hourly cap and the floor of Ready nodes.
 
 use noderepair_api::conditions::moment;
-use noderepair_api::{Duration, NodeRepair, NodeSet, Phase, Reason, Step};
+use noderepair_api::{Attempt, Duration, NodeRepair, NodeSet, Phase, Reason, Step};
 use noderepair_fleet::{HOUR, Wait, history, is_in_history};
 use noderepair_runtime::known;
 use std::sync::Arc;
 
 use super::{Flow, Query, Repair, others};
+
+/// Whether it is drained, or waits to begin the step after its Drain. Another repair may take the
+/// node meanwhile, and the two must not wait for each other.
+fn only_holds_cordon(repair: &NodeRepair) -> bool {
+    let status = repair.state();
+    let has_given_up =
+        |it: &Attempt| it.step == Step::Drain && it.drained_at.is_some() && !it.given_up.is_empty();
+    status.phase == Phase::Drained
+        || (status.outcome.is_none() && status.attempts.last().is_some_and(has_given_up))
+}
 
 impl Repair<'_> {
     /// Takes a slot, and room under the hourly cap if `step` needs it. The caller saves at once,
@@ -53,10 +63,22 @@ impl Repair<'_> {
         let target = &self.status.target;
         let rival = peers.iter().find(|peer| {
             let theirs = &peer.state().target;
-            let acting =
-                peer.is_acting() && peer.phase() != Phase::Drained && theirs.overlaps(target);
+            // One with no slot may be waiting for the slot of the very repair that awaits this removal.
+            let gives_way =
+                self.status.surplus && peer.state().slot.is_none() && !peer.state().committed();
+            let acting = peer.is_acting()
+                && !only_holds_cordon(peer)
+                && !gives_way
+                && theirs.overlaps(target);
+            // One that was restored from a backup may turn out to be halfway through its work.
+            let may_resume = peer.node_name() == target.node_name
+                && peer
+                    .restored_from()
+                    .is_some_and(|it| it.status.started() && it.status.outcome.is_none())
+                && self.object.restored_from().is_none();
             // The cache has yet to show that the node is retired, which will cancel this repair.
             acting
+                || may_resume
                 || (peer.state().committed()
                     && theirs.node_uid == target.node_uid
                     && !target.node_uid.is_empty()

@@ -207,7 +207,11 @@ impl<'a> Repair<'a> {
             || !self.has_surge()
             || is_shrinking
             || self.attempt.released_at.is_none()
-            || self.record().removal.is_some()
+            || self
+                .record()
+                .removal
+                .as_ref()
+                .is_some_and(|it| it.accepted_at.is_some())
         {
             return Ok(());
         }

@@ -125,7 +125,10 @@ impl World {
         let retires = matches!(effect, Effect::RemoveMember(_) | Effect::DeleteMachine(_));
         let is_unwanted = |host: usize| {
             let mut launches = repair.launches().iter();
-            launches.any(|it| it.unwanted && it.made(&self.hosts[host].name, &self.hosts[host].id))
+            launches.any(|it| {
+                it.unwanted
+                    && (it.name == self.hosts[host].name || it.provider_id == self.hosts[host].id)
+            })
         };
         // Taking back a launch needs no commit. `check_deletion` and `check_member_removal` judge it.
         if retires && touched.is_none_or(is_unwanted) {
@@ -182,8 +185,10 @@ impl World {
         let what = "went on through a pause or a hold";
         self.forbid(disrupts && stopped, Promise::PausesAndHoldsHold, name, what);
         let own_node = self.caller.own_node.as_deref();
-        let strands =
-            disrupts && own_node.is_some() && own_node == self.node_of(host).map(|it| &*it.name);
+        let strands = disrupts
+            && self.hosts[host].runs()
+            && own_node.is_some()
+            && own_node == self.node_of(host).map(|it| &*it.name);
         self.forbid(
             strands,
             Promise::DoesNotStrandItself,

@@ -55,7 +55,7 @@ pub struct Ledger {
     pub has_edited_cleanup: bool,
     pub has_deleted_set: bool,
     pub has_spared_surplus: bool,
-    pub has_restored: bool,
+    has_restored: bool,
     /// Whether a former leader has resized the group, too late for its successor to allow for it.
     pub resized_late: bool,
     pub paused_at: Time,
@@ -75,6 +75,10 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// A restored repair learns its provider from its set, and without one cannot undo its calls.
+    pub fn may_lack_provider(&self) -> bool {
+        self.has_deleted_set && self.has_restored
+    }
     /// A restored repair answers for what its original did.
     pub fn note_restore(&mut self, original: &NodeRepair, restored: &NodeRepair) {
         self.has_restored = true;
@@ -237,7 +241,13 @@ impl World {
                 .and_then(|host| self.node_of(host))
                 .zip(is.attempts.last()))
             .is_some_and(|(node, attempt)| node.boot_id != attempt.boot_id);
+        // Nor does any record tell a person's power-on from the one that was asked for.
+        let was_started = host.zip(is.attempts.last()).is_some_and(|(host, attempt)| {
+            let asked = attempt.reboot.as_ref().filter(|_| attempt.boots_from_off);
+            asked.is_some_and(|it| self.hosts[host].started_at >= it.requested_at)
+        });
         let untried = !seems_tried
+            && !was_started
             && !self.ledger.restarted.contains(&after.metadata.uid)
             && !self.ledger.overdue.contains(&after.metadata.uid)
             && host.is_some_and(|host| self.hosts[host].exists());
