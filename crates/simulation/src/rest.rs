@@ -99,7 +99,10 @@ impl World {
             return Some(format!("the group's healing is still suspended for {id}"));
         }
         // A person can spare an unwanted replacement, by cancelling its removal or deleting the set.
-        let largest = if self.ledger.has_deleted_set || self.ledger.has_spared_surplus {
+        // A restored repair that is cancelled knows nothing of the growth.
+        let is_abandoned = |it: &NodeRepair| reason(it) == Some(Reason::Restored);
+        let forgot = self.repairs.values().any(|it| is_abandoned(it));
+        let largest = if self.ledger.has_deleted_set || self.ledger.has_spared_surplus || forgot {
             usize::MAX
         } else {
             nodes

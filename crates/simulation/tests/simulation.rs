@@ -53,6 +53,8 @@ holds! {
     a_removal_does_not_wait_for_a_repair_that_waits_for_its_parent: 81959;
     a_group_that_replaced_the_old_machine_itself_is_shrunk_again: 81984;
     a_group_is_not_grown_while_it_gives_a_machine_back: 82099;
+    a_restored_repair_believes_no_list_from_before_its_credentials_were_mended: 84877;
+    a_group_that_replaced_an_unwanted_node_itself_is_shrunk_again: 97967;
 }
 
 #[test]
@@ -93,24 +95,24 @@ macro_rules! caught {
 }
 
 caught! {
-    a_repeated_side_effect_is_caught: LostRepliesLookRefused, EachEffectOnce, 0;
-    two_repairs_of_one_node_are_caught: RivalsAreHidden, OneRepairAtATime, 0;
-    touching_a_namesake_is_caught: RecreatedNodesLookTheSame, Identity, 0;
-    escalating_after_a_refusal_is_caught: RefusalsLookAccepted, UnknownIsNotGone, 0;
-    a_release_without_a_fence_is_caught: MachinesLookOff, NoReleaseWithoutFence, 0;
-    a_skipped_drain_is_caught: NodesLookEmpty, BudgetsHold, 0;
-    a_lost_majority_is_caught: MembersLookHealthy, QuorumHolds, 0;
-    a_lost_volume_is_caught: DisksLookEmpty, DataHolds, 0;
-    an_ignored_breaker_is_caught: BreakerHasNoLimit, BreakerHolds, 520;
-    an_ignored_pause_is_caught: PauseIsHidden, PausesAndHoldsHold, 0;
-    an_abandoned_repair_is_caught: FinalizersAreIgnored, UndoesOrFinishes, 0;
-    retiring_for_a_deleted_set_is_caught: DeletedSetLingers, DeletedSetRetiresNothing, 0;
-    disrupting_the_leader_is_caught: OwnNodeIsHidden, DoesNotStrandItself, 0;
+    a_repeated_side_effect_is_caught: LostRepliesLookRefused, EachEffectOnce, 16;
+    two_repairs_of_one_node_are_caught: RivalsAreHidden, OneRepairAtATime, 1;
+    touching_a_namesake_is_caught: RecreatedNodesLookTheSame, Identity, 12;
+    escalating_after_a_refusal_is_caught: RefusalsLookAccepted, UnknownIsNotGone, 25;
+    a_release_without_a_fence_is_caught: MachinesLookOff, NoReleaseWithoutFence, 4;
+    a_skipped_drain_is_caught: NodesLookEmpty, BudgetsHold, 1;
+    a_lost_majority_is_caught: MembersLookHealthy, QuorumHolds, 237;
+    a_lost_volume_is_caught: DisksLookEmpty, DataHolds, 2;
+    an_ignored_breaker_is_caught: BreakerHasNoLimit, BreakerHolds, 528;
+    an_ignored_pause_is_caught: PauseIsHidden, PausesAndHoldsHold, 19;
+    an_abandoned_repair_is_caught: FinalizersAreIgnored, UndoesOrFinishes, 52;
+    retiring_for_a_deleted_set_is_caught: DeletedSetLingers, DeletedSetRetiresNothing, 36;
+    disrupting_the_leader_is_caught: OwnNodeIsHidden, DoesNotStrandItself, 1;
     a_missed_timer_is_caught: TimersNeverFire, ComesToRest, 0;
-    an_ignored_edit_is_caught: EditedStepsAreHidden, PresentPolicyDecides, 0;
-    a_restored_repair_that_acts_again_is_caught: BackupsLackTheRecord, EachEffectOnce, 0;
+    an_ignored_edit_is_caught: EditedStepsAreHidden, PresentPolicyDecides, 14;
+    a_restored_repair_that_acts_again_is_caught: BackupsLackTheRecord, EachEffectOnce, 365;
     an_ignored_cluster_pause_is_caught: ClusterPauseIsHidden, PausesAndHoldsHold, 0;
-    acting_on_an_old_reading_is_caught: SlowCallsTakeNoTime, ReadingsExpire, 0;
-    a_lost_osd_is_caught: RookIsHidden, DataHolds, 0;
-    stopping_a_needed_osd_is_caught: CephAgreesToAnything, CephStaysAvailable, 0;
+    acting_on_an_old_reading_is_caught: SlowCallsTakeNoTime, ReadingsExpire, 18;
+    a_lost_osd_is_caught: RookIsHidden, DataHolds, 1;
+    stopping_a_needed_osd_is_caught: CephAgreesToAnything, CephStaysAvailable, 156;
 }

@@ -141,12 +141,14 @@ impl<'a> Repair<'a> {
         if self.attempt.step != Step::Replace {
             return Ok(());
         }
+        // Credentials for another project list no earlier launch either. They are tried first, or a
+        // list from before they were mended would be believed.
+        let presence = self.presence()?;
         let earlier = self.earlier_launch()?;
-        // Credentials for another project list no earlier launch either.
         if earlier.is_none()
             && self.node.is_some()
             && !self.object.spec.assume_powered_off
-            && let Presence::Unknown(why) = self.presence()?
+            && let Presence::Unknown(why) = presence
             && why.reason == Reason::MachineNotFound
         {
             let message = format!(

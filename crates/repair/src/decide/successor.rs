@@ -158,11 +158,15 @@ impl<'a> Repair<'a> {
     pub(super) fn resume_growth(&mut self, index: usize) -> Flow {
         let launch = &self.status.launches[index];
         let has_grown = self.status.group.as_ref().is_some_and(|it| it.grew);
-        if !has_grown
-            || self.status.committed()
-            || launch.left_group_at.is_some()
-            || !launch.removed_by.is_empty()
-        {
+        let found_it_gone = |removal: &NodeRepair| {
+            let group = removal.state().group.as_ref();
+            removal.name() == launch.removed_by
+                && removal.state().committed()
+                && group.is_none_or(|it| !it.asked)
+        };
+        let gave_it_back = launch.left_group_at.is_some()
+            || (!launch.removed_by.is_empty() && !self.peers().any(found_it_gone));
+        if !has_grown || self.status.committed() || gave_it_back {
             return Ok(());
         }
         let (grown, machine) = (launch.group_size + 1, launch.provider_id.clone());

@@ -174,7 +174,14 @@ impl Grouper for Cloud {
 
     async fn remove(&self, _: &Group, provider_id: &str, shrink: bool) -> Result<()> {
         let id = provider_id.to_owned();
-        let call = move |world: &mut World| world.call(|world| world.leave_group(&id, shrink));
+        let call =
+            move |world: &mut World| match world.call(|world| world.leave_group(&id, shrink))? {
+                true => Ok(()),
+                false => Err(Error::new(
+                    ErrorKind::Rejected,
+                    "the machine is not in the group",
+                )),
+            };
         self.model.send(Kind::Effect, call).await
     }
 

@@ -70,10 +70,11 @@ impl World {
         self.touch();
     }
 
-    pub fn leave_group(&mut self, id: &str, shrink: bool) {
+    /// Says whether the machine was a member.
+    pub fn leave_group(&mut self, id: &str, shrink: bool) -> bool {
         let mut members = self.group.members.iter();
         let Some(index) = members.position(|it| self.hosts[*it].id == id) else {
-            return;
+            return false;
         };
         let host = self.group.members.remove(index);
         self.group.desired -= usize::from(shrink);
@@ -87,6 +88,7 @@ impl World {
             self.delete_host(host);
         }
         self.touch();
+        true
     }
 
     pub(super) fn run_group(&mut self) {
