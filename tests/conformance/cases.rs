@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use noderepair_api::same_machine;
 use noderepair_cloud::{Error, ErrorKind, Lifecycle, MachineState, PowerAction};
-use noderepair_hostile::{assert_tame, damage, mutated, samples, text};
+use noderepair_fuzz::{assert_tame, damage, mutated, samples, text};
 use noderepair_sandbox::{Fault, eventually};
 
 use crate::fixture::Fixture;
@@ -96,7 +96,7 @@ pub async fn a_reply_that_echoes_secrets_does_not_show_them<F: Fixture>() -> Res
     Ok(())
 }
 
-pub async fn a_hostile_id_or_label_reaches_no_machine<F: Fixture>() -> Result<()> {
+pub async fn a_malformed_id_or_label_reaches_no_machine<F: Fixture>() -> Result<()> {
     let fixture = F::start()?;
     let provider = fixture.connect()?;
     let known: Vec<_> = fixture.machines().into_iter().map(|(id, _)| id).collect();

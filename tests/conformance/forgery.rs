@@ -1,6 +1,6 @@
 //! Replies that are well-formed, and not what the API would say.
 
-use noderepair_hostile::Damage;
+use noderepair_fuzz::Damage;
 use noderepair_sandbox::{Fault, Forger};
 use serde_json::Value;
 

@@ -15,7 +15,7 @@ macro_rules! conformance {
             an_error_that_echoes_credentials_does_not_show_them,
             a_damaged_reply_never_panics_and_its_words_stay_text,
             a_reply_that_echoes_secrets_does_not_show_them,
-            a_hostile_id_or_label_reaches_no_machine,
+            a_malformed_id_or_label_reaches_no_machine,
             expired_tokens_are_renewed_and_revoked_credentials_are_reported,
             a_missing_machine_is_told_from_a_failure,
             lists_go_past_their_first_page,

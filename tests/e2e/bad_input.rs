@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use noderepair_hostile::assert_tame;
+use noderepair_fuzz::assert_tame;
 use noderepair_sandbox::{
     NAMESPACE, NodeSpec, PowerAction, Sandbox, condition, consistently, eventually,
 };

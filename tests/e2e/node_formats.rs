@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use futures::AsyncReadExt;
 use noderepair_fleet::NodeView;
-use noderepair_hostile::{any, check, vec};
+use noderepair_fuzz::{any, check, vec};
 use noderepair_sandbox::{NodeSpec, Sandbox};
 use serde_json::{Value, json};
 

@@ -80,7 +80,7 @@ impl JsonSchema for Amount {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{check, mutated};
+    use noderepair_fuzz::{check, mutated};
 
     use super::*;
 

@@ -128,7 +128,7 @@ pub(crate) fn schema(generator: &mut SchemaGenerator) -> Schema {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{assert_tame, check, text};
+    use noderepair_fuzz::{assert_tame, check, text};
 
     use super::*;
     use crate::Duration;

@@ -119,7 +119,7 @@ impl JsonSchema for Duration {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{check, mutated, vec};
+    use noderepair_fuzz::{check, mutated, vec};
 
     use super::*;
 

@@ -72,7 +72,7 @@ impl fmt::Debug for Labels {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{check, vec};
+    use noderepair_fuzz::{check, vec};
 
     use super::*;
 

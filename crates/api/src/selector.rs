@@ -116,7 +116,7 @@ impl NodeSelector {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{check, damaged, vec};
+    use noderepair_fuzz::{check, damaged, vec};
 
     use super::*;
 

@@ -117,7 +117,7 @@ pub fn same_machine(one: &str, other: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{check, mutated};
+    use noderepair_fuzz::{check, mutated};
 
     use super::*;
 

@@ -55,7 +55,7 @@ fn invalid(key: &str, problem: &str) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{assert_tame, check, mutated};
+    use noderepair_fuzz::{assert_tame, check, mutated};
     use secrecy::ExposeSecret;
 
     use super::*;

@@ -51,7 +51,7 @@ pub fn one_line(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{any, assert_tame, check, text, vec};
+    use noderepair_fuzz::{any, assert_tame, check, text, vec};
     use prost::Message;
 
     use super::*;

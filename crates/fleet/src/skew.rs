@@ -77,7 +77,7 @@ pub fn obstacle(template: &Template, fleet: &Fleet, served: &str) -> Option<Wait
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{check, mutated, text};
+    use noderepair_fuzz::{check, mutated, text};
     use serde_json::json;
 
     use super::*;

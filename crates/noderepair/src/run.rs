@@ -7,10 +7,10 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use futures::FutureExt;
 use noderepair_api::Duration;
-use noderepair_cleanup::etcd::Credentials;
 use noderepair_health::Retention;
-use noderepair_machine::{Backends, Machines};
+use noderepair_provisioning::{Backends, Machines};
 use noderepair_runtime::{Cluster, Election, Kube, Replica, SystemClock, side_by_side};
+use noderepair_teardown::etcd::Credentials;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -115,8 +115,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
                 .boxed_local(),
             noderepair_health::run_probes(cluster.clone(), kube.clone()).boxed_local(),
             noderepair_health::run_pruning(cluster.clone(), retention).boxed_local(),
-            noderepair_machine::health_report::run(cluster.clone(), machines.clone()).boxed_local(),
-            noderepair_machine::matching::run(cluster.clone(), machines.clone()).boxed_local(),
+            noderepair_provisioning::health_report::run(cluster.clone(), machines.clone())
+                .boxed_local(),
+            noderepair_provisioning::matching::run(cluster.clone(), machines.clone()).boxed_local(),
             noderepair_repair::controller(cluster.clone(), machines.clone())
                 .run()
                 .boxed_local(),

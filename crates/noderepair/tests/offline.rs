@@ -210,5 +210,5 @@ fn a_file_cannot_steer_the_terminal() {
     let key = r#""a\e[2J\nb\u202e""#;
     let (_, remarks) = import(format!("{EKCO}{key}: 1\n"));
     assert!(remarks.contains("no counterpart: a [2J b "), "{remarks}");
-    remarks.lines().for_each(noderepair_hostile::assert_tame);
+    remarks.lines().for_each(noderepair_fuzz::assert_tame);
 }

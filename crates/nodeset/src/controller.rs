@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use noderepair_api::{Duration, NodeSet};
 use noderepair_fleet::NodeView;
-use noderepair_machine::Machines;
+use noderepair_provisioning::Machines;
 use noderepair_runtime::{Change, Cluster, Controller, Queue, Settled};
 
 use crate::readiness::Readiness;

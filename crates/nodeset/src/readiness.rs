@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use kube::ResourceExt;
 use noderepair_api::{Duration, NodeSet, Time};
 use noderepair_fleet::{Severity, Wait};
-use noderepair_machine::bootstrap::Depth;
-use noderepair_machine::{Failure, Machines};
+use noderepair_provisioning::bootstrap::Depth;
+use noderepair_provisioning::{Failure, Machines};
 use parking_lot::Mutex;
 
 const WHILE_USABLE: Duration = Duration::minutes(15);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use noderepair_api::{NodeSet, NodeSetStatus, Reason};
 use noderepair_fleet::{HOUR, Wait};
-use noderepair_machine::Order;
+use noderepair_provisioning::Order;
 use noderepair_runtime::{ApiError, Next, Reconciler, again};
 
 use crate::controller::Context;

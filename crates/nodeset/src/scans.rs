@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use noderepair_api::{Duration, NodeSet, Time};
 use noderepair_cloud::Machine;
 use noderepair_fleet::{Fleet, Retry, Wait};
-use noderepair_machine::Machines;
+use noderepair_provisioning::Machines;
 use noderepair_runtime::Cluster;
 use parking_lot::Mutex;
 

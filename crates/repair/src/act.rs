@@ -1,12 +1,12 @@
 //! Does what a decision has settled on, and makes no choice of its own.
 
 use noderepair_api::NodeRepair;
-use noderepair_cleanup::ceph;
-use noderepair_cleanup::kubeadm::Pruned;
 use noderepair_cloud::PowerAction;
-use noderepair_drain::delete_pods;
-use noderepair_machine::{Failure, decided_on, launch};
+use noderepair_pods::delete_pods;
+use noderepair_provisioning::{Failure, decided_on, launch};
 use noderepair_runtime::audit;
+use noderepair_teardown::ceph;
+use noderepair_teardown::kubeadm::Pruned;
 
 use crate::controller::Context;
 use crate::decide::{Action, Facts, note};

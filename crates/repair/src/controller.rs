@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use noderepair_api::NodeRepair;
-use noderepair_drain::Drains;
-use noderepair_machine::Machines;
+use noderepair_pods::Drains;
+use noderepair_provisioning::Machines;
 use noderepair_runtime::{Change, Cluster, Controller, Queue, Settled};
 
 use crate::decide::{Decision, Facts, Snapshot, decide};

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use noderepair_api::{Launch, NodeRepair, NodeSet, ProviderSpec};
-use noderepair_cleanup::ceph;
 use noderepair_fleet::Wait;
-use noderepair_machine::{Failure, Order, deletion};
+use noderepair_provisioning::{Failure, Order, deletion};
 use noderepair_runtime::{ApiError, Fact};
+use noderepair_teardown::ceph;
 
 use crate::controller::Context;
 use crate::decide::{Facts, Query};

@@ -53,7 +53,7 @@ fn holders(lock: &str) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{check, mutated};
+    use noderepair_fuzz::{check, mutated};
 
     use super::holders;
 

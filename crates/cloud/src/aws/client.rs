@@ -202,7 +202,7 @@ fn kind_of(status: StatusCode, code: &str) -> ErrorKind {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{check, mutated};
+    use noderepair_fuzz::{check, mutated};
 
     use super::*;
 

@@ -183,7 +183,7 @@ fn error(kind: ErrorKind, cause: &str) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{check, mutated};
+    use noderepair_fuzz::{check, mutated};
 
     use super::*;
 

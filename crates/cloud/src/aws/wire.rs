@@ -355,7 +355,7 @@ pub struct Activity {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{check, mutated};
+    use noderepair_fuzz::{check, mutated};
 
     use super::*;
 

@@ -247,7 +247,7 @@ fn selector(labels: &BTreeMap<String, String>) -> Result<String> {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{assert_tame, check, mutated};
+    use noderepair_fuzz::{assert_tame, check, mutated};
 
     use super::*;
 

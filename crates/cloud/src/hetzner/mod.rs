@@ -168,7 +168,7 @@ impl Connect for Client {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{assert_tame, check, mutated};
+    use noderepair_fuzz::{assert_tame, check, mutated};
 
     use super::*;
 

@@ -20,7 +20,7 @@ pub(crate) fn path_of(segments: &[&str]) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{check, text};
+    use noderepair_fuzz::{check, text};
     use percent_encoding::percent_decode_str;
     use reqwest::Url;
 

@@ -87,7 +87,7 @@ fn words<'a>(text: &'a str, others: &'a str) -> impl Iterator<Item = (usize, &'a
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{assert_tame, check, text};
+    use noderepair_fuzz::{assert_tame, check, text};
 
     use super::*;
 

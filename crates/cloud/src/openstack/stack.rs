@@ -220,7 +220,7 @@ impl Client {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{check, damaged, text};
+    use noderepair_fuzz::{check, damaged, text};
 
     use super::*;
 

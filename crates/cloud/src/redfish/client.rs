@@ -159,7 +159,7 @@ impl Bmc {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{assert_tame, check, mutated};
+    use noderepair_fuzz::{assert_tame, check, mutated};
 
     use super::*;
 

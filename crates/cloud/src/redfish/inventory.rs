@@ -230,7 +230,7 @@ pub fn canonical_uuid(text: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{assert_tame, check, mutated};
+    use noderepair_fuzz::{assert_tame, check, mutated};
     use secrecy::ExposeSecret;
 
     use super::*;

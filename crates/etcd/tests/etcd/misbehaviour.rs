@@ -7,7 +7,7 @@ mod wire;
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use noderepair_etcd::{Error, Health, Member, Roster};
-use noderepair_hostile::assert_tame;
+use noderepair_fuzz::assert_tame;
 use noderepair_sandbox::eventually;
 use prost::Message;
 

@@ -1,6 +1,6 @@
 use noderepair_etcd::Disruption::{Remove, Stop};
 use noderepair_etcd::{Disruption, Health, Match, Member, Roster};
-use noderepair_hostile::{check, mutated};
+use noderepair_fuzz::{check, mutated};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 

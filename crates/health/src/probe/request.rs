@@ -123,7 +123,7 @@ fn is_out_of_files(error: &reqwest::Error) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{check, mutated};
+    use noderepair_fuzz::{check, mutated};
 
     use super::*;
 

@@ -64,7 +64,7 @@ fn if_installed<T>(listed: Result<Vec<T>, ApiError>) -> Result<Vec<T>, ApiError>
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{check, mutated};
+    use noderepair_fuzz::{check, mutated};
 
     use super::*;
 

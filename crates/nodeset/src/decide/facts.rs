@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use noderepair_api::NodeRepair;
-use noderepair_cleanup::etcd::Survey;
 use noderepair_cloud::Machine;
-use noderepair_machine::deletion::ContentsByName;
-use noderepair_machine::launch;
+use noderepair_provisioning::deletion::ContentsByName;
+use noderepair_provisioning::launch;
 use noderepair_runtime::{Expires, Fact, Lifetime, Tried};
+use noderepair_teardown::etcd::Survey;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Query {

@@ -3,7 +3,7 @@
 use noderepair_api::conditions::moment;
 use noderepair_api::{Launch, Mode, Reason};
 use noderepair_fleet::{LaunchStreak, Wait, launch_streak};
-use noderepair_machine::launch;
+use noderepair_provisioning::launch;
 use noderepair_runtime::{Next, known};
 
 use super::planner::BATCH;

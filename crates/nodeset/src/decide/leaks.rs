@@ -6,8 +6,8 @@ use noderepair_api::{
 };
 use noderepair_cloud::Machine;
 use noderepair_fleet::{Fleet, NodeView, Wait};
-use noderepair_machine::deletion::Deletion;
-use noderepair_machine::launch;
+use noderepair_provisioning::deletion::Deletion;
+use noderepair_provisioning::launch;
 use noderepair_runtime::{Cluster, Next, known};
 
 use super::planner::BATCH;

@@ -3,7 +3,7 @@
 use noderepair_api::conditions::some_of;
 use noderepair_api::{Given, Launch, NodeSet, Reason, keys};
 use noderepair_fleet::{Fleet, NodeView, Wait};
-use noderepair_machine::given;
+use noderepair_provisioning::given;
 use noderepair_runtime::Next;
 use serde_json::{Value, json};
 

@@ -68,7 +68,7 @@ impl Set<'_> {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{check, text};
+    use noderepair_fuzz::{check, text};
 
     use super::*;
 

@@ -3,7 +3,7 @@
 use noderepair_api::keys;
 use noderepair_fleet::Wait;
 
-use noderepair_machine::launch;
+use noderepair_provisioning::launch;
 use noderepair_runtime::{ApiError, audit};
 use serde_json::json;
 

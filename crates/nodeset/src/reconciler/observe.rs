@@ -2,7 +2,7 @@
 
 use noderepair_fleet::Wait;
 
-use noderepair_machine::{Failure, deletion};
+use noderepair_provisioning::{Failure, deletion};
 
 use super::{SetReconciler, order};
 use crate::controller::Context;

@@ -1,8 +1,8 @@
 //! When an uncommitted repair gives up and takes back what it did.
 
 use noderepair_api::{Decision, NodeRepair, Phase, Reason, Step, Trigger};
-use noderepair_drain::marks::Mark;
 use noderepair_fleet::launch_streak;
+use noderepair_pods::marks::Mark;
 use noderepair_runtime::Next;
 
 use super::{Flow, Repair};

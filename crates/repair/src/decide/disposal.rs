@@ -7,7 +7,7 @@ use noderepair_api::{
 };
 use noderepair_cloud::{Group, Machine};
 use noderepair_fleet::Wait;
-use noderepair_machine::deletion::Deletion;
+use noderepair_provisioning::deletion::Deletion;
 use noderepair_runtime::known;
 
 use super::presence::Presence;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use noderepair_api::conditions::{moment, some_of};
 use noderepair_api::{DrainPolicy, OnTimeout, Reason, Time};
-use noderepair_drain::{Plan, Pod, Rules, Workload, plan};
 use noderepair_fleet::{Severity, Wait};
+use noderepair_pods::{Plan, Pod, Rules, Workload, plan};
 use noderepair_runtime::known;
 
 use super::{Action, Flow, Query, Repair};

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use noderepair_api::{Attempt, LocalVolume, NodeRepair, NodeRepairStatus, NodeSet, Request, Time};
-use noderepair_cleanup::{ceph, etcd::Survey};
 use noderepair_cloud::{Group, Machine, PowerAction, PowerRecord};
-use noderepair_drain::{Eviction, Pod, PodRef, Workload};
 use noderepair_fleet::{NodeView, Wait};
-use noderepair_machine::deletion::ContentsByName;
-use noderepair_machine::{Failure, launch};
+use noderepair_pods::{Eviction, Pod, PodRef, Workload};
+use noderepair_provisioning::deletion::ContentsByName;
+use noderepair_provisioning::{Failure, launch};
 use noderepair_runtime::{Expires, Fact, KubeletLease, Lifetime, Tried};
+use noderepair_teardown::{ceph, etcd::Survey};
 use serde_json::Value;
 
 #[derive(Clone, Debug, PartialEq)]

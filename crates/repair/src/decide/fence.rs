@@ -2,12 +2,12 @@
 
 use noderepair_api::conditions::moment;
 use noderepair_api::{Attempt, Duration, Reason, Request, Time};
-use noderepair_cleanup::etcd::Disruption;
 use noderepair_cloud::{Machine, MachineState};
-use noderepair_drain::marks::Mark;
 use noderepair_fleet::Wait;
-use noderepair_machine::launch::SETTLE;
+use noderepair_pods::marks::Mark;
+use noderepair_provisioning::launch::SETTLE;
 use noderepair_runtime::{Next, known};
+use noderepair_teardown::etcd::Disruption;
 
 use super::presence::Presence;
 use super::{Action, Flow, Query, Repair};

@@ -7,7 +7,7 @@
 use noderepair_api::{GroupRecord, NodeRepair, ProviderKind, ProviderSpec, Reason, Request, Step};
 use noderepair_cloud::Group;
 use noderepair_fleet::Wait;
-use noderepair_machine::launch::group;
+use noderepair_provisioning::launch::group;
 use noderepair_runtime::{Next, known};
 
 use super::presence::Presence;

@@ -2,8 +2,8 @@
 
 use noderepair_api::conditions::some_of;
 use noderepair_api::{LocalVolumePolicy, Reason, Step};
-use noderepair_drain::{Rules, Workload, plan};
 use noderepair_fleet::Wait;
+use noderepair_pods::{Rules, Workload, plan};
 use noderepair_runtime::{Next, known};
 
 use super::{Flow, Query, Repair};

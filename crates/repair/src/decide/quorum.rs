@@ -4,10 +4,10 @@
 
 use noderepair_api::conditions::moment;
 use noderepair_api::{Duration, Launch, NodeRepair, Reason, Step, Trigger, keys};
-use noderepair_cleanup::etcd::{Disruption, Health, Match, Member, Survey};
 use noderepair_cloud::MachineState;
 use noderepair_fleet::{SetState, Wait};
 use noderepair_runtime::known;
+use noderepair_teardown::etcd::{Disruption, Health, Match, Member, Survey};
 
 use super::presence::Presence;
 use super::{Action, Flow, Query, Repair};
@@ -283,7 +283,7 @@ impl<'a> Repair<'a> {
         if let Some(launch) = by_sets.chain(by_peers).find(|launch| is_joining(launch)) {
             return Err(wait_for_join(launch).into());
         }
-        Ok(noderepair_machine::launch::check_join(self.survey()?)?)
+        Ok(noderepair_provisioning::launch::check_join(self.survey()?)?)
     }
 
     /// A member that answers contradicts anybody who says that its machine is off.

@@ -2,12 +2,12 @@
 
 use noderepair_api::conditions::moment;
 use noderepair_api::{Phase, Reason, Request, Step, Time};
-use noderepair_cleanup::etcd::Disruption;
 use noderepair_cloud::{MachineState, PowerAction, PowerRecord};
-use noderepair_drain::marks::Mark;
 use noderepair_fleet::{NodeView, Wait};
-use noderepair_machine::launch::SETTLE;
+use noderepair_pods::marks::Mark;
+use noderepair_provisioning::launch::SETTLE;
 use noderepair_runtime::{Next, known};
+use noderepair_teardown::etcd::Disruption;
 
 use super::{Action, Flow, Query, Repair};
 

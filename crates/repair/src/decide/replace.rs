@@ -1,9 +1,9 @@
 //! Getting a replacement to join, and taking back the machines that did not.
 
 use noderepair_api::{Launch, NodeSet, Phase, ProviderKind, Reason, Role, Step};
-use noderepair_drain::marks::Mark;
 use noderepair_fleet::{NodeView, Severity, Wait, launch_streak};
-use noderepair_machine::launch;
+use noderepair_pods::marks::Mark;
+use noderepair_provisioning::launch;
 use noderepair_runtime::{Next, known};
 
 use super::{Action, Flow, Query, Repair};

@@ -8,9 +8,9 @@ use noderepair_api::{
     Decision, Duration, Launch, Phase, ProviderSpec, Reason, Record, Request, Step, keys,
 };
 use noderepair_cloud::{Machine, MachineState};
-use noderepair_drain::marks::Mark;
 use noderepair_fleet::{NodeView, Wait};
-use noderepair_machine::launch;
+use noderepair_pods::marks::Mark;
+use noderepair_provisioning::launch;
 use noderepair_runtime::{Next, known};
 
 use super::presence::Presence;

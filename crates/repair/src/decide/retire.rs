@@ -1,9 +1,9 @@
 //! Taking a node away for good.
 
 use noderepair_api::{Decision, LocalVolumePolicy, NodeSet, Reason, Step};
-use noderepair_cleanup::etcd::Disruption;
 use noderepair_fleet::Wait;
 use noderepair_runtime::Next;
+use noderepair_teardown::etcd::Disruption;
 
 use super::presence::Presence;
 use super::{Action, Flow, Repair};

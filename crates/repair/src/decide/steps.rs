@@ -2,8 +2,8 @@
 
 use noderepair_api::conditions::moment;
 use noderepair_api::{Attempt, Phase, Reason, Step, Trigger};
-use noderepair_drain::marks::{self, Mark};
 use noderepair_fleet::{NodeView, Wait};
+use noderepair_pods::marks::{self, Mark};
 use noderepair_runtime::{Next, both};
 
 use super::{Action, Flow, Repair};

@@ -2,8 +2,8 @@
 
 use noderepair_api::conditions::some_of;
 use noderepair_api::{CephClusterNodes, CephPolicy, NodeRepair, Reason, Slot, Target};
-use noderepair_cleanup::ceph;
 use noderepair_fleet::Wait;
+use noderepair_teardown::ceph;
 
 use super::{Action, Flow, Query, Repair};
 

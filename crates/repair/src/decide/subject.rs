@@ -4,7 +4,7 @@ use noderepair_api::{
     Launch, NodeRepair, NodeSet, Reason, Role, Step, Target, Trigger, is_placeholder,
 };
 use noderepair_fleet::{NodeView, Wait};
-use noderepair_machine::matching;
+use noderepair_provisioning::matching;
 use noderepair_runtime::{Next, known};
 
 use super::{Flow, Query, Repair};

@@ -4,7 +4,7 @@ use noderepair_api::conditions::moment;
 use noderepair_api::{NodeRepair, Reason, Request, Step, same_machine};
 use noderepair_cloud::Group;
 use noderepair_fleet::Wait;
-use noderepair_machine::launch::{SETTLE, group};
+use noderepair_provisioning::launch::{SETTLE, group};
 use noderepair_runtime::Next;
 
 use super::fence::PATIENCE;

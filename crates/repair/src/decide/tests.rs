@@ -6,11 +6,11 @@ use noderepair_api::{
     Duration, LocalVolumePolicy, NodeRepair, NodeRepairStatus, NodeSet, Reason, Status, Steps,
     Time, keys,
 };
-use noderepair_cleanup::ceph;
 use noderepair_cloud::{Group, Machine, MachineState};
-use noderepair_drain::Pod;
 use noderepair_fleet::{Fleet, NodeView, Wait};
+use noderepair_pods::Pod;
 use noderepair_runtime::Next;
+use noderepair_teardown::ceph;
 use serde_json::{Value, from_value, json};
 
 use super::{Action, Decision, Facts, Query, Snapshot, decide};

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use noderepair_api::{Phase, Reason};
 use noderepair_cloud::MachineState;
-use noderepair_drain::marks::Mark;
 use noderepair_fleet::Wait;
+use noderepair_pods::marks::Mark;
 
 use super::{Action, Flow, Repair};
 

@@ -153,7 +153,7 @@ where
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{check, damaged};
+    use noderepair_fuzz::{check, damaged};
 
     use super::*;
 

@@ -1,4 +1,4 @@
-use noderepair_hostile::{assert_tame, check, mutated, text};
+use noderepair_fuzz::{assert_tame, check, mutated, text};
 
 use super::*;
 

@@ -1,6 +1,6 @@
 //! Access to etcd, and the member of each control-plane node that a set selects.
 
-use noderepair_cleanup::etcd::{Disruption, Etcd, Match};
+use noderepair_teardown::etcd::{Disruption, Etcd, Match};
 
 use super::{Level, Report, Snapshot};
 

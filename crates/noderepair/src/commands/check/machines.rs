@@ -9,9 +9,9 @@ use noderepair_api::conditions::some_of;
 use noderepair_cloud::{ErrorKind, Machine, Provider};
 use noderepair_fleet::Wait;
 use noderepair_fleet::{Fleet, NodeView, skew};
-use noderepair_machine::Machines;
-use noderepair_machine::bootstrap::{Depth, oldest_server};
-use noderepair_machine::matching;
+use noderepair_provisioning::Machines;
+use noderepair_provisioning::bootstrap::{Depth, oldest_server};
+use noderepair_provisioning::matching;
 use noderepair_runtime::bounded;
 
 use super::{Level, Report, Session, Snapshot};

@@ -13,10 +13,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use kube::ResourceExt;
 use noderepair_api::conditions::some_of;
-use noderepair_cleanup::etcd::Credentials;
 use noderepair_fleet::{Severity, Wait};
-use noderepair_machine::{Backends, Machines};
+use noderepair_provisioning::{Backends, Machines};
 use noderepair_runtime::{ApiError, Cluster, Kube, Replica, SystemClock};
+use noderepair_teardown::etcd::Credentials;
 use serde::Serialize;
 use serde_json::json;
 

@@ -7,7 +7,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use kube::ResourceExt;
 use noderepair_api::{CephClusterNodes, CephPolicy, LocalVolumePolicy, NodeSetSpec, Template};
-use noderepair_machine::bootstrap::KUBELET_BINDING;
+use noderepair_provisioning::bootstrap::KUBELET_BINDING;
 use noderepair_runtime::{ApiError, Collection, PAUSE};
 use serde_json::{Value, json};
 

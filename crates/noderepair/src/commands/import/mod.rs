@@ -198,7 +198,7 @@ fn condition(type_: &str, statuses: &[String], patience: Duration) -> Result<Val
 
 #[cfg(test)]
 mod tests {
-    use noderepair_hostile::{check, damaged, mutated};
+    use noderepair_fuzz::{check, damaged, mutated};
 
     use super::*;
 

@@ -1,0 +1,215 @@
+//! What must be so once faults have stopped and nothing moves: all is well, or status says why not.
+
+use noderepair_api::{NodeRepair, Reason, conditions};
+use noderepair_pods::marks::Mark;
+
+use crate::promises::{Promise, holds_node};
+use crate::world::{COPIES, Host, Power, STALE, World};
+
+/// Waits that some other repair has to explain.
+const SECOND_HAND: [Reason; 6] = [
+    Reason::GroupBusy,
+    Reason::CephNotOkToStop,
+    Reason::ConcurrencyLimit,
+    Reason::OtherRepairActive,
+    Reason::ControlPlaneBusy,
+    Reason::RemovingSurplus,
+];
+
+/// What can still be in the way in a calm world.
+const LASTING: [Reason; 20] = [
+    Reason::ProviderIdUnusable,
+    Reason::CephNotOkToStop,
+    Reason::CephNotSafeToDestroy,
+    Reason::HoldsData,
+    Reason::NodesExcluded,
+    Reason::Drained,
+    Reason::TooManyUnhealthy,
+    Reason::ZoneUnreachable,
+    Reason::DrainTimedOut,
+    Reason::QuorumAtRisk,
+    Reason::LastControlPlane,
+    Reason::LaunchesStopped,
+    Reason::RebootOutcomeUnknown,
+    Reason::MachineNotFound,
+    Reason::MemberUnmatched,
+    Reason::NodeNotFound,
+    Reason::FenceNeeded,
+    Reason::StepUnsupported,
+    Reason::StepsExhausted,
+    Reason::Planned,
+];
+
+pub fn reason(repair: &NodeRepair) -> Option<Reason> {
+    let condition = conditions::find(&repair.state().conditions, conditions::SUCCEEDED)?;
+    Reason::parse(&condition.reason)
+}
+
+impl World {
+    pub fn check_rest(&mut self) {
+        let findings = [
+            (Promise::UndoesOrFinishes, self.leftover()),
+            (Promise::UndoesOrFinishes, self.leftover_in_group()),
+            (Promise::ComesToRest, self.unexplained_wait()),
+            (Promise::ComesToRest, self.unexplained_state()),
+        ];
+        for (promise, what) in findings {
+            what.into_iter().for_each(|what| self.breach(promise, what));
+        }
+    }
+
+    fn open_repairs(&self) -> impl Iterator<Item = &NodeRepair> {
+        let repairs = self.repairs.values().map(AsRef::as_ref);
+        repairs.filter(|repair| holds_node(repair))
+    }
+
+    fn leftover(&self) -> Option<String> {
+        let is_open = |name: &str| self.open_repairs().any(|repair| repair.name() == name);
+        for node in self.nodes.values() {
+            for mark in Mark::ALL {
+                if let Some(owner) = mark.owner(node).filter(|owner| !is_open(owner)) {
+                    return Some(format!("{owner} left its {mark:?} on {}", node.name));
+                }
+            }
+            let by_hand = self.ledger.cordoned_by_hand.contains(&node.uid);
+            if by_hand != (node.unschedulable && Mark::Cordon.owner(node).is_none()) {
+                return Some(format!("{} is not cordoned as a person left it", node.name));
+            }
+        }
+        self.ledger.stopped_by.iter().find_map(|(host, repair)| {
+            let (name, machine) = (repair.name(), &self.hosts[*host]);
+            let off = machine.power == Power::Off;
+            let by_others = machine.disturbed_at > repair.state().attempts.last()?.started_at?;
+            let retired = repair.state().committed() || self.node_of(*host).is_none();
+            (off && !self.ledger.may_lack_provider() && !by_others && !retired && !is_open(name))
+                .then(|| format!("{name} left machine {host} off"))
+        })
+    }
+
+    fn leftover_in_group(&self) -> Option<String> {
+        let (group, nodes) = (&self.group, self.scenario.nodes);
+        if !self.scenario.has_group() || self.open_repairs().next().is_some() {
+            return None;
+        }
+        if let Some(id) = group
+            .suspended_for
+            .first()
+            .filter(|_| !self.ledger.may_lack_provider())
+        {
+            return Some(format!("the group's healing is still suspended for {id}"));
+        }
+        // A person can spare an unwanted replacement, by cancelling its removal or deleting the set.
+        // A restored repair that is cancelled knows nothing of the growth.
+        let is_abandoned = |it: &NodeRepair| reason(it) == Some(Reason::Restored);
+        let forgot = self.repairs.values().any(|it| is_abandoned(it));
+        let largest = if self.ledger.has_deleted_set || self.ledger.has_spared_surplus || forgot {
+            usize::MAX
+        } else {
+            nodes
+        };
+        let sizes = nodes.saturating_sub(self.ledger.removals)..=largest;
+        (!sizes.contains(&group.desired) && !self.ledger.resized_late)
+            .then(|| format!("the group's size is {}, not in {sizes:?}", group.desired))
+    }
+
+    /// Whether a stated reason is true, for those that the world can tell.
+    fn bears_out(&self, reason: Reason) -> bool {
+        match reason {
+            Reason::CephNotOkToStop => {
+                self.copies_up().count() < COPIES || self.daemons().iter().any(|it| !it.ready)
+            }
+            Reason::ProviderIdUnusable => self.nodes.keys().any(|it| it.starts_with(STALE)),
+            Reason::LaunchesStopped => self.set.as_ref().is_none_or(|set| {
+                let mut results = set.status.iter().flat_map(|it| &it.history.launches);
+                results.any(|it| it.failure.is_some()) || !self.scenario.has_group()
+            }),
+            Reason::DrainTimedOut => self.budget().allowed == 0,
+            Reason::CephNotSafeToDestroy => self.osds().any(|it| it.has_copy && !it.is_in),
+            Reason::QuorumAtRisk => {
+                self.answering_voters().count() < self.members.len() || self.members.len() <= 2
+            }
+            _ => true,
+        }
+    }
+
+    fn unexplained_wait(&self) -> Option<String> {
+        let among = |repair: &NodeRepair, reasons: &[Reason]| {
+            reason(repair).is_some_and(|reason| reasons.contains(&reason))
+        };
+        let lasts = |repair: &NodeRepair| {
+            among(repair, &LASTING) && reason(repair).is_some_and(|it| self.bears_out(it))
+        };
+        // While the breaker is open, a set does not give up on a machine that is joining.
+        let join_is_held = self.set.iter().flat_map(|set| &set.status).any(|status| {
+            conditions::is_true(&status.conditions, conditions::BREAKER_OPEN)
+                && status.launches.iter().any(|launch| launch.in_flight())
+        });
+        let explained = join_is_held || self.open_repairs().any(lasts);
+        let stuck = self
+            .open_repairs()
+            .find(|repair| !(lasts(repair) || (explained && among(repair, &SECOND_HAND))))?;
+        Some(format!(
+            "{} waits for ever: {:?}",
+            stuck.name(),
+            reason(stuck)
+        ))
+    }
+
+    fn unexplained_state(&self) -> Option<String> {
+        let set = self.set.as_ref()?;
+        let Some(status) = &set.status else {
+            return Some("the set has no status".into());
+        };
+        let says = |type_| conditions::is_true(&status.conditions, type_);
+        if says(conditions::BREAKER_OPEN) || self.open_repairs().next().is_some() {
+            return None;
+        }
+        let members = || self.nodes.values().filter(|it| self.is_member(it));
+        if let Some(node) = members().find(|node| !node.is_ready()) {
+            return Some(format!(
+                "{} is down, and nothing says why it stays so",
+                node.name
+            ));
+        }
+        let blocked = conditions::find(&status.conditions, conditions::CONVERGED)
+            .and_then(|condition| Reason::parse(&condition.reason))
+            .is_some_and(|reason| LASTING.contains(&reason));
+        let size = members().count();
+        if !blocked && set.spec.replicas.is_some_and(|it| it as usize != size) {
+            return Some(format!(
+                "the set has {size} nodes, not {:?}",
+                set.spec.replicas
+            ));
+        }
+        let known = |id: &str| {
+            status.leaks.iter().any(|leak| leak.provider_id == id)
+                || status
+                    .launches
+                    .iter()
+                    .any(|it| it.in_flight() && it.provider_id == id)
+                || self.repairs.values().any(|repair| {
+                    repair.state().target.provider_id == id
+                        && repair.state().machine_kept().is_some()
+                })
+        };
+        // What a group has given up is on record only in its repair, which a person may delete.
+        let is_operators = |index: usize, host: &Host| match self.scenario.has_group() {
+            true => {
+                !self.group.members.contains(&index)
+                    && host.volume.is_none()
+                    && self.osds().all(|osd| osd.host != index)
+            }
+            false => !host.labels.is_empty(),
+        };
+        let (_, lost) = self.hosts.iter().enumerate().find(|(index, host)| {
+            host.exists()
+                && is_operators(*index, host)
+                && self.node_of(*index).is_none()
+                && !known(&host.id)
+        })?;
+        Some(format!(
+            "machine {} has leaked, and nothing says so",
+            lost.name
+        ))
+    }
+}

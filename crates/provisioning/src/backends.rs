@@ -1,0 +1,41 @@
+//! Everything outside the process that a repair reads or changes, beyond Nodes and our own kinds.
+
+use std::sync::Arc;
+
+use noderepair_pods::{KubePods, Pods};
+use noderepair_runtime::Kube;
+use noderepair_teardown::Leftovers;
+use noderepair_teardown::ceph::Rook;
+use noderepair_teardown::etcd::{ClusterEtcd, Credentials, Etcd};
+
+use crate::bootstrap::{Bootstrap, Bootstrapper};
+use crate::providers::{Providers, SecretProviders};
+
+/// The simulation puts its model in the place of each.
+pub struct Backends {
+    pub providers: Arc<dyn Providers>,
+    pub bootstrap: Arc<dyn Bootstrap>,
+    pub pods: Arc<dyn Pods>,
+    pub leftovers: Arc<dyn Leftovers>,
+    pub etcd: Arc<dyn Etcd>,
+    pub rook: Arc<dyn Rook>,
+}
+
+impl Backends {
+    pub fn connect(kube: &Kube, etcd: Credentials) -> Self {
+        Self {
+            providers: Arc::new(SecretProviders::new(
+                kube.client.clone(),
+                kube.namespace.clone(),
+            )),
+            bootstrap: Arc::new(Bootstrapper::new(
+                kube.client.clone(),
+                kube.namespace.clone(),
+            )),
+            pods: Arc::new(KubePods::new(kube.clone())),
+            leftovers: Arc::new(kube.clone()),
+            etcd: Arc::new(ClusterEtcd::new(kube.clone(), etcd)),
+            rook: Arc::new(kube.clone()),
+        }
+    }
+}
