@@ -3,44 +3,57 @@
 use std::fmt;
 
 macro_rules! reasons {
-    ($($reason:ident),* $(,)?) => {
+    ($($group:ident: [$($reason:ident),* $(,)?]),* $(,)?) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        pub enum Reason { $($reason),* }
+        pub enum Reason { $($($reason),*),* }
+
+        enum Group { $($group),* }
 
         impl Reason {
-            pub const ALL: &[Reason] = &[$(Reason::$reason),*];
+            pub const ALL: &[Reason] = &[$($(Reason::$reason),*),*];
+
+            fn group(self) -> Group {
+                match self {
+                    $($(Self::$reason)|* => Group::$group),*
+                }
+            }
         }
     };
 }
 
 reasons! {
-    // A repair is on its way.
-    Progressing, Planned, Evicting, DetachingVolumes, Drained, AwaitingReboot, AwaitingPowerOff,
-    Fenced, Launching, AwaitingJoin, Stabilizing, DeletingMachine, DeletingNode, RemovingSurplus,
-    // Something holds it back.
-    Paused, Held, Overlap, TooManyUnhealthy, ZoneUnreachable, CoolingDown, TimerRunning,
-    ConcurrencyLimit, HourlyLimit, OtherRepairActive, BudgetExhausted, PodBlocksDrain, DrainTimedOut,
-    ApiUnavailable, ProviderUnavailable, ProviderThrottled, LaunchBackOff, KubeletAlive,
-    EtcdUnavailable, QuorumAtRisk, ControlPlaneBusy, TooFewReady, HandingOver, GroupBusy,
-    CephUnavailable, CephNotOkToStop, CephNotSafeToDestroy,
-    // A person is needed.
-    NodeNotFound, StepUnsupported, ProviderCredentials, ProviderRefused, ProviderIdUnusable,
-    MachineNotFound, RebootOutcomeUnknown, FenceNeeded, BootstrapUnusable, LaunchesStopped,
-    InvalidObject, ProbeNotMade, EtcdAccess, MemberUnmatched, LastControlPlane, CephToolboxMissing,
-    ClusterStatusUnparsable, PowerOffStuck, GroupLimit, NotInGroup, HealingDisabled, HoldsData,
-    // How it ended.
-    Rebooted, Replaced, Removed, Recovered, Deleted, Withdrawn, Superseded, NodeGone, NodeSetChanged,
-    Restored, StepsExhausted, Kept,
-    // How a set stands.
-    Usable, AllHealthy, NodesUnhealthy, WithinLimits, Converged, Observing, ScalingUp, ScalingDown,
-    RollingOut, VersionSkew, EvenEtcdMembers, NodesExcluded,
+    OnItsWay: [
+        Progressing, Planned, Evicting, DetachingVolumes, Drained, AwaitingReboot, AwaitingPowerOff,
+        Fenced, Launching, AwaitingJoin, Stabilizing, DeletingMachine, DeletingNode, RemovingSurplus,
+    ],
+    HeldBack: [
+        Paused, Held, Overlap, TooManyUnhealthy, ZoneUnreachable, CoolingDown, TimerRunning,
+        ConcurrencyLimit, HourlyLimit, OtherRepairActive, BudgetExhausted, PodBlocksDrain,
+        DrainTimedOut, ApiUnavailable, ProviderUnavailable, ProviderThrottled, LaunchBackOff,
+        KubeletAlive, EtcdUnavailable, QuorumAtRisk, ControlPlaneBusy, TooFewReady, HandingOver,
+        GroupBusy, CephUnavailable, CephNotOkToStop, CephNotSafeToDestroy,
+    ],
+    NeedsAPerson: [
+        NodeNotFound, StepUnsupported, ProviderCredentials, ProviderRefused, ProviderIdUnusable,
+        MachineNotFound, RebootOutcomeUnknown, FenceNeeded, BootstrapUnusable, LaunchesStopped,
+        InvalidObject, ProbeNotMade, EtcdAccess, MemberUnmatched, LastControlPlane,
+        CephToolboxMissing, ClusterStatusUnparsable, PowerOffStuck, GroupLimit, NotInGroup,
+        HealingDisabled, HoldsData,
+    ],
+    Ended: [
+        Rebooted, Replaced, Removed, Recovered, Deleted, Withdrawn, Superseded, NodeGone,
+        NodeSetChanged, Restored, StepsExhausted, Kept,
+    ],
+    OfASet: [
+        Usable, AllHealthy, NodesUnhealthy, WithinLimits, Converged, Observing, ScalingUp,
+        ScalingDown, RollingOut, VersionSkew, EvenEtcdMembers, NodesExcluded,
+    ],
 }
 
 impl Reason {
     /// Whether an unfinished repair that gives this reason is held back, rather than on its way.
     pub fn is_obstacle(self) -> bool {
-        let position = |reason| Self::ALL.iter().position(|it| *it == reason);
-        (position(Self::Paused)..position(Self::Rebooted)).contains(&position(self))
+        matches!(self.group(), Group::HeldBack | Group::NeedsAPerson)
     }
 
     pub fn parse(text: &str) -> Option<Self> {
