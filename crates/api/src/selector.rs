@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kube::core::Expression;
+use kube::core::{Expression, Selector, SelectorExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -69,28 +69,19 @@ pub(crate) fn labels_schema(_: &mut schemars::SchemaGenerator) -> schemars::Sche
 impl NodeSelector {
     /// An empty selector, which the schema refuses, selects nothing.
     pub fn matches(&self, labels: &Labels) -> bool {
-        !is_default(self)
-            && self
-                .match_labels
-                .iter()
-                .all(|(key, value)| labels.get(key) == Some(value.as_str()))
-            && self.match_expressions.iter().all(|requirement| {
-                let value = labels.get(&requirement.key);
-                let listed = requirement
-                    .values
-                    .iter()
-                    .any(|it| Some(it.as_str()) == value);
-                match requirement.operator {
-                    Operator::In => listed,
-                    Operator::NotIn => !listed,
-                    Operator::Exists => value.is_some(),
-                    Operator::DoesNotExist => value.is_none(),
-                }
-            })
+        // Unpacks only the labels that count, since every set tries every Node.
+        let required = self.match_expressions.iter().map(|it| &it.key);
+        let keys = self.match_labels.keys().chain(required);
+        let named = keys.filter_map(|key| Some((key.clone(), labels.get(key)?.into())));
+        !is_default(self) && self.to_selector().matches(&named.collect())
     }
 
     /// The selector as the API server's `labelSelector` parameter takes it.
     pub fn to_query(&self) -> String {
+        self.to_selector().to_string()
+    }
+
+    fn to_selector(&self) -> Selector {
         let labels = self
             .match_labels
             .iter()
@@ -107,10 +98,7 @@ impl NodeSelector {
                 Operator::DoesNotExist => Expression::DoesNotExist(key),
             }
         });
-        labels
-            .chain(expressions)
-            .collect::<kube::core::Selector>()
-            .to_string()
+        labels.chain(expressions).collect()
     }
 }
 
@@ -123,7 +111,6 @@ mod tests {
     #[test]
     fn a_selector_matches_what_kubernetes_would_unless_it_is_empty() {
         use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-        use kube::core::{Selector, SelectorExt};
         use serde_json::{from_value, json};
 
         let valid = json!({"matchLabels": {"0": "1"}, "matchExpressions": [
