@@ -24,7 +24,7 @@ use crate::Failure;
 use certificates::Certificates;
 use cluster_info::ClusterInfo;
 use prerequisites::Newcomer;
-pub use prerequisites::{KUBELET_BINDING, Release, oldest_server};
+pub use prerequisites::{Release, oldest_server};
 use stored::Stored;
 use token::Tokens;
 

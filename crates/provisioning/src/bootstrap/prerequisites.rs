@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::{BootstrapError, Bootstrapper, k3s, kubeadm_config};
 use crate::Failure;
 
-pub const KUBELET_BINDING: &str = "kubeadm:apiserver-kubelet-client";
+const KUBELET_BINDING: &str = "kubeadm:apiserver-kubelet-client";
 const KUBELET_ROLE: &str = "system:kubelet-api-admin";
 const KUBELET_CLIENT: &str = "kube-apiserver-kubelet-client";
 /// From each of these on, kubeadm leaves the API server's kubelet client out of the administrators'

@@ -2,6 +2,7 @@
 
 mod budgets;
 mod etcd;
+mod grants;
 mod machines;
 mod rbac;
 mod rivals;

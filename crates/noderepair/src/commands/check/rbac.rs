@@ -6,15 +6,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use kube::ResourceExt;
-use noderepair_api::{CephClusterNodes, CephPolicy, LocalVolumePolicy, NodeSetSpec, Template};
-use noderepair_provisioning::bootstrap::KUBELET_BINDING;
-use noderepair_runtime::{ApiError, Collection, PAUSE};
+use noderepair_api::{CephClusterNodes, CephPolicy, LocalVolumePolicy, NodeSetSpec};
+use noderepair_runtime::{ApiError, Collection};
 use serde_json::{Value, json};
 
-use super::super::presence::LEASE;
+use super::grants::{self, Right};
 use super::{Level, Report, Session, Snapshot};
-
-const SYSTEM: &str = "kube-system";
 
 pub struct Identity {
     user: String,
@@ -39,9 +36,6 @@ impl Identity {
     }
 }
 
-/// The verbs; the resource, as `plural[.group][/subresource]`; and, unless empty, the namespace and name.
-type Right<'a> = (&'a str, &'a str, &'a str, &'a str);
-
 pub async fn check(
     session: &Session,
     snapshot: &Snapshot,
@@ -58,7 +52,7 @@ pub async fn check(
         .collect();
     let reviews = Collection::<Value>::all::<SubjectAccessReview>(&session.client);
     let (user, mut purposes) = (&identity.user, Vec::new());
-    for (purpose, rights) in needs(snapshot, &session.namespace, &rook) {
+    for (purpose, rights) in needs(snapshot, &session.namespace, &rook)? {
         let denials = stream::iter(rights)
             .map(|right| denied(&reviews, identity, right))
             .buffered(8);
@@ -87,176 +81,95 @@ pub async fn check(
 async fn denied(
     reviews: &Collection<Value>,
     identity: &Identity,
-    right: Right<'_>,
+    right: Right,
 ) -> Result<Option<String>, ApiError> {
-    let (verbs, path, namespace, name) = right;
-    let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
-    let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
+    let Right {
+        verbs,
+        group,
+        resource,
+        subresource,
+        namespace,
+        name,
+    } = &right;
     let mut missing = Vec::new();
-    for verb in verbs.split(' ') {
+    for verb in verbs {
         let review = json!({"spec": {"user": identity.user, "groups": identity.groups, "resourceAttributes": {
             "verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace, "name": name,
         }}});
         if reviews.create("", &review).await?["status"]["allowed"] != true {
-            missing.push(verb);
+            missing.push(verb.as_str());
         }
     }
-    let place = if namespace.is_empty() {
-        String::new()
-    } else {
-        format!(" in {namespace}")
-    };
-    let object = format!("{path} {name}");
-    Ok((!missing.is_empty())
-        .then(|| format!("{} {}{place}", missing.join(", "), object.trim_end())))
+    Ok((!missing.is_empty()).then(|| format!("{} {right}", missing.join(", "))))
 }
 
-fn needs<'a>(
+/// Sorts the chart's rights by what they are for. One that is not picked out here is needed whenever
+/// the rest of its manifest is.
+fn needs(
     snapshot: &Snapshot,
-    own: &'a str,
-    rook: &'a BTreeSet<String>,
-) -> Vec<(&'static str, Vec<Right<'a>>)> {
+    own: &str,
+    rook: &BTreeSet<String>,
+) -> Result<Vec<(&'static str, Vec<Right>)>, ApiError> {
     let any = |uses: fn(&NodeSetSpec) -> bool| snapshot.sets().any(|set| uses(&set.spec));
-    let templates: Vec<&Template> = snapshot
-        .sets()
-        .filter_map(|set| set.spec.template.as_ref())
-        .collect();
-    let nodes: Vec<_> = snapshot
-        .fleet
-        .sets()
-        .flat_map(|(_, set)| set.nodes())
-        .collect();
-    let mut needs = vec![("every repair", always(own))];
-    let mut when = |needed: bool, purpose, rights: &[Right<'a>]| {
-        if needed {
-            needs.push((purpose, rights.to_vec()));
-        }
-    };
-    when(
-        !templates.is_empty(),
-        "launching machines",
-        &[("get", "namespaces", "", SYSTEM)],
-    );
-    when(
-        templates.iter().any(|it| it.bootstrap.kubeadm.is_some()),
-        "kubeadm joins",
-        &[
-            ("get", "configmaps", "kube-public", "cluster-info"),
-            ("get create patch delete", "secrets", SYSTEM, ""),
-        ],
-    );
-    let uploads = |spec: &NodeSetSpec| {
-        spec.launches_control_plane()
-            && spec
-                .template
-                .iter()
-                .any(|it| it.bootstrap.kubeadm.is_some())
-    };
-    when(
-        any(uploads),
-        "control-plane joins",
-        &[
-            (
-                "get",
-                "roles.rbac.authorization.k8s.io",
-                SYSTEM,
-                "kubeadm:kubeadm-certs",
-            ),
-            (
-                "get",
-                "rolebindings.rbac.authorization.k8s.io",
-                SYSTEM,
-                "kubeadm:kubeadm-certs",
-            ),
-            ("create", "roles.rbac.authorization.k8s.io", SYSTEM, ""),
-            (
-                "create",
-                "rolebindings.rbac.authorization.k8s.io",
-                SYSTEM,
-                "",
-            ),
-        ],
-    );
-    let kubeadm_servers = nodes
-        .iter()
-        .any(|node| node.is_control_plane() && !node.is_k3s());
-    when(
-        any(uploads) || (kubeadm_servers && any(NodeSetSpec::launches_control_plane)),
-        "control-plane joins",
-        &[(
-            "get",
-            "clusterrolebindings.rbac.authorization.k8s.io",
-            "",
-            KUBELET_BINDING,
-        )],
-    );
-    when(
-        kubeadm_servers,
-        "control-plane nodes",
-        &[("get patch", "configmaps", SYSTEM, "kubeadm-config")],
-    );
-    when(
-        nodes.iter().any(|node| node.is_k3s()),
-        "k3s nodes",
-        &[("get delete", "secrets", SYSTEM, "")],
-    );
-    when(
-        any(|spec| !spec.health.endpoints.is_empty()),
-        "probes",
-        &[("get", "configmaps", own, "kube-root-ca.crt")],
-    );
+    let nodes = || snapshot.fleet.sets().flat_map(|(_, set)| set.nodes());
+    let launches = any(|spec| spec.template.is_some());
+    let uploads = any(|spec| spec.launches_control_plane() && uses_kubeadm(spec));
+    let kubeadm_servers = nodes().any(|node| node.is_control_plane() && !node.is_k3s());
+    let adds_servers = uploads || (kubeadm_servers && any(NodeSetSpec::launches_control_plane));
+    let k3s = nodes().any(|node| node.is_k3s());
+    let probes = any(|spec| !spec.health.endpoints.is_empty());
     let discards = any(|spec| spec.cleanup.local_volumes == LocalVolumePolicy::Discard);
-    when(
-        discards,
-        "discarding local volumes",
-        &[("get delete", "persistentvolumeclaims", "", "")],
-    );
+    let purges = any(|spec| spec.cleanup.ceph == CephPolicy::Purge);
+    let edits = any(|spec| {
+        spec.cleanup.ceph == CephPolicy::Purge
+            && spec.cleanup.ceph_cluster_nodes == CephClusterNodes::Remove
+    });
+
+    let mut base = grants::base(own)?;
+    let cluster_id = take(&mut base, |it| it.resource == "namespaces");
+    let cluster_ca = take(&mut base, |it| it.name == "kube-root-ca.crt");
+    let mut joins = grants::read(grants::CONTROL_PLANE)?;
+    let binding = take(&mut joins, |it| it.resource == "clusterrolebindings");
+    let config = take(&mut joins, |it| it.resource == "configmaps");
+    let mut needs = vec![
+        (true, "every repair", base),
+        (launches, "launching machines", cluster_id),
+        (
+            any(uses_kubeadm),
+            "kubeadm joins",
+            grants::read(grants::BOOTSTRAP)?,
+        ),
+        (uploads, "control-plane joins", joins),
+        (adds_servers, "control-plane joins", binding),
+        (kubeadm_servers, "control-plane nodes", config),
+        (k3s, "k3s nodes", grants::read(grants::K3S)?),
+        (probes, "probes", cluster_ca),
+        (
+            discards,
+            "discarding local volumes",
+            grants::read(grants::DISCARD_VOLUMES)?,
+        ),
+    ];
     for namespace in rook {
-        when(true, "Ceph", &[("get create", "pods/exec", namespace, "")]);
-        let purges = any(|spec| spec.cleanup.ceph == CephPolicy::Purge);
-        when(
-            purges,
-            "purging OSDs",
-            &[("delete", "deployments.apps", namespace, "")],
-        );
-        let edits = any(|spec| {
-            spec.cleanup.ceph == CephPolicy::Purge
-                && spec.cleanup.ceph_cluster_nodes == CephClusterNodes::Remove
-        });
-        when(
-            edits,
-            "editing the CephCluster",
-            &[("list patch", "cephclusters.ceph.rook.io", namespace, "")],
-        );
+        let mut ceph = grants::ceph(namespace)?;
+        let osds = take(&mut ceph, |it| it.resource == "deployments");
+        let clusters = take(&mut ceph, |it| it.resource == "cephclusters");
+        needs.extend([
+            (true, "Ceph", ceph),
+            (purges, "purging OSDs", osds),
+            (edits, "editing the CephCluster", clusters),
+        ]);
     }
-    needs
+    let needs = needs.into_iter().filter(|(needed, ..)| *needed);
+    Ok(needs
+        .map(|(_, purpose, rights)| (purpose, rights))
+        .collect())
 }
 
-fn always(own: &str) -> Vec<Right<'_>> {
-    vec![
-        ("get list watch patch delete", "nodes", "", ""),
-        ("get list watch", "nodesets.noderepair.dev", "", ""),
-        ("update", "nodesets.noderepair.dev/status", "", ""),
-        (
-            "get list watch create patch delete",
-            "noderepairs.noderepair.dev",
-            "",
-            "",
-        ),
-        ("update", "noderepairs.noderepair.dev/status", "", ""),
-        ("list watch delete", "pods", "", ""),
-        ("create", "pods/eviction", "", ""),
-        ("list watch", "poddisruptionbudgets.policy", "", ""),
-        ("list watch", "volumeattachments.storage.k8s.io", "", ""),
-        ("list", "persistentvolumes", "", ""),
-        ("list", "deployments.apps", "", ""),
-        ("get", "daemonsets.apps", SYSTEM, "kured"),
-        ("get", "leases.coordination.k8s.io", "kube-node-lease", ""),
-        // Events about cluster-scoped objects go to this namespace.
-        ("create", "events.events.k8s.io", "default", ""),
-        ("get list watch", "secrets", own, ""),
-        ("get list watch", "configmaps", own, PAUSE),
-        ("get patch", "leases.coordination.k8s.io", own, LEASE),
-        ("create", "leases.coordination.k8s.io", own, ""),
-    ]
+fn uses_kubeadm(spec: &NodeSetSpec) -> bool {
+    (spec.template.as_ref()).is_some_and(|it| it.bootstrap.kubeadm.is_some())
+}
+
+fn take(rights: &mut Vec<Right>, such: fn(&Right) -> bool) -> Vec<Right> {
+    rights.extract_if(.., |it| such(it)).collect()
 }
