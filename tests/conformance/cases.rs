@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use noderepair_api::same_machine;
-use noderepair_cloud::{Error, ErrorKind, Lifecycle, MachineState, PowerAction};
+use noderepair_cloud::{Error, ErrorKind, Lifecycle, MachineState, PowerAction, capabilities};
 use noderepair_fuzz::{assert_tame, damage, mutated, samples, text};
 use noderepair_sandbox::{Fault, eventually};
 
@@ -183,7 +183,7 @@ pub async fn a_missing_machine_is_told_from_a_failure<F: Fixture>() -> Result<()
         }
         Lifecycle::Group(grouper) => {
             ensure!(grouper.group_of(&id).await?.is_none());
-            if fixture.settings()?.detaches() {
+            if capabilities(&fixture.settings()?).detaches {
                 grouper.delete(&id).await?;
             }
         }

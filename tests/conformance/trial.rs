@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use noderepair_api::ProviderKind;
 use noderepair_cloud::{
     Error, Group, Grouper, LaunchRequest, Launcher, Lifecycle, MachineState, PowerAction, Provider,
+    capabilities,
 };
 use noderepair_sandbox::{Machine, eventually};
 
@@ -47,13 +48,14 @@ pub fn operations<F: Fixture>() -> Result<Vec<Operation>> {
         ProviderKind::Group => all.extend([GroupOf, Group, Remove { shrink: false }]),
         ProviderKind::PowerOnly => {}
     }
-    if spec.detaches() {
+    let capabilities = capabilities(&spec);
+    if capabilities.detaches {
         all.extend([Remove { shrink: true }, Resize, DeleteDetached]);
     }
-    if spec.needs_shelter() {
+    if capabilities.suspends_auto_healing {
         all.push(Shelter);
     }
-    if spec.reports_health() {
+    if capabilities.reports_health {
         all.extend([HealingForbidden, ReportHealth]);
     }
     Ok(all)

@@ -2,7 +2,9 @@
 
 mod aws;
 mod calls;
+mod capabilities;
 mod connection;
+mod driver;
 mod error;
 mod hetzner;
 mod http;
@@ -10,12 +12,15 @@ mod name;
 mod openstack;
 mod provider;
 mod redfish;
+mod registry;
 mod secret;
 mod throttle;
 mod webhook;
 
 pub use calls::calls;
-pub use connection::{Connection, connect, secret_keys};
+pub use capabilities::Capabilities;
+pub use connection::{Connection, connect};
 pub use error::*;
 pub use provider::*;
+pub use registry::{capabilities, secret_keys};
 pub use secret::SecretData;

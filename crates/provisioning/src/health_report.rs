@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use noderepair_api::{Mode, ProviderSpec, Time};
+use noderepair_cloud::capabilities;
 use noderepair_fleet::Fleet;
 use noderepair_runtime::{Cluster, audit};
 use tokio::sync::Notify;
@@ -78,7 +79,7 @@ fn reports(fleet: &Fleet, now: Time) -> HashMap<String, (String, ProviderSpec, R
             .spec
             .provider
             .as_ref()
-            .filter(|provider| provider.reports_health())
+            .filter(|provider| capabilities(provider).reports_health)
         else {
             continue;
         };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use noderepair_api::{Duration, Launch, NodeSet, ProviderSpec, Reason, Template, keys};
 
 use noderepair_cloud::{
-    ErrorKind, Group, Grouper, LaunchRequest, Launcher, Lifecycle, Machine, Provider,
+    ErrorKind, Group, Grouper, LaunchRequest, Launcher, Lifecycle, Machine, Provider, capabilities,
 };
 use noderepair_fleet::{Wait, skew};
 use noderepair_runtime::{ApiError, Cluster, Fact, audit};
@@ -117,7 +117,7 @@ impl Machines {
     ) -> Result<(), Failure> {
         let provider = self.provider(spec).await?;
         let deleted = match provider.lifecycle() {
-            Lifecycle::Group(grouper) if spec.is_some_and(ProviderSpec::detaches) => {
+            Lifecycle::Group(grouper) if spec.is_some_and(|it| capabilities(it).detaches) => {
                 grouper.delete(provider_id).await
             }
             // The group has been told to delete it.

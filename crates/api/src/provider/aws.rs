@@ -27,12 +27,4 @@ impl Settings for AwsSpec {
     fn secret_name(&self) -> Option<&str> {
         self.secret_ref.as_ref().map(|secret| secret.name.as_str())
     }
-
-    fn detaches(&self) -> bool {
-        true
-    }
-
-    fn needs_shelter(&self) -> bool {
-        true
-    }
 }

@@ -14,8 +14,6 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::Duration;
-
 pub use aws::*;
 pub use hetzner::*;
 pub use openstack::*;
@@ -67,7 +65,7 @@ pub enum ProviderKind {
     PowerOnly,
 }
 
-/// What the controllers need to know of one provider's settings.
+/// What a set is validated and hashed by. How a provider behaves is for `noderepair_cloud` to say.
 trait Settings {
     fn kind(&self) -> ProviderKind;
 
@@ -76,26 +74,6 @@ trait Settings {
     /// What shapes a machine that the operator launches, if it is to launch any.
     fn server(&self) -> Option<Value> {
         None
-    }
-
-    fn machine_id(&self, _node_name: &str, provider_id: &str) -> String {
-        provider_id.into()
-    }
-
-    fn detaches(&self) -> bool {
-        false
-    }
-
-    fn needs_shelter(&self) -> bool {
-        false
-    }
-
-    fn force_delete_after(&self) -> Option<Duration> {
-        None
-    }
-
-    fn reports_health(&self) -> bool {
-        false
     }
 }
 
@@ -148,34 +126,6 @@ impl ProviderSpec {
         self.settings()
             .and_then(Settings::server)
             .map_or(Value::Null, |server| json!({ self.name(): server }))
-    }
-
-    /// What the provider calls a Node's machine. For most that is its `spec.providerID`.
-    pub fn machine_id(&self, node_name: &str, provider_id: &str) -> String {
-        self.settings().map_or_else(
-            || provider_id.into(),
-            |settings| settings.machine_id(node_name, provider_id),
-        )
-    }
-
-    /// Whether a machine outlives its removal from its group, so that the group can also grow first.
-    pub fn detaches(&self) -> bool {
-        self.settings().is_some_and(Settings::detaches)
-    }
-
-    /// Whether something would replace a machine that is rebooted, unless told not to.
-    pub fn needs_shelter(&self) -> bool {
-        self.settings().is_some_and(Settings::needs_shelter)
-    }
-
-    /// How long a machine that is to be retired may refuse to stop before it is deleted regardless.
-    pub fn force_delete_after(&self) -> Option<Duration> {
-        self.settings()?.force_delete_after()
-    }
-
-    /// Whether the provider wants to hear of the cluster's health, and has a say in healing it.
-    pub fn reports_health(&self) -> bool {
-        self.settings().is_some_and(Settings::reports_health)
     }
 }
 

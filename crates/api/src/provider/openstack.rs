@@ -112,12 +112,4 @@ impl Settings for OpenStackSpec {
     fn server(&self) -> Option<Value> {
         self.server.as_ref().map(|server| json!(server))
     }
-
-    fn force_delete_after(&self) -> Option<Duration> {
-        self.force_delete_after
-    }
-
-    fn reports_health(&self) -> bool {
-        self.magnum.is_some()
-    }
 }

@@ -5,9 +5,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{ProviderKind, SecretRef, Settings};
 
-/// Followed by a Node's name, it names the machine that the Secret lists for that Node.
-pub const REDFISH_ID_PREFIX: &str = "redfish://";
-
 /// Bare-metal machines, each with a BMC that speaks Redfish.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
@@ -24,9 +21,5 @@ impl Settings for RedfishSpec {
 
     fn secret_name(&self) -> Option<&str> {
         Some(&self.secret_ref.name)
-    }
-
-    fn machine_id(&self, node_name: &str, _provider_id: &str) -> String {
-        format!("{REDFISH_ID_PREFIX}{node_name}")
     }
 }

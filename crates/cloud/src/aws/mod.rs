@@ -19,15 +19,25 @@ use reqwest::Url;
 use self::client::Service;
 use self::credentials::Source;
 use self::wire::Reservations;
-use crate::connection::{Connect, unknown_provider};
+use crate::driver::{Connect, Driver, unknown_provider};
 use crate::http::scrub;
 use crate::{
-    Error, ErrorKind, Lifecycle, Machine, PowerAction, PowerRecord, Provider, Result, SecretData,
-    secret,
+    Capabilities, Error, ErrorKind, Lifecycle, Machine, PowerAction, PowerRecord, Provider, Result,
+    SecretData, secret,
 };
 
-pub(crate) const SECRET_KEYS: &str =
-    "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or endpoint, or all three";
+pub(crate) const DRIVER: Driver = Driver {
+    name: "aws",
+    secret_keys: SECRET_KEYS,
+    capabilities: |_| Capabilities {
+        detaches: true,
+        suspends_auto_healing: true,
+        ..Capabilities::default()
+    },
+    open,
+};
+
+const SECRET_KEYS: &str = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or endpoint, or all three";
 const ENDPOINT: &str = "endpoint";
 const NOT_FOUND: &str = "InvalidInstanceID.NotFound";
 
@@ -44,7 +54,7 @@ struct Aws {
     scaling: Service,
 }
 
-pub(crate) fn open(secret: &SecretData) -> Result<Arc<dyn Connect>> {
+fn open(secret: &SecretData) -> Result<Arc<dyn Connect>> {
     let keys = credentials::static_keys(secret)?;
     // A misspelt key must not quietly bring the pod's own identity into play.
     if let Some(stray) = secret.keys().find(|key| keys.is_none() && *key != ENDPOINT) {

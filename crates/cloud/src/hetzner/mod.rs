@@ -17,11 +17,18 @@ pub(crate) use client::Client;
 use client::{Call, NOT_FOUND};
 use wire::{ActionPage, ActionReply, Server, ServerPage, ServerReply};
 
-use crate::connection::{Connect, unknown_provider};
+use crate::driver::{Connect, Driver, unknown_provider};
 use crate::http::scrub;
 use crate::{
     Error, ErrorKind, Launcher, Lifecycle, Machine, PowerAction, PowerRecord, Provider, Result,
     SecretData, name,
+};
+
+pub(crate) const DRIVER: Driver = Driver {
+    name: "hetzner",
+    secret_keys: "token and, optionally, endpoint",
+    capabilities: |_| Default::default(),
+    open,
 };
 
 const ID_PREFIX: &str = "hcloud://";
@@ -150,7 +157,7 @@ fn server_id(provider_id: &str) -> Result<u64> {
         })
 }
 
-pub(crate) fn open(secret: &SecretData) -> Result<Arc<dyn Connect>> {
+fn open(secret: &SecretData) -> Result<Arc<dyn Connect>> {
     Ok(Arc::new(Client::new(secret)?))
 }
 

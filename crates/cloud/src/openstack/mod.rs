@@ -30,14 +30,26 @@ use keystone::Service;
 use magnum::Magnum;
 use nova::Nova;
 
-use crate::connection::{Connect, unknown_provider};
+use crate::driver::{Connect, Driver, unknown_provider};
 use crate::http::Trust;
 use crate::{
-    Error, ErrorKind, Lifecycle, Machine, MachineState, PowerAction, PowerRecord, Provider, Result,
-    SecretData,
+    Capabilities, Error, ErrorKind, Lifecycle, Machine, MachineState, PowerAction, PowerRecord,
+    Provider, Result, SecretData,
 };
 
-pub(crate) const SECRET_KEYS: &str = "clouds.yaml or cloud.conf and, optionally, ca.crt";
+pub(crate) const DRIVER: Driver = Driver {
+    name: "openstack",
+    secret_keys: "clouds.yaml or cloud.conf and, optionally, ca.crt",
+    capabilities: |spec| {
+        let spec = spec.openstack.as_ref();
+        Capabilities {
+            reports_health: spec.is_some_and(|it| it.magnum.is_some()),
+            force_delete_after: spec.and_then(|it| it.force_delete_after),
+            ..Capabilities::default()
+        }
+    },
+    open,
+};
 
 struct OpenStack {
     client: Arc<Client>,
@@ -204,7 +216,7 @@ struct Account {
     clients: Mutex<HashMap<Option<String>, Arc<Client>>>,
 }
 
-pub(crate) fn open(secret: &SecretData) -> Result<Arc<dyn Connect>> {
+fn open(secret: &SecretData) -> Result<Arc<dyn Connect>> {
     Ok(Arc::new(Account {
         clouds: Clouds::read(secret)?,
         trust: trust(secret)?,

@@ -9,25 +9,37 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use noderepair_api::{ProviderSpec, REDFISH_ID_PREFIX};
+use noderepair_api::ProviderSpec;
 
 use client::Bmc;
 use inventory::KEY;
 
-use crate::connection::Connect;
+use crate::driver::{Connect, Driver};
 use crate::http::scrub;
 use crate::{
-    Error, ErrorKind, Lifecycle, Machine, MachineState, PowerAction, PowerRecord, Provider, Result,
-    SecretData, name,
+    Capabilities, Error, ErrorKind, Lifecycle, Machine, MachineState, PowerAction, PowerRecord,
+    Provider, Result, SecretData, name,
 };
 
+pub(crate) const DRIVER: Driver = Driver {
+    name: "redfish",
+    secret_keys: KEY,
+    capabilities: |_| Capabilities {
+        node_name_prefix: Some(ID_PREFIX),
+        ..Capabilities::default()
+    },
+    open,
+};
+
+/// Followed by a Node's name, it names the machine that the Secret lists for that Node.
+const ID_PREFIX: &str = "redfish://";
 /// How many BMCs a check tries. One that works is enough: a dead machine's may well be dead too.
 const CHECKED_BMCS: usize = 3;
 
 /// The BMCs by node name.
 struct Redfish(BTreeMap<String, Bmc>);
 
-pub(crate) fn open(secret: &SecretData) -> Result<Arc<dyn Connect>> {
+fn open(secret: &SecretData) -> Result<Arc<dyn Connect>> {
     let entries = inventory::read(secret)?.into_iter();
     let bmcs = entries.map(|(node, entry)| (node.clone(), Bmc::new(node, entry)));
     Ok(Arc::new(Redfish(bmcs.collect())))
@@ -41,9 +53,9 @@ impl Connect for Redfish {
 
 impl Redfish {
     fn bmc(&self, provider_id: &str) -> Result<&Bmc> {
-        let Some(node) = provider_id.strip_prefix(REDFISH_ID_PREFIX) else {
+        let Some(node) = provider_id.strip_prefix(ID_PREFIX) else {
             let shown = scrub(provider_id, &[]);
-            let message = format!("\"{shown}\" does not have the form {REDFISH_ID_PREFIX}<node>");
+            let message = format!("\"{shown}\" does not have the form {ID_PREFIX}<node>");
             return Err(Error::new(ErrorKind::ForeignId, message));
         };
         // Not `ForeignId`: mending the Secret mends this, so it is worth asking again.
@@ -95,7 +107,7 @@ impl Provider for Redfish {
     async fn named(&self, node_name: &str) -> Result<Vec<Machine>> {
         let mut found = Vec::new();
         for node in self.0.keys().filter(|it| name::could_be(node_name, it)) {
-            found.extend(self.describe(&format!("{REDFISH_ID_PREFIX}{node}")).await?);
+            found.extend(self.describe(&format!("{ID_PREFIX}{node}")).await?);
         }
         Ok(found)
     }

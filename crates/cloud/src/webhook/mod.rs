@@ -16,11 +16,18 @@ use serde_json::json;
 use client::{Call, Client};
 use contract::{Accepted, Capabilities, Described, Page, PowerRequest, Route, State};
 
-use crate::connection::{Connect, unknown_provider};
+use crate::driver::{Connect, Driver, unknown_provider};
 use crate::http::Pages;
 use crate::{
     Error, ErrorKind, LaunchRequest, Launcher, Lifecycle, Machine, MachineState, PowerAction,
     PowerRecord, Provider, Result, SecretData, name, time,
+};
+
+pub(crate) const DRIVER: Driver = Driver {
+    name: "webhook",
+    secret_keys: "endpoint, token and, optionally, ca.crt",
+    capabilities: |_| Default::default(),
+    open,
 };
 
 const MAX_PAGES: usize = 100;
@@ -31,7 +38,7 @@ struct Webhook {
     server: Option<BTreeMap<String, String>>,
 }
 
-pub(crate) fn open(secret: &SecretData) -> Result<Arc<dyn Connect>> {
+fn open(secret: &SecretData) -> Result<Arc<dyn Connect>> {
     Ok(Arc::new(Client::new(secret)?))
 }
 

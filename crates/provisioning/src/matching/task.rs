@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use noderepair_api::{Mode, ProviderSpec, keys};
+use noderepair_cloud::capabilities;
 use noderepair_fleet::NodeView;
 use noderepair_runtime::{Change, Cluster};
 use serde_json::json;
@@ -73,7 +74,8 @@ fn unmatched(cluster: &Cluster) -> Vec<(String, ProviderSpec, Arc<NodeView>)> {
         let provider = set.spec.provider.as_ref()?;
         let at_work =
             set.spec.mode == Mode::Active || acting.iter().any(|it| it.set_name() == name);
-        let goes_by_id = provider.machine_id(&node.name, &node.provider_id) == node.provider_id;
+        let goes_by_id =
+            capabilities(provider).machine_id(&node.name, &node.provider_id) == node.provider_id;
         (at_work && goes_by_id && !fleet.is_paused(set) && !fleet.contested().contains(&node.name))
             .then(|| (name.to_owned(), provider.clone(), node.clone()))
     };

@@ -2,7 +2,7 @@
 
 use noderepair_api::conditions::moment;
 use noderepair_api::{Attempt, Duration, Reason, Request, Time};
-use noderepair_cloud::{Machine, MachineState};
+use noderepair_cloud::{Machine, MachineState, capabilities};
 use noderepair_fleet::Wait;
 use noderepair_pods::marks::Mark;
 use noderepair_provisioning::launch::SETTLE;
@@ -121,7 +121,7 @@ impl Repair<'_> {
             .policy
             .provider
             .as_ref()
-            .and_then(|provider| provider.force_delete_after());
+            .and_then(|provider| capabilities(provider).force_delete_after);
         let force_at = patience
             .filter(|_| self.status.committed())
             .map(|patience| self.deadline(since, patience));

@@ -4,8 +4,8 @@
 //! have no precondition, so each change is made from a reading of this very reconcile, and the group is
 //! shrunk only back to where it began, whatever an autoscaler has done meanwhile.
 
-use noderepair_api::{GroupRecord, NodeRepair, ProviderKind, ProviderSpec, Reason, Request, Step};
-use noderepair_cloud::Group;
+use noderepair_api::{GroupRecord, NodeRepair, ProviderKind, Reason, Request, Step};
+use noderepair_cloud::{Group, capabilities};
 use noderepair_fleet::Wait;
 use noderepair_provisioning::launch::group;
 use noderepair_runtime::{Next, known};
@@ -28,7 +28,7 @@ impl<'a> Repair<'a> {
                 .policy
                 .provider
                 .as_ref()
-                .is_some_and(ProviderSpec::detaches)
+                .is_some_and(|it| capabilities(it).detaches)
     }
 
     pub(super) fn record(&mut self) -> &mut GroupRecord {
@@ -337,7 +337,7 @@ impl<'a> Repair<'a> {
                 .policy
                 .provider
                 .as_ref()
-                .is_some_and(ProviderSpec::reports_health)
+                .is_some_and(|it| capabilities(it).reports_health)
         {
             return Ok(());
         }

@@ -6,6 +6,7 @@
 use noderepair_api::{
     CleanupPolicy, Mode, NodeSet, Policy, ProviderSpec, Reason, RepairPolicy, Step, Trigger,
 };
+use noderepair_cloud::capabilities;
 use noderepair_fleet::Wait;
 
 use super::{Flow, Repair};
@@ -102,7 +103,8 @@ impl Repair<'_> {
         if let Some(provider) = &self.policy.provider
             && (!self.status.started() || recorded.provider.is_none())
         {
-            let id = provider.machine_id(self.node_name(), &self.status.target.provider_id);
+            let id = capabilities(provider)
+                .machine_id(self.node_name(), &self.status.target.provider_id);
             self.status.target.provider_id = id;
         }
         if self.status.started() && self.status.outcome.is_none() && self.follows_set_steps() {

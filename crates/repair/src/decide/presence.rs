@@ -2,7 +2,7 @@
 
 use noderepair_api::Reason;
 use noderepair_api::conditions::some_of;
-use noderepair_cloud::Machine;
+use noderepair_cloud::{Machine, capabilities};
 use noderepair_fleet::Wait;
 use noderepair_runtime::Next;
 
@@ -47,7 +47,7 @@ impl<'a> Repair<'a> {
             .policy
             .provider
             .as_ref()
-            .is_some_and(|provider| provider.machine_id(node, "") == *id);
+            .is_some_and(|provider| capabilities(provider).machine_id(node, "") == *id);
         if by_name && self.namesake.is_some() && self.status.committed() {
             let message = format!(
                 "Node {node} has registered anew, so machine {id} may now be a successor's, and is not powered off. If it is the old one, power it off and delete that Node."

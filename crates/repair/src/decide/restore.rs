@@ -7,7 +7,7 @@ use noderepair_api::conditions::moment;
 use noderepair_api::{
     Decision, Duration, Launch, Phase, ProviderSpec, Reason, Record, Request, Step, keys,
 };
-use noderepair_cloud::{Machine, MachineState};
+use noderepair_cloud::{Machine, MachineState, capabilities};
 use noderepair_fleet::{NodeView, Wait};
 use noderepair_pods::marks::Mark;
 use noderepair_provisioning::launch;
@@ -96,7 +96,7 @@ impl<'a> Repair<'a> {
             Some(node) => {
                 let id = &self.status.target.provider_id;
                 let is_by_name = (self.policy.provider.as_ref())
-                    .is_some_and(|it| it.machine_id(&node.name, "") == *id);
+                    .is_some_and(|it| capabilities(it).machine_id(&node.name, "") == *id);
                 (committed || self.has_marked(node))
                     && (node.provider_id == *id || is_by_name || node.awaits_match())
             }
@@ -233,7 +233,9 @@ impl<'a> Repair<'a> {
             self.attempt.power_off.clone_from(&request);
         }
         let provider = self.policy.provider.as_ref();
-        if (marked || self.node.is_none()) && provider.is_some_and(ProviderSpec::needs_shelter) {
+        if (marked || self.node.is_none())
+            && provider.is_some_and(|it| capabilities(it).suspends_auto_healing)
+        {
             self.status.shelter = request;
         }
         self.status.group = None;

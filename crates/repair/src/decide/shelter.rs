@@ -2,7 +2,8 @@
 //!
 //! The group checks none of its machines meanwhile, so not even a pause prolongs that.
 
-use noderepair_api::{ProviderSpec, Request, Time};
+use noderepair_api::{Request, Time};
+use noderepair_cloud::capabilities;
 use noderepair_runtime::Next;
 
 use super::fence::PATIENCE;
@@ -15,7 +16,7 @@ impl Repair<'_> {
             .policy
             .provider
             .as_ref()
-            .is_some_and(ProviderSpec::needs_shelter)
+            .is_some_and(|it| capabilities(it).suspends_auto_healing)
             && !self.attempt.step.retires();
         if !needed
             || self

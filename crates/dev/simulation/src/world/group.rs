@@ -3,8 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use noderepair_api::{ProviderSpec, Time};
-use noderepair_cloud::Group;
+use noderepair_api::Time;
+use noderepair_cloud::{Group, capabilities};
 
 use super::World;
 use crate::promises::Effect;
@@ -26,7 +26,7 @@ pub struct MachineGroup {
 impl World {
     fn group_detaches(&self) -> bool {
         let provider = self.scenario.set.spec.provider.as_ref();
-        provider.is_some_and(ProviderSpec::detaches)
+        provider.is_some_and(|it| capabilities(it).detaches)
     }
 
     pub fn describe_group(&self) -> Option<Group> {

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use noderepair_api::NodeSet;
 use noderepair_api::conditions::some_of;
-use noderepair_cloud::{ErrorKind, Machine, Provider};
+use noderepair_cloud::{ErrorKind, Machine, Provider, capabilities};
 use noderepair_fleet::Wait;
 use noderepair_fleet::{Fleet, NodeView, skew};
 use noderepair_provisioning::Machines;
@@ -107,7 +107,7 @@ async fn map_nodes(
         .map(|node| async move {
             let spec = set.spec.provider.as_ref();
             let mut id = spec
-                .map(|spec| spec.machine_id(&node.name, &node.provider_id))
+                .map(|spec| capabilities(spec).machine_id(&node.name, &node.provider_id))
                 .unwrap_or_default();
             if node.awaits_match() && id == node.provider_id {
                 let named = match provider.named(&node.name).await {

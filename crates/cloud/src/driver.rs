@@ -1,0 +1,29 @@
+//! What each provider's module gives to the registry.
+
+use std::sync::Arc;
+
+use noderepair_api::ProviderSpec;
+
+use crate::{Capabilities, Error, ErrorKind, Provider, Result, SecretData};
+
+pub(crate) struct Driver {
+    /// The provider's field in `spec.provider`.
+    pub name: &'static str,
+    /// The keys of its Secret, worded for a message.
+    pub secret_keys: &'static str,
+    pub capabilities: fn(&ProviderSpec) -> Capabilities,
+    pub open: fn(&SecretData) -> Result<Arc<dyn Connect>>,
+}
+
+/// One provider's client, with the state that specs with the same credentials share.
+pub(crate) trait Connect: Send + Sync {
+    /// A provider that does what `spec` describes, over this client.
+    fn provider(self: Arc<Self>, spec: &ProviderSpec) -> Result<Arc<dyn Provider>>;
+}
+
+pub(crate) fn unknown_provider() -> Error {
+    Error::new(
+        ErrorKind::Credentials,
+        "spec.provider names no provider that this version knows",
+    )
+}
