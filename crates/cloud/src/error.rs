@@ -1,5 +1,7 @@
 //! Provider errors, sorted by what the caller may conclude from them.
 
+use std::sync::Arc;
+
 use noderepair_api::conditions::shorten;
 use noderepair_api::printable;
 
@@ -7,8 +9,8 @@ const LONGEST_MESSAGE: usize = 1000;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// A failed provider call. Its text never holds a credential.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+/// A failed provider call. Its text is complete, and never holds a credential.
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     pub kind: ErrorKind,
@@ -16,6 +18,8 @@ pub struct Error {
     pub message: String,
     /// How long the provider wants to be left alone.
     pub retry_after: Option<std::time::Duration>,
+    /// Not scrubbed, so never an error that may quote a reply or a Secret.
+    pub source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,11 +49,26 @@ impl Error {
             // Even the operation may be named after something that the provider has named.
             message: shorten(&printable(&message.into()), LONGEST_MESSAGE),
             retry_after: None,
+            source: None,
+        }
+    }
+
+    pub fn caused_by(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self {
+            source: Some(Arc::new(source)),
+            ..self
         }
     }
 
     /// Whether the call is known to have changed nothing.
     pub fn had_no_effect(&self) -> bool {
         self.kind != ErrorKind::Unknown
+    }
+}
+
+impl PartialEq for Error {
+    fn eq(&self, other: &Self) -> bool {
+        (self.kind, &self.message, self.retry_after)
+            == (other.kind, &other.message, other.retry_after)
     }
 }

@@ -6,14 +6,14 @@ use futures::future::select_ok;
 use futures::{FutureExt, StreamExt, stream};
 
 use crate::connection::{Connection, Listing};
-use crate::{Error, Health, Member, Roster, Tls, wire};
+use crate::{Error, Health, Member, Roster, Tls, Why, wire};
 
 const PROBES_AT_ONCE: usize = 32;
 /// In log entries, counted from what was committed before the member was asked.
 const FAR_BEHIND: u64 = 1000;
 
 /// What came of dialling each URL.
-type Probes = BTreeMap<String, Result<Connection, String>>;
+type Probes = BTreeMap<String, Result<Connection, Why>>;
 
 #[derive(Clone)]
 pub struct Client {
@@ -32,7 +32,7 @@ impl Client {
             return Err(Error::Config("there is no endpoint to ask".into()));
         }
         for seed in seeds {
-            self.tls.endpoint(seed)?;
+            self.tls.endpoint(seed).map_err(Error::Config)?;
         }
         let seeds = self.probe(seeds.iter().cloned().collect()).await;
         let cluster_id = prevailing_cluster(&seeds)?;
@@ -70,9 +70,9 @@ impl Client {
             (Ok(listing), _) if listing.members.iter().all(|it| it.id != member) => return Ok(()),
             (_, Err(refusal)) => refusal,
             (Ok(_), Ok(())) => "the removal was accepted, but the member is still listed".into(),
-            (Err(why), Ok(())) => format!("the removal was accepted, but is unconfirmed: {why}"),
+            (Err(why), Ok(())) => why.context("the removal was accepted, but is unconfirmed"),
         };
-        Err(Error::Unavailable(format!("{}: {why}", other.url)))
+        Err(Error::Unavailable(why.context(&other.url)))
     }
 
     /// etcd answers only once `to` leads.
@@ -84,18 +84,18 @@ impl Client {
             leader => self.reach(roster, leader).await?,
         };
         let moved = leader.change(wire::MOVE_LEADER, to).await;
-        moved.map_err(|why| Error::Unavailable(format!("{}: {why}", leader.url)))
+        moved.map_err(|why| Error::Unavailable(why.context(&leader.url)))
     }
 
     async fn reach(&self, roster: &Roster, id: u64) -> Result<Connection, Error> {
         let member = (roster.member(id))
-            .ok_or_else(|| Error::Unavailable(format!("{id:x} is not a known member")))?;
+            .ok_or_else(|| Error::Unavailable(format!("{id:x} is not a known member").into()))?;
         let probes = self
             .probe(member.client_urls.iter().cloned().collect())
             .await;
         find(&probes, roster.cluster_id, id, &member.client_urls)
             .cloned()
-            .map_err(|why| Error::Unavailable(format!("{}: {why}", member.label())))
+            .map_err(|why| Error::Unavailable(why.context(member.label())))
     }
 
     async fn probe(&self, urls: BTreeSet<String>) -> Probes {
@@ -167,7 +167,7 @@ fn unavailable(what: &str, seeds: &Probes) -> Error {
             Err(why) => format!("{url}: {why}"),
         })
         .collect();
-    Error::Unavailable(format!("{what} ({})", each.join("; ")))
+    Error::Unavailable(format!("{what} ({})", each.join("; ")).into())
 }
 
 /// The answer of this very member, at any URL, or else what happened at its own.
@@ -176,13 +176,14 @@ fn find<'a>(
     cluster_id: u64,
     id: u64,
     urls: &[String],
-) -> Result<&'a Connection, String> {
+) -> Result<&'a Connection, Why> {
     let found = probes.values().flatten().find(|it| it.is(cluster_id, id));
     found.ok_or_else(|| match urls.iter().find_map(|url| probes.get(url)) {
         Some(Ok(other)) => format!(
             "{} answers as member {:x} of cluster {:x}",
             other.url, other.status.header.member_id, other.status.header.cluster_id
-        ),
+        )
+        .into(),
         Some(Err(why)) => why.clone(),
         None => "it advertises no client URL".into(),
     })
@@ -202,7 +203,7 @@ fn roster(cluster_id: u64, listing: &Listing, probes: &Probes, committed: u64) -
         let alarm = listing.alarms.iter().find(|it| it.member_id == listed.id);
         let health = match (answer.map(|it| &it.status), alarm) {
             _ if listed.client_urls.is_empty() => Health::Unstarted,
-            (Err(why), _) => Health::Unwell(why),
+            (Err(why), _) => Health::Unwell(why.to_string()),
             (Ok(status), _) if status.leader == 0 => Health::Unwell("it has no leader".into()),
             (Ok(_), Some(alarm)) => Health::Unwell(format!("it has raised {}", alarm.name())),
             (Ok(status), None) if committed.saturating_sub(status.applied) > FAR_BEHIND => {

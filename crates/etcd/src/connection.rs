@@ -9,23 +9,12 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity
 use tonic_prost::ProstCodec;
 use url::Url;
 
-use crate::vetting::{self, one_line};
-use crate::wire;
+use crate::{Why, vetting, wire};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// For calls that wait on consensus, and so perhaps on an election.
 const CONSENSUS_TIMEOUT: Duration = Duration::from_secs(5);
 const LARGEST_RESPONSE: usize = 256 * 1024;
-
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Error {
-    /// The credentials or an endpoint are unusable, and trying again will not help.
-    #[error("{0}")]
-    Config(String),
-    /// etcd did not answer, or refused. A change may have been made all the same.
-    #[error("{0}")]
-    Unavailable(String),
-}
 
 /// PEM files. Not `Debug`, since it holds a key.
 #[derive(Clone)]
@@ -37,25 +26,21 @@ pub struct Tls {
 
 impl Tls {
     /// Connects to nothing.
-    pub(crate) fn endpoint(&self, url: &str) -> Result<Endpoint, Error> {
+    pub(crate) fn endpoint(&self, url: &str) -> Result<Endpoint, Why> {
         let parsed = Url::parse(url).ok().filter(|url| url.scheme() == "https");
-        let host = parsed.as_ref().and_then(Url::host_str).ok_or_else(|| {
-            Error::Config(format!("{url:?} is not of the form https://host:port"))
-        })?;
+        let host = parsed
+            .as_ref()
+            .and_then(Url::host_str)
+            .ok_or_else(|| format!("{url:?} is not of the form https://host:port"))?;
         let config = ClientTlsConfig::new()
             // A certificate names an IPv6 address without the URL's brackets.
             .domain_name(host.trim_matches(['[', ']']))
             .ca_certificate(Certificate::from_pem(&self.ca))
             .identity(Identity::from_pem(&self.certificate, &self.key));
         Endpoint::from_shared(url.to_owned())
-            .map_err(|error| Error::Config(format!("{url:?}: {}", root_cause(&error))))?
+            .map_err(|error| Why::of(error).context(format!("{url:?}")))?
             .tls_config(config)
-            .map_err(|error| {
-                Error::Config(format!(
-                    "the certificates or the key are unusable: {}",
-                    root_cause(&error)
-                ))
-            })
+            .map_err(|error| Why::of(error).context("the certificates or the key are unusable"))
     }
 }
 
@@ -74,10 +59,10 @@ pub struct Listing {
 }
 
 impl Connection {
-    pub async fn open(tls: &Tls, url: &str) -> Result<Self, String> {
-        let endpoint = tls.endpoint(url).map_err(|error| error.to_string())?;
+    pub async fn open(tls: &Tls, url: &str) -> Result<Self, Why> {
+        let endpoint = tls.endpoint(url)?;
         within(PROBE_TIMEOUT, async {
-            let channel = endpoint.connect().await.map_err(|it| root_cause(&it))?;
+            let channel = endpoint.connect().await.map_err(Why::of)?;
             Ok(Self {
                 url: url.into(),
                 status: vetting::status(call(&channel, wire::STATUS, wire::Empty {}).await?)?,
@@ -93,7 +78,7 @@ impl Connection {
 
     /// etcd 3.4 ignores `linearizable`. But every version puts a request for the alarms through the
     /// log, so an answer proves a quorum, and that this member has applied every earlier change.
-    pub async fn list(&self) -> Result<Listing, String> {
+    pub async fn list(&self) -> Result<Listing, Why> {
         within(CONSENSUS_TIMEOUT, async {
             let alarms: wire::AlarmList = call(&self.channel, wire::ALARM, wire::Empty {}).await?;
             let request = wire::MemberListRequest { linearizable: true };
@@ -110,7 +95,7 @@ impl Connection {
     }
 
     /// Calls MemberRemove or MoveLeader.
-    pub async fn change(&self, method: &'static str, id: u64) -> Result<(), String> {
+    pub async fn change(&self, method: &'static str, id: u64) -> Result<(), Why> {
         let change = call::<_, wire::Empty>(&self.channel, method, wire::MemberId { id });
         within(CONSENSUS_TIMEOUT, change).await.map(drop)
     }
@@ -120,35 +105,16 @@ async fn call<Q: Message + 'static, A: Message + Default + 'static>(
     channel: &Channel,
     method: &'static str,
     request: Q,
-) -> Result<A, String> {
+) -> Result<A, Why> {
     let mut grpc = Grpc::new(channel.clone()).max_decoding_message_size(LARGEST_RESPONSE);
-    grpc.ready().await.map_err(|error| root_cause(&error))?;
+    grpc.ready().await.map_err(Why::of)?;
     let path = PathAndQuery::from_static(method);
-    match grpc
-        .unary(tonic::Request::new(request), path, ProstCodec::default())
-        .await
-    {
-        Ok(response) => Ok(response.into_inner()),
-        Err(status) => Err(match std::error::Error::source(&status) {
-            Some(source) => root_cause(source),
-            None => one_line(status.message()),
-        }),
-    }
+    let response = grpc.unary(tonic::Request::new(request), path, ProstCodec::default());
+    Ok(response.await.map_err(Why::of)?.into_inner())
 }
 
-async fn within<T>(
-    limit: Duration,
-    work: impl Future<Output = Result<T, String>>,
-) -> Result<T, String> {
+async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Why>>) -> Result<T, Why> {
     tokio::time::timeout(limit, work)
         .await
-        .unwrap_or_else(|_| Err(format!("no answer within {} s", limit.as_secs())))
-}
-
-/// tonic's own layers say only "transport error".
-fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    one_line(&error.to_string())
+        .unwrap_or_else(|_| Err(format!("no answer within {} s", limit.as_secs()).into()))
 }

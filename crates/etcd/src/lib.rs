@@ -2,6 +2,7 @@
 
 mod client;
 mod connection;
+mod error;
 mod matching;
 mod quorum;
 mod roster;
@@ -9,7 +10,8 @@ mod vetting;
 mod wire;
 
 pub use client::Client;
-pub use connection::{Error, Tls};
+pub use connection::Tls;
+pub use error::{Error, Why};
 pub use matching::Match;
 pub use quorum::Disruption;
 pub use roster::{Health, Member, Roster};

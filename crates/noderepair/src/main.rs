@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use commands::output::{Exit, Format, Output, remark};
+use commands::output::{Exit, Format, Output, describe, remark};
 use commands::{Session, check, cleanup, explain, import, pause, repair, status};
 
 const EXIT_CODES: &str = "Exit codes:
@@ -130,7 +130,7 @@ async fn main() -> ExitCode {
     match dispatch(parse().unwrap_or_else(|error| error.exit())).await {
         Ok(exit) => ExitCode::from(exit as u8),
         Err(error) => {
-            remark(format_args!("error: {error:#}"));
+            remark(format_args!("error: {}", describe(&error)));
             ExitCode::FAILURE
         }
     }

@@ -107,8 +107,8 @@ impl Session {
                 // Even "not found" may be about the budget. The watch drops a pod that has gone.
                 Err(error) => {
                     let causes = error
-                        .status
-                        .iter()
+                        .status()
+                        .into_iter()
                         .flat_map(|status| &status.details)
                         .flat_map(|details| &details.causes);
                     let by_budget = error.code() == Some(429)
@@ -119,8 +119,7 @@ impl Session {
                         exhausted = Some(error.clone());
                     }
                     let message = error
-                        .status
-                        .as_ref()
+                        .status()
                         .map_or_else(|| error.to_string(), |status| status.message.clone());
                     Answer::Refused {
                         circumstances: circumstances.clone(),

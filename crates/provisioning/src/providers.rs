@@ -53,7 +53,7 @@ impl Providers for SecretProviders {
                 Error::new(ErrorKind::Credentials, message)
             } else {
                 let message = format!("cannot read {shown}: {error}");
-                Error::new(ErrorKind::Unavailable, message)
+                Error::new(ErrorKind::Unavailable, message).caused_by(error)
             }
         })?;
         let data = secret.data.into_iter().flatten();

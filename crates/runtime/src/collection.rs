@@ -7,83 +7,18 @@ use bytes::{Bytes, BytesMut};
 use futures::AsyncBufReadExt;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, Preconditions};
-use kube::core::{DeserializeGuard, ListMeta, Request, Status};
+use kube::core::{DeserializeGuard, ListMeta, Request};
 use kube::{Client, Resource};
 use noderepair_api::Time;
 use noderepair_fleet::NodeView;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+use crate::ApiError;
+
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// Small, because a page of Nodes is mostly image lists, and sets the peak of memory.
 const PAGE: u32 = 100;
-
-/// A failed call to the API server.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{message}")]
-pub struct ApiError {
-    message: String,
-    /// The API server's answer, if it gave one.
-    pub status: Option<Box<Status>>,
-}
-
-impl ApiError {
-    pub fn new(message: impl Into<String>) -> Self {
-        Self {
-            message: message.into(),
-            status: None,
-        }
-    }
-
-    pub fn code(&self) -> Option<u16> {
-        self.status.as_ref().map(|status| status.code)
-    }
-
-    pub fn is_not_found(&self) -> bool {
-        self.code() == Some(404)
-    }
-
-    /// A failed precondition, or an object that already exists.
-    pub fn is_conflict(&self) -> bool {
-        self.code() == Some(409)
-    }
-
-    /// A create that was refused because the kind's CRD is being deleted. Older API servers answer
-    /// 405. Newer ones answer 403 with no cause, so that only its words tell it from RBAC's refusal.
-    pub fn is_kind_terminating(&self) -> bool {
-        self.status.as_ref().is_some_and(|status| {
-            status.code == 405 || (status.code == 403 && status.message.ends_with("is terminating"))
-        })
-    }
-
-    pub fn context(self, operation: impl std::fmt::Display) -> Self {
-        Self {
-            message: format!("cannot {operation}: {}", self.message),
-            ..self
-        }
-    }
-}
-
-impl From<kube::Error> for ApiError {
-    fn from(error: kube::Error) -> Self {
-        if let kube::Error::Api(status) = error {
-            return Self {
-                message: status.message.trim().into(),
-                status: Some(status),
-            };
-        }
-        let mut message = error.to_string();
-        let mut source = std::error::Error::source(&error);
-        while let Some(cause) = source {
-            let text = cause.to_string();
-            if !message.contains(&text) {
-                message = format!("{message}: {text}");
-            }
-            source = cause.source();
-        }
-        Self::new(message)
-    }
-}
 
 /// kube sets no read time-out of its own.
 pub async fn bounded<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {

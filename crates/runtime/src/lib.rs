@@ -4,6 +4,7 @@
 //! A controller reaches the API server and the clock only through [`ApiServer`] and [`Clock`], so
 //! that the simulation can run it as it is.
 
+mod api_error;
 mod api_server;
 mod audit;
 mod client;
@@ -23,12 +24,13 @@ mod reconcile;
 mod settled;
 mod watch;
 
+pub use api_error::ApiError;
 pub use api_server::{ApiServer, KubeletLease};
 pub use audit::audit;
 pub use client::Kube;
 pub use clock::{Clock, SystemClock};
 pub use cluster::{Change, Cluster, Replica, Salvaged};
-pub use collection::{ApiError, Collection, Meta, Named, Source, bounded};
+pub use collection::{Collection, Meta, Named, Source, bounded};
 pub use election::Election;
 pub use events::Events;
 pub use flow::{Fact, Flow, Next, Tried, both, known};

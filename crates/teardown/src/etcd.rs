@@ -169,7 +169,7 @@ impl ClusterEtcd {
 
     fn wait(&self, operation: &str, error: Error) -> Wait {
         match error {
-            Error::Config(why) => self.no_access(&why),
+            Error::Config(why) => self.no_access(&why.to_string()),
             Error::Unavailable(why) => Wait::blocked(
                 Reason::EtcdUnavailable,
                 "etcd",

@@ -153,7 +153,7 @@ impl Http {
             let text = format!("the answer from {host} broke off: {cause}");
             (ErrorKind::Unknown, text)
         };
-        operation.error(kind, &text)
+        operation.error(kind, &text).caused_by(error)
     }
 }
 
@@ -223,6 +223,7 @@ mod tests {
         let error = call_silent_port(false, TOTAL_TIMEOUT).await;
         assert_eq!(error.kind, ErrorKind::Unavailable);
         assert!(error.message.starts_with("poke: cannot connect"), "{error}");
+        assert!(std::error::Error::source(&error).is_some());
     }
 
     #[tokio::test]

@@ -184,12 +184,12 @@ async fn bad_credentials_and_plain_http_are_refused_by_name() -> Result<()> {
     )
     .await?;
     assert!(
-        matches!(&error, Error::Config(why) if !why.contains("hunter2")),
+        matches!(&error, Error::Config(why) if !format!("{why:?}").contains("hunter2")),
         "{error}"
     );
     let error = refusal(site.tls.clone(), &[seeds[0].replace("https", "http")]).await?;
     assert!(
-        matches!(&error, Error::Config(why) if why.contains("https://host")),
+        matches!(&error, Error::Config(why) if why.to_string().contains("https://host")),
         "{error}"
     );
     Ok(())

@@ -86,6 +86,7 @@ async fn fails_with<T>(words: &str, call: impl AsyncFn() -> Result<T, Error>) ->
         let Err(Error::Unavailable(why)) = call().await else {
             return Ok(Some(false));
         };
+        let why = why.to_string();
         assert_tame(&why);
         ensure!(why.contains(words), "{why}");
         Ok(Some(true))

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
 use noderepair_api::printable;
+use noderepair_runtime::ApiError;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -75,6 +76,18 @@ pub fn remark(text: impl Display) {
     let text = printable(&text.to_string());
     // There is nowhere left to report that this failed.
     let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// An error and its causes, down to the first whose text has the rest in it.
+pub fn describe(error: &anyhow::Error) -> String {
+    let mut texts = Vec::new();
+    for cause in error.chain() {
+        texts.push(cause.to_string());
+        if cause.is::<ApiError>() || cause.is::<noderepair_cloud::Error>() {
+            break;
+        }
+    }
+    texts.join(": ")
 }
 
 pub fn table<const N: usize>(head: [&str; N], rows: Vec<[String; N]>) -> Vec<String> {
