@@ -16,12 +16,7 @@ use crate::host::process::Supervisor;
     reason = "ring has no post-quantum key exchange, but is what kube uses"
 )]
 pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
-    let mut provider = rustls::crypto::ring::default_provider();
-    // In a debug build P-384 costs more than the rest of a handshake, so it goes last. It stays,
-    // since a server with a key on that curve may refuse a client that does not offer it.
-    let slow = rustls::NamedGroup::secp384r1;
-    provider.kx_groups.sort_by_key(|group| group.name() == slow);
-    provider
+    rustls::crypto::ring::default_provider()
 }
 
 /// The API server opens dozens of connections to etcd, whose Go is quick on this curve alone.
