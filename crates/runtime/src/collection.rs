@@ -1,4 +1,6 @@
 //! API calls that are bounded in time, and decode straight into whatever small type is asked for.
+//!
+//! `kube::Api` has no time-out and no paging, and its errors do not name the call.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,7 +8,9 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures::AsyncBufReadExt;
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, Preconditions};
+use kube::api::{
+    DeleteParams, EvictParams, GetParams, ListParams, Patch, PatchParams, Preconditions,
+};
 use kube::core::{DeserializeGuard, ListMeta, Request};
 use kube::{Client, Resource};
 use noderepair_api::Time;
@@ -183,10 +187,11 @@ impl<T: DeserializeOwned> Collection<T> {
     }
 
     pub async fn get(&self, name: &str) -> Result<Option<T>, ApiError> {
-        found(
-            self.send("get", name, self.request.get(name, &GetParams::default()))
-                .await,
-        )
+        let request = self.request.get(name, &GetParams::default());
+        match self.send("get", name, request).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            other => other.map(Some),
+        }
     }
 
     pub async fn list(&self) -> Result<Vec<T>, ApiError> {
@@ -293,13 +298,9 @@ impl<T: DeserializeOwned> Collection<T> {
         uid: &str,
         grace_period_seconds: Option<u32>,
     ) -> Result<(), ApiError> {
-        let preconditions = Some(Preconditions {
-            uid: Some(uid.into()),
-            resource_version: None,
-        });
         let params = DeleteParams {
-            preconditions,
             grace_period_seconds,
+            preconditions: only(uid),
             ..DeleteParams::background()
         };
         match self
@@ -312,29 +313,25 @@ impl<T: DeserializeOwned> Collection<T> {
     }
 
     pub async fn evict(&self, name: &str, uid: &str) -> Result<(), ApiError> {
-        let eviction = serde_json::json!({
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": name},
-            "deleteOptions": {"preconditions": {"uid": uid}},
-        });
-        let request = self.request.create_subresource(
-            "eviction",
-            name,
-            &Default::default(),
-            encode(&eviction)?,
-        );
+        let params = EvictParams {
+            delete_options: Some(DeleteParams {
+                preconditions: only(uid),
+                ..DeleteParams::default()
+            }),
+            ..EvictParams::default()
+        };
+        let request = self.request.evict(name, &params);
         self.send::<IgnoredAny>("evict", name, request)
             .await
             .map(drop)
     }
 }
 
-fn found<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
-    match result {
-        Err(error) if error.is_not_found() => Ok(None),
-        other => other.map(Some),
-    }
+fn only(uid: &str) -> Option<Preconditions> {
+    Some(Preconditions {
+        uid: Some(uid.into()),
+        resource_version: None,
+    })
 }
 
 fn encode(object: &impl serde::Serialize) -> Result<Vec<u8>, ApiError> {

@@ -1,24 +1,10 @@
 //! kured annotates Nodes only when asked to, so its lock is read as well.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::apps::v1::DaemonSet;
-use kube::Client;
+use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
 
-use crate::{ApiError, Collection};
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Annotated {
-    metadata: Annotations,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Annotations {
-    annotations: BTreeMap<String, String>,
-}
+use crate::{ApiError, bounded};
 
 /// One holder, or a list of them when kured reboots several nodes at once.
 #[derive(Default, Deserialize)]
@@ -31,16 +17,13 @@ struct Lock {
 
 /// The names of the nodes that kured is rebooting.
 pub async fn rebooting(client: &Client) -> Result<Vec<String>, ApiError> {
-    let kured = Collection::<Annotated>::within::<DaemonSet>(client, "kube-system")
-        .get("kured")
-        .await?;
-    let lock = kured.and_then(|mut kured| {
-        kured
-            .metadata
-            .annotations
-            .remove("weave.works/kured-node-lock")
-    });
-    Ok(lock.as_deref().map(holders).unwrap_or_default())
+    let daemon_sets = Api::<DaemonSet>::namespaced(client.clone(), "kube-system");
+    let kured = bounded(daemon_sets.get_metadata_opt("kured")).await;
+    let kured = kured.map_err(|error| error.context("get daemonsets kured"))?;
+    let lock = kured
+        .as_ref()
+        .and_then(|it| it.annotations().get("weave.works/kured-node-lock"));
+    Ok(lock.map(|lock| holders(lock)).unwrap_or_default())
 }
 
 fn holders(lock: &str) -> Vec<String> {
