@@ -72,3 +72,8 @@ impl PartialEq for Error {
             == (other.kind, &other.message, other.retry_after)
     }
 }
+
+/// The outer errors of a chain say only that something failed.
+pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

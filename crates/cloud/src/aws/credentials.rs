@@ -19,6 +19,7 @@ use tokio::sync::{Mutex, OnceCell};
 use url::Position;
 
 use super::error;
+use crate::error::root_cause;
 use crate::http::{Http, Operation};
 use crate::{ErrorKind, Result, SecretData, secret};
 
@@ -103,7 +104,7 @@ impl Source {
                 "the pod has none; set up IRSA or Pod Identity, or name access keys in secretRef"
                     .into()
             }
-            Ok(Err(failure)) => innermost(&failure),
+            Ok(Err(failure)) => root_cause(&failure),
             Err(_) => format!("their source gave no answer within {CHAIN_TIMEOUT:?}"),
         };
         let cause = format!("cannot get credentials: {cause}");
@@ -115,14 +116,6 @@ fn lasting(keys: Option<&Credentials>, margin: Duration) -> Option<Credentials> 
     let needed_until = SystemTime::now() + margin;
     keys.filter(|keys| keys.expiry().is_none_or(|expiry| expiry > needed_until))
         .cloned()
-}
-
-/// The outer errors of the chain say only that something failed.
-fn innermost(mut error: &dyn std::error::Error) -> String {
-    while let Some(deeper) = error.source() {
-        error = deeper;
-    }
-    error.to_string()
 }
 
 /// Carries the chain's requests over our own client, which spares a second HTTP and TLS stack.

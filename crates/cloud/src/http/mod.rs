@@ -17,6 +17,7 @@ pub(crate) use pages::Pages;
 pub(crate) use path::path_of;
 pub(crate) use scrub::scrub;
 
+use crate::error::root_cause;
 use crate::secret::is_loopback;
 use crate::{Error, ErrorKind, Result};
 
@@ -139,10 +140,7 @@ impl Http {
     fn transport_error(&self, operation: &Operation<'_>, error: reqwest::Error) -> Error {
         let host = self.base.authority();
         let error = error.without_url();
-        let mut cause: &dyn std::error::Error = &error;
-        while let Some(deeper) = cause.source() {
-            cause = deeper;
-        }
+        let cause = root_cause(&error);
         let (kind, text) = if error.is_connect() || error.is_builder() {
             let text = format!("cannot connect to {host}: {cause}");
             (ErrorKind::Unavailable, text)

@@ -1,6 +1,7 @@
 //! The HTTP server behind the cloud, the proxy and the webhook.
 
 use std::io;
+use std::sync::Arc;
 
 use axum::Router;
 use axum::body::{Body, Bytes};
@@ -10,6 +11,7 @@ use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
 
 /// Runs `handle` in a task of its own for each connection.
 pub async fn accept<F>(
@@ -30,6 +32,24 @@ where
             Err(_) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
         }
     }
+}
+
+/// Serves `router` over TLS.
+pub async fn https(
+    listener: std::net::TcpListener,
+    tls: rustls::ServerConfig,
+    router: Router,
+) -> io::Result<()> {
+    let acceptor = TlsAcceptor::from(Arc::new(tls));
+    let handle = move |stream| {
+        let (handshake, router) = (acceptor.accept(stream), router.clone());
+        async move {
+            if let Ok(stream) = handshake.await {
+                connection(stream, router).await;
+            }
+        }
+    };
+    accept(listener, handle).await
 }
 
 /// Answers the requests of one connection, until either side ends it.

@@ -8,6 +8,7 @@ use rcgen::{
     ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose, PublicKeyData,
 };
 use ring::digest::{SHA256, digest};
+use rustls::pki_types::PrivatePkcs8KeyDer;
 
 use crate::host::process::Supervisor;
 
@@ -96,6 +97,17 @@ impl Authority {
 }
 
 impl Identity {
+    /// For a server that asks its clients for no certificate.
+    pub fn server_config(&self) -> Result<rustls::ServerConfig> {
+        let key = PrivatePkcs8KeyDer::from(self.key.serialize_der());
+        Ok(
+            rustls::ServerConfig::builder_with_provider(crypto_provider().into())
+                .with_safe_default_protocol_versions()?
+                .with_no_client_auth()
+                .with_single_cert(vec![self.certificate.der().clone()], key.into())?,
+        )
+    }
+
     pub fn write(&self, supervisor: &Supervisor, stem: &str) -> Result<IdentityFiles> {
         Ok(IdentityFiles {
             certificate: supervisor.write(&format!("{stem}.crt"), &self.certificate.pem())?,

@@ -11,13 +11,10 @@ use anyhow::Result;
 use axum::extract::State;
 use axum::{Json, Router, routing::post};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rustls::pki_types::PrivatePkcs8KeyDer;
 use serde_json::{Value, json};
-use tokio_rustls::TlsAcceptor;
 
 use super::fleet::Fleet;
 use crate::control_plane::access::CONTROLLER_MANAGER;
-use crate::control_plane::crypto_provider;
 use crate::host::network::listen;
 use crate::objects::condition;
 use crate::serve;
@@ -25,15 +22,7 @@ use crate::serve;
 /// Serves the webhook, and returns the object that puts it in force.
 pub fn start(fleet: &Arc<Fleet>, host: Ipv4Addr) -> Result<Value> {
     let authority = &fleet.endpoint.authority;
-    let identity = authority.issue("heartbeat-guard", host)?;
-    let tls = rustls::ServerConfig::builder_with_provider(crypto_provider().into())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(
-            vec![identity.certificate.der().clone()],
-            PrivatePkcs8KeyDer::from(identity.key.serialize_der()).into(),
-        )?;
-    let acceptor = TlsAcceptor::from(Arc::new(tls));
+    let tls = authority.issue("heartbeat-guard", host)?.server_config()?;
     let router = Router::new()
         .route("/", post(review))
         .with_state(fleet.clone());
@@ -41,14 +30,7 @@ pub fn start(fleet: &Arc<Fleet>, host: Ipv4Addr) -> Result<Value> {
     fleet
         .endpoint
         .runtime
-        .spawn(serve::accept(listener, move |stream| {
-            let (handshake, router) = (acceptor.accept(stream), router.clone());
-            async move {
-                if let Ok(stream) = handshake.await {
-                    serve::connection(stream, router).await;
-                }
-            }
-        }));
+        .spawn(serve::https(listener, tls, router));
     Ok(json!({
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "ValidatingWebhookConfiguration",

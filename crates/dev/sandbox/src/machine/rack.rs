@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use super::fleet::Fleet;
 use super::hardware::Hardware;
 use super::spec::NodeSpec;
-use super::{Image, Machine};
+use super::{Image, Machine, PowerAction};
 use crate::host::network::machine_address;
 
 #[derive(Clone)]
@@ -23,6 +23,17 @@ pub enum Rack {
 impl Rack {
     pub fn alone() -> Self {
         Self::Alone(Arc::default())
+    }
+
+    /// Adds the machines from `worker-1` to `worker-COUNT`, and powers them on.
+    pub fn add_running_workers(&self, count: usize) -> Vec<Machine> {
+        let add = |number| {
+            let node = NodeSpec::new(format!("worker-{number}"));
+            let machine = self.add(node, Image::Working, "");
+            machine.power(PowerAction::PowerOn);
+            machine
+        };
+        (1..=count).map(add).collect()
     }
 
     /// Adds a machine that is off.

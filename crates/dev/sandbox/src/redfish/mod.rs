@@ -7,18 +7,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use parking_lot::Mutex;
-use rustls::pki_types::PrivatePkcs8KeyDer;
 use serde_json::{Value, json};
-use tokio_rustls::TlsAcceptor;
 
 use crate::control_plane::access::random_token;
-use crate::control_plane::crypto_provider;
 use crate::control_plane::pki::Authority;
 use crate::fault::{Call, Injected, Rule, Traffic};
 use crate::host::network::listen;
 use crate::machine::rack::Rack;
-use crate::machine::spec::NodeSpec;
-use crate::machine::{Image, Machine, PowerAction, random_uuid};
+use crate::machine::{Machine, PowerAction, random_uuid};
 use crate::serve;
 
 const USERNAME: &str = "admin";
@@ -55,14 +51,9 @@ impl Bmc {
     /// Starts on the current runtime, in charge of these machines.
     pub fn start(machines: impl IntoIterator<Item = Machine>) -> Result<Self> {
         let authority = Authority::new("bmc-ca")?;
-        let identity = authority.issue("bmc", Ipv4Addr::LOCALHOST)?;
-        let tls = rustls::ServerConfig::builder_with_provider(crypto_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(
-                vec![identity.certificate.der().clone()],
-                PrivatePkcs8KeyDer::from(identity.key.serialize_der()).into(),
-            )?;
+        let tls = authority
+            .issue("bmc", Ipv4Addr::LOCALHOST)?
+            .server_config()?;
         let systems = machines.into_iter().map(|machine| System {
             machine,
             uuid: random_uuid(),
@@ -84,33 +75,13 @@ impl Bmc {
                 revoked: false,
             }),
         }));
-        let (acceptor, router) = (
-            TlsAcceptor::from(Arc::new(tls)),
-            routes::router(bmc.clone()),
-        );
-        tokio::spawn(serve::accept(listener, move |stream| {
-            let (handshake, router) = (acceptor.accept(stream), router.clone());
-            async move {
-                if let Ok(stream) = handshake.await {
-                    serve::connection(stream, router).await;
-                }
-            }
-        }));
+        tokio::spawn(serve::https(listener, tls, routes::router(bmc.clone())));
         Ok(bmc)
     }
 
     /// Starts with no Kubernetes, and with running machines from `worker-1` to `worker-COUNT`.
     pub fn alone(count: usize) -> Result<Self> {
-        let rack = Rack::alone();
-        Self::start((1..=count).map(|number| {
-            let machine = rack.add(
-                NodeSpec::new(format!("worker-{number}")),
-                Image::Working,
-                "",
-            );
-            machine.power(PowerAction::PowerOn);
-            machine
-        }))
+        Self::start(Rack::alone().add_running_workers(count))
     }
 
     /// Its `https` URL, with no path.

@@ -15,9 +15,8 @@ use crate::control_plane::access::random_token;
 use crate::fault::{Call, Injected, Rule, Traffic};
 use crate::hetzner::Launch;
 use crate::host::network::listen;
+use crate::machine::Machine;
 use crate::machine::rack::Rack;
-use crate::machine::spec::NodeSpec;
-use crate::machine::{Image, Machine, PowerAction};
 use crate::sandbox::Sandbox;
 use crate::serve;
 
@@ -68,16 +67,8 @@ impl Webhook {
     /// Starts with no Kubernetes, and with running machines from `worker-1` to `worker-COUNT`.
     pub fn alone(count: usize) -> Result<Self> {
         let rack = Rack::alone();
-        let machines = (1..=count).map(|number| {
-            let machine = rack.add(
-                NodeSpec::new(format!("worker-{number}")),
-                Image::Working,
-                "",
-            );
-            machine.power(PowerAction::PowerOn);
-            machine
-        });
-        Self::serve(rack.clone(), machines.collect())
+        let machines = rack.add_running_workers(count);
+        Self::serve(rack, machines)
     }
 
     fn serve(rack: Rack, machines: Vec<Machine>) -> Result<Self> {
