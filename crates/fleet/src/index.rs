@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use noderepair_api::{keys, machine_key};
 
 use crate::NodeView;
-use crate::breaker::Zones;
 use crate::tally::Tally;
+use crate::zones::Zones;
 
 #[derive(Default)]
 pub(crate) struct Index {

@@ -16,6 +16,7 @@ mod set;
 pub mod skew;
 mod tally;
 mod wait;
+mod zones;
 
 pub use census::Census;
 pub use endpoints::{Outcome, Probe};

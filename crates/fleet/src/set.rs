@@ -6,10 +6,10 @@ use std::sync::Arc;
 use noderepair_api::conditions::{self, moment};
 use noderepair_api::{Duration, EndpointRule, Launch, Mode, NodeSet, Reason, Target, Time, keys};
 
-use crate::breaker::{self, Zones};
 use crate::endpoints::Endpoints;
 use crate::member::Member;
 use crate::tally::Tally;
+use crate::zones::Zones;
 use crate::{Finding, NodeView, Probe, Wait};
 
 /// A set that only observes forgets a vanished member after this long, so that turning it Active
@@ -216,7 +216,7 @@ impl SetState {
             self.vanished
                 .retain(|_, (_, since)| now < *since + OBSERVED_VANISHING);
         }
-        let breaker = breaker::trip(self, cluster, now);
+        let breaker = self.trip(cluster, now);
         if self.breaker.is_some() && breaker.is_none() {
             self.cool_down(now);
         }

@@ -5,8 +5,6 @@ use noderepair_cloud::{Error, ErrorKind};
 use noderepair_fleet::Wait;
 use noderepair_runtime::ApiError;
 
-use crate::bootstrap::BootstrapError;
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
     pub kind: ErrorKind,
@@ -80,17 +78,5 @@ impl From<Wait> for Failure {
 impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
         Wait::api_unavailable(error).into()
-    }
-}
-
-impl From<BootstrapError> for Failure {
-    fn from(error: BootstrapError) -> Self {
-        Wait::stalled(
-            Reason::BootstrapUnusable,
-            "usable bootstrap data",
-            error.to_string(),
-        )
-        .back_off()
-        .into()
     }
 }

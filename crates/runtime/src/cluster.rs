@@ -2,6 +2,7 @@
 
 mod currency;
 mod intake;
+mod pausing;
 mod pre_write_check;
 mod stand_in;
 mod status_writes;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use noderepair_api::conditions::shorten;
 use serde::Deserialize;
 
-use crate::{ApiError, Change, Cluster, Meta, Named, Update};
+use crate::{Meta, Named};
 
 /// In the operator's namespace. Everything is paused while it exists.
 pub const PAUSE: &str = "noderepair-pause";
@@ -17,6 +17,13 @@ pub struct Pause {
     data: BTreeMap<String, String>,
 }
 
+impl Pause {
+    pub(crate) fn reason(&self) -> String {
+        let given = self.data.get("reason").filter(|reason| !reason.is_empty());
+        given.map_or("no reason given".into(), |reason| shorten(reason, 200))
+    }
+}
+
 impl Named for Pause {
     fn uid(&self) -> &str {
         &self.metadata.uid
@@ -24,41 +31,5 @@ impl Named for Pause {
 
     fn version(&self) -> &str {
         &self.metadata.resource_version
-    }
-}
-
-impl Cluster {
-    fn note_pause(&self, pause: Option<&Pause>) -> bool {
-        let reason = pause.map(|pause| {
-            pause
-                .data
-                .get("reason")
-                .filter(|reason| !reason.is_empty())
-                .map_or("no reason given".into(), |reason| shorten(reason, 200))
-        });
-        let changed = self.fleet.write().set_pause(reason.clone(), self.now());
-        if changed {
-            match reason {
-                Some(reason) => tracing::warn!(reason, "the cluster is paused"),
-                None => tracing::info!("the cluster has resumed; health timers start again"),
-            }
-            self.announce(&Change::Everything);
-        }
-        changed
-    }
-
-    pub fn on_pause(&self, update: Update<Pause>) {
-        match update {
-            Update::Listed(pauses, _) => drop(self.note_pause(pauses.first())),
-            Update::Changed(pause) => drop(self.note_pause(Some(&pause))),
-            Update::Deleted(_) => drop(self.note_pause(None)),
-            // Each side effect reads the pause for itself.
-            Update::Lost(_) => {}
-        }
-    }
-
-    /// An emergency stop must not depend on a watch. Says whether the model was behind.
-    pub(crate) async fn reread_pause(&self) -> Result<bool, ApiError> {
-        Ok(self.note_pause(self.api.get_pause().await?.as_ref()))
     }
 }

@@ -13,7 +13,8 @@ use serde::de::DeserializeOwned;
 use url::form_urlencoded;
 
 use super::credentials::Source;
-use super::{error, wire};
+use super::error::error;
+use super::wire;
 use crate::http::{Failure, Http, Operation, Reply, scrub};
 use crate::throttle::Throttle;
 use crate::{ErrorKind, Result};

@@ -18,7 +18,7 @@ use secrecy::ExposeSecret;
 use tokio::sync::{Mutex, OnceCell};
 use url::Position;
 
-use super::error;
+use super::error::error;
 use crate::error::root_cause;
 use crate::http::{Http, Operation};
 use crate::{ErrorKind, Result, SecretData, secret};

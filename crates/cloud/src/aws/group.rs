@@ -4,8 +4,10 @@ use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 
 use super::client::Params;
+use super::error::error;
+use super::id::{parse_provider_id, provider_id};
 use super::wire::{Activity, Described, Membership, ScalingGroup};
-use super::{Aws, NOT_FOUND, error, parse_provider_id, provider_id};
+use super::{Aws, NOT_FOUND};
 use crate::http::Pages;
 use crate::{ErrorKind, Group, Grouper, Result};
 

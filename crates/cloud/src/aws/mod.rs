@@ -2,7 +2,9 @@
 
 mod client;
 mod credentials;
+mod error;
 mod group;
+mod id;
 mod named;
 mod shelter;
 mod wire;
@@ -18,6 +20,8 @@ use reqwest::Url;
 
 use self::client::Service;
 use self::credentials::Source;
+use self::error::error;
+use self::id::parse_provider_id;
 use self::wire::Reservations;
 use crate::driver::{Connect, Driver, unknown_provider};
 use crate::http::scrub;
@@ -170,41 +174,5 @@ impl Aws {
             return Err(foreign(&format!("is not in region {}", self.region)));
         }
         Ok(id)
-    }
-}
-
-/// The zone, which may be empty, and the instance ID.
-fn parse_provider_id(provider_id: &str) -> Option<(&str, &str)> {
-    let path = provider_id.strip_prefix("aws:///")?;
-    let (zone, id) = path.split_once('/').unwrap_or(("", path));
-    let digits = id.strip_prefix("i-")?;
-    let is_hex = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
-    (matches!(digits.len(), 8 | 17) && digits.bytes().all(is_hex)).then_some((zone, id))
-}
-
-fn provider_id(zone: &str, instance_id: &str) -> String {
-    format!("aws:///{zone}/{instance_id}")
-}
-
-/// An error that this side found.
-fn error(kind: ErrorKind, cause: &str) -> Error {
-    Error::new(kind, format!("AWS: {}", scrub(cause, &[])))
-}
-
-#[cfg(test)]
-mod tests {
-    use noderepair_fuzz::{check, mutated};
-
-    use super::*;
-
-    #[test]
-    fn a_provider_id_yields_a_plain_instance_id_or_none() {
-        let valid = ["aws:///eu-west-1a/i-0123456789abcdef0", "aws:///i-01234567"];
-        check(mutated(&valid), |text| {
-            if let Some((zone, id)) = parse_provider_id(&text) {
-                assert!(text.ends_with(id) && u128::from_str_radix(&id[2..], 16).is_ok());
-                assert_eq!(parse_provider_id(&provider_id(zone, id)), Some((zone, id)));
-            }
-        });
     }
 }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::Aws;
+use super::error::error;
 use super::wire::Reservations;
-use super::{Aws, error};
 use crate::http::Pages;
 use crate::name::stem;
 use crate::{ErrorKind, Machine, Result};

@@ -9,7 +9,7 @@ use quick_xml::events::Event;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::provider_id;
+use super::id::provider_id;
 use crate::{Machine, MachineState, name, time};
 
 /// The root element proves that the API answered this call, and not something in front of it.

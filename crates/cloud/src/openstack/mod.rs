@@ -8,6 +8,7 @@ mod heat;
 mod keystone;
 mod magnum;
 mod nova;
+mod rebuild;
 mod refusal;
 mod server;
 mod stack;

@@ -3,12 +3,9 @@
 use std::collections::HashMap;
 
 use percent_encoding::percent_decode_str;
-use reqwest::{Method, StatusCode};
 use serde::Deserialize;
-use serde_json::json;
 
 use super::client::Client;
-use super::collateral::Removal;
 use super::keystone::Service::Heat;
 use super::server::provider_id;
 use super::{error, is_uuid};
@@ -24,7 +21,7 @@ const MAGNUM_ROOT_VOLUME: &str = "kube_node_volume";
 
 #[derive(Deserialize)]
 pub(super) struct Stack {
-    id: String,
+    pub id: String,
     #[serde(rename = "stack_name")]
     pub name: String,
     #[serde(rename = "stack_status")]
@@ -176,32 +173,6 @@ impl Client {
         Ok(stack)
     }
 
-    /// Has Heat build a server anew. Marking is safe to repeat, and changes nothing by itself.
-    pub async fn replace_in_stack(&self, stack: &Stack, server_id: &str) -> Result<()> {
-        let purpose = format!("replace server {server_id} in stack {}", stack.name);
-        let rejected = |cause: &str| error(ErrorKind::Rejected, &purpose, cause);
-        let server = stack.servers().find(|it| it.is(server_id));
-        let server = server.ok_or_else(|| rejected("the stack has no such server"))?;
-        if let Some(harm) = self.collateral(stack, server_id, Removal::Rebuild).await? {
-            return Err(rejected(&harm));
-        }
-        let volume = self.root_volume_in(stack, server, server_id).await?;
-        // The volume comes first: a new server on the old disk would be the old node again.
-        for resource in volume.into_iter().chain([server]) {
-            let owner = resource.owner();
-            let [name, id] =
-                owner.ok_or_else(|| rejected("Heat does not say which stack holds it"))?;
-            let path = ["stacks", &name, &id, "resources", &resource.name];
-            let mark =
-                json!({"mark_unhealthy": true, "resource_status_reason": "Retired by noderepair"});
-            let call = self.call(Heat, &purpose, &path).change(Method::PATCH, mark);
-            call.answered_without_page().await?;
-        }
-        let update = self.call(Heat, &purpose, &["stacks", &stack.name, &stack.id]);
-        let update = update.change(Method::PATCH, json!({}));
-        Ok(update.answered_with(StatusCode::ACCEPTED).await?)
-    }
-
     pub async fn root_volume_in<'a>(
         &self,
         stack: &'a Stack,
@@ -221,6 +192,7 @@ impl Client {
 #[cfg(test)]
 mod tests {
     use noderepair_fuzz::{check, damaged, text};
+    use serde_json::json;
 
     use super::*;
 

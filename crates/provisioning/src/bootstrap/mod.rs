@@ -14,7 +14,10 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
-use noderepair_api::{CustomBootstrap, K3sBootstrap, KubeadmBootstrap, Role, SecretRef, Template};
+use noderepair_api::{
+    CustomBootstrap, K3sBootstrap, KubeadmBootstrap, Reason, Role, SecretRef, Template,
+};
+use noderepair_fleet::Wait;
 use noderepair_fleet::skew;
 use noderepair_teardown::etcd::Etcd;
 use parking_lot::Mutex;
@@ -37,6 +40,18 @@ const VERSION_PLACEHOLDER: &str = "@KUBERNETES_VERSION@";
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct BootstrapError(pub String);
+
+impl From<BootstrapError> for Failure {
+    fn from(error: BootstrapError) -> Self {
+        Wait::stalled(
+            Reason::BootstrapUnusable,
+            "usable bootstrap data",
+            error.to_string(),
+        )
+        .back_off()
+        .into()
+    }
+}
 
 /// One machine that is about to be launched.
 #[derive(Clone, Copy, Debug)]

@@ -4,6 +4,7 @@
 
 mod calls;
 mod daemons;
+mod exec;
 mod placement;
 mod purge;
 mod replies;
@@ -22,13 +23,13 @@ use serde_json::Value;
 
 pub use self::calls::{act, observe};
 pub use self::daemons::{Daemon, Role, discover};
+pub use self::exec::Output;
 pub use self::placement::Pin;
 pub use self::purge::{inventory, purge};
 pub use self::replies::CephCluster;
 use self::replies::{OsdHosts, OsdMap, Quorum, Safety, Verdict};
 pub use self::rook::Rook;
 pub use self::stop::may_stop;
-pub use self::toolbox::Output;
 
 pub type Flow<T> = noderepair_runtime::Flow<T, Query, Action>;
 

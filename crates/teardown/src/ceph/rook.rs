@@ -8,7 +8,7 @@ use kube::api::{DeleteParams, Preconditions};
 use noderepair_runtime::{ApiError, Collection, Kube, bounded};
 use serde_json::Value;
 
-use super::{CephCluster, Daemon, Output, daemons, toolbox};
+use super::{CephCluster, Daemon, Output, daemons, exec};
 
 /// [`Kube`] is the real one, and the simulation has another.
 #[async_trait]
@@ -81,7 +81,7 @@ impl Rook for Kube {
     }
 
     async fn exec(&self, pod: &Pod, arguments: Vec<String>) -> Result<Output, String> {
-        toolbox::exec(&self.client, pod, arguments).await
+        exec::exec(&self.client, pod, arguments).await
     }
 }
 

@@ -2,7 +2,7 @@
 
 use noderepair_fuzz::{assert_tame, check, damaged, mutated, text};
 
-use super::super::toolbox::last_words;
+use super::super::exec::last_words;
 use super::*;
 
 #[test]
