@@ -46,19 +46,19 @@ async fn instances_are_restarted_and_replaced_and_their_group_ends_as_it_began()
             sb.wait_until_gone("noderepair", name).await
         };
 
-        // The partition holds each repair open until its shelter has been seen.
+        // The partition holds each repair open until its suspension has been seen.
         let (node, machine) = (&first[0], sb.machine(&first[0])?);
         for (step, boots) in [("Reboot", 2), ("PowerCycle", 3)] {
             machine.partition();
             ask(node, step).await?;
             eventually("it boots", async || Ok(machine.boots() == boots)).await?;
-            let sheltered = settings(&moto).await?;
+            let suspended = settings(&moto).await?;
             for expected in [
                 "HealthCheck",
                 "ReplaceUnhealthy",
                 &format!("noderepair.dev/sheltered/{node}"),
             ] {
-                assert!(sheltered.iter().any(|it| it == expected), "{sheltered:?}");
+                assert!(suspended.iter().any(|it| it == expected), "{suspended:?}");
             }
             machine.heal();
             succeeds(node).await?;
@@ -68,7 +68,7 @@ async fn instances_are_restarted_and_replaced_and_their_group_ends_as_it_began()
         succeeds(node).await?;
         assert_eq!(moto.instances("terminated").await?, first[..1]);
 
-        // This one is dead, and gives up on a reboot first, so its shelter outlasts its membership.
+        // This one is dead, and gives up on a reboot first, so its suspension outlasts its membership.
         let dead = &first[1];
         sb.patch(
             "nodeset",

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
 use crate::install::python_environment;
-use crate::support::{apply_ready, in_phase, is_unmarked, manual, workers};
+use crate::support::{apply_ready, in_phase, is_restored, manual, workers};
 
 const NODES: [&str; 3] = ["worker-1", "worker-2", "worker-3"];
 const PASSWORD: &str = "not-a-real-password";
@@ -111,7 +111,7 @@ impl Sushy {
         .await?;
         sb.machine(node)?.power(PowerAction::Reset);
         in_phase(sb, node, "Succeeded").await?;
-        ensure!(self.resets(node)? == resets && is_unmarked(sb, node).await?);
+        ensure!(self.resets(node)? == resets && is_restored(sb, node).await?);
         Ok(())
     }
 }

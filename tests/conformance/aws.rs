@@ -1,7 +1,7 @@
 //! AWS: the common suite, and what only Auto Scaling groups have.
 
+mod auto_healing;
 mod credentials;
-mod shelter;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -18,7 +18,7 @@ conformance!(Aws);
 impl Fixture for Aws {
     fn start() -> Result<Self> {
         let aws = Aws::alone(3)?;
-        // The suite touches power without a shelter, for which the group would replace the machine.
+        // The suite touches power with auto-healing on, for which the group would replace the machine.
         aws.change_group(|group| group.suspended.extend(["ReplaceUnhealthy".into()]));
         Ok(aws)
     }

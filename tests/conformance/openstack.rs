@@ -133,7 +133,7 @@ async fn a_token_is_shared_until_it_is_about_to_expire() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_namesake_is_not_taken_for_an_earlier_launch() -> Result<()> {
+async fn a_recreated_node_is_not_taken_for_an_earlier_launch() -> Result<()> {
     let project = Project::<NOVA>::start()?;
     let request = LaunchRequest {
         name: "node-1".into(),

@@ -22,7 +22,7 @@ pub enum Operation {
     Named,
     History,
     Power(PowerAction),
-    Shelter,
+    SuspendAutoHealing,
     HealingForbidden,
     ReportHealth,
     Launch,
@@ -53,7 +53,7 @@ pub fn operations<F: Fixture>() -> Result<Vec<Operation>> {
         all.extend([Remove { shrink: true }, Resize, DeleteDetached]);
     }
     if capabilities.suspends_auto_healing {
-        all.push(Shelter);
+        all.push(SuspendAutoHealing);
     }
     if capabilities.reports_health {
         all.extend([HealingForbidden, ReportHealth]);
@@ -138,7 +138,7 @@ impl<F: Fixture> Trial<F> {
                 ensure!(records.is_empty(), "invented {records:?}");
             }
             Operation::Power(action) => provider.power(id, action).await?,
-            Operation::Shelter => provider.shelter(id, true).await?,
+            Operation::SuspendAutoHealing => provider.suspend_auto_healing(id, true).await?,
             Operation::HealingForbidden => ensure!(provider.healing_forbidden().await?.is_none()),
             Operation::ReportHealth => {
                 let unhealthy = [(self.machine.name().into(), "Ready is Unknown".into())];

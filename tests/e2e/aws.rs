@@ -11,7 +11,7 @@ use noderepair_sandbox::{
 use serde_json::{Value, json};
 
 use crate::drain::{ask, is_undisturbed, pinned_by_budget, side_by_side};
-use crate::support::{apply_ready, gives_reason, in_phase, is_unmarked, merge};
+use crate::support::{apply_ready, gives_reason, in_phase, is_restored, merge};
 use crate::webhook::is_rebooted_and_replaced;
 
 /// A group of this size under a set with these changes. Only `KernelDeadlock` counts as ill unless
@@ -47,7 +47,7 @@ async fn settles_as(sb: &Sandbox, aws: &Aws, before: &ScalingGroup) -> Result<()
             let is_member = members.iter().any(|it| it == machine.name());
             ensure!(is_member != machine.is_deleted(), "{machine:?} has leaked");
             ensure!(
-                !is_member || is_unmarked(sb, machine.name()).await?,
+                !is_member || is_restored(sb, machine.name()).await?,
                 "{machine:?} is marked"
             );
         }
@@ -263,7 +263,7 @@ async fn an_instance_that_cannot_stop_is_fenced_by_termination_or_left_alone() -
                 reason == "StepUnsupported" || reason == "HoldsData",
                 "{reason}"
             );
-            assert!(aws.calls("WRITE").is_empty() && is_unmarked(sb, node).await?);
+            assert!(aws.calls("WRITE").is_empty() && is_restored(sb, node).await?);
             sb.delete("noderepair", node).await?;
             sb.wait_until_gone("noderepair", node).await?;
         }

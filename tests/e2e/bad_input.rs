@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::detection::{assert_mentions, event, fail};
 use crate::support::{
-    apply_ready, gives_reason, in_phase, is_unmarked, manual, repairs_of, workers,
+    apply_ready, gives_reason, in_phase, is_restored, manual, repairs_of, workers,
 };
 
 /// Waits until the operator has logged `words`.
@@ -53,7 +53,7 @@ async fn a_repair_names_a_missing_node_or_an_unusable_provider_id() -> Result<()
                 in_phase(sb, node, "Succeeded").await?;
                 assert_eq!(sb.machine(node)?.power_log(), [PowerAction::Reboot]);
             }
-            assert!(is_unmarked(sb, "foreign").await?);
+            assert!(is_restored(sb, "foreign").await?);
             assert_eq!(sb.machine("foreign")?.power_log(), []);
             Ok(())
         })
@@ -103,7 +103,7 @@ async fn a_missing_secret_or_key_is_named_and_a_trailing_newline_is_accepted() -
             };
             sb.apply(secret("misspelt")).await?;
             unready_for("key \"token\"").await?;
-            assert!(is_unmarked(sb, "worker-1").await?);
+            assert!(is_restored(sb, "worker-1").await?);
 
             sb.apply(secret("token")).await?;
             sb.wait_for_condition("nodeset", "workers", "Ready", "True")

@@ -7,14 +7,14 @@ use serde_json::json;
 
 use crate::drain::{ask, is_undisturbed, pinned_by_budget, side_by_side};
 use crate::replace::{join_tokens, launch};
-use crate::support::{apply_ready, gives_reason, in_phase, is_unmarked, manual, workers};
+use crate::support::{apply_ready, gives_reason, in_phase, is_restored, manual, workers};
 
 /// Deletes the node's repair in this phase, and checks that it leaves no mark.
 async fn delete_in_phase(sb: &Sandbox, node: &str, phase: &str) -> Result<()> {
     in_phase(sb, node, phase).await?;
     sb.delete("noderepair", node).await?;
     sb.wait_until_gone("noderepair", node).await?;
-    assert!(is_unmarked(sb, node).await?, "marks are left from {phase}");
+    assert!(is_restored(sb, node).await?, "marks are left from {phase}");
     Ok(())
 }
 
@@ -124,7 +124,7 @@ async fn a_repair_deleted_in_any_phase_after_it_commits_finishes() -> Result<()>
         sb.delete("noderepair", "worker-3").await?;
         new.clear_condition("Ready");
         sb.wait_until_gone("noderepair", "worker-3").await?;
-        assert!(is_unmarked(sb, new.name()).await?);
+        assert!(is_restored(sb, new.name()).await?);
         assert_eq!(sb.cloud().machines().len(), 2);
         assert!(sb.list("noderepairs").await?.is_empty());
         Ok(())
@@ -156,7 +156,7 @@ async fn a_node_that_recovers_is_kept_and_its_surplus_replacement_taken_back() -
             assert!(launch(sb, index).await?.machine.is_deleted());
             assert_eq!(sb.list("nodes").await?.len(), 3);
             assert_eq!(machine.power_log(), []);
-            assert!(is_unmarked(sb, node).await?);
+            assert!(is_restored(sb, node).await?);
             assert!(is_undisturbed(sb, &pod).await?);
             assert!(join_tokens(sb).await?.is_empty());
         }
@@ -200,7 +200,7 @@ async fn a_successor_of_the_same_name_is_never_touched() -> Result<()> {
         in_phase(sb, "worker-2", "Succeeded").await?;
         for (machine, pod) in successors {
             assert_eq!(machine.power_log(), []);
-            assert!(is_unmarked(sb, machine.name()).await?);
+            assert!(is_restored(sb, machine.name()).await?);
             assert!(is_undisturbed(sb, &pod).await?);
         }
         Ok(())
@@ -229,8 +229,8 @@ async fn leaves_every_node_in_service(
         assert_eq!(machines.len(), 4);
         for machine in machines {
             let node = machine.name();
-            eventually(&format!("{node} is unmarked"), async || {
-                is_unmarked(sb, node).await
+            eventually(&format!("{node} is restored"), async || {
+                is_restored(sb, node).await
             })
             .await?;
             assert_eq!(machine.power_log(), []);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::detection::{counts_unhealthy, fail, stays_quiet};
 use crate::install::deploy;
-use crate::support::{apply_ready, gives_reason, in_phase, is_unmarked, merge, workers};
+use crate::support::{apply_ready, gives_reason, in_phase, is_restored, merge, workers};
 
 const TEMPLATE: &str = "reboot-or-replace";
 
@@ -101,7 +101,7 @@ async fn a_repair_that_its_checker_times_out_is_taken_back() -> Result<()> {
             as_checker(sb, &["annotate", "noderepair", &name, timed_out]).await?;
             let repair = in_phase(sb, "worker-1", "Cancelled").await?;
             assert_eq!(condition(&repair, "Processing")["status"], "False");
-            assert!(is_unmarked(sb, "worker-1").await?);
+            assert!(is_restored(sb, "worker-1").await?);
             let mut machines = sb.cloud().machines();
             machines.retain(|machine| !machine.is_deleted());
             assert_eq!(machines.len(), 3);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::control_plane::servers;
-use crate::support::{apply_ready, gives_reason, in_phase, is_unmarked, manual, merge, workers};
+use crate::support::{apply_ready, gives_reason, in_phase, is_restored, manual, merge, workers};
 
 const ELECTED: &[&str] = &["--leader-elect=true", "--lease-duration=20s"];
 
@@ -254,7 +254,7 @@ async fn a_repair_is_planned_refused_or_followed_to_its_end() -> Result<()> {
                 "Drained"
             );
             follow_advice(sb, "worker-2", "Drained").await?;
-            assert!(is_unmarked(sb, "worker-2").await?);
+            assert!(is_restored(sb, "worker-2").await?);
 
             sb.delete("secret", "noderepair/hcloud").await?;
             says(
@@ -310,7 +310,7 @@ async fn a_pause_holds_every_repair_until_resume() -> Result<()> {
             .await?;
             says(sb, "explain worker-1", 0, &["$ noderepair resume"]).await?;
             says(sb, "resume -n default", 1, &["nothing was resumed"]).await?;
-            assert!(is_unmarked(sb, "worker-1").await?);
+            assert!(is_restored(sb, "worker-1").await?);
 
             says(sb, "resume", 0, &["Resumed"]).await?;
             in_phase(sb, "worker-1", "Succeeded").await.map(drop)
@@ -381,7 +381,7 @@ async fn cleanup_removes_only_what_a_stopped_operator_left() -> Result<()> {
                 ],
             )
             .await?;
-            assert!(!is_unmarked(sb, "worker-1").await?);
+            assert!(!is_restored(sb, "worker-1").await?);
             says(
                 sb,
                 "cleanup --yes",
@@ -389,7 +389,7 @@ async fn cleanup_removes_only_what_a_stopped_operator_left() -> Result<()> {
                 &["removed Lease", "removed ConfigMap"],
             )
             .await?;
-            assert!(is_unmarked(sb, "worker-1").await? && is_unmarked(sb, "worker-2").await?);
+            assert!(is_restored(sb, "worker-1").await? && is_restored(sb, "worker-2").await?);
             assert_eq!(
                 sb.get("node", "worker-3").await?["spec"]["unschedulable"],
                 true

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::drain::{ask, pinned_by_budget};
 use crate::scaling::{A_WHILE, converges, text};
 use crate::support::{
-    Pool, annotate, bind_local_volume, ends, gives_reason, is_deleted_soon, is_unmarked,
+    Pool, annotate, bind_local_volume, ends, gives_reason, is_deleted_soon, is_restored,
     stay_untouched, together,
 };
 
@@ -196,7 +196,7 @@ fn k3s_agents() -> Value {
 }
 
 #[tokio::test]
-async fn stock_k3s_nodes_are_matched_to_their_machines_unless_in_doubt() -> Result<()> {
+async fn stock_k3s_nodes_are_matched_to_their_machines_ensure_ready() -> Result<()> {
     let test = async |sb: &Sandbox| {
         sb.cloud()
             .inject(Fault::Forged(&DoubtfulServers).on("GET /servers"));
@@ -271,6 +271,6 @@ async fn is_not_matched(sb: &Sandbox, name: &str) -> Result<()> {
     gives_reason(sb, node, "ProviderIdUnusable").await?;
     stay_untouched(&[&first, &second]).await?;
     ensure!(sb.get("node", node).await?.pointer(MACHINE_ID).is_none());
-    ensure!(is_unmarked(sb, node).await?);
+    ensure!(is_restored(sb, node).await?);
     pool.ensure_launches(0)
 }

@@ -9,7 +9,7 @@ use noderepair_sandbox::{
 };
 use serde_json::{Value, json};
 
-use crate::support::{apply_ready, in_phase, is_unmarked, merge, repairs_of, workers};
+use crate::support::{apply_ready, in_phase, is_restored, merge, repairs_of, workers};
 
 /// The set `workers`, for which a node is unhealthy once it has not been Ready for `seconds`.
 pub fn timed(seconds: u64, changes: Value) -> Value {
@@ -227,7 +227,7 @@ async fn a_condition_takes_its_own_steps_once_the_node_is_past_its_grace() -> Re
 
         machine.clear_condition("KernelDeadlock");
         in_phase(sb, "young", "Succeeded").await?;
-        assert!(is_unmarked(sb, "young").await?);
+        assert!(is_restored(sb, "young").await?);
         assert_eq!(machine.power_log(), []);
         Ok(())
     }).await
@@ -259,7 +259,7 @@ async fn a_set_that_observes_only_plans_until_it_turns_active() -> Result<()> {
                 Duration::from_secs(2),
                 "there is only the plan",
                 async || {
-                    Ok(is_unmarked(sb, "worker-1").await?
+                    Ok(is_restored(sb, "worker-1").await?
                         && sb.list("noderepairs").await?.len() == 1
                         && sb.cloud().calls("WRITE").is_empty())
                 },

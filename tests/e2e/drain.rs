@@ -220,12 +220,14 @@ async fn changes_that_alter_no_decision_cost_no_request() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_superseded_drain_leaves_the_cordon_of_a_node_that_a_person_shields() -> Result<()> {
-    const SHIELD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+async fn a_superseded_drain_leaves_the_cordon_of_a_node_that_a_person_keeps_from_scale_down()
+-> Result<()> {
+    const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
     let test = async |sb: &Sandbox| {
         apply_ready(sb, workers(json!({}))).await?;
-        let shield = json!({"metadata": {"annotations": {SHIELD: "true"}}});
-        sb.patch("node", "worker-1", shield).await?;
+        let scale_down_disabled =
+            json!({"metadata": {"annotations": {SCALE_DOWN_DISABLED: "true"}}});
+        sb.patch("node", "worker-1", scale_down_disabled).await?;
         ask(sb, "worker-1", "Drain").await?;
         in_phase(sb, "worker-1", "Drained").await?;
         let again = json!({"nodeName": "worker-1", "steps": ["Drain"]});
@@ -238,7 +240,7 @@ async fn a_superseded_drain_leaves_the_cordon_of_a_node_that_a_person_shields() 
         assert_eq!(node["spec"]["unschedulable"], true);
         assert_eq!(annotations["noderepair.dev/cordoned-by"], "again");
         assert_eq!(annotations["noderepair.dev/cancelled-by"], Value::Null);
-        assert_eq!(annotations[SHIELD], "true");
+        assert_eq!(annotations[SCALE_DOWN_DISABLED], "true");
         Ok(())
     };
     Sandbox::builder().workers(2).run(test).await

@@ -202,7 +202,7 @@ async fn a_redirect_is_a_failure_and_is_not_followed() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_token_reaches_only_a_server_that_its_own_secret_vouches_for() -> Result<()> {
+async fn a_token_reaches_only_a_server_that_its_own_secret_trusts() -> Result<()> {
     Sandbox::builder()
         .workers(3)
         .run(async |sb| {

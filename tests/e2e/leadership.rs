@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::detection::{assert_mentions, fail, timed};
 use crate::metrics::shows;
 use crate::support::{
-    apply_ready, gives_reason, in_phase, is_unmarked, manual, repairs_of, workers,
+    apply_ready, gives_reason, in_phase, is_restored, manual, repairs_of, workers,
 };
 
 const SHORT_LEASE: &str = "--lease-duration=12s";
@@ -116,7 +116,7 @@ async fn a_rolling_upgrade_in_mid_repair_neither_waits_for_the_lease_nor_reboots
         }
         in_phase(sb, "worker-1", "Succeeded").await?;
         assert_eq!(sb.machine("worker-1")?.power_log().len(), 1);
-        assert!(is_unmarked(sb, "worker-1").await?);
+        assert!(is_restored(sb, "worker-1").await?);
         Ok(())
     })
     .await
@@ -162,7 +162,7 @@ async fn a_leader_that_was_replaced_unawares_starts_nothing() -> Result<()> {
 
         shows(&operator, "noderepair_leader 0").await?;
         assert!(sb.cloud().calls("WRITE").is_empty());
-        assert!(is_unmarked(sb, "worker-1").await?);
+        assert!(is_restored(sb, "worker-1").await?);
         let repair = sb.get("noderepair", "worker-1").await?;
         assert_eq!(repair["status"]["attempts"], Value::Null);
         Ok(())
@@ -183,7 +183,7 @@ async fn a_leader_hands_over_before_its_node_is_repaired_and_blocks_until_it_can
         consistently(Duration::from_secs(3), "it stays blocked", async || {
             ensure!(
                 neighbour.proxy().calls("WRITE").is_empty(),
-                "it volunteered"
+                "it offered to lead"
             );
             Ok(sb.cloud().calls("WRITE").is_empty())
         })

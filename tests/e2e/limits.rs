@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::detection::{assert_mentions, counts_unhealthy, fail, repaired_after, timed};
 use crate::support::{
-    apply_ready, gives_reason, in_phase, is_unmarked, manual, repairs_of, workers,
+    apply_ready, gives_reason, in_phase, is_restored, manual, repairs_of, workers,
 };
 
 /// Starts a reboot of the node, which waits in its drain until the pod `anchor` is deleted.
@@ -78,7 +78,7 @@ async fn live_and_unreachable_nodes_queue_for_slots_of_their_own() -> Result<()>
             let message = gives_reason(sb, "worker-2", "ConcurrencyLimit").await?;
             assert_mentions(message, &["maxConcurrent.live", "worker-1"]);
             in_phase(sb, "worker-3", "Succeeded").await?;
-            assert!(is_unmarked(sb, "worker-2").await?);
+            assert!(is_restored(sb, "worker-2").await?);
             assert_eq!(sb.machine("worker-2")?.power_log(), []);
 
             sb.delete("pod", "anchor").await?;
@@ -101,7 +101,7 @@ async fn the_hourly_cap_holds_back_all_but_manual_replacements() -> Result<()> {
         sb.apply(manual("worker-3", json!({}))).await?;
         in_phase(sb, "worker-3", "Succeeded").await?;
         assert_eq!(sb.cloud().launches().len(), 2);
-        assert!(is_unmarked(sb, "worker-2").await?);
+        assert!(is_restored(sb, "worker-2").await?);
 
         sb.apply(capped(3)).await?;
         in_phase(sb, "worker-2", "Succeeded").await.map(drop)
@@ -163,7 +163,7 @@ async fn a_failed_repair_blocks_the_next_until_it_is_deleted_or_the_node_recover
 
             machine.clear_condition("Ready");
             eventually("the node to be let go", async || {
-                is_unmarked(sb, "worker-1").await
+                is_restored(sb, "worker-1").await
             })
             .await?;
             sb.apply(workers(json!({}))).await?;
@@ -190,7 +190,7 @@ async fn old_repairs_are_pruned_but_manual_ones_never() -> Result<()> {
                     && repairs_of(sb, "worker-1").await?.is_empty())
             })
             .await?;
-            assert!(is_unmarked(sb, "worker-1").await?);
+            assert!(is_restored(sb, "worker-1").await?);
             assert!(sb.find("noderepair", "worker-2").await?.is_some());
             assert_eq!(sb.machine("worker-2")?.power_log(), [PowerAction::Reboot]);
             Ok(())

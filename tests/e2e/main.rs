@@ -7,6 +7,7 @@ mod ceph;
 mod checker;
 mod cli;
 mod control_plane;
+mod controllers;
 mod crashes;
 mod deletion;
 mod detection;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use noderepair_sandbox::{Sandbox, Workload};
 use serde_json::json;
 
-use crate::support::{apply_ready, in_phase, is_unmarked, manual, repairs_of, workers};
+use crate::support::{apply_ready, in_phase, is_restored, manual, repairs_of, workers};
 
 #[tokio::test]
 async fn a_drain_needs_no_set_and_is_undone_by_deleting_it() -> Result<()> {
@@ -17,11 +17,11 @@ async fn a_drain_needs_no_set_and_is_undone_by_deleting_it() -> Result<()> {
                 .await?;
             in_phase(sb, "worker-1", "Drained").await?;
             assert_eq!(sb.wait_for_pods("web", 4).await?, ["worker-2"; 4]);
-            assert!(!is_unmarked(sb, "worker-1").await?);
+            assert!(!is_restored(sb, "worker-1").await?);
 
             sb.delete("noderepair", "worker-1").await?;
             sb.wait_until_gone("noderepair", "worker-1").await?;
-            assert!(is_unmarked(sb, "worker-1").await?);
+            assert!(is_restored(sb, "worker-1").await?);
             Ok(())
         })
         .await
@@ -54,7 +54,7 @@ async fn a_worker_that_a_reboot_cannot_cure_is_replaced() -> Result<()> {
             assert_eq!(sb.select("nodes", "pool=workers").await?.len(), 3);
             assert_ne!(sb.wait_for_pods("db", 1).await?, ["worker-1"]);
             assert!(
-                is_unmarked(
+                is_restored(
                     sb,
                     repair["status"]["launches"][0]["nodeName"]
                         .as_str()

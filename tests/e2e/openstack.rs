@@ -7,7 +7,7 @@ use noderepair_sandbox::PowerAction::{Delete, PowerOff, Reset};
 use noderepair_sandbox::{Fault, Machine, NodeSpec, OpenStack, Sandbox, consistently, eventually};
 use serde_json::{Value, json};
 
-use crate::support::{apply_ready, gives_reason, in_phase, is_unmarked, manual, merge, workers};
+use crate::support::{apply_ready, gives_reason, in_phase, is_restored, manual, merge, workers};
 use crate::webhook::{is_rebooted_and_replaced, k3s_template};
 
 const RESIZE: &str = "POST /magnum/v1/clusters/*/actions/resize";
@@ -257,7 +257,7 @@ async fn nothing_is_fenced_while_the_stacks_update_would_rebuild_another_node() 
         .await?;
         ensure!(!marked.is_deleted(), "another node was rebuilt");
         assert!(repair.contains("mark unhealthy --reset"), "{repair}");
-        assert!(old.power_log().is_empty() && is_unmarked(sb, "worker-1").await?);
+        assert!(old.power_log().is_empty() && is_restored(sb, "worker-1").await?);
 
         cloud.mark_healthy(&marked)?;
         in_phase(sb, "worker-1", "Succeeded").await?;

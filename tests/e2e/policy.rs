@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::drain::{ask, pinned_by_budget};
 use crate::support::{
-    Pool, annotate, bind_local_volume, ends, gives_reason, is_deleted_soon, is_unmarked, label,
+    Pool, annotate, bind_local_volume, ends, gives_reason, is_deleted_soon, is_restored, label,
     manual, stay_untouched, together,
 };
 
@@ -61,7 +61,7 @@ async fn replace_is_dropped_before_its_commit(sb: &Sandbox) -> Result<()> {
     let (pool, old) = drop_replace(sb, "replacing", json!({})).await?;
     let repair = ends(sb, old.name(), "Cancelled").await?;
     ensure!(condition(&repair, "Succeeded")["reason"] == "NodeSetChanged");
-    ensure!(old.power_log().is_empty() && is_unmarked(sb, old.name()).await?);
+    ensure!(old.power_log().is_empty() && is_restored(sb, old.name()).await?);
     is_deleted_soon(&pool.launch(0).await?).await
 }
 

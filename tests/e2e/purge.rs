@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::support::{apply_ready, gives_reason, in_phase, workers};
 
 #[tokio::test]
-async fn a_set_vouches_for_a_lost_node_after_its_stated_time_if_enough_remain() -> Result<()> {
+async fn a_set_assumes_a_lost_node_off_after_its_stated_time_if_enough_remain() -> Result<()> {
     Sandbox::builder().workers(3).run(async |sb| {
         let set = |after: &str, min_ready: u32| {
             let repair = json!({"steps": ["Remove"], "assumePoweredOffAfter": after});

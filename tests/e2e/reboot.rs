@@ -8,7 +8,7 @@ use noderepair_sandbox::{Fault, NodeSpec, Sandbox, Workload, condition, consiste
 use serde_json::json;
 
 use crate::drain::{ask, pinned_by_budget, side_by_side};
-use crate::support::{apply_ready, gives_reason, in_phase, is_unmarked, repairs_of, workers};
+use crate::support::{apply_ready, gives_reason, in_phase, is_restored, repairs_of, workers};
 
 #[tokio::test]
 async fn a_slow_reboot_keeps_one_repair_and_its_deadline_across_a_restart() -> Result<()> {
@@ -51,7 +51,7 @@ async fn a_reboot_that_works_keeps_the_machine_and_a_relapse_replaces_it() -> Re
         in_phase(sb, "worker-1", "Succeeded").await?;
         assert_eq!(machine.power_log(), [Reset]);
         assert!(sb.cloud().launches().is_empty());
-        assert!(is_unmarked(sb, "worker-1").await?);
+        assert!(is_restored(sb, "worker-1").await?);
 
         machine.hang();
         gives_reason(sb, "worker-1", "Replaced").await?;
@@ -86,7 +86,7 @@ async fn the_next_operator_finishes_from_status_after_a_power_off_and_the_nodes_
         in_phase(sb, "worker-2", "Succeeded").await?;
         assert_eq!(replaced.power_log(), [PowerOff, Delete]);
         assert_eq!(cycled.power_log(), [PowerOff, PowerOn]);
-        assert!(is_unmarked(sb, "worker-2").await?);
+        assert!(is_restored(sb, "worker-2").await?);
         assert_eq!(sb.cloud().launches().len(), 1);
         assert_eq!(sb.list("noderepairs").await?.len(), 2);
         Ok(())
@@ -112,7 +112,7 @@ async fn a_live_node_is_drained_before_a_graceful_reboot_or_a_power_cycle() -> R
             assert_eq!(machine.power_log(), actions);
             assert_eq!(machine.boots(), 2);
             assert_ne!(sb.wait_for_pods(&app, 1).await?, [node]);
-            assert!(is_unmarked(sb, node).await?);
+            assert!(is_restored(sb, node).await?);
         }
         Ok(())
     };
@@ -132,7 +132,7 @@ async fn a_power_cycle_releases_a_hung_nodes_pods_and_brings_it_back() -> Result
         in_phase(sb, "worker-1", "Succeeded").await?;
         assert_eq!(machine.power_log(), [PowerOff, PowerOn]);
         assert_ne!(sb.wait_for_pods("db", 1).await?, ["worker-1"]);
-        assert!(is_unmarked(sb, "worker-1").await?);
+        assert!(is_restored(sb, "worker-1").await?);
         Ok(())
     };
     Sandbox::builder().workers(3).run(test).await

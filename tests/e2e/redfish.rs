@@ -10,7 +10,7 @@ use noderepair_sandbox::{
 use serde_json::{Value, json};
 
 use crate::drain::{ask, side_by_side};
-use crate::support::{apply_ready, gives_reason, in_phase, is_unmarked};
+use crate::support::{apply_ready, gives_reason, in_phase, is_restored};
 
 const NODES: [&str; 3] = ["worker-1", "worker-2", "worker-3"];
 
@@ -67,7 +67,7 @@ async fn a_hung_node_is_reset_and_a_live_one_rebooted_once_its_entry_is_right() 
         store(sb, &nodes).await?;
         in_phase(sb, "worker-2", "Succeeded").await?;
         assert_eq!(live.power_log(), [Reboot]);
-        assert!(is_unmarked(sb, "worker-2").await?);
+        assert!(is_restored(sb, "worker-2").await?);
         let log = sb.operator()?.log();
         assert!(bmcs.iter().all(|bmc| !log.contains(bmc.password())));
         Ok(())
@@ -106,7 +106,7 @@ async fn a_power_cycle_releases_nothing_until_the_bmc_reports_off() -> Result<()
         power_on.clear();
         in_phase(sb, "worker-1", "Succeeded").await?;
         assert_eq!(machine.power_log(), [PowerOff, PowerOn]);
-        assert!(is_unmarked(sb, "worker-1").await?);
+        assert!(is_restored(sb, "worker-1").await?);
         Ok(())
     };
     bare_metal().run(test).await
@@ -131,7 +131,7 @@ async fn replace_is_refused_untouched_and_remove_keeps_the_machine() -> Result<(
         assert!(!machine.is_on() && !machine.is_deleted());
         assert!(sb.find("node", "worker-2").await?.is_none());
 
-        assert!(is_unmarked(sb, "worker-1").await?);
+        assert!(is_restored(sb, "worker-1").await?);
         assert!(bmcs[0].calls("WRITE").is_empty());
         Ok(())
     };

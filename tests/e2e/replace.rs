@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::drain::{ask, is_undisturbed, pinned_by_budget, side_by_side};
 use crate::support::{
-    apply_ready, gives_reason, in_phase, is_unmarked, manual, repairs_of, says, workers,
+    apply_ready, gives_reason, in_phase, is_restored, manual, repairs_of, says, workers,
 };
 
 /// Waits for the cloud's launch of this index.
@@ -31,9 +31,12 @@ pub async fn join_tokens(sb: &Sandbox) -> Result<Vec<Value>> {
     Ok(secrets)
 }
 
-async fn wait_until_shielded(sb: &Sandbox, node: &str) -> Result<()> {
-    let shield = "/metadata/annotations/cluster-autoscaler.kubernetes.io~1scale-down-disabled";
-    sb.wait_for("node", node, shield, "true").await.map(drop)
+async fn wait_until_scale_down_is_disabled(sb: &Sandbox, node: &str) -> Result<()> {
+    let scale_down_disabled =
+        "/metadata/annotations/cluster-autoscaler.kubernetes.io~1scale-down-disabled";
+    sb.wait_for("node", node, scale_down_disabled, "true")
+        .await
+        .map(drop)
 }
 
 #[tokio::test]
@@ -51,8 +54,8 @@ async fn a_live_node_is_drained_only_after_its_replacement_has_joined() -> Resul
         ask(sb, "worker-1", "Replace").await?;
 
         let new = launch(sb, 0).await?;
-        wait_until_shielded(sb, "worker-1").await?;
-        wait_until_shielded(sb, new.machine.name()).await?;
+        wait_until_scale_down_is_disabled(sb, "worker-1").await?;
+        wait_until_scale_down_is_disabled(sb, new.machine.name()).await?;
         assert!(operator.proxy().calls("POST /**/eviction").is_empty());
         assert!(new.user_data().contains("modprobe br_netfilter"));
         let token: Secret =
@@ -73,7 +76,7 @@ async fn a_live_node_is_drained_only_after_its_replacement_has_joined() -> Resul
         assert_eq!(old.power_log(), [PowerOff, Delete]);
         assert!(sb.find("node", "worker-1").await?.is_none());
         assert_eq!(sb.wait_for_pods(&app, 1).await?, [new.machine.name()]);
-        assert!(is_unmarked(sb, new.machine.name()).await?);
+        assert!(is_restored(sb, new.machine.name()).await?);
         for shown in [
             repair.to_string(),
             operator.log(),
@@ -197,8 +200,8 @@ async fn a_lost_launch_that_left_a_node_is_not_sent_again_when_its_machine_has_g
         says(sb, lost[1].name(), "ProviderIdUnusable", "assumePoweredOff").await?;
         for removal in repairs_of(sb, lost[1].name()).await? {
             let name = removal["metadata"]["name"].as_str().unwrap_or_default();
-            let vouch = json!({"spec": {"assumePoweredOff": true}});
-            sb.patch("noderepair", name, vouch).await?;
+            let assume_powered_off = json!({"spec": {"assumePoweredOff": true}});
+            sb.patch("noderepair", name, assume_powered_off).await?;
         }
         sb.wait_until_gone("node", lost[1].name()).await?;
         for index in [2, 3] {
@@ -356,7 +359,7 @@ async fn a_machine_counts_as_gone_only_if_the_token_sees_its_siblings() -> Resul
         gives_reason(sb, "worker-1", "MachineNotFound").await?;
         consistently(Duration::from_secs(2), "nothing is touched", async || {
             ensure!(sb.cloud().calls("WRITE").is_empty());
-            ensure!(is_unmarked(sb, "worker-1").await?);
+            ensure!(is_restored(sb, "worker-1").await?);
             is_undisturbed(sb, &pod).await
         })
         .await?;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::drain::{ask, pinned_by_budget};
 use crate::replace::join_tokens;
 use crate::scaling::{A_WHILE, text};
-use crate::support::{Pool, ends, gives_reason, is_unmarked, manual, repairs_of, together};
+use crate::support::{Pool, ends, gives_reason, is_restored, manual, repairs_of, together};
 
 /// What Velero would restore of the node's repair.
 async fn back_up(sb: &Sandbox, node: &str) -> Result<Value> {
@@ -31,7 +31,7 @@ async fn back_up(sb: &Sandbox, node: &str) -> Result<Value> {
     Ok(backup)
 }
 
-/// Loses the repair, with no chance for it to tidy up, and creates it anew from the backup.
+/// Loses the repair, with no chance for it to finalize, and creates it anew from the backup.
 async fn restore(sb: &Sandbox, backup: &Value) -> Result<()> {
     let name = text(&backup["metadata"]["name"]);
     sb.patch(
@@ -71,7 +71,7 @@ async fn is_inert(
     );
     let outcome = condition(&repair, "Succeeded");
     ensure!(outcome["reason"] == reason, "{outcome}");
-    ensure!(is_unmarked(sb, node).await?);
+    ensure!(is_restored(sb, node).await?);
 
     machine.set_condition("Ready", "False");
     eventually("a later repair to succeed", async || {
@@ -86,10 +86,11 @@ async fn is_inert(
 }
 
 #[tokio::test]
-async fn a_restored_repair_does_not_act_twice_or_on_a_namesake_and_blocks_no_other() -> Result<()> {
+async fn a_restored_repair_does_not_act_twice_or_on_a_recreated_node_and_blocks_no_other()
+-> Result<()> {
     let test = async |sb: &Sandbox| {
         together!(
-            a_finished_remove_meets_a_namesake(sb),
+            a_finished_remove_meets_a_recreated_node(sb),
             a_finished_reboot_is_restored(sb),
             a_repair_has_run_since_its_backup(sb),
         )
@@ -98,15 +99,15 @@ async fn a_restored_repair_does_not_act_twice_or_on_a_namesake_and_blocks_no_oth
     Sandbox::builder().run(test).await
 }
 
-async fn a_finished_remove_meets_a_namesake(sb: &Sandbox) -> Result<()> {
+async fn a_finished_remove_meets_a_recreated_node(sb: &Sandbox) -> Result<()> {
     let (_, [old]) = Pool::start(sb, "removed", json!({})).await?;
     ask(sb, old.name(), "Remove").await?;
     finishes(sb, old.name()).await?;
     let backup = back_up(sb, old.name()).await?;
-    let namesake = sb
+    let recreated_node = sb
         .add_node(NodeSpec::new(old.name()).label("pool", "removed"))
         .await?;
-    is_inert(sb, &namesake, &backup, "Succeeded", "Removed").await
+    is_inert(sb, &recreated_node, &backup, "Succeeded", "Removed").await
 }
 
 async fn a_finished_reboot_is_restored(sb: &Sandbox) -> Result<()> {
@@ -136,7 +137,7 @@ async fn a_half_done_replace_that_is_restored_adopts_its_replacement_and_finishe
         let app = pinned_by_budget(sb, live.name()).await?;
         ask(sb, live.name(), "Replace").await?;
         gives_reason(sb, live.name(), "BudgetExhausted").await?;
-        ensure!(!is_unmarked(sb, draining.launch(0).await?.name()).await?);
+        ensure!(!is_restored(sb, draining.launch(0).await?.name()).await?);
         sb.cloud().set_launch_boot_delay(Duration::from_secs(3600));
         dead.break_for_good();
         sb.wait_until_gone("node", dead.name()).await?;
@@ -171,7 +172,7 @@ async fn a_half_done_replace_that_is_restored_adopts_its_replacement_and_finishe
                 old.power_log()
             );
             pool.ensure_launches(1)?;
-            ensure!(is_unmarked(sb, pool.launch(0).await?.name()).await?);
+            ensure!(is_restored(sb, pool.launch(0).await?.name()).await?);
         }
         ensure!(join_tokens(sb).await?.is_empty());
         Ok(())

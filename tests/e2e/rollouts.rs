@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::control_plane::{restart_from, servers};
 use crate::scaling::{A_WHILE, converges, launched, members, stands, text};
-use crate::support::{apply_ready, gives_reason, in_phase, is_unmarked, merge, workers};
+use crate::support::{apply_ready, gives_reason, in_phase, is_restored, merge, workers};
 
 const CONFIG: &str = "kube-system/kubeadm-config";
 
@@ -101,7 +101,7 @@ async fn a_bad_image_stalls_with_every_node_serving_and_its_revert_recovers() ->
             })
             .await?;
             for node in &serving {
-                eventually("it is uncordoned", async || is_unmarked(sb, node).await).await?;
+                eventually("it is uncordoned", async || is_restored(sb, node).await).await?;
             }
             assert_eq!(sb.wait_for_pods("web", 2).await?, pods);
             stands(sb, "workers", "LaunchesStopped").await?;

@@ -10,7 +10,7 @@ use noderepair_sandbox::{
 use serde_json::{Value, json};
 
 use crate::control_plane::{restart_from, servers};
-use crate::support::{apply_ready, gives_reason, in_phase, is_unmarked, workers};
+use crate::support::{apply_ready, gives_reason, in_phase, is_restored, workers};
 
 /// Several machines may have to join and leave, one after another.
 const CONVERGENCE: Duration = Duration::from_secs(300);
@@ -326,7 +326,7 @@ async fn raising_replicas_again_takes_back_a_removal_that_has_not_committed() ->
             scale(sb, "workers", 1).await?;
             in_phase(sb, "worker-1", "Cancelled").await?;
             assert_eq!(converges(sb, "workers", 1).await?, ["worker-1"]);
-            assert!(is_unmarked(sb, "worker-1").await?);
+            assert!(is_restored(sb, "worker-1").await?);
             assert!(sb.cloud().launches().is_empty());
             Ok(())
         })

@@ -223,7 +223,7 @@ async fn limits_bind_across_a_restart_although_a_checker_deletes_its_repairs() -
 }
 
 #[tokio::test]
-async fn neither_an_old_survey_nor_a_missed_probe_costs_etcd_a_member() -> Result<()> {
+async fn neither_an_old_reading_nor_a_missed_probe_costs_etcd_a_member() -> Result<()> {
     let test = async |sb: &Sandbox| {
         apply_ready(sb, servers(json!({"health": {"openRepairs": false}}))).await?;
         sb.etcd().move_leader("cp-2").await?;
@@ -234,9 +234,9 @@ async fn neither_an_old_survey_nor_a_missed_probe_costs_etcd_a_member() -> Resul
 }
 
 async fn a_member_dies_during_a_slow_call(sb: &Sandbox) -> Result<()> {
-    const SURVEY_HAS_EXPIRED: Duration = Duration::from_secs(6);
+    const READING_HAS_EXPIRED: Duration = Duration::from_secs(6);
     let (target, other) = (sb.machine("cp-1")?, sb.machine("cp-3")?);
-    // The second time, the repair has just surveyed etcd to take its slot back.
+    // The second time, the repair has just read etcd to take its slot back.
     for is_first in [true, false] {
         // The power history is the last thing that is asked for before a restart.
         let slow = sb
@@ -249,7 +249,7 @@ async fn a_member_dies_during_a_slow_call(sb: &Sandbox) -> Result<()> {
         }
         slow.arrived().await?;
         other.stop_etcd();
-        consistently(SURVEY_HAS_EXPIRED, "it waits for the call", async || {
+        consistently(READING_HAS_EXPIRED, "it waits for the call", async || {
             Ok(target.power_log().is_empty())
         })
         .await?;
@@ -275,7 +275,7 @@ async fn a_live_member_is_silent_for_a_moment(sb: &Sandbox) -> Result<()> {
     };
     old.stop_etcd();
     ask(sb, "cp-1", "Replace").await?;
-    eventually("the repair to survey etcd", async || {
+    eventually("the repair to read etcd", async || {
         Ok(sb.get("noderepair", "cp-1").await?["status"]["target"]["etcdMemberID"].is_string())
     })
     .await?;

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::drain::ask;
 use crate::scaling::{A_WHILE, converges};
 use crate::support::{
-    Pool, annotate, ends, gives_reason, is_deleted_soon, is_unmarked, label, repairs_of,
+    Pool, annotate, ends, gives_reason, is_deleted_soon, is_restored, label, repairs_of,
     stay_untouched, together,
 };
 
@@ -131,7 +131,7 @@ async fn the_provider_answers_with_an_existing_machine(sb: &Sandbox) -> Result<(
     ends(sb, old.name(), "Cancelled").await?;
     ensure!(old.power_log().is_empty() && bystander.power_log().is_empty());
     ensure!(repairs_of(sb, bystander.name()).await?.is_empty());
-    ensure!(is_unmarked(sb, bystander.name()).await?);
+    ensure!(is_restored(sb, bystander.name()).await?);
     let node = sb.get("node", bystander.name()).await?;
     ensure!(node["metadata"]["annotations"]["noderepair.dev/launch"].is_null());
     Ok(())

@@ -92,12 +92,12 @@ pub async fn says(sb: &Sandbox, node: &str, reason: &str, words: &str) -> Result
 }
 
 /// Whether the Node carries no cordon, taint or annotation of a repair.
-pub async fn is_unmarked(sb: &Sandbox, node: &str) -> Result<bool> {
-    Ok(!has_marks(&sb.get("node", node).await?))
+pub async fn is_restored(sb: &Sandbox, node: &str) -> Result<bool> {
+    Ok(!is_patched(&sb.get("node", node).await?))
 }
 
 /// The opposite of [`is_unmarked`], for a Node that has been read.
-pub fn has_marks(node: &Value) -> bool {
+pub fn is_patched(node: &Value) -> bool {
     let mut annotations = node["metadata"]["annotations"]
         .as_object()
         .into_iter()

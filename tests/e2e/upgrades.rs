@@ -13,7 +13,7 @@ use noderepair_sandbox::{PowerAction, Sandbox, eventually};
 use serde_json::{Value, json};
 
 use crate::scaling::{converges, text};
-use crate::support::{in_phase, is_unmarked};
+use crate::support::{in_phase, is_restored};
 
 fn released() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("released")
@@ -123,6 +123,43 @@ async fn released_objects_finish_what_they_began() -> Result<()> {
     Ok(())
 }
 
+/// Kubernetes refuses new finalizers on these, so they end with the one that they have.
+#[tokio::test]
+async fn released_repairs_that_are_being_deleted_finish_or_undo_what_they_began() -> Result<()> {
+    for release in releases()? {
+        let mut records = documents(&release.join("objects"), "json")?;
+        let is_set = |record: &Value| record["object"]["kind"] == "NodeSet";
+        records.retain(|it| is_set(it) || it["object"]["metadata"]["finalizers"].is_array());
+        let test = async |sb: &Sandbox| {
+            sb.operator()?.kill();
+            for record in &records {
+                restore::restore(sb, record).await?;
+                if !is_set(record) {
+                    sb.delete("noderepair", &text(&record["object"]["metadata"]["name"]))
+                        .await?;
+                }
+            }
+            sb.operator()?.start().await?;
+            for record in records.iter().filter(|it| !is_set(it)) {
+                let (repair, node) = (&record["object"], text(&record["node"]["metadata"]["name"]));
+                sb.wait_until_gone("noderepair", &text(&repair["metadata"]["name"]))
+                    .await?;
+                let is_committed = repair["status"]["decision"] == "Committed";
+                assert_eq!(sb.machine(&node)?.is_deleted(), is_committed, "{node}");
+                assert_eq!(
+                    sb.find("node", &node).await?.is_none(),
+                    is_committed,
+                    "{node}"
+                );
+                assert!(is_committed || is_restored(sb, &node).await?, "{node}");
+            }
+            Ok(())
+        };
+        capture::sandbox().run(test).await?;
+    }
+    Ok(())
+}
+
 async fn finishes(sb: &Sandbox, record: &Value) -> Result<()> {
     let object = &record["object"];
     let name = text(&object["metadata"]["name"]);
@@ -148,7 +185,7 @@ async fn finishes(sb: &Sandbox, record: &Value) -> Result<()> {
         "Pending" | "Draining" | "Rebooting" => drop(in_phase(sb, &node, "Succeeded").await?),
         "Drained" => {
             in_phase(sb, &node, "Drained").await?;
-            assert!(!is_unmarked(sb, &node).await?);
+            assert!(!is_restored(sb, &node).await?);
             sb.delete("noderepair", &name).await?;
             sb.wait_until_gone("noderepair", &name).await?;
         }
@@ -156,8 +193,8 @@ async fn finishes(sb: &Sandbox, record: &Value) -> Result<()> {
     }
     assert_eq!(machine.power_log(), expected_power, "{node}");
     if phase != "Failed" {
-        eventually(&format!("{node} is unmarked"), async || {
-            is_unmarked(sb, &node).await
+        eventually(&format!("{node} is restored"), async || {
+            is_restored(sb, &node).await
         })
         .await?;
     }

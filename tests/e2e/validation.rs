@@ -152,7 +152,7 @@ async fn bad_specs_are_refused_by_field_and_kubectl_explains_the_kinds() -> Resu
             }
             for (path, words) in [
                 ("nodeset.spec.limits", ["maxUnhealthy", "breaker"]),
-                ("noderepair.spec", ["assumePoweredOff", "Vouches"]),
+                ("noderepair.spec", ["assumePoweredOff", "States that"]),
             ] {
                 let explanation = sb.kubectl(&["explain", path]).await?;
                 assert_mentions(&explanation, &words);

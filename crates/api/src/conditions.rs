@@ -13,10 +13,8 @@ pub const RECONCILING: &str = "Reconciling";
 pub const STALLED: &str = "Stalled";
 
 pub const SUCCEEDED: &str = "Succeeded";
-pub const DRAINED: &str = "Drained";
-pub const FENCED: &str = "Fenced";
+pub const ADMITTED: &str = "Admitted";
 pub const MACHINE_KEPT: &str = "MachineKept";
-pub const CLUSTER_STATUS_PRUNED: &str = "ClusterStatusPruned";
 
 /// These two are Node Health Check's, and appear on the repairs that it makes.
 pub const PROCESSING: &str = "Processing";
@@ -27,7 +25,7 @@ pub const BREAKER_OPEN: &str = "BreakerOpen";
 pub const CONVERGED: &str = "Converged";
 pub const EVEN_ETCD_MEMBERS: &str = "EvenEtcdMembers";
 
-const LONGEST_MESSAGE: usize = 1000;
+pub const LONGEST_MESSAGE: usize = 1000;
 
 /// Builds an object's conditions afresh, keeping the transition time of those whose status holds.
 pub struct Builder<'a> {

@@ -28,7 +28,7 @@ pub fn crds() -> Vec<(&'static str, Value)> {
         strip(status, "default");
         // Without this, kstatus would call an object that the operator has not seen yet current.
         status["default"] = json!({"observedGeneration": -1});
-        tidy(root(crd));
+        normalize(root(crd));
     }
     // A null would take the default, and an unset template variable would make a dry run real.
     let spec = &mut root(&mut crds[0].1)["properties"]["spec"];
@@ -37,7 +37,7 @@ pub fn crds() -> Vec<(&'static str, Value)> {
         rules.push(json!({"rule": "has(self.dryRun)", "message": "dryRun must be true or false, not empty", "fieldPath": ".dryRun"}));
     }
     let mut template = json!(NodeRepairTemplate::crd());
-    tidy(root(&mut template));
+    normalize(root(&mut template));
     crds.insert(1, ("noderepairtemplates.yaml", template));
     crds
 }
@@ -72,7 +72,7 @@ fn strip(schema: &mut Value, keyword: &str) {
 }
 
 /// Removes what Rust's types leave in a schema and Kubernetes has no use for.
-fn tidy(schema: &mut Value) {
+fn normalize(schema: &mut Value) {
     walk(schema, &|schema| {
         // A null is then dropped on the way in, so that no rule has to allow for one.
         schema.remove("nullable");

@@ -9,8 +9,13 @@ pub const RESET_LAUNCHES: &str = "noderepair.dev/reset-launches";
 /// On a NodeRepair: cancel it unless it has committed, and keep the record. The value is the reason.
 pub const CANCEL: &str = "noderepair.dev/cancel";
 
-/// On a NodeRepair while it has something to undo or finish.
-pub const FINALIZER: &str = "noderepair.dev/repair";
+/// On a NodeRepair, one for each controller, while that has something to undo or finish.
+pub const FINALIZERS: [&str; 4] = [
+    "noderepair.dev/repair",
+    "noderepair.dev/drain",
+    "noderepair.dev/machine",
+    "noderepair.dev/cleanup",
+];
 /// On a NodeRepair: what a copy that is restored without its status needs to know.
 pub const RECORD: &str = "noderepair.dev/record";
 /// On a NodeRepair that the operator opened: what it saw.
@@ -37,8 +42,8 @@ pub const GIVEN: &str = "noderepair.dev/given";
 pub const CORDONED_BY: &str = "noderepair.dev/cordoned-by";
 /// On a Node: the repair that marked it out of service.
 pub const TAINTED_BY: &str = "noderepair.dev/tainted-by";
-/// On a Node: the repair that shields it from scale-down.
-pub const SHIELDED_BY: &str = "noderepair.dev/shielded-by";
+/// On a Node: the repair that disabled its scale-down.
+pub const SCALE_DOWN_DISABLED_BY: &str = "noderepair.dev/shielded-by";
 /// On a Node: a repair that is being cancelled, and whose late writes must not reach the Node.
 pub const CANCELLED_BY: &str = "noderepair.dev/cancelled-by";
 

@@ -56,7 +56,7 @@ pub struct NodeRepairSpec {
     /// Touches nothing: the phase becomes Planned, and `status.plan` lists what would be done.
     #[serde(default)]
     pub dry_run: bool,
-    /// Vouches that the machine is off, where no provider can tell. Ignored while the kubelet renews
+    /// States that the machine is off, where no provider can tell. Ignored while the kubelet renews
     /// its Lease. If the machine in fact runs, its pods may run twice and corrupt their volumes.
     #[serde(default)]
     pub assume_powered_off: bool,
@@ -254,15 +254,19 @@ impl NodeRepair {
     pub fn keeps_slot(&self) -> bool {
         let status = self.state();
         let disrupted = |attempt: &Attempt| {
-            attempt.touched_power()
-                || (attempt.draining_since.is_some() && status.phase != Phase::Drained)
+            attempt.machine.touched_power()
+                || (attempt.drain.draining_since.is_some() && status.phase != Phase::Drained)
         };
         let is_out = match status.phase {
             Phase::Failed => status.released_at.is_none(),
             phase if phase.is_final() => false,
             _ if status.committed() => {
                 status.step == Some(Step::Replace)
-                    && status.launches.iter().all(|it| it.joined_at.is_none())
+                    && status
+                        .machine
+                        .launches
+                        .iter()
+                        .all(|it| it.joined_at.is_none())
             }
             _ => status.decision.is_none() && status.attempts.iter().any(disrupted),
         };
@@ -282,7 +286,7 @@ impl NodeRepair {
     }
 
     pub fn launches(&self) -> &[Launch] {
-        &self.state().launches
+        &self.state().machine.launches
     }
 
     /// Orders repairs oldest first.

@@ -12,6 +12,13 @@ macro_rules! reasons {
         impl Reason {
             pub const ALL: &[Reason] = &[$($(Reason::$reason),*),*];
 
+            pub fn parse(text: &str) -> Option<Self> {
+                match text {
+                    $($(stringify!($reason) => Some(Self::$reason),)*)*
+                    _ => None,
+                }
+            }
+
             fn group(self) -> Group {
                 match self {
                     $($(Self::$reason)|* => Group::$group),*
@@ -44,6 +51,7 @@ reasons! {
         Rebooted, Replaced, Removed, Recovered, Deleted, Withdrawn, Superseded, NodeGone,
         NodeSetChanged, Restored, StepsExhausted, Kept,
     ],
+    OfAStage: [Done, NotNeeded, PoweredOn, MachineGone, NoNewBoot, NoSuccessor],
     OfASet: [
         Usable, AllHealthy, NodesUnhealthy, WithinLimits, Converged, Observing, ScalingUp,
         ScalingDown, RollingOut, VersionSkew, EvenEtcdMembers, NodesExcluded,
@@ -54,13 +62,6 @@ impl Reason {
     /// Whether an unfinished repair that gives this reason is held back, rather than on its way.
     pub fn is_obstacle(self) -> bool {
         matches!(self.group(), Group::HeldBack | Group::NeedsAPerson)
-    }
-
-    pub fn parse(text: &str) -> Option<Self> {
-        Self::ALL
-            .iter()
-            .copied()
-            .find(|reason| reason.to_string() == text)
     }
 }
 

@@ -4,7 +4,8 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, CleanupPolicy, GroupRecord, NodeRepair, NodeRepairStatus, Target, is_default, keys,
+    Attempt, CleanupPolicy, GroupRecord, MachineProgress, MachineStatus, NodeRepair,
+    NodeRepairStatus, Target, is_default, keys,
 };
 
 /// On every object that Velero has restored.
@@ -60,7 +61,10 @@ impl NodeRepair {
         }
         let attempt = |attempt: &Attempt| Attempt {
             started_at: attempt.started_at,
-            machine_kept: attempt.machine_kept.clone(),
+            machine: MachineProgress {
+                machine_kept: attempt.machine.machine_kept.clone(),
+                ..MachineProgress::default()
+            },
             ..Attempt::new(attempt.step)
         };
         let group = |group: &GroupRecord| GroupRecord {
@@ -88,7 +92,10 @@ impl NodeRepair {
                     surplus: status.surplus,
                     node_was_unhealthy: status.node_was_unhealthy,
                     attempts: status.attempts.iter().map(attempt).collect(),
-                    group: status.group.as_ref().map(group),
+                    machine: MachineStatus {
+                        group: status.machine.group.as_ref().map(group),
+                        ..MachineStatus::default()
+                    },
                     decision: status.decision.filter(|_| status.committed() || ended),
                     outcome: status.outcome.clone().filter(|_| ended),
                     finished_at: status.finished_at,

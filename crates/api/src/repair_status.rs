@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CleanupPolicy, HealthPolicy, Launch, ProviderSpec, RepairPolicy, Step, Target, Time,
-    conditions, is_default,
+    CleanupPolicy, CleanupProgress, Controllers, DrainProgress, HealthPolicy, MachineProgress,
+    MachineStatus, ProviderSpec, RepairPolicy, Step, Target, Time, conditions, is_default,
 };
 
 /// How far the repair has come.
@@ -55,18 +55,14 @@ pub struct NodeRepairStatus {
     /// One entry for each step that was begun or skipped, oldest first.
     #[serde(skip_serializing_if = "is_default")]
     pub attempts: Vec<Attempt>,
-    /// The machines launched to replace the node, oldest first; at most the last 20.
+    #[serde(flatten)]
+    pub machine: MachineStatus,
+    /// What each controller waits for. The Succeeded condition sums them up.
     #[serde(skip_serializing_if = "is_default")]
-    pub launches: Vec<Launch>,
+    pub controllers: Controllers,
     /// The kubelet's Lease as last read, to tell whether it is still being renewed.
     #[serde(skip_serializing_if = "is_default")]
     pub lease: Option<LeaseSighting>,
-    /// The machine's group, where the provider has groups.
-    #[serde(skip_serializing_if = "is_default")]
-    pub group: Option<GroupRecord>,
-    /// The request that keeps the machine's group from replacing it during a reboot, until it is taken back.
-    #[serde(skip_serializing_if = "is_default")]
-    pub shelter: Option<Request>,
     /// Committed: the repair will finish, even if deleted. Cancelled: it takes back what it did.
     /// Written once.
     #[serde(skip_serializing_if = "is_default")]
@@ -81,7 +77,7 @@ pub struct NodeRepairStatus {
     #[serde(skip_serializing_if = "is_default")]
     pub released_at: Option<Time>,
     /// Succeeded is Unknown until the end, and says what the repair waits for. Stalled: a person is
-    /// needed. Ready, Reconciling, Drained, Fenced and MachineKept say what their names do.
+    /// needed. Each stage of the running step, such as Drained or Fenced, has a condition too.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(schema_with = "conditions::schema")]
     pub conditions: Vec<Condition>,
@@ -95,6 +91,11 @@ impl NodeRepairStatus {
             .any(|attempt| attempt.started_at.is_some())
     }
 
+    /// Whether the repair has ended, and holds no node.
+    pub fn is_over(&self) -> bool {
+        self.phase.is_final() && (self.phase != Phase::Failed || self.released_at.is_some())
+    }
+
     pub fn committed(&self) -> bool {
         self.decision == Some(Decision::Committed)
     }
@@ -103,7 +104,7 @@ impl NodeRepairStatus {
     pub fn machine_kept(&self) -> Option<&str> {
         self.attempts
             .last()
-            .map(|attempt| attempt.machine_kept.as_str())
+            .map(|attempt| attempt.machine.machine_kept.as_str())
             .filter(|why| !why.is_empty())
     }
 }
@@ -149,7 +150,7 @@ pub enum Decision {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Outcome {
-    /// The final phase, which follows once the repair has tidied up.
+    /// The final phase, which follows once the controllers have taken back what they did.
     pub phase: Phase,
     /// Why, in one word.
     pub reason: String,
@@ -179,69 +180,15 @@ pub struct Attempt {
     /// Why the repair went on to the next step.
     #[serde(default, skip_serializing_if = "is_default")]
     pub given_up: String,
-    /// When the drain began, from which its timeout runs.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub draining_since: Option<Time>,
-    /// When the last pod had left.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub emptied_at: Option<Time>,
-    /// When the volumes had detached too, or the wait for them ran out.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub drained_at: Option<Time>,
-    /// The node's boot ID just before its power was touched.
-    #[serde(rename = "bootID", default, skip_serializing_if = "is_default")]
-    pub boot_id: String,
-    /// The request to reboot or reset the machine.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub reboot: Option<Request>,
-    /// Whether that request was to power on a machine that was off.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub boots_from_off: bool,
-    /// The request to cut its power.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub power_off: Option<Request>,
-    /// When its power was first to be cut.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub stopping_since: Option<Time>,
-    /// When the machine was confirmed off or gone, or vouched for.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub fenced_at: Option<Time>,
-    /// When the node's pods had been deleted, for their controllers to start them elsewhere.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub released_at: Option<Time>,
     /// Since when the node's etcd member has failed every probe.
     #[serde(default, skip_serializing_if = "is_default")]
     pub member_unhealthy_since: Option<Time>,
-    /// When the node's etcd member was confirmed gone.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub member_removed_at: Option<Time>,
-    /// When kubeadm's and k3s's records of the node were gone.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub deregistered_at: Option<Time>,
-    /// Why kubeadm's ClusterStatus was left untouched.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub cluster_status_flaw: String,
-    /// When the node's OSDs were confirmed gone from Ceph.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub purged_at: Option<Time>,
-    /// The request to restore the machine's power.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub power_on: Option<Request>,
-    /// The request to delete the machine.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub delete: Option<Request>,
-    /// When the machine was confirmed deleted, or found to be one that cannot be.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub disposed_at: Option<Time>,
-    /// Why the machine was left powered off rather than deleted.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub machine_kept: String,
-    /// When the claims bound to the machine's disks were deleted.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub claims_deleted_at: Option<Time>,
-    /// When the Node was gone and nothing of it was left to clean up.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub retired_at: Option<Time>,
+    #[serde(flatten)]
+    pub drain: DrainProgress,
+    #[serde(flatten)]
+    pub machine: MachineProgress,
+    #[serde(flatten)]
+    pub cleanup: CleanupProgress,
 }
 
 impl Attempt {
@@ -250,55 +197,10 @@ impl Attempt {
             step,
             started_at: None,
             given_up: String::new(),
-            draining_since: None,
-            emptied_at: None,
-            drained_at: None,
-            boot_id: String::new(),
-            reboot: None,
-            boots_from_off: false,
-            power_off: None,
-            stopping_since: None,
-            fenced_at: None,
-            released_at: None,
             member_unhealthy_since: None,
-            member_removed_at: None,
-            deregistered_at: None,
-            cluster_status_flaw: String::new(),
-            purged_at: None,
-            power_on: None,
-            delete: None,
-            disposed_at: None,
-            machine_kept: String::new(),
-            claims_deleted_at: None,
-            retired_at: None,
-        }
-    }
-
-    /// Whether the provider has been asked to touch the machine's power.
-    pub fn touched_power(&self) -> bool {
-        self.reboot.is_some() || self.power_off.is_some() || self.power_on.is_some()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Request {
-    /// Written before the provider is called.
-    pub requested_at: Time,
-    /// When the provider accepted. Until then the outcome is unknown.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub accepted_at: Option<Time>,
-    /// The provider's latest power action before the call, by which a lost reply is looked up.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub after: String,
-}
-
-impl Request {
-    pub fn at(requested_at: Time) -> Self {
-        Self {
-            requested_at,
-            accepted_at: None,
-            after: String::new(),
+            drain: DrainProgress::default(),
+            machine: MachineProgress::default(),
+            cleanup: CleanupProgress::default(),
         }
     }
 }
@@ -311,31 +213,4 @@ pub struct LeaseSighting {
     pub renew_time: Option<Time>,
     /// When the operator first saw that value.
     pub seen_at: Time,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct GroupRecord {
-    /// The group. Empty if the machine had already left it.
-    pub id: String,
-    /// The group's size before the repair changed it.
-    pub desired: u32,
-    /// The group's members at that time, so that a new one can be told from them.
-    #[serde(skip_serializing_if = "is_default")]
-    pub members: Vec<String>,
-    /// The request to grow the group by one, until its new member has been claimed.
-    #[serde(skip_serializing_if = "is_default")]
-    pub growth: Option<Request>,
-    /// Whether the repair has ever asked the group to grow.
-    #[serde(skip_serializing_if = "is_default")]
-    pub grew: bool,
-    /// Whether it has ever asked the group to give the machine up, which fixes `desired` for good.
-    #[serde(skip_serializing_if = "is_default")]
-    pub asked: bool,
-    /// The request to take the machine out of the group.
-    #[serde(skip_serializing_if = "is_default")]
-    pub removal: Option<Request>,
-    /// When the group no longer listed the machine.
-    #[serde(skip_serializing_if = "is_default")]
-    pub left_at: Option<Time>,
 }

@@ -22,7 +22,7 @@ pub trait Provider: Send + Sync {
     async fn describe(&self, provider_id: &str) -> Result<Option<Machine>>;
 
     /// Every machine that a Node of this name could be, for a Node whose provider ID names none.
-    /// Letter case and domains do not count, so the caller must tell namesakes apart.
+    /// Letter case and domains do not count, so the caller must tell machines of one name apart.
     async fn named(&self, node_name: &str) -> Result<Vec<Machine>>;
 
     /// Asks for a change of power. `Ok` means accepted, not done.
@@ -33,7 +33,7 @@ pub trait Provider: Send + Sync {
 
     /// Keeps the machine's group from replacing it while its power is touched, or lets it again.
     /// Safe to repeat, and undoes only what it did itself.
-    async fn shelter(&self, _provider_id: &str, _on: bool) -> Result<()> {
+    async fn suspend_auto_healing(&self, _provider_id: &str, _on: bool) -> Result<()> {
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! Surveys a cluster and changes its membership. Every operation dials afresh.
+//! Checks a cluster's members and changes its membership. Every operation dials afresh.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,7 @@ use futures::future::select_ok;
 use futures::{FutureExt, StreamExt, stream};
 
 use crate::connection::{Connection, Listing};
-use crate::{Error, Health, Member, Roster, Tls, Why, wire};
+use crate::{Error, Health, Member, MemberList, Tls, Why, wire};
 
 const PROBES_AT_ONCE: usize = 32;
 /// In log entries, counted from what was committed before the member was asked.
@@ -27,7 +27,7 @@ impl Client {
 
     /// Lists the members through a seed that has quorum, and then probes each. Where the seeds are
     /// of several clusters, the one with most of the members that answer is meant.
-    pub async fn survey(&self, seeds: &[String]) -> Result<Roster, Error> {
+    pub async fn member_health(&self, seeds: &[String]) -> Result<MemberList, Error> {
         if seeds.is_empty() {
             return Err(Error::Config("there is no endpoint to ask".into()));
         }
@@ -50,7 +50,7 @@ impl Client {
             .collect();
         let mut probes = seeds;
         probes.extend(self.probe(urls).await);
-        Ok(roster(
+        Ok(member_list(
             cluster_id,
             &listing,
             &probes,
@@ -58,13 +58,13 @@ impl Client {
         ))
     }
 
-    /// Removes a member through another, with no quorum check: see [`Roster::check`]. Succeeds
+    /// Removes a member through another, with no quorum check: see [`MemberList::check`]. Succeeds
     /// exactly when a fresh list lacks the member, whatever etcd said to the request.
-    pub async fn remove(&self, roster: &Roster, member: u64) -> Result<(), Error> {
-        let other = roster.heir(member).ok_or_else(|| {
+    pub async fn remove(&self, member_list: &MemberList, member: u64) -> Result<(), Error> {
+        let other = member_list.transferee(member).ok_or_else(|| {
             Error::Unavailable("no other healthy voter can take the request".into())
         })?;
-        let other = self.reach(roster, other).await?;
+        let other = self.reach(member_list, other).await?;
         let outcome = other.change(wire::MEMBER_REMOVE, member).await;
         let why = match (other.list().await, outcome) {
             (Ok(listing), _) if listing.members.iter().all(|it| it.id != member) => return Ok(()),
@@ -76,24 +76,24 @@ impl Client {
     }
 
     /// etcd answers only once `to` leads.
-    pub async fn move_leader(&self, roster: &Roster, to: u64) -> Result<(), Error> {
-        // Leadership may have moved since the survey, and only the leader takes this request.
-        let leader = match self.reach(roster, to).await?.status.leader {
+    pub async fn move_leader(&self, member_list: &MemberList, to: u64) -> Result<(), Error> {
+        // Leadership may have moved since the members were listed, and only the leader takes this request.
+        let leader = match self.reach(member_list, to).await?.status.leader {
             0 => return Err(Error::Unavailable("there is no leader".into())),
             leader if leader == to => return Ok(()),
-            leader => self.reach(roster, leader).await?,
+            leader => self.reach(member_list, leader).await?,
         };
         let moved = leader.change(wire::MOVE_LEADER, to).await;
         moved.map_err(|why| Error::Unavailable(why.context(&leader.url)))
     }
 
-    async fn reach(&self, roster: &Roster, id: u64) -> Result<Connection, Error> {
-        let member = (roster.member(id))
+    async fn reach(&self, member_list: &MemberList, id: u64) -> Result<Connection, Error> {
+        let member = (member_list.member(id))
             .ok_or_else(|| Error::Unavailable(format!("{id:x} is not a known member").into()))?;
         let probes = self
             .probe(member.client_urls.iter().cloned().collect())
             .await;
-        find(&probes, roster.cluster_id, id, &member.client_urls)
+        find(&probes, member_list.cluster_id, id, &member.client_urls)
             .cloned()
             .map_err(|why| Error::Unavailable(why.context(member.label())))
     }
@@ -189,7 +189,7 @@ fn find<'a>(
     })
 }
 
-fn roster(cluster_id: u64, listing: &Listing, probes: &Probes, committed: u64) -> Roster {
+fn member_list(cluster_id: u64, listing: &Listing, probes: &Probes, committed: u64) -> MemberList {
     let judge = |listed: &wire::Member| {
         let answer = find(probes, cluster_id, listed.id, &listed.client_urls);
         let mut client_urls = listed.client_urls.clone();
@@ -232,7 +232,7 @@ fn roster(cluster_id: u64, listing: &Listing, probes: &Probes, committed: u64) -
         Some(member) => format!("{} on {}", alarm.name(), member.label()),
         None => format!("{} on former member {:x}", alarm.name(), alarm.member_id),
     };
-    Roster {
+    MemberList {
         cluster_id,
         leader,
         alarms: listing.alarms.iter().map(describe).collect(),

@@ -4,8 +4,8 @@ mod client;
 mod connection;
 mod error;
 mod matching;
+mod member_list;
 mod quorum;
-mod roster;
 mod vetting;
 mod wire;
 
@@ -13,5 +13,5 @@ pub use client::Client;
 pub use connection::Tls;
 pub use error::{Error, Why};
 pub use matching::Match;
+pub use member_list::{Health, Member, MemberList};
 pub use quorum::Disruption;
-pub use roster::{Health, Member, Roster};

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use url::Url;
 
-use crate::{Member, Roster};
+use crate::{Member, MemberList};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Match {
@@ -14,7 +14,7 @@ pub enum Match {
     Ambiguous(String),
 }
 
-impl Roster {
+impl MemberList {
     /// Finds a host's member by its name (`{node}`, or k3s's `{node}-{8 hex}`) and by the hosts of
     /// its peer URLs. Two candidates are ambiguous. Where one's name and address disagree:
     ///

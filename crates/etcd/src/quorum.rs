@@ -1,6 +1,6 @@
 //! Whether the cluster can spare a member.
 
-use crate::{Health, Roster};
+use crate::{Health, MemberList};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Disruption {
@@ -10,7 +10,7 @@ pub enum Disruption {
     Remove,
 }
 
-impl Roster {
+impl MemberList {
     /// Allows a disruption only if the voters that answer keep a majority during and after it.
     ///
     /// With no member, or one that has left, it asks only for a working majority. An alarm keeps

@@ -251,7 +251,7 @@ impl SetState {
     }
 
     /// Why no repair may open, start, escalate or commit now, unless a person made it.
-    pub fn restraint(&self, now: Time) -> Option<Wait> {
+    pub fn circuit_breaker(&self, now: Time) -> Option<Wait> {
         self.breaker.clone().or_else(|| {
             let until = self.cooling_until.filter(|until| now < *until)?;
             let message = format!(
@@ -304,7 +304,7 @@ impl SetState {
     }
 
     /// A few machines of the set, other than this one, that working credentials should see.
-    pub fn witnesses(&self, other_than: &str) -> Vec<String> {
+    pub fn sibling_machines(&self, other_than: &str) -> Vec<String> {
         let mut nodes: Vec<_> = self
             .nodes()
             .filter(|node| !node.provider_id.is_empty() && node.provider_id != other_than)

@@ -44,11 +44,11 @@ fn due(fleet: &Fleet, name: &str, now: Time) -> Option<Time> {
         .min()
 }
 
-fn restraint(fleet: &Fleet, now: Time) -> Option<Reason> {
+fn circuit_breaker(fleet: &Fleet, now: Time) -> Option<Reason> {
     fleet
         .set("s")
         .unwrap()
-        .restraint(now)
+        .circuit_breaker(now)
         .map(|wait| wait.reason)
 }
 
@@ -76,12 +76,15 @@ fn a_status_report_that_changes_nothing_touches_nothing() {
 fn timers_start_again_when_the_breaker_closes() {
     let mut fleet = fleet(3, json!({"limits": {"cooldown": "2m"}}));
     fleet.update_node(node("n0", "Unknown", ""), at(1));
-    assert_eq!(restraint(&fleet, at(1)), None);
+    assert_eq!(circuit_breaker(&fleet, at(1)), None);
     fleet.update_node(node("n1", "Unknown", ""), at(2));
-    assert_eq!(restraint(&fleet, at(30)), Some(Reason::TooManyUnhealthy));
+    assert_eq!(
+        circuit_breaker(&fleet, at(30)),
+        Some(Reason::TooManyUnhealthy)
+    );
     fleet.update_node(node("n1", "True", ""), at(30));
-    assert_eq!(restraint(&fleet, at(31)), Some(Reason::CoolingDown));
-    assert_eq!(restraint(&fleet, at(32)), None);
+    assert_eq!(circuit_breaker(&fleet, at(31)), Some(Reason::CoolingDown));
+    assert_eq!(circuit_breaker(&fleet, at(32)), None);
     assert_eq!(due(&fleet, "n0", at(32)), Some(at(35)));
 }
 
@@ -89,9 +92,12 @@ fn timers_start_again_when_the_breaker_closes() {
 fn a_silent_zone_opens_the_breaker_but_a_zone_of_one_does_not() {
     let mut fleet = fleet(10, json!({}));
     fleet.update_node(node("n0", "Unknown", "z"), at(1));
-    assert_eq!(restraint(&fleet, at(1)), None);
+    assert_eq!(circuit_breaker(&fleet, at(1)), None);
     fleet.update_node(node("n1", "Unknown", "z"), at(1));
-    assert_eq!(restraint(&fleet, at(1)), Some(Reason::ZoneUnreachable));
+    assert_eq!(
+        circuit_breaker(&fleet, at(1)),
+        Some(Reason::ZoneUnreachable)
+    );
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Waiting as an outcome: what for, how serious it is, and when to look again.
 
+pub use noderepair_api::Severity;
 use noderepair_api::{Reason, Time};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -13,16 +14,6 @@ pub struct Wait {
     pub retry: Retry,
     /// Look again at this time, whatever else happens.
     pub until: Option<Time>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Severity {
-    /// Work is under way.
-    Progress,
-    /// Something stands in the way, and may go by itself.
-    Blocked,
-    /// A person is needed.
-    Stalled,
 }
 
 /// How the end of a wait is noticed, from least to most eager.
@@ -58,6 +49,15 @@ impl Wait {
 
     pub fn stalled(reason: Reason, brief: impl Into<String>, message: impl Into<String>) -> Self {
         Self::new(Severity::Stalled, reason, brief.into(), message.into())
+    }
+
+    /// A wait that is not reported, so that the status keeps what it last said.
+    pub fn silent() -> Self {
+        Self::progress(Reason::Progressing, "", "")
+    }
+
+    pub fn is_silent(&self) -> bool {
+        self.message.is_empty()
     }
 
     pub fn api_unavailable(error: impl std::fmt::Display) -> Self {
@@ -96,7 +96,7 @@ impl Wait {
 
     /// Two waits at once: tells of the more serious, and wakes for either.
     pub fn and(self, other: Self) -> Self {
-        let (told, silent) = if other.severity > self.severity {
+        let (told, silent) = if other.severity > self.severity || self.is_silent() {
             (other, self)
         } else {
             (self, other)

@@ -1,6 +1,7 @@
 //! Checks each verdict against the API server, and opens the repair.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow::Break;
 use std::sync::Arc;
 
 use kube::ResourceExt;
@@ -29,12 +30,14 @@ pub fn controller(cluster: Arc<Cluster>) -> Controller<NodeSet> {
             .iter()
             .for_each(|set| waker.wake(&set.name_any())),
     });
-    let (sets, clock) = (cluster.sets.clone(), cluster.clock.clone());
-    Controller::new(queue, sets, clock, move |set| run(cluster.clone(), set))
+    let (sets, context) = (cluster.sets.clone(), cluster.clone());
+    Controller::new("health", &cluster, queue, sets, move |set| {
+        run(context.clone(), set)
+    })
 }
 
 async fn run(cluster: Arc<Cluster>, set: Arc<NodeSet>) -> Option<Wait> {
-    if cluster.doubt().is_some() {
+    if cluster.not_ready_reason().is_some() {
         return None;
     }
     let mut reconciler = HealthReconciler {
@@ -77,10 +80,10 @@ impl Reconciler for HealthReconciler<'_> {
     type Query = Watching;
     type Action = Vec<NodeRepair>;
 
-    fn decide(&self) -> Option<Decision<(), Watching, Vec<NodeRepair>>> {
+    fn decide(&mut self) -> Option<Decision<(), Watching, Vec<NodeRepair>>> {
         Some(Decision {
             status: (),
-            next: self.next().err(),
+            next: self.next().break_value(),
         })
     }
 
@@ -140,15 +143,17 @@ impl HealthReconciler<'_> {
         verdict.open.truncate(OPENED_AT_ONCE);
         if !verdict.open.is_empty() {
             known(self.watching.as_ref(), Watching)?;
-            return Err(Next::Act(verdict.open));
+            return Break(Next::Act(verdict.open));
         }
         let wait = Wait::progress(Reason::TimerRunning, "", "").until(verdict.next);
-        Err(if self.must_retry {
-            wait.back_off()
-        } else {
-            wait
-        }
-        .into())
+        Break(
+            if self.must_retry {
+                wait.back_off()
+            } else {
+                wait
+            }
+            .into(),
+        )
     }
 
     /// Returns false if the cache turned out to be behind, or kured has the node.

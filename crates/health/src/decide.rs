@@ -22,7 +22,7 @@ pub fn decide(name: &str, fleet: &Fleet, repairs: &[Arc<NodeRepair>], now: Time)
     };
     if fleet.is_paused(&set.object)
         || !set.object.spec.health.open_repairs
-        || set.restraint(now).is_some()
+        || set.circuit_breaker(now).is_some()
     {
         return verdict;
     }

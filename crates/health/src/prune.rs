@@ -29,7 +29,10 @@ pub async fn run(cluster: Arc<Cluster>, retention: Retention) {
     loop {
         let repairs = cluster.repairs.state();
         let expired = expired(&repairs, &cluster.fleet(), retention, cluster.now());
-        for repair in expired.into_iter().filter(|_| cluster.doubt().is_none()) {
+        for repair in expired
+            .into_iter()
+            .filter(|_| cluster.not_ready_reason().is_none())
+        {
             if cluster.confirm_lead().await.is_err() {
                 break;
             }
@@ -76,7 +79,11 @@ fn expired<'a>(
 fn is_evidence(repair: &NodeRepair, repairs: &[Arc<NodeRepair>], fleet: &Fleet, now: Time) -> bool {
     let state = repair.state();
     if state.machine_kept().is_some()
-        || state.launches.iter().any(|launch| !launch.kept.is_empty())
+        || state
+            .machine
+            .launches
+            .iter()
+            .any(|launch| !launch.kept.is_empty())
         || (state.phase == Phase::Failed && state.released_at.is_none())
     {
         return true;

@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use noderepair_api::{NodeRepair, NodeSetStatus, Phase, Reason, Step, Time, conditions};
@@ -108,6 +109,7 @@ impl Metrics {
             "Requests sent to providers, by result",
             calls,
         );
+        self.register_reconciles(&mut registry);
         self.register_repairs(&mut registry);
         self.register_sets(&mut registry);
         let (cluster, paused) = (&self.cluster, self.cluster.fleet().paused(None).is_some());
@@ -131,6 +133,32 @@ impl Metrics {
         );
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text)
+    }
+
+    fn register_reconciles(&self, registry: &mut Registry) {
+        let (counts, errors) = (
+            Family::<Labels, Counter>::default(),
+            Family::<Labels, Counter>::default(),
+        );
+        let seconds = Family::<Labels, Counter<f64, AtomicU64>>::default();
+        for (name, total) in self.cluster.reconciles.lock().iter() {
+            let labels = vec![("controller", (*name).into())];
+            counts.get_or_create(&labels).inc_by(total.count);
+            errors.get_or_create(&labels).inc_by(total.errors);
+            seconds.get_or_create(&labels).inc_by(total.seconds);
+        }
+        registry.register("reconciles", "Reconciles, by controller", counts);
+        registry.register(
+            "reconcile_errors",
+            "Reconciles that the API server cut short, by controller",
+            errors,
+        );
+        registry.register_with_unit(
+            "reconcile",
+            "Time spent in reconciles, by controller",
+            Unit::Seconds,
+            seconds,
+        );
     }
 
     fn register_repairs(&self, registry: &mut Registry) {

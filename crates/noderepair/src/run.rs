@@ -7,7 +7,11 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use futures::FutureExt;
 use noderepair_api::Duration;
+use noderepair_cleanup::CleanupController;
+use noderepair_drain::DrainController;
 use noderepair_health::Retention;
+use noderepair_lifecycle::controller;
+use noderepair_machine::MachineController;
 use noderepair_provisioning::{Backends, Machines};
 use noderepair_runtime::{Cluster, Election, Kube, Replica, SystemClock, side_by_side};
 use noderepair_teardown::etcd::Credentials;
@@ -118,7 +122,16 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             noderepair_provisioning::health_report::run(cluster.clone(), machines.clone())
                 .boxed_local(),
             noderepair_provisioning::matching::run(cluster.clone(), machines.clone()).boxed_local(),
-            noderepair_repair::controller(cluster.clone(), machines.clone())
+            controller::<noderepair_repair::Controller>(cluster.clone(), machines.clone())
+                .run()
+                .boxed_local(),
+            controller::<DrainController>(cluster.clone(), machines.clone())
+                .run()
+                .boxed_local(),
+            controller::<MachineController>(cluster.clone(), machines.clone())
+                .run()
+                .boxed_local(),
+            controller::<CleanupController>(cluster.clone(), machines.clone())
                 .run()
                 .boxed_local(),
             noderepair_nodeset::controller(cluster.clone(), machines, options.leak_scan_interval)

@@ -89,7 +89,7 @@ fn a_magnum_config_becomes_a_set_for_each_role() {
 }
 
 #[test]
-fn an_ekco_config_never_vouches_for_a_machine() {
+fn an_ekco_config_never_assumes_a_machine_off() {
     let (sets, remarks) = import(EKCO);
     assert_eq!(
         [

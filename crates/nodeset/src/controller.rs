@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use noderepair_api::{Duration, NodeSet};
 use noderepair_fleet::NodeView;
 use noderepair_provisioning::Machines;
-use noderepair_runtime::{Change, Cluster, Controller, Queue, Settled};
+use noderepair_runtime::{Change, Cluster, Controller, Queue};
 
 use crate::readiness::Readiness;
 use crate::reconciler;
@@ -17,7 +17,6 @@ pub(crate) struct Context {
     pub machines: Arc<Machines>,
     pub readiness: Arc<Readiness>,
     pub scans: Scans,
-    pub settled: Settled<NodeSet>,
 }
 
 pub fn controller(
@@ -29,7 +28,7 @@ pub fn controller(
     let context = Arc::new(Context {
         cluster: cluster.clone(),
         scans: Scans::new(cluster.clone(), machines.clone(), scan_interval),
-        settled: Settled::new(cluster.sets.clone()),
+
         machines,
         readiness: readiness.clone(),
     });
@@ -59,12 +58,7 @@ pub fn controller(
         }
     });
     let reconcile = move |set| reconciler::run(context.clone(), set);
-    Controller::new(
-        queue,
-        cluster.sets.clone(),
-        cluster.clock.clone(),
-        reconcile,
-    )
+    Controller::new("nodeset", &cluster, queue, cluster.sets.clone(), reconcile)
 }
 
 /// Whether a node that is no member matters to a set: as a machine that it launched, or for version skew.

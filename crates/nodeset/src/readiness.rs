@@ -37,7 +37,7 @@ impl Readiness {
             Some(check) if check.flaw.is_none() => Depth::Read,
             _ => Depth::Rehearse,
         };
-        // A mark that `forget` wipes, so that a Secret which changes during the check is not missed.
+        // An entry that `forget` wipes, so that a Secret which changes during the check is not missed.
         self.0.lock().insert(
             name.clone(),
             Check {

@@ -18,7 +18,7 @@ use crate::readiness::Check;
 
 pub(crate) async fn run(context: Arc<Context>, cached: Arc<NodeSet>) -> Option<Wait> {
     let name = cached.name_any();
-    match reconcile(&context, &name, &cached).await {
+    match reconcile(&context, &name).await {
         Ok(wait) => wait,
         Err(error) if error.is_conflict() => Some(again()),
         Err(error) if error.is_not_found() => None,
@@ -29,22 +29,13 @@ pub(crate) async fn run(context: Arc<Context>, cached: Arc<NodeSet>) -> Option<W
     }
 }
 
-async fn reconcile(
-    context: &Context,
-    name: &str,
-    cached: &NodeSet,
-) -> Result<Option<Wait>, ApiError> {
+async fn reconcile(context: &Context, name: &str) -> Result<Option<Wait>, ApiError> {
     let cluster = &context.cluster;
-    if cluster.doubt().is_some() {
+    if cluster.not_ready_reason().is_some() {
         return Ok(None);
     }
     // Every write names its version, and every action reads the set for itself.
-    let set = if context.settled.take(cached) {
-        Some(cached.clone())
-    } else {
-        cluster.api.get_set(name).await?
-    };
-    let Some(set) = set else {
+    let Some(set) = cluster.latest_sets.get(name).map(Arc::unwrap_or_clone) else {
         return Ok(None);
     };
     let mut reconciler = SetReconciler {
@@ -57,12 +48,10 @@ async fn reconcile(
         stored: set.status.clone(),
         set,
         facts: Facts::default(),
+        is_outdated: false,
     };
     let wait = noderepair_runtime::reconcile(cluster, &mut reconciler).await?;
-    if wait.is_some() {
-        context.settled.note(&reconciler.set);
-    }
-    Ok(wait)
+    Ok(wait.or(reconciler.is_outdated.then(again)))
 }
 
 struct SetReconciler<'a> {
@@ -74,6 +63,8 @@ struct SetReconciler<'a> {
     /// The set, with the results of actions that have not been stored yet.
     set: NodeSet,
     facts: Facts,
+    /// Whether the API server has a newer version of the set.
+    is_outdated: bool,
 }
 
 impl Reconciler for SetReconciler<'_> {
@@ -81,7 +72,10 @@ impl Reconciler for SetReconciler<'_> {
     type Query = Query;
     type Action = Action;
 
-    fn decide(&self) -> Option<Decision> {
+    fn decide(&mut self) -> Option<Decision> {
+        if self.is_outdated {
+            return None;
+        }
         let cluster = &self.context.cluster;
         cluster.review();
         let next_scan = self
@@ -154,7 +148,12 @@ impl Reconciler for SetReconciler<'_> {
     /// A person may have paused or changed the set since it was read.
     async fn is_current(&mut self) -> Result<bool, ApiError> {
         let fresh = self.context.cluster.api.get_set(self.name).await?;
-        Ok(fresh.is_some_and(|fresh| fresh.resource_version() == self.set.resource_version()))
+        fresh
+            .iter()
+            .for_each(|it| self.context.cluster.latest_sets.note(it));
+        self.is_outdated =
+            fresh.is_none_or(|it| it.resource_version() != self.set.resource_version());
+        Ok(!self.is_outdated)
     }
 
     async fn act(&mut self, action: Action) {

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use noderepair_api::{Duration, Time};
 
-/// The longest gap between two evictions of a brisk drain.
-const BRISK: Duration = Duration::seconds(1);
+/// The longest gap between two evictions of a drain that is not reported as blocked.
+const DEBOUNCE: Duration = Duration::seconds(1);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
@@ -22,13 +22,13 @@ pub enum Answer {
 #[derive(Clone, Debug, Default)]
 pub struct Answers {
     by_uid: HashMap<String, Answer>,
-    brisk_until: Option<Time>,
+    debounce_until: Option<Time>,
 }
 
 impl Answers {
     pub fn note(&mut self, uid: &str, answer: Answer, now: Time) {
-        if answer == Answer::Accepted && self.brisk_until.is_none_or(|until| now < until) {
-            self.brisk_until = Some(now + BRISK);
+        if answer == Answer::Accepted && self.debounce_until.is_none_or(|until| now < until) {
+            self.debounce_until = Some(now + DEBOUNCE);
         }
         self.by_uid.insert(uid.into(), answer);
     }
@@ -43,8 +43,8 @@ impl Answers {
 
     /// Until when the drain moves faster than anybody could read what it waits for. One that has
     /// slowed down once stays so, or its reason would flip with every pod.
-    pub fn brisk_until(&self, now: Time) -> Option<Time> {
-        self.brisk_until.filter(|until| now < *until)
+    pub fn debounce_until(&self, now: Time) -> Option<Time> {
+        self.debounce_until.filter(|until| now < *until)
     }
 }
 
@@ -57,7 +57,7 @@ mod tests {
     }
 
     #[test]
-    fn a_drain_is_brisk_from_its_first_eviction_until_its_first_long_gap() {
+    fn a_drain_is_debounced_from_its_first_eviction_until_its_first_long_gap() {
         let mut answers = Answers::default();
         let refusal = Answer::Refused {
             circumstances: String::new(),
@@ -66,11 +66,11 @@ mod tests {
             retry_at: None,
         };
         answers.note("a", refusal, at(0));
-        assert_eq!(answers.brisk_until(at(0)), None);
+        assert_eq!(answers.debounce_until(at(0)), None);
         answers.note("a", Answer::Accepted, at(5000));
         answers.note("b", Answer::Accepted, at(5900));
-        assert_eq!(answers.brisk_until(at(6800)), Some(at(6900)));
+        assert_eq!(answers.debounce_until(at(6800)), Some(at(6900)));
         answers.note("c", Answer::Accepted, at(6900));
-        assert_eq!(answers.brisk_until(at(6900)), None);
+        assert_eq!(answers.debounce_until(at(6900)), None);
     }
 }

@@ -1,8 +1,8 @@
-//! Getting pods off a node: the marks on the Node, the pod policy, eviction and release.
+//! Getting pods off a node: the patches to the Node, the pod policy, eviction and release.
 
 mod answers;
 mod budget;
-pub mod marks;
+pub mod node_patch;
 mod plan;
 mod pod;
 mod pods;

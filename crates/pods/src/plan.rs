@@ -73,10 +73,10 @@ pub fn plan(workload: &Workload, rules: &Rules, now: Time) -> Plan {
             .filter(|budget| budget.covers(pod))
             .collect();
         // Evicting a newcomer that ignores the cordon would bring the next one, for ever.
-        let boomerang =
+        let would_return =
             pod.tolerates_cordon && pod.created_at > rules.started_at && budgets.is_empty();
         let answer = workload.answers.get(&pod.id.uid);
-        if pod.is_node_bound() || label(pod) == Some("skip") || boomerang {
+        if pod.is_node_bound() || label(pod) == Some("skip") || would_return {
             plan.staying.push(pod.clone());
         } else if let Some(due) = pod.deletion_due {
             if now < due + OVERDUE {

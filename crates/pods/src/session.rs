@@ -96,7 +96,7 @@ impl Session {
             circumstances,
         } in lane
         {
-            if self.cluster.doubt().is_some() {
+            if self.cluster.not_ready_reason().is_some() {
                 return;
             }
             let result = match &exhausted {

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::Resource;
-use noderepair_runtime::{ApiError, Collection, Kube, Meta, Mirror, Named, Subscription};
+use noderepair_runtime::{ApiError, Collection, Kube, Meta, Named, Reflector, Subscription};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::OnceCell;
@@ -19,8 +19,8 @@ use crate::{Budget, NodeWatch, OnChange, Pod, PodRef, Pods};
 #[derive(Clone)]
 pub struct KubePods {
     kube: Kube,
-    budgets: Arc<Mutex<Weak<Mirror<Budget>>>>,
-    attachments: Arc<Mutex<Weak<Mirror<Attachment>>>>,
+    budgets: Arc<Mutex<Weak<Reflector<Budget>>>>,
+    attachments: Arc<Mutex<Weak<Reflector<Attachment>>>>,
 }
 
 struct Watches {
@@ -50,20 +50,20 @@ impl KubePods {
         Collection::within::<core::Pod>(&self.kube.client, &pod.namespace)
     }
 
-    fn mirror<K: Resource<DynamicType = ()>, T: Named>(
+    fn reflector<K: Resource<DynamicType = ()>, T: Named>(
         &self,
-        slot: &Mutex<Weak<Mirror<T>>>,
-    ) -> Arc<Mirror<T>> {
+        slot: &Mutex<Weak<Reflector<T>>>,
+    ) -> Arc<Reflector<T>> {
         let mut slot = slot.lock();
         let start = || {
-            Mirror::start(
+            Reflector::start(
                 Collection::all::<K>(&self.kube.client),
                 self.kube.watch_period,
             )
         };
-        let mirror = slot.upgrade().unwrap_or_else(start);
-        *slot = Arc::downgrade(&mirror);
-        mirror
+        let reflector = slot.upgrade().unwrap_or_else(start);
+        *slot = Arc::downgrade(&reflector);
+        reflector
     }
 }
 
@@ -120,8 +120,8 @@ impl NodeWatch for Watches {
                     .as_ref()
                     .is_none_or(|known| known.contains(&budget.namespace))
             };
-            let pods = Mirror::start(shared.on(&self.node), shared.kube.watch_period);
-            let budgets = shared.mirror::<PodDisruptionBudget, _>(&shared.budgets);
+            let pods = Reflector::start(shared.on(&self.node), shared.kube.watch_period);
+            let budgets = shared.reflector::<PodDisruptionBudget, _>(&shared.budgets);
             (
                 pods.subscribe(self.wake_if(|_| true)),
                 budgets.subscribe(self.wake_if(nearby)),
@@ -139,10 +139,10 @@ impl NodeWatch for Watches {
     async fn attached_volumes(&self, staying: &[Arc<Pod>]) -> Result<Vec<String>, ApiError> {
         let subscribe = || async {
             let node = self.node.clone();
-            let mirror = self
+            let reflector = self
                 .shared
-                .mirror::<VolumeAttachment, _>(&self.shared.attachments);
-            mirror.subscribe(
+                .reflector::<VolumeAttachment, _>(&self.shared.attachments);
+            reflector.subscribe(
                 self.wake_if(move |attachment: &Attachment| attachment.spec.node_name == node),
             )
         };

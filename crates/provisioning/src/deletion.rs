@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
+use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::some_of;
 use noderepair_api::{LocalVolumePolicy, Reason, Target, same_machine};
@@ -45,19 +46,19 @@ impl Deletion<'_> {
         read: &ContentsByName,
     ) -> Flow<Option<String>, String, Infallible> {
         if let Some(node) = self.other_node(fleet) {
-            return Ok(Some(format!("it may be the machine of node {}", node.name)));
+            return Continue(Some(format!("it may be the machine of node {}", node.name)));
         }
         let mut pods = Vec::new();
         for name in self.other_names(fleet) {
             let contents = known(read.get(&name), name.clone())?;
             if !contents.volumes.is_empty() && self.local_volumes == LocalVolumePolicy::Keep {
-                return Ok(Some(format!(
+                return Continue(Some(format!(
                     "it holds the local volumes {}, as node {name}",
                     some_of(&contents.volumes)
                 )));
             }
             if !contents.osds.is_empty() {
-                return Ok(Some(format!(
+                return Continue(Some(format!(
                     "it holds Ceph OSDs {}, as node {name}",
                     some_of(&contents.osds)
                 )));
@@ -68,14 +69,14 @@ impl Deletion<'_> {
             }
         }
         if pods.is_empty() || self.retiring.is_some() {
-            return Ok(None);
+            return Continue(None);
         }
         let message = format!(
             "Machine {} has lost its Node, but may still run {}. It is deleted once Kubernetes has removed them.",
             self.machine.name,
             some_of(pods)
         );
-        Err(
+        Break(
             Wait::progress(Reason::RemovingSurplus, "its pods to go", message)
                 .back_off()
                 .into(),
@@ -143,15 +144,15 @@ pub async fn read_contents(
     let volumes = volumes.map_err(Wait::api_unavailable)?;
     let mut facts = ceph::Facts::default();
     loop {
-        let found = ceph::discover(&mut target, &facts).and_then(|()| match target.osds[..] {
-            [] => ceph::inventory(&mut target, &facts),
-            _ => Ok(()),
-        });
+        let found = match ceph::discover(&mut target, &facts) {
+            Continue(()) if target.osds.is_empty() => ceph::inventory(&mut target, &facts),
+            found => found,
+        };
         match found {
-            Err(Next::Observe(query)) => {
+            Break(Next::Read(query)) => {
                 ceph::observe(&*backends.rook, &query, &target, &mut facts).await
             }
-            Err(Next::Wait(wait)) => return Err(wait),
+            Break(Next::Wait(wait)) => return Err(wait),
             _ => break,
         }
     }
@@ -184,8 +185,8 @@ mod tests {
         let mut read = ContentsByName::new();
         loop {
             match deletion.check(fleet, &read) {
-                Ok(kept) => return kept.unwrap_or("delete".into()),
-                Err(Next::Observe(name)) => {
+                Continue(kept) => return kept.unwrap_or("delete".into()),
+                Break(Next::Read(name)) => {
                     let found = if name == under {
                         contents.clone()
                     } else {
@@ -193,7 +194,7 @@ mod tests {
                     };
                     read.insert(name, Ok(found));
                 }
-                Err(_) => return "wait".into(),
+                Break(_) => return "wait".into(),
             }
         }
     }

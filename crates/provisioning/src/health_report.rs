@@ -27,7 +27,7 @@ pub async fn run(cluster: Arc<Cluster>, machines: Arc<Machines>) {
     cluster.listen(move |_, _| notifier.notify_one());
     let mut sent = HashMap::<String, Report>::new();
     loop {
-        let reports = if cluster.doubt().is_none() {
+        let reports = if cluster.not_ready_reason().is_none() {
             reports(&cluster.fleet(), cluster.now())
         } else {
             HashMap::new()

@@ -269,7 +269,7 @@ impl Machines {
                 let contents = deletion::read_contents(&self.cluster, &self.backends, name).await;
                 facts.contents.insert(name.clone(), contents);
             }
-            Query::Etcd => facts.etcd = Some(self.backends.etcd.survey().await),
+            Query::Etcd => facts.etcd = Some(self.backends.etcd.member_health().await),
             Query::Removal => {
                 let removal = self.cluster.api.get_repair(&launch.removed_by).await;
                 facts.removal = Some(
@@ -313,7 +313,7 @@ impl Machines {
                     Ok(self
                         .backends
                         .etcd
-                        .remove(order.by, &decided_on(&facts.etcd)?.roster, *member)
+                        .remove(order.by, &decided_on(&facts.etcd)?.member_list, *member)
                         .await?)
                 };
                 removed.await.map(|()| None)

@@ -27,31 +27,6 @@ pub(crate) fn announce(events: &Events, before: &NodeRepair, after: &NodeRepair)
             &format!("{} did not help: {}.", attempt.step, attempt.given_up),
         );
     }
-    if is.committed() && !was.committed() {
-        tracing::info!(repair, "committed");
-        events.normal(
-            after.object_ref(&()),
-            "Committed",
-            &format!(
-                "Node {} will be retired, even if this repair is deleted.",
-                after.node_name()
-            ),
-        );
-    }
-    for launch in is.launches.iter().filter(|it| !it.kept.is_empty()) {
-        if was
-            .launches
-            .iter()
-            .any(|was| was.token == launch.token && was.kept.is_empty())
-        {
-            let message = format!(
-                "The unwanted machine {} is not deleted, because {}.",
-                launch.name, launch.kept
-            );
-            tracing::warn!(repair, "{message}");
-            events.warning(after.object_ref(&()), Reason::Kept, &message);
-        }
-    }
     let new_reason = conditions::find(&was.conditions, conditions::SUCCEEDED)
         .is_none_or(|was| was.reason != condition.reason);
     let reason = match is.phase {

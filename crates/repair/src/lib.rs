@@ -1,16 +1,93 @@
-//! The controller that carries out a NodeRepair.
+//! The repair controller: it admits a NodeRepair, picks its step, commits or cancels it, and sums up
+//! what the drain, machine and cleanup controllers report.
 //!
-//! [`decide`] is a pure function of the repair, the caches, what this reconcile has read, and `now`.
-//! The shared loop reads, stores status and acts, one thing at a time. This controller is the only
-//! writer of a repair's status, and every write names the version that it read.
+//! It touches no node and no machine. It owns the conditions `Admitted`, `Committed`, `Succeeded`,
+//! `Ready`, `Stalled` and `Reconciling`, and those for Node Health Check. Its finalizer
+//! `noderepair.dev/repair` guards the outcome, and goes last.
 
-mod act;
+mod admission;
 mod announce;
-mod controller;
-mod decide;
-mod glance;
-mod observe;
-mod reconciler;
-mod wake;
+mod finish;
+mod plan;
+mod restore;
+mod steps;
+mod summary;
+#[cfg(test)]
+mod tests;
 
-pub use controller::controller;
+use std::ops::ControlFlow::{Break, Continue};
+
+use noderepair_api::{Attempt, NodeRepair, Reason};
+use noderepair_lifecycle::gates::{self, Checkpoint};
+use noderepair_lifecycle::{Context, Facts, Owner, RepairController};
+use noderepair_provisioning::Failure;
+use noderepair_runtime::{Events, Next};
+
+pub struct Controller;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Asks for a standby on another node to take the lead.
+    StepDown,
+}
+
+type Draft<'a> = noderepair_lifecycle::Draft<'a, Controller>;
+type Flow<T = ()> = noderepair_lifecycle::Flow<Action, T>;
+
+impl RepairController for Controller {
+    type Progress = Attempt;
+    type Action = Action;
+
+    fn decide(draft: &mut Draft) -> Flow {
+        draft.repair().status.queued_for = None;
+        let mut flow = run(draft);
+        if let Break(Next::Wait(wait)) = &flow {
+            let reported = Owner::WORKERS.map(|it| it.wait(&draft.status));
+            let is_asked = (reported.iter().flatten().chain([wait]))
+                .any(|it| it.reason == Reason::HandingOver);
+            // After the commit, a worse wait may hide that one.
+            let is_in_the_way = draft.own_node == Some(draft.node_name())
+                && draft.recreated_node.is_none()
+                && (draft.status.committed() || is_asked);
+            if is_in_the_way && let Continue(action) = draft.tried.first::<()>(Action::StepDown) {
+                flow = Break(Next::Act(action));
+            }
+        }
+        summary::sum_up(draft, flow)
+    }
+
+    async fn act(
+        context: &Context,
+        _: &mut NodeRepair,
+        _: &Action,
+        _: &mut Facts,
+    ) -> Result<(), Failure> {
+        context.cluster.leadership.ask_to_step_down();
+        Ok(())
+    }
+
+    fn announce(events: &Events, before: &NodeRepair, after: &NodeRepair) {
+        announce::announce(events, before, after);
+    }
+}
+
+fn run(draft: &mut Draft) -> Flow {
+    if draft.status.phase.is_final() {
+        return finish::release_failed_node(draft.repair());
+    }
+    restore::restore(draft.repair())?;
+    let repair = draft.repair();
+    repair.identify()?;
+    if !repair.status.started() {
+        admission::note_node_health(repair);
+    }
+    finish::cancel_if_called_for(repair)?;
+    gates::check(repair, Checkpoint::Reconcile)?;
+    if repair.status.outcome.is_none() {
+        if repair.object.spec.dry_run {
+            return plan::plan(repair);
+        }
+        steps::advance(repair)?;
+    }
+    finish::finish(repair)
+}

@@ -16,6 +16,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::Notify;
 
+use crate::queue::caller;
 use crate::{
     ApiError, ApiServer, Cluster, Collection, KubeletLease, Meta, Named, PAUSE, Pause, Salvaged,
     Source, bounded, election, kured, side_by_side,
@@ -179,7 +180,7 @@ impl ApiServer for Kube {
 
     fn publish(&self, about: ObjectReference, event: Event) {
         // A shared recorder would fold Events of one reason together, and lose the later notes.
-        let recorder = Recorder::new(self.client.clone(), "noderepair".into());
+        let recorder = Recorder::new(self.client.clone(), caller(".dev/").into());
         tokio::spawn(async move {
             if let Err(error) = bounded(recorder.publish(&event, &about)).await {
                 tracing::debug!(%error, reason = event.reason, "an Event was not recorded");

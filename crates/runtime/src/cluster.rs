@@ -1,7 +1,7 @@
 //! The caches that every controller reads: one watch each for Nodes, NodeSets and NodeRepairs.
 
-mod currency;
-mod intake;
+mod cache_sync;
+mod event_handler;
 mod pausing;
 mod pre_write_check;
 mod stand_in;
@@ -15,13 +15,15 @@ use noderepair_fleet::{Fleet, NodeView, Probe};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use tokio::sync::watch;
 
-use crate::{ApiError, ApiServer, Clock, Events, Leadership, Update, audit};
-use intake::Intake;
+use crate::{ApiError, ApiServer, Clock, Events, Leadership, Reconciles, Update, audit};
+use event_handler::EventHandler;
 pub use stand_in::Salvaged;
+use status_writes::MutationCache;
+pub use status_writes::is_newer;
 
 pub enum Change<'a> {
     /// Any object may have changed.
@@ -64,10 +66,15 @@ pub struct Cluster {
     /// Holds a stand-in for each that cannot be parsed: see [`Cluster::is_stand_in`].
     pub repairs: Store<NodeRepair>,
     pub sets: Store<NodeSet>,
+    /// The same objects, with this process's own writes showing at once.
+    pub latest_repairs: MutationCache<NodeRepair>,
+    pub latest_sets: MutationCache<NodeSet>,
+    /// By the controller's name.
+    pub reconciles: Mutex<BTreeMap<&'static str, Reconciles>>,
     pub(crate) fleet: RwLock<Fleet>,
-    intake: Mutex<Intake>,
+    event_handler: Mutex<EventHandler>,
     /// Why the caches cannot be trusted, if they cannot.
-    doubt: Mutex<Option<String>>,
+    unsynced: Mutex<Option<String>>,
     /// The version up to which the cache has every change to the Nodes.
     node_version: watch::Sender<u64>,
     listing_nodes: tokio::sync::Mutex<()>,
@@ -89,11 +96,14 @@ impl Cluster {
             leadership: Leadership::new(clock.clone(), replica.identity, replica.node),
             api,
             clock,
+            latest_repairs: MutationCache::new(repairs.clone()),
+            latest_sets: MutationCache::new(sets.clone()),
+            reconciles: Mutex::default(),
             repairs,
             sets,
             fleet: RwLock::default(),
-            intake: Mutex::new(Intake::new(repair_writer, set_writer)),
-            doubt: Mutex::new(Some("starting".into())),
+            event_handler: Mutex::new(EventHandler::new(repair_writer, set_writer)),
+            unsynced: Mutex::new(Some("starting".into())),
             node_version: watch::Sender::new(0),
             listing_nodes: tokio::sync::Mutex::default(),
             status_writes: Mutex::default(),
@@ -103,19 +113,19 @@ impl Cluster {
     }
 
     pub fn on_nodes(&self, update: Update<NodeView>) {
-        self.intake.lock().nodes(self, update);
+        self.event_handler.lock().nodes(self, update);
     }
 
     pub fn on_sets(&self, update: Update<DeserializeGuard<NodeSet>>) {
-        self.intake.lock().sets(self, update);
+        self.event_handler.lock().sets(self, update);
     }
 
     pub fn on_repairs(&self, update: Update<Salvaged>) {
-        self.intake.lock().repairs(self, update);
+        self.event_handler.lock().repairs(self, update);
     }
 
     pub(crate) fn on_secrets<T>(&self, update: &Update<T>) {
-        self.intake.lock().secrets(self, update);
+        self.event_handler.lock().secrets(self, update);
     }
 
     /// `listener` runs on the watch's own task, so it only wakes things.
@@ -139,8 +149,8 @@ impl Cluster {
 
     /// Why this process may not act now, if it may not: its caches may be stale, or it does not
     /// lead. `Change::Everything` follows when that ends.
-    pub fn doubt(&self) -> Option<String> {
-        self.doubt
+    pub fn not_ready_reason(&self) -> Option<String> {
+        self.unsynced
             .lock()
             .clone()
             .or_else(|| (!self.leadership.leads()).then(|| "another replica leads".into()))
@@ -148,8 +158,8 @@ impl Cluster {
 
     /// Why the operator is not ready to work, if it is not.
     pub fn unready(&self) -> Option<String> {
-        let missing = self.intake.lock().missing_kind();
-        self.doubt
+        let missing = self.event_handler.lock().missing_kind();
+        self.unsynced
             .lock()
             .clone()
             .or(missing.map(|kind| format!("the {kind} CRD is not installed")))
@@ -223,7 +233,7 @@ impl Cluster {
 
     /// Creates a repair. Its name follows from its incident, so one that exists already is no error.
     pub async fn open(&self, by: &str, repair: &NodeRepair) -> Result<(), ApiError> {
-        self.unless_in_doubt()?;
+        self.ensure_ready()?;
         if !self.pre_action_check().await? {
             return Err(ApiError::new("the cluster's pause has just changed"));
         }

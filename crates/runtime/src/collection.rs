@@ -9,7 +9,7 @@ use bytes::{Bytes, BytesMut};
 use futures::AsyncBufReadExt;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{
-    DeleteParams, EvictParams, GetParams, ListParams, Patch, PatchParams, Preconditions,
+    DeleteParams, EvictParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
 };
 use kube::core::{DeserializeGuard, ListMeta, Request};
 use kube::{Client, Resource};
@@ -19,6 +19,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::ApiError;
+use crate::queue::caller;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// Small, because a page of Nodes is mostly image lists, and sets the peak of memory.
@@ -263,7 +264,7 @@ impl<T: DeserializeOwned> Collection<T> {
         self.send(
             "create",
             name,
-            self.request.create(&Default::default(), encode(object)?),
+            self.request.create(&post_params(), encode(object)?),
         )
         .await
     }
@@ -273,8 +274,11 @@ impl<T: DeserializeOwned> Collection<T> {
         self.send(
             "patch",
             name,
-            self.request
-                .patch(name, &PatchParams::default(), &Patch::Merge(patch)),
+            self.request.patch(
+                name,
+                &PatchParams::apply(&caller("-")),
+                &Patch::Merge(patch),
+            ),
         )
         .await
     }
@@ -287,7 +291,7 @@ impl<T: DeserializeOwned> Collection<T> {
     ) -> Result<T, ApiError> {
         let request =
             self.request
-                .replace_subresource("status", name, &Default::default(), encode(object)?);
+                .replace_subresource("status", name, &post_params(), encode(object)?);
         self.send("update the status of", name, request).await
     }
 
@@ -324,6 +328,13 @@ impl<T: DeserializeOwned> Collection<T> {
         self.send::<IgnoredAny>("evict", name, request)
             .await
             .map(drop)
+    }
+}
+
+fn post_params() -> PostParams {
+    PostParams {
+        field_manager: Some(caller("-")),
+        ..PostParams::default()
     }
 }
 

@@ -24,7 +24,7 @@ pub(crate) const NAME: &str = "noderepair";
 /// On the Lease: the node that the leader has to leave.
 const LEAVING: &str = "noderepair.dev/leaving";
 /// On the Lease: a standby on another node that offers to lead.
-const VOLUNTEER: &str = "noderepair.dev/volunteer";
+const CANDIDATE: &str = "noderepair.dev/volunteer";
 pub struct Election {
     cluster: Arc<Cluster>,
     leases: Collection<Lease>,
@@ -124,11 +124,11 @@ impl Election {
         };
         match holder(&lease) {
             Some(holder) if holder == self.identity => self.renew(&lease).await,
-            Some(_) if !expired => self.volunteer(&lease).await.map(|()| false),
+            Some(_) if !expired => self.offer_candidacy(&lease).await.map(|()| false),
             _ => self
                 .write(
                     &lease,
-                    json!({LEAVING: null, VOLUNTEER: null}),
+                    json!({LEAVING: null, CANDIDATE: null}),
                     self.claim(Some(&lease), &self.identity),
                 )
                 .await
@@ -142,15 +142,15 @@ impl Election {
             .node
             .as_ref()
             .filter(|_| leadership.wants_to_step_down());
-        let Some(volunteer) = lease
+        let Some(candidate) = lease
             .annotations()
-            .get(VOLUNTEER)
+            .get(CANDIDATE)
             .filter(|_| leaving.is_some())
         else {
             return self
                 .write(
                     lease,
-                    json!({LEAVING: leaving, VOLUNTEER: null}),
+                    json!({LEAVING: leaving, CANDIDATE: null}),
                     self.claim(Some(lease), &self.identity),
                 )
                 .await
@@ -158,24 +158,24 @@ impl Election {
         };
         leadership.step_down();
         tracing::info!(
-            to = volunteer,
+            to = candidate,
             "handing the Lease over, as this replica's node is to be repaired"
         );
         self.write(
             lease,
-            json!({LEAVING: null, VOLUNTEER: null}),
-            self.claim(Some(lease), volunteer),
+            json!({LEAVING: null, CANDIDATE: null}),
+            self.claim(Some(lease), candidate),
         )
         .await
         .map(|()| false)
     }
 
     /// Offers to relieve a leader whose node is to be repaired, from a node that is not next in line.
-    async fn volunteer(&self, lease: &Lease) -> Result<(), ApiError> {
+    async fn offer_candidacy(&self, lease: &Lease) -> Result<(), ApiError> {
         let Some(leaving) = lease
             .annotations()
             .get(LEAVING)
-            .filter(|_| !lease.annotations().contains_key(VOLUNTEER))
+            .filter(|_| !lease.annotations().contains_key(CANDIDATE))
         else {
             return Ok(());
         };
@@ -192,7 +192,7 @@ impl Election {
         {
             return Ok(());
         }
-        self.write(lease, json!({VOLUNTEER: self.identity}), json!({}))
+        self.write(lease, json!({CANDIDATE: self.identity}), json!({}))
             .await
     }
 

@@ -1,22 +1,25 @@
 //! How a pure decision asks its reconciler for one thing at a time.
 //!
-//! A decision reads as a sequence of stages. Each returns `Ok` once it is done, and otherwise what
-//! must happen next, which `?` hands straight to the reconcile loop. That does that one thing and runs
-//! the decision again from the top, so resuming after a crash is the normal path.
+//! A decision reads as a sequence of functions. Each returns `Continue` once it is done, and
+//! otherwise `Break` with what must happen next, which `?` hands straight to the reconcile loop. The
+//! loop does that one thing and runs the decision again from the top, so resuming after a crash is
+//! the normal path.
+
+use std::ops::ControlFlow::{self, Break, Continue};
 
 use noderepair_api::Reason;
 use noderepair_fleet::Wait;
 
-pub type Flow<T, Query, Action> = Result<T, Next<Query, Action>>;
+pub type Flow<T, Query, Action> = ControlFlow<Next<Query, Action>, T>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Next<Query, Action> {
     /// Read this afresh. What the decision changed so far is dropped.
-    Observe(Query),
+    Read(Query),
     /// Store the status, and only then do this.
     Act(Action),
     /// Store the status.
-    Save,
+    Store,
     /// Store the status and end the reconcile.
     Wait(Wait),
 }
@@ -34,9 +37,9 @@ impl<Query, Action> Next<Query, Action> {
         action: impl FnOnce(Action) -> A,
     ) -> Next<Q, A> {
         match self {
-            Self::Observe(it) => Next::Observe(query(it)),
+            Self::Read(it) => Next::Read(query(it)),
             Self::Act(it) => Next::Act(action(it)),
-            Self::Save => Next::Save,
+            Self::Store => Next::Store,
             Self::Wait(wait) => Next::Wait(wait),
         }
     }
@@ -48,13 +51,13 @@ pub fn both<Q, A>(
     second: impl FnOnce() -> Flow<(), Q, A>,
 ) -> Flow<(), Q, A> {
     match first {
-        Ok(()) => second(),
-        Err(Next::Wait(first)) => Err(match second() {
-            Ok(()) => Next::Wait(first),
-            Err(Next::Wait(second)) => Next::Wait(first.and(second)),
-            Err(next) => next,
+        Continue(()) => second(),
+        Break(Next::Wait(first)) => Break(match second() {
+            Continue(()) => Next::Wait(first),
+            Break(Next::Wait(second)) => Next::Wait(first.and(second)),
+            Break(next) => next,
         }),
-        Err(next) => Err(next),
+        Break(next) => Break(next),
     }
 }
 
@@ -64,9 +67,18 @@ pub type Fact<T> = Option<Result<T, Wait>>;
 /// Asks for a fact that has not been read, and waits where reading it failed.
 pub fn known<T, Q, A>(fact: Option<&Result<T, Wait>>, query: Q) -> Flow<&T, Q, A> {
     match fact {
-        None => Err(Next::Observe(query)),
-        Some(result) => result.as_ref().map_err(|wait| wait.clone().into()),
+        None => Break(Next::Read(query)),
+        Some(result) => or_wait(result.as_ref().map_err(Wait::clone)),
     }
+}
+
+pub fn or_wait<T, Q, A>(result: Result<T, Wait>) -> Flow<T, Q, A> {
+    result.map_or_else(|wait| Break(wait.into()), Continue)
+}
+
+/// Goes on unless there is a reason to wait.
+pub fn unless<Q, A>(wait: Option<Wait>) -> Flow<(), Q, A> {
+    wait.map_or(Continue(()), |wait| Break(wait.into()))
 }
 
 /// The actions of this reconcile, so that none is tried twice without a pause.
@@ -87,20 +99,20 @@ impl<Action: PartialEq> Tried<Action> {
     /// Hands the action back if it is new to this reconcile.
     pub fn first<Query>(&self, action: Action) -> Flow<Action, Query, Action> {
         match self.0.iter().find(|(tried, _)| *tried == action) {
-            None => Ok(action),
-            Some((_, Some(failure))) => Err(failure.clone().into()),
+            None => Continue(action),
+            Some((_, Some(failure))) => Break(failure.clone().into()),
             Some((_, None)) => {
                 let wait = Wait::progress(
                     Reason::Progressing,
                     "a change to show",
                     "Waiting for an accepted change to show.",
                 );
-                Err(wait.poll().into())
+                Break(wait.poll().into())
             }
         }
     }
 
     pub fn act<T, Query>(&self, action: Action) -> Flow<T, Query, Action> {
-        Err(Next::Act(self.first(action)?))
+        Break(Next::Act(self.first(action)?))
     }
 }

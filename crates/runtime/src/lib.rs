@@ -16,12 +16,12 @@ mod events;
 mod flow;
 pub mod kured;
 mod leadership;
-mod mirror;
 mod pause;
 mod queue;
 mod readings;
 mod reconcile;
-mod settled;
+mod reflector;
+
 mod watch;
 
 pub use api_error::ApiError;
@@ -29,16 +29,16 @@ pub use api_server::{ApiServer, KubeletLease};
 pub use audit::audit;
 pub use client::Kube;
 pub use clock::{Clock, SystemClock};
-pub use cluster::{Change, Cluster, Replica, Salvaged};
+pub use cluster::{Change, Cluster, Replica, Salvaged, is_newer};
 pub use collection::{Collection, Meta, Named, Source, bounded};
 pub use election::Election;
 pub use events::Events;
-pub use flow::{Fact, Flow, Next, Tried, both, known};
+pub use flow::{Fact, Flow, Next, Tried, both, known, or_wait, unless};
 pub use leadership::Leadership;
-pub use mirror::{Mirror, Subscription};
 pub use pause::{PAUSE, Pause};
-pub use queue::{Controller, Queue, Reconcile, Waker, side_by_side};
+pub use queue::{Controller, Queue, Reconcile, Reconciles, Waker, side_by_side};
 pub use readings::{Expires, Lifetime};
 pub use reconcile::{Decision, Reconciler, again, reconcile};
-pub use settled::Settled;
+pub use reflector::{Reflector, Subscription};
+
 pub use watch::Update;

@@ -17,10 +17,33 @@ use noderepair_api::{Reason, Time};
 use noderepair_fleet::{Retry, Wait};
 use parking_lot::Mutex;
 
-use crate::Clock;
+use crate::Cluster;
+
+/// Every change that matters wakes its object. This is only a safety net.
+const RESYNC: Duration = Duration::from_secs(600);
 
 /// A reconcile never sleeps, but may spend a provider's whole time-out on a call.
 const RECONCILES_AT_ONCE: u16 = 64;
+
+tokio::task_local! {
+    static CONTROLLER: &'static str;
+}
+
+/// The name under which a call is made: the field manager with `-`, the reporter of Events with
+/// `.dev/`. Outside a reconcile it is the operator's own.
+pub(crate) fn caller(separator: &str) -> String {
+    let name = CONTROLLER.try_with(|name| format!("noderepair{separator}{name}"));
+    name.unwrap_or_else(|_| "noderepair".into())
+}
+
+/// What one controller has done since the process started.
+#[derive(Clone, Copy, Default)]
+pub struct Reconciles {
+    pub count: u64,
+    /// Those that the API server cut short.
+    pub errors: u64,
+    pub seconds: f64,
+}
 
 #[derive(Clone)]
 pub struct Waker(UnboundedSender<String>);
@@ -75,29 +98,43 @@ where
 {
     /// `reconcile` runs for each woken object, and again when the wait that it returns says so.
     pub fn new<F>(
+        controller: &'static str,
+        cluster: &Arc<Cluster>,
         queue: Queue,
         store: Store<K>,
-        clock: Arc<dyn Clock>,
         reconcile: impl Fn(Arc<K>) -> F + Send + Sync + 'static,
     ) -> Self
     where
         F: Future<Output = Option<Wait>> + Send + 'static,
     {
+        cluster.reconciles.lock().entry(controller).or_default();
         let waits = Arc::new(Mutex::new(HashMap::<String, (Reason, Time)>::new()));
+        let cluster = cluster.clone();
         let reconcile = move |object: Arc<K>| {
-            let (name, waits, clock) = (object.name_any(), waits.clone(), clock.clone());
+            let (name, waits, cluster) = (object.name_any(), waits.clone(), cluster.clone());
+            let started_at = cluster.now();
             let requeue = move |wait: Option<Wait>| {
-                let (now, mut waits) = (clock.now(), waits.lock());
+                let (now, mut waits) = (cluster.now(), waits.lock());
+                if let Some(total) = cluster.reconciles.lock().get_mut(controller) {
+                    let failed = |it: &Wait| it.reason == Reason::ApiUnavailable;
+                    total.count += 1;
+                    total.errors += u64::from(wait.as_ref().is_some_and(failed));
+                    total.seconds += (now - started_at).as_seconds_f64().max(0.0);
+                }
                 let (before, wait) = (waits.remove(&name), wait?);
                 let since = before
                     .filter(|(reason, _)| *reason == wait.reason)
                     .map_or(now, |(_, since)| since);
                 if wait.retry != Retry::OnChange {
                     waits.insert(name, (wait.reason, since));
+                } else if let Some(before) = before.filter(|_| wait.is_silent()) {
+                    // Waiting for a slot between two tries must not reset their back-off.
+                    waits.insert(name, before);
                 }
                 delay(&wait, since, now)
             };
-            reconcile(object).map(requeue).boxed()
+            let reconcile = CONTROLLER.scope(controller, reconcile(object));
+            reconcile.map(requeue).boxed()
         };
         Self {
             woken: queue.woken,
@@ -113,9 +150,14 @@ where
                 Ok::<_, Infallible>(delay.map_or_else(Action::await_change, Action::requeue))
             })
         };
-        kube_runtime::Controller::for_stream(futures::stream::pending(), self.store)
+        // The shared watches report each change, and the controller's listener says whom it concerns.
+        let store = self.store.clone();
+        let changed = (self.woken)
+            .filter_map(move |name| std::future::ready(store.get(&ObjectRef::new(&name))));
+        let resyncs = futures::stream::repeat(RESYNC).then(tokio::time::sleep);
+        kube_runtime::Controller::for_shared_stream(changed, self.store)
             .with_config(Config::default().concurrency(RECONCILES_AT_ONCE))
-            .reconcile_on(self.woken.map(|name| ObjectRef::new(&name)))
+            .reconcile_all_on(resyncs)
             .run(reconcile, |_, error, _| match *error {}, Arc::new(()))
             .for_each(|_| async {})
             .await;

@@ -1,7 +1,6 @@
 //! The reconcile loop of every controller: decide, store, do one thing, and decide again, until
 //! there is only waiting.
 
-use noderepair_api::Reason;
 use noderepair_fleet::Wait;
 
 use crate::readings::Readings;
@@ -9,6 +8,9 @@ use crate::{ApiError, Cluster, Expires, Next};
 
 /// Far more than a reconcile needs. Reaching it leaves the rest to the next one.
 const MOST_DECISIONS: usize = 400;
+
+/// How often a result is applied again to an object that another controller has changed first.
+const MOST_CONFLICTS: usize = 10;
 
 pub struct Decision<Status, Query, Action> {
     pub status: Status,
@@ -24,7 +26,7 @@ pub trait Reconciler: Send {
     type Action: Send;
 
     /// Does no I/O. `None` ends the reconcile, where a change that is on its way will start another.
-    fn decide(&self) -> Option<Decision<Self::Status, Self::Query, Self::Action>>;
+    fn decide(&mut self) -> Option<Decision<Self::Status, Self::Query, Self::Action>>;
 
     /// The status as the actions so far have left it, with no further decision in it.
     fn results(&self) -> Self::Status;
@@ -47,7 +49,7 @@ pub trait Reconciler: Send {
     /// Forgets an answer, so that a decision that needs it asks again.
     fn forget(&mut self, query: &Self::Query);
 
-    /// Comes between storing the intent and acting. False starts the reconcile again from the top.
+    /// Comes between storing the intent and acting. False has the decision made again.
     fn is_current(&mut self) -> impl Future<Output = Result<bool, ApiError>> + Send {
         async { Ok(true) }
     }
@@ -70,17 +72,17 @@ pub async fn reconcile<R: Reconciler>(
         let Some(Decision { status, next }) = reconciler.decide() else {
             return Ok(None);
         };
-        let is_intent = matches!(next, Some(Next::Act(_) | Next::Save));
+        let is_intent = matches!(next, Some(Next::Act(_) | Next::Store));
         match next {
             Some(Next::Act(_)) if !cluster.pre_action_check().await? => continue,
-            Some(Next::Act(_) | Next::Observe(_)) => {}
+            Some(Next::Act(_) | Next::Read(_)) => {}
             _ if is_intent || !reconciler.is_stored(&status) => cluster.confirm_lead().await?,
             _ => {}
         }
-        if cluster.doubt().is_some() {
+        if cluster.not_ready_reason().is_some() {
             return Ok(None);
         }
-        if let Some(Next::Observe(query)) = next {
+        if let Some(Next::Read(query)) = next {
             reconciler.read(&query, status).await;
             readings.note(query, cluster.now());
             continue;
@@ -94,7 +96,11 @@ pub async fn reconcile<R: Reconciler>(
                 }
                 Err(wait) => {
                     tracing::warn!("{}", wait.message);
-                    reconciler.store(reconciler.results()).await?;
+                    for _ in 0..MOST_CONFLICTS {
+                        if reconciler.store(reconciler.results()).await? {
+                            break;
+                        }
+                    }
                     return Ok(Some(wait));
                 }
             }
@@ -105,11 +111,11 @@ pub async fn reconcile<R: Reconciler>(
         match next {
             Some(Next::Act(action)) => {
                 if !reconciler.is_current().await? {
-                    break;
+                    continue;
                 }
                 if let Err(wait) = readings.confirm(cluster.now()) {
                     reconciler.skip(action, wait);
-                } else if cluster.doubt().is_some()
+                } else if cluster.not_ready_reason().is_some()
                     || (cluster.leadership.guard(reconciler.act(action)).await).is_none()
                 {
                     return Ok(None);
@@ -125,5 +131,5 @@ pub async fn reconcile<R: Reconciler>(
 
 /// Has the object reconciled again at once.
 pub fn again() -> Wait {
-    Wait::progress(Reason::Progressing, "", "").poll()
+    Wait::silent().poll()
 }

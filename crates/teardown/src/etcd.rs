@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use noderepair_api::Reason;
 use noderepair_etcd::{Client, Error, Tls};
-pub use noderepair_etcd::{Disruption, Health, Match, Member, Roster};
+pub use noderepair_etcd::{Disruption, Health, Match, Member, MemberList};
 use noderepair_fleet::{NodeView, Wait};
 use noderepair_runtime::{Collection, Kube, audit};
 
@@ -41,15 +41,15 @@ pub enum Credentials {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Survey {
-    pub roster: Roster,
+pub struct MemberHealth {
+    pub member_list: MemberList,
     /// Whether the endpoints were configured, rather than found on the nodes.
     pub external: bool,
     /// The nodes that have a kubeadm etcd static pod.
     pub hosts: Vec<String>,
 }
 
-impl Survey {
+impl MemberHealth {
     /// Whether this control-plane node is one of those that run a member.
     pub fn expects_member_on(&self, node: &NodeView) -> bool {
         node.has_etcd_role()
@@ -62,10 +62,10 @@ impl Survey {
 #[async_trait]
 pub trait Etcd: Send + Sync {
     /// Every member, each asked how it is.
-    async fn survey(&self) -> Result<Survey, Wait>;
+    async fn member_health(&self) -> Result<MemberHealth, Wait>;
     /// Makes no quorum check. A member that is already gone is no error.
-    async fn remove(&self, by: &str, roster: &Roster, member: u64) -> Result<(), Wait>;
-    async fn move_leader(&self, by: &str, roster: &Roster, to: u64) -> Result<(), Wait>;
+    async fn remove(&self, by: &str, member_list: &MemberList, member: u64) -> Result<(), Wait>;
+    async fn move_leader(&self, by: &str, member_list: &MemberList, to: u64) -> Result<(), Wait>;
 }
 
 pub struct ClusterEtcd {
@@ -80,7 +80,7 @@ struct Access {
 
 #[async_trait]
 impl Etcd for ClusterEtcd {
-    async fn survey(&self) -> Result<Survey, Wait> {
+    async fn member_health(&self) -> Result<MemberHealth, Wait> {
         let Access { client, endpoints } = self.access().await?;
         let pods = Collection::<Pod>::within::<Pod>(&self.kube.client, "kube-system")
             .labels("component=etcd")
@@ -99,24 +99,34 @@ impl Etcd for ClusterEtcd {
                 "no etcd pod or control-plane node shows where etcd is; list its URLs in `{ENDPOINTS}`"
             )));
         }
-        let roster = client.survey(&seeds).await;
-        Ok(Survey {
-            roster: roster.map_err(|error| self.wait("list etcd's members", error))?,
+        let member_list = client.member_health(&seeds).await;
+        Ok(MemberHealth {
+            member_list: member_list.map_err(|error| self.wait("list etcd's members", error))?,
             external,
             hosts: hosts.into_keys().collect(),
         })
     }
 
-    async fn remove(&self, by: &str, roster: &Roster, member: u64) -> Result<(), Wait> {
-        let result = self.access().await?.client.remove(roster, member).await;
-        let label = label(roster, member);
+    async fn remove(&self, by: &str, member_list: &MemberList, member: u64) -> Result<(), Wait> {
+        let result = self
+            .access()
+            .await?
+            .client
+            .remove(member_list, member)
+            .await;
+        let label = label(member_list, member);
         audit(by, "remove etcd member", &label, &result);
         result.map_err(|error| self.wait(&format!("remove etcd member {label}"), error))
     }
 
-    async fn move_leader(&self, by: &str, roster: &Roster, to: u64) -> Result<(), Wait> {
-        let result = self.access().await?.client.move_leader(roster, to).await;
-        let label = label(roster, to);
+    async fn move_leader(&self, by: &str, member_list: &MemberList, to: u64) -> Result<(), Wait> {
+        let result = self
+            .access()
+            .await?
+            .client
+            .move_leader(member_list, to)
+            .await;
+        let label = label(member_list, to);
         audit(by, "move etcd leadership", &label, &result);
         result.map_err(|error| self.wait(&format!("move etcd's leadership to {label}"), error))
     }
@@ -270,8 +280,8 @@ fn seeds(hosts: &BTreeMap<String, Vec<String>>, control_plane: &[NodeView]) -> V
     seeds
 }
 
-fn label(roster: &Roster, id: u64) -> String {
-    roster
+fn label(member_list: &MemberList, id: u64) -> String {
+    member_list
         .member(id)
         .map_or_else(|| format!("{id:x}"), Member::label)
 }

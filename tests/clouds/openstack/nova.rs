@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::project::{PASSWORD, Project};
 use super::{apply_secret, guests, items, node_set, patiently, repaired, text};
-use crate::support::{apply_ready, is_unmarked, manual};
+use crate::support::{apply_ready, is_restored, manual};
 
 const VOLUMES: &str = "os-extended-volumes:volumes_attached";
 
@@ -30,7 +30,7 @@ async fn a_password_serves_to_reboot_and_power_cycle_servers() -> Result<()> {
         sb.machine("hung")?.hang();
         repaired(sb, "hung", 1).await?;
         assert_eq!(project.actions(&hung).await?, ["create", "reboot"]);
-        assert!(is_unmarked(sb, "hung").await?);
+        assert!(is_restored(sb, "hung").await?);
 
         ask(sb, "live", "Reboot").await?;
         repaired(sb, "live", 1).await?;
@@ -40,7 +40,7 @@ async fn a_password_serves_to_reboot_and_power_cycle_servers() -> Result<()> {
             project.actions(&live).await?,
             ["create", "reboot", "stop", "start"]
         );
-        assert!(is_unmarked(sb, "live").await?);
+        assert!(is_restored(sb, "live").await?);
         Ok(())
     })
     .await

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::control_plane::servers;
 use crate::scaling::text;
-use crate::support::{apply_ready, has_marks, manual, merge, repairs_of, workers};
+use crate::support::{apply_ready, is_patched, manual, merge, repairs_of, workers};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
@@ -309,7 +309,7 @@ async fn leftovers(sb: &Sandbox) -> Result<Vec<String>> {
     let name = |object: &Value| text(&object["metadata"]["name"]);
     let mut found = Vec::new();
     for node in sb.list("nodes").await? {
-        if has_marks(&node) {
+        if is_patched(&node) {
             found.push(format!("a mark on {}", name(&node)));
         }
     }

@@ -38,7 +38,7 @@ pub async fn run(lab: &Lab) -> Result<()> {
     set_spec(lab, &spoilt).await?;
 
     let (hosts, earlier) = (lab.pool(SET).await?, lab.cloud.launches().len());
-    let [target, witness] = [&hosts[0], &hosts[1]];
+    let [target, sibling] = [&hosts[0], &hosts[1]];
     lab.request_replacement(target).await?;
     let machine = eventually("the new Node is Ready", async || {
         let launch = lab.cloud.launches().into_iter().nth(earlier);
@@ -48,7 +48,7 @@ pub async fn run(lab: &Lab) -> Result<()> {
     })
     .await?;
     let voters = eventually("the machine is taken back", async || {
-        let voters = etcd::voters(lab, witness).await?;
+        let voters = etcd::voters(lab, sibling).await?;
         Ok((machine.is_deleted() || voters != hosts).then_some(voters))
     })
     .await?;

@@ -136,7 +136,7 @@ impl Aws {
             )
         };
         loop {
-            pages.turn(found.len()).map_err(endless)?;
+            pages.advance(found.len()).map_err(endless)?;
             let mut params = params.to_vec();
             params.extend((!token.is_empty()).then_some(("NextToken", token.as_str())));
             let Described { result } = self.scaling.call(action, subject, &params).await?;

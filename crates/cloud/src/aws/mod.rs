@@ -1,12 +1,12 @@
 //! AWS: EC2 for power, and Auto Scaling for replacement.
 
+mod auto_healing;
 mod client;
 mod credentials;
 mod error;
 mod group;
 mod id;
 mod named;
-mod shelter;
 mod wire;
 
 use std::collections::BTreeMap;
@@ -151,8 +151,9 @@ impl Provider for Aws {
         self.instance_id(provider_id).map(|_| None)
     }
 
-    async fn shelter(&self, provider_id: &str, on: bool) -> Result<()> {
-        self.set_shelter(self.instance_id(provider_id)?, on).await
+    async fn suspend_auto_healing(&self, provider_id: &str, on: bool) -> Result<()> {
+        self.set_auto_healing_suspended(self.instance_id(provider_id)?, on)
+            .await
     }
 
     fn lifecycle(&self) -> Lifecycle<'_> {

@@ -27,7 +27,7 @@ impl Aws {
         for (filter, pattern) in filters.into_iter().filter(|_| !stem.is_empty()) {
             let (with_domain, mut token) = (format!("{pattern}.*"), String::new());
             loop {
-                pages.turn(found.len()).map_err(endless)?;
+                pages.advance(found.len()).map_err(endless)?;
                 let mut params = vec![
                     ("Filter.1.Name", filter),
                     ("Filter.1.Value.1", pattern),

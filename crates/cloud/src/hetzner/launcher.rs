@@ -78,7 +78,7 @@ impl Launcher for Hetzner {
         let (mut page, mut pages) = (1, Pages::at_most(MAX_PAGES));
         let endless = |cause: String| error(ErrorKind::Unknown, purpose, &cause);
         loop {
-            pages.turn(found.len()).map_err(endless)?;
+            pages.advance(found.len()).map_err(endless)?;
             let number = page.to_string();
             let mut query = vec![("page", number.as_str()), ("per_page", &per_page)];
             query.push(("sort", "id:asc"));

@@ -22,7 +22,7 @@ impl Pages {
 
     /// Allows one more request, or says why not. Part of a list would make the rest look gone, so
     /// the caller must then fail.
-    pub fn turn(&mut self, entries: usize) -> Result<(), String> {
+    pub fn advance(&mut self, entries: usize) -> Result<(), String> {
         let limit = if self.read == self.most {
             format!("{} pages", self.most)
         } else if entries > MOST_ENTRIES {
@@ -44,12 +44,17 @@ mod tests {
     #[test]
     fn a_list_ends_at_whichever_bound_it_meets_first() {
         let mut pages = Pages::at_most(2);
-        assert!(pages.turn(20_001).unwrap_err().ends_with("20000 entries"));
-        assert_eq!((pages.turn(0), pages.turn(20_000)), (Ok(()), Ok(())));
-        assert!(pages.turn(0).unwrap_err().ends_with("2 pages"));
+        assert!(
+            pages
+                .advance(20_001)
+                .unwrap_err()
+                .ends_with("20000 entries")
+        );
+        assert_eq!((pages.advance(0), pages.advance(20_000)), (Ok(()), Ok(())));
+        assert!(pages.advance(0).unwrap_err().ends_with("2 pages"));
 
         let mut slow = Pages::at_most(2);
         slow.started -= LONGEST + Duration::from_secs(1);
-        assert!(slow.turn(0).unwrap_err().ends_with("300 s"));
+        assert!(slow.advance(0).unwrap_err().ends_with("300 s"));
     }
 }

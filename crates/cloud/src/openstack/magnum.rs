@@ -89,7 +89,7 @@ impl Grouper for Magnum {
         let mut stacks = Pages::at_most(by_stack.len());
         let too_slow = |cause: String| error(ErrorKind::Unknown, "read the node groups", &cause);
         for (stack_id, node_groups) in by_stack {
-            stacks.turn(0).map_err(too_slow)?;
+            stacks.advance(0).map_err(too_slow)?;
             let stack = match self.client.stack(&stack_id).await {
                 // A node group that has lost its stack must not stop repairs in the others.
                 Err(error) if error.kind == ErrorKind::Rejected => {
@@ -240,7 +240,7 @@ impl Magnum {
         let mut pages = Pages::at_most(MAX_PAGES);
         let endless = |cause: String| error(ErrorKind::Unknown, &purpose, &cause);
         loop {
-            pages.turn(found.len()).map_err(endless)?;
+            pages.advance(found.len()).map_err(endless)?;
             let mut call = self.client.call(Service::Magnum, &purpose, &path);
             if let Some(last) = found.last() {
                 call = call.query("marker", &last.uuid);

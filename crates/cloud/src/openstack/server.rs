@@ -120,7 +120,7 @@ impl Client {
         let mut pages = Pages::at_most(MAX_PAGES);
         let endless = |cause: String| error(ErrorKind::Unknown, purpose, &cause);
         loop {
-            pages.turn(found.len()).map_err(endless)?;
+            pages.advance(found.len()).map_err(endless)?;
             let mut call = self.call(Nova, purpose, &["servers", "detail"]);
             call = call.query("limit", PAGE_SIZE);
             if let Some(pattern) = name_pattern {

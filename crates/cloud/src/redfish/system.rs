@@ -33,7 +33,7 @@ impl Bmc {
         let mut pages = Pages::at_most(MAX_SYSTEMS);
         let too_slow = |cause: String| self.error(ErrorKind::Unavailable, &cause);
         for link in &links {
-            pages.turn(0).map_err(too_slow)?;
+            pages.advance(0).map_err(too_slow)?;
             let system: System = self.get(link).await?;
             let uuid = system.uuid.as_deref().and_then(canonical_uuid);
             if self.entry.uuid.is_none() || self.entry.uuid == uuid {
@@ -60,7 +60,7 @@ impl Bmc {
     async fn members(&self) -> Result<Vec<String>> {
         let (mut links, mut page) = (Vec::new(), SYSTEMS.to_owned());
         let mut pages = Pages::at_most(MAX_PAGES);
-        while pages.turn(links.len()).is_ok() {
+        while pages.advance(links.len()).is_ok() {
             let Collection { members, next } = self.get(&page).await?;
             links.extend(members.into_iter().map(|member| member.target));
             match next {

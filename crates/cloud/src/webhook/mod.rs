@@ -211,7 +211,7 @@ impl Launcher for Webhook {
         let mut pages = Pages::at_most(MAX_PAGES);
         let endless = |cause: String| self.client.breach(&call, &cause);
         loop {
-            pages.turn(found.len()).map_err(endless)?;
+            pages.advance(found.len()).map_err(endless)?;
             let position = token.map(|token: String| ("pageToken", token));
             let prepare =
                 |request: RequestBuilder| request.query(&filter).query(position.as_slice());

@@ -1,4 +1,4 @@
-//! Hostile input for property tests. Every run tries the same cases, unless `PROPTEST_RNG_SEED` or
+//! Bad input for property tests. Every run tries the same cases, unless `PROPTEST_RNG_SEED` or
 //! `PROPTEST_CASES` asks for others.
 
 #![warn(missing_docs)]

@@ -24,7 +24,7 @@ pub enum Fault {
     MachineDeleted,
     NodeDeleted,
     /// A person rebuilds a machine under the same name.
-    Namesake,
+    RecreatedNode,
     /// A person drains a Node that the machine has left behind under another name.
     StaleNode,
     VolumeBound,
@@ -86,7 +86,7 @@ impl Fault {
         Self::SetRestored,
         Self::ZoneLoss,
         Self::PowerOn,
-        Self::Namesake,
+        Self::RecreatedNode,
         Self::VolumeBound,
         Self::Hold,
         Self::Cordon,
@@ -141,7 +141,7 @@ impl World {
             }
             Fault::MachineDeleted if expendable => self.delete_host(host),
             Fault::NodeDeleted => self.lose_node(host),
-            Fault::Namesake
+            Fault::RecreatedNode
                 if expendable
                     && !self.scenario.has_group()
                     && self.hosts[host].labels.is_empty() =>

@@ -1,7 +1,7 @@
 //! What must be so once faults have stopped and nothing moves: all is well, or status says why not.
 
 use noderepair_api::{NodeRepair, Reason, conditions};
-use noderepair_pods::marks::Mark;
+use noderepair_pods::node_patch::NodePatch;
 
 use crate::promises::{Promise, holds_node};
 use crate::world::{COPIES, Host, Power, STALE, World};
@@ -66,13 +66,13 @@ impl World {
     fn leftover(&self) -> Option<String> {
         let is_open = |name: &str| self.open_repairs().any(|repair| repair.name() == name);
         for node in self.nodes.values() {
-            for mark in Mark::ALL {
+            for mark in NodePatch::ALL {
                 if let Some(owner) = mark.owner(node).filter(|owner| !is_open(owner)) {
                     return Some(format!("{owner} left its {mark:?} on {}", node.name));
                 }
             }
             let by_hand = self.ledger.cordoned_by_hand.contains(&node.uid);
-            if by_hand != (node.unschedulable && Mark::Cordon.owner(node).is_none()) {
+            if by_hand != (node.unschedulable && NodePatch::Cordon.owner(node).is_none()) {
                 return Some(format!("{} is not cordoned as a person left it", node.name));
             }
         }

@@ -184,13 +184,13 @@ impl Run {
         self.deposed.take_if(|it| it.is_over(world.now));
         let first = world.rng.random_range(0..2);
         let turn = |index| match (index + first) % 2 {
-            0 => self.leader.turn(world),
-            _ => self.deposed.as_mut().is_some_and(|it| it.0.turn(world)),
+            0 => self.leader.step(world),
+            _ => self.deposed.as_mut().is_some_and(|it| it.0.step(world)),
         };
         if !(0..2).any(turn) {
-            let turns = self.deposed.iter().filter_map(|it| it.0.next_turn(world));
+            let turns = self.deposed.iter().filter_map(|it| it.0.next_step(world));
             world.now = turns
-                .chain(self.leader.next_turn(world))
+                .chain(self.leader.next_step(world))
                 .chain(world.next_alarm())
                 .fold(until, Time::min)
                 .max(world.now);

@@ -97,7 +97,7 @@ macro_rules! caught {
 caught! {
     a_repeated_side_effect_is_caught: LostRepliesLookRefused, EachEffectOnce, 16;
     two_repairs_of_one_node_are_caught: RivalsAreHidden, OneRepairAtATime, 1;
-    touching_a_namesake_is_caught: RecreatedNodesLookTheSame, Identity, 12;
+    touching_a_recreated_node_is_caught: RecreatedNodesLookTheSame, Identity, 12;
     escalating_after_a_refusal_is_caught: RefusalsLookAccepted, UnknownIsNotGone, 25;
     a_release_without_a_fence_is_caught: MachinesLookOff, NoReleaseWithoutFence, 4;
     a_skipped_drain_is_caught: NodesLookEmpty, BudgetsHold, 1;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Result, ensure};
-use noderepair_etcd::{Client, Health, Roster, Tls};
+use noderepair_etcd::{Client, Health, MemberList, Tls};
 use noderepair_sandbox::{Sandbox, eventually};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
@@ -147,17 +147,17 @@ impl Site {
         Ok(())
     }
 
-    /// The roster, once this many members are healthy.
-    pub async fn settled(&self, seeds: &[String], healthy: usize) -> Result<Roster> {
+    /// The member list, once this many members are healthy.
+    pub async fn settled(&self, seeds: &[String], healthy: usize) -> Result<MemberList> {
         eventually("the members settle", async || {
-            let roster = self.client().survey(seeds).await?;
-            let count = roster
+            let member_list = self.client().member_health(seeds).await?;
+            let count = member_list
                 .members
                 .iter()
                 .filter(|it| it.health == Health::Healthy)
                 .count();
-            ensure!(count == healthy, "{roster:?}");
-            Ok(Some(roster))
+            ensure!(count == healthy, "{member_list:?}");
+            Ok(Some(member_list))
         })
         .await
     }

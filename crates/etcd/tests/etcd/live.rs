@@ -11,29 +11,29 @@ async fn leadership_moves_and_a_dead_member_is_removed_once() -> Result<()> {
     let site = Site::new()?;
     let client = site.client();
     let (mut processes, seeds) = site.start(&["a", "b", "c"]).await?;
-    let roster = site.settled(&seeds[..1], 3).await?;
-    let heir = roster
+    let member_list = site.settled(&seeds[..1], 3).await?;
+    let transferee = member_list
         .leader
-        .and_then(|leader| roster.heir(leader))
-        .context("no heir")?;
-    eventually("the heir leads", async || {
-        client.move_leader(&roster, heir).await?;
-        Ok(client.survey(&seeds).await?.leader == Some(heir))
+        .and_then(|leader| member_list.transferee(leader))
+        .context("no transferee")?;
+    eventually("the transferee leads", async || {
+        client.move_leader(&member_list, transferee).await?;
+        Ok(client.member_health(&seeds).await?.leader == Some(transferee))
     })
     .await?;
 
     processes[2].kill().await?;
-    let roster = site.settled(&seeds, 2).await?;
-    let dead = roster.members[2].id;
+    let member_list = site.settled(&seeds, 2).await?;
+    let dead = member_list.members[2].id;
     assert!(
-        roster
-            .check(Some(roster.members[0].id), Disruption::Stop)
+        member_list
+            .check(Some(member_list.members[0].id), Disruption::Stop)
             .is_err()
     );
-    assert_eq!(roster.check(Some(dead), Disruption::Remove), Ok(()));
+    assert_eq!(member_list.check(Some(dead), Disruption::Remove), Ok(()));
     for _ in 0..2 {
         eventually("it is removed", async || {
-            Ok(client.remove(&roster, dead).await.map(|()| true)?)
+            Ok(client.remove(&member_list, dead).await.map(|()| true)?)
         })
         .await?;
         let left = site.settled(&seeds, 2).await?.members;
@@ -46,14 +46,14 @@ async fn leadership_moves_and_a_dead_member_is_removed_once() -> Result<()> {
     // The survivor could still list the members from its own memory.
     processes[1].kill().await?;
     assert!(matches!(
-        client.survey(&seeds).await,
+        client.member_health(&seeds).await,
         Err(Error::Unavailable(_))
     ));
     Ok(())
 }
 
 #[tokio::test]
-async fn silent_and_foreign_seeds_neither_break_nor_fool_a_survey() -> Result<()> {
+async fn silent_and_foreign_seeds_neither_break_nor_fool_a_health_check() -> Result<()> {
     let site = Site::new()?;
     let (mut processes, mut seeds) = site.start(&["a", "b"]).await?;
     let (_stray, stray_seeds) = site.start(&["stray"]).await?;
@@ -68,7 +68,12 @@ async fn silent_and_foreign_seeds_neither_break_nor_fool_a_survey() -> Result<()
     assert_eq!(site.settled(&seeds, 2).await?.members.len(), 2);
 
     processes[0].kill().await?;
-    let error = site.client().survey(&seeds).await.err().context("fooled")?;
+    let error = site
+        .client()
+        .member_health(&seeds)
+        .await
+        .err()
+        .context("fooled")?;
     assert!(matches!(error, Error::Unavailable(_)), "{error}");
     Ok(())
 }
@@ -83,14 +88,14 @@ async fn a_learner_is_seen_before_and_after_it_starts_and_can_be_removed() -> Re
         &format!("member add b --learner --peer-urls={}", urls.1),
     )
     .await?;
-    let roster = site.settled(&seeds, 1).await?;
-    let (learner, voter) = (&roster.members[0], &roster.members[1]);
+    let member_list = site.settled(&seeds, 1).await?;
+    let (learner, voter) = (&member_list.members[0], &member_list.members[1]);
     assert_eq!(
         (learner.learner, &learner.health),
         (true, &Health::Unstarted)
     );
     assert_eq!(learner.label(), format!("{} ({:x})", urls.1, learner.id));
-    assert!(site.client().remove(&roster, voter.id).await.is_err());
+    assert!(site.client().remove(&member_list, voter.id).await.is_err());
 
     let peers = format!("a={},b={}", voter.peer_urls[0], urls.1);
     let _learner = site
@@ -122,18 +127,21 @@ async fn a_full_member_shows_its_alarm() -> Result<()> {
             "--quota-backend-bytes=1",
         )
         .await?;
-    let roster = eventually("a write raises the alarm", async || {
+    let member_list = eventually("a write raises the alarm", async || {
         site.try_etcdctl(&urls.0, "put key value").await.ok();
-        let roster = site.client().survey(std::slice::from_ref(&urls.0)).await?;
-        Ok((!roster.alarms.is_empty()).then_some(roster))
+        let member_list = site
+            .client()
+            .member_health(std::slice::from_ref(&urls.0))
+            .await?;
+        Ok((!member_list.alarms.is_empty()).then_some(member_list))
     })
     .await?;
     assert_eq!(
-        roster.alarms,
-        [format!("NOSPACE on {}", roster.members[0].label())]
+        member_list.alarms,
+        [format!("NOSPACE on {}", member_list.members[0].label())]
     );
     assert_eq!(
-        roster.members[0].health,
+        member_list.members[0].health,
         Health::Unwell("it has raised NOSPACE".into())
     );
     Ok(())
@@ -147,10 +155,10 @@ async fn a_member_is_reached_and_matched_over_ipv6() -> Result<()> {
     }
     let site = Site::at(Ipv6Addr::LOCALHOST.into())?;
     let (_processes, seeds) = site.start(&["a.example"]).await?;
-    let roster = site.settled(&seeds, 1).await?;
+    let member_list = site.settled(&seeds, 1).await?;
     assert_eq!(
-        roster.matching("a", &["0:0::1".into()]),
-        Match::One(roster.members[0].id)
+        member_list.matching("a", &["0:0::1".into()]),
+        Match::One(member_list.members[0].id)
     );
     Ok(())
 }
@@ -161,7 +169,7 @@ async fn bad_credentials_and_plain_http_are_refused_by_name() -> Result<()> {
     let (_processes, seeds) = site.start(&["a"]).await?;
     let refusal = async |tls, seeds: &[String]| {
         Client::new(tls)
-            .survey(seeds)
+            .member_health(seeds)
             .await
             .err()
             .context("accepted")

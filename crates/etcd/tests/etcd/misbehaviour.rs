@@ -6,7 +6,7 @@ mod wire;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
-use noderepair_etcd::{Error, Health, Member, Roster};
+use noderepair_etcd::{Error, Health, Member, MemberList};
 use noderepair_fuzz::assert_tame;
 use noderepair_sandbox::eventually;
 use prost::Message;
@@ -97,29 +97,29 @@ async fn fails_with<T>(words: &str, call: impl AsyncFn() -> Result<T, Error>) ->
 }
 
 #[tokio::test]
-async fn a_survey_ends_and_says_why_whatever_a_member_answers() -> Result<()> {
+async fn a_health_check_ends_and_says_why_whatever_a_member_answers() -> Result<()> {
     let site = &Site::new()?;
-    let survey = async |method: &'static str, (answer, words)| {
+    let member_health = async |method: &'static str, (answer, words)| {
         let seeds = [serve(site, method, answer).await?];
-        let failed = fails_with(words, async || site.client().survey(&seeds).await);
+        let failed = fails_with(words, async || site.client().member_health(&seeds).await);
         failed.await.context(method)
     };
     let methods = [wire::STATUS, wire::ALARM, wire::MEMBER_LIST];
     for method in methods {
         for case in garbled_answers() {
-            survey(method, case).await?;
+            member_health(method, case).await?;
         }
     }
-    survey(wire::STATUS, (Answer::Message(Vec::new()), "which member")).await?;
+    member_health(wire::STATUS, (Answer::Message(Vec::new()), "which member")).await?;
     for case in bad_listings() {
-        survey(wire::MEMBER_LIST, case).await?;
+        member_health(wire::MEMBER_LIST, case).await?;
     }
-    let slow = methods.map(|method| SLOW_ANSWERS.map(|case| survey(method, case)));
+    let slow = methods.map(|method| SLOW_ANSWERS.map(|case| member_health(method, case)));
     try_join_all(slow.into_iter().flatten()).await?;
 
     let sound = serve(site, "", Answer::Silence).await?;
-    let roster = site.settled(&[sound], 1).await?;
-    assert_tame(&roster.members[0].label());
+    let member_list = site.settled(&[sound], 1).await?;
+    assert_tame(&member_list.members[0].label());
     Ok(())
 }
 
@@ -127,7 +127,7 @@ async fn a_survey_ends_and_says_why_whatever_a_member_answers() -> Result<()> {
 async fn a_removal_is_not_confirmed_by_a_list_that_cannot_be_believed() -> Result<()> {
     let site = &Site::new()?;
     let remove = async |(answer, words)| {
-        let heir = Member {
+        let transferee = Member {
             id: 1,
             name: "cp-1".into(),
             peer_urls: Vec::new(),
@@ -137,13 +137,16 @@ async fn a_removal_is_not_confirmed_by_a_list_that_cannot_be_believed() -> Resul
             version: String::new(),
             health: Health::Healthy,
         };
-        let roster = Roster {
+        let member_list = MemberList {
             cluster_id: HEADER.cluster_id,
             leader: Some(1),
-            members: vec![heir],
+            members: vec![transferee],
             alarms: Vec::new(),
         };
-        fails_with(words, async || site.client().remove(&roster, 200).await).await
+        fails_with(words, async || {
+            site.client().remove(&member_list, 200).await
+        })
+        .await
     };
     for case in garbled_answers().into_iter().chain(bad_listings()) {
         remove(case).await?;

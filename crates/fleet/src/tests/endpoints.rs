@@ -62,7 +62,10 @@ fn only_news_about_a_member_changes_anything() {
 fn every_endpoint_failing_opens_the_breaker() {
     let mut fleet = fleet(3, spec(1, "0s"));
     round(&mut fleet, &["n0", "n1", "n2"], failed(), 1);
-    assert_eq!(restraint(&fleet, at(1)), Some(Reason::TooManyUnhealthy));
+    assert_eq!(
+        circuit_breaker(&fleet, at(1)),
+        Some(Reason::TooManyUnhealthy)
+    );
     round(&mut fleet, &["n1", "n2"], Outcome::Passed, 9);
     round(&mut fleet, &["n0"], failed(), 9);
     assert_eq!(due(&fleet, "n0", at(9)), Some(at(9)));

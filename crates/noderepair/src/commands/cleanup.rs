@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use kube::core::DeserializeGuard;
 use noderepair_api::{Launch, NodeRepair, NodeSet, keys};
 use noderepair_fleet::NodeView;
-use noderepair_pods::marks::{self, Mark};
+use noderepair_pods::node_patch::{self, NodePatch};
 use noderepair_runtime::{ApiError, Collection, PAUSE};
 use serde::Serialize;
 use serde_json::json;
@@ -31,7 +31,7 @@ pub struct Options {
 }
 
 enum Leftover {
-    Mark(String, Mark),
+    NodePatch(String, NodePatch),
     Finalizer(String),
     Lease(String),
     Pause(Pause),
@@ -62,9 +62,13 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
             "An operator is still running ({evidence}), and may need these."
         ));
     }
-    let mut leftovers = marks_on_nodes(session, &mut warnings).await?;
+    let mut leftovers = patches_on_nodes(session, &mut warnings).await?;
     for repair in if_installed(repairs(session).list().await)? {
-        if repair.finalizers().iter().any(|it| it == keys::FINALIZER) {
+        if repair
+            .finalizers()
+            .iter()
+            .any(|it| keys::FINALIZERS.contains(&it.as_str()))
+        {
             leftovers.push(Leftover::Finalizer(repair.name_any()));
         }
         warnings.extend(repair.0.iter().flat_map(loose_ends));
@@ -116,14 +120,18 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
     })
 }
 
-async fn marks_on_nodes(session: &Session, warnings: &mut Vec<String>) -> Result<Vec<Leftover>> {
+async fn patches_on_nodes(session: &Session, warnings: &mut Vec<String>) -> Result<Vec<Leftover>> {
     let mut leftovers = Vec::new();
     for node in nodes(session).list().await? {
-        let own = Mark::ALL
+        let own = NodePatch::ALL
             .into_iter()
-            .filter(|mark| mark.owner(&node).is_some());
-        leftovers.extend(own.map(|mark| Leftover::Mark(node.name.clone(), mark)));
-        if Mark::ALL.iter().any(|mark| mark.owner(&node).is_some()) && node.is_unreachable() {
+            .filter(|change| change.owner(&node).is_some());
+        leftovers.extend(own.map(|change| Leftover::NodePatch(node.name.clone(), change)));
+        if NodePatch::ALL
+            .iter()
+            .any(|change| change.owner(&node).is_some())
+            && node.is_unreachable()
+        {
             let name = &node.name;
             warnings.push(format!(
                 "Node {name} is silent in the middle of a repair; its machine may be off."
@@ -143,10 +151,11 @@ fn loose_ends(repair: &NodeRepair) -> Vec<String> {
             "Repair {name} has committed to retiring node {node}, and is unfinished: its machine, Node, etcd member or OSDs may remain. Run the operator again to finish it."
         ));
     }
-    if status.shelter.is_some() {
+    if status.machine.auto_healing_suspended.is_some() {
         warnings.push(format!("Repair {name} suspended the health checks of the group of machine {machine}. Resume its HealthCheck and ReplaceUnhealthy processes, and remove its noderepair.dev tags."));
     }
     if let Some(group) = status
+        .machine
         .group
         .as_ref()
         .filter(|group| unfinished && group.grew && group.left_at.is_none())
@@ -160,10 +169,14 @@ fn loose_ends(repair: &NodeRepair) -> Vec<String> {
         .attempts
         .iter()
         .rev()
-        .find(|it| it.power_off.is_some())
+        .find(|it| it.machine.power_off.is_some())
         .is_some_and(|it| {
             let accepted = |request: &noderepair_api::Request| request.accepted_at.is_some();
-            !it.power_on.iter().chain(&it.delete).any(accepted)
+            !it.machine
+                .power_on
+                .iter()
+                .chain(&it.machine.delete)
+                .any(accepted)
         });
     if let Some(why) = status.machine_kept() {
         warnings.push(format!(
@@ -192,15 +205,15 @@ fn stray_machines(by: &str, launches: &[Launch]) -> Vec<String> {
 impl Leftover {
     fn describe(&self, namespace: &str) -> String {
         match self {
-            Self::Mark(node, Mark::Cordon) => format!("the cordon on Node {node}"),
-            Self::Mark(node, Mark::OutOfService) => {
+            Self::NodePatch(node, NodePatch::Cordon) => format!("the cordon on Node {node}"),
+            Self::NodePatch(node, NodePatch::OutOfService) => {
                 format!("the out-of-service taint on Node {node}")
             }
-            Self::Mark(node, Mark::Cancelling) => {
+            Self::NodePatch(node, NodePatch::Cancelling) => {
                 format!("the note of a cancelled repair on Node {node}")
             }
-            Self::Mark(node, Mark::Shield) => {
-                format!("the shield against scale-down on Node {node}")
+            Self::NodePatch(node, NodePatch::ScaleDownDisabled) => {
+                format!("the scale-down-disabled annotation on Node {node}")
             }
             Self::Finalizer(repair) => format!("the finalizer on NodeRepair {repair}"),
             Self::Lease(_) => format!("Lease {namespace}/{LEASE}"),
@@ -228,10 +241,10 @@ impl Leftover {
     /// Reads afresh, and writes to that version only, so that nobody else's entry is lost.
     async fn try_to_remove(&self, session: &Session) -> Result<(), ApiError> {
         match self {
-            Self::Mark(name, mark) => {
+            Self::NodePatch(name, change) => {
                 let node = nodes(session).get(name).await?;
-                if let Some(patch) =
-                    node.and_then(|node| marks::remove(&node, &[*mark], mark.owner(&node)?))
+                if let Some(patch) = node
+                    .and_then(|node| node_patch::remove(&node, &[*change], change.owner(&node)?))
                 {
                     nodes(session).patch(name, patch).await?;
                 }
@@ -241,7 +254,7 @@ impl Leftover {
                     let others: Vec<_> = repair
                         .finalizers()
                         .iter()
-                        .filter(|it| *it != keys::FINALIZER)
+                        .filter(|it| !keys::FINALIZERS.contains(&it.as_str()))
                         .collect();
                     let metadata =
                         json!({"resourceVersion": repair.resource_version(), "finalizers": others});

@@ -152,7 +152,7 @@ impl Inquiry<'_> {
                 "is not repaired"
             }
         };
-        self.tell_of_restraints(sets.first().copied());
+        self.tell_of_obstacles(sets.first().copied());
         self.found.timeline.sort_by_key(|entry| entry.at);
         let name = self.name;
         self.found.summary = match current {
@@ -290,43 +290,43 @@ impl Inquiry<'_> {
         broken
     }
 
-    fn tell_of_restraints(&mut self, set: Option<&NodeSet>) {
+    fn tell_of_obstacles(&mut self, set: Option<&NodeSet>) {
         let snapshot = self.snapshot;
-        let mut restraints = Vec::new();
-        restraints.extend(
+        let mut obstacles = Vec::new();
+        obstacles.extend(
             snapshot
                 .pause
                 .as_ref()
                 .map(|pause| (Reason::Paused, pause.to_string())),
         );
-        restraints.extend(
+        obstacles.extend(
             snapshot
                 .fleet
                 .paused(set)
                 .map(|wait| (wait.reason, wait.message)),
         );
         if let Some(why) = snapshot.fleet.node(self.name).and_then(|node| node.hold()) {
-            restraints.push((Reason::Held, format!("It is left alone while it is {why}.")));
+            obstacles.push((Reason::Held, format!("It is left alone while it is {why}.")));
         }
         let state = set.and_then(|set| snapshot.fleet.set(&set.name_any()));
         let breaker = state
             .filter(|it| it.is_breaker_open())
-            .and_then(|it| it.restraint(snapshot.now));
+            .and_then(|it| it.circuit_breaker(snapshot.now));
         if breaker.is_some() || snapshot.pause.is_some() || set.is_some_and(|it| it.spec.paused) {
             // The timers start again when that ends.
             self.found.estimated_deadline = None;
         }
         for type_ in [conditions::BREAKER_OPEN, conditions::READY] {
             let condition = set.and_then(|set| set_condition(set, type_));
-            restraints.extend(condition.and_then(|it| {
+            obstacles.extend(condition.and_then(|it| {
                 Some((
                     Reason::parse(&it.reason).filter(|it| it.is_obstacle())?,
                     it.message.clone(),
                 ))
             }));
         }
-        restraints.extend(breaker.map(|wait| (wait.reason, wait.message)));
-        for (reason, message) in restraints {
+        obstacles.extend(breaker.map(|wait| (wait.reason, wait.message)));
+        for (reason, message) in obstacles {
             self.because(reason, message, self.remedy(reason, "", set));
         }
     }
@@ -373,8 +373,9 @@ impl Inquiry<'_> {
                 format!("{force}  # a last resort: it overrides PodDisruptionBudgets")
             }
             FenceNeeded | MachineNotFound => {
-                let vouch = patch("noderepair", repair, r#"{"assumePoweredOff":true}"#);
-                format!("{vouch}  # only once you have seen that the machine is off")
+                let assume_powered_off =
+                    patch("noderepair", repair, r#"{"assumePoweredOff":true}"#);
+                format!("{assume_powered_off}  # only once you have seen that the machine is off")
             }
             Drained | StepsExhausted | NodeNotFound | RebootOutcomeUnknown => {
                 format!("kubectl delete noderepair {repair}")

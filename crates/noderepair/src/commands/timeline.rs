@@ -25,7 +25,7 @@ pub fn of(repair: &NodeRepair) -> Vec<Entry> {
         let step = attempt.step;
         events.extend(milestones(attempt).map(|(at, what)| (at, format!("{step}: {what}"))));
     }
-    for launch in &status.launches {
+    for launch in &status.machine.launches {
         let name = &launch.name;
         events.extend([
             (launch.requested_at, format!("machine {name} was asked for")),
@@ -57,28 +57,34 @@ pub fn of(repair: &NodeRepair) -> Vec<Entry> {
 
 fn milestones(attempt: &Attempt) -> impl Iterator<Item = (Option<Time>, &'static str)> {
     let asked = |request: &Option<Request>| request.as_ref().map(|it| it.requested_at);
-    let disposal = if attempt.machine_kept.is_empty() {
+    let disposal = if attempt.machine.machine_kept.is_empty() {
         "the machine was dealt with"
     } else {
         "the machine was kept"
     };
     [
         (attempt.started_at, "began"),
-        (attempt.draining_since, "the drain began"),
-        (attempt.drained_at, "the node was drained"),
-        (asked(&attempt.reboot), "a reboot was asked for"),
-        (attempt.member_removed_at, "the etcd member was gone"),
-        (asked(&attempt.power_off), "a power-off was asked for"),
-        (attempt.fenced_at, "the machine was fenced"),
-        (attempt.released_at, "the pods were released"),
-        (attempt.purged_at, "the OSDs were purged"),
-        (asked(&attempt.power_on), "a power-on was asked for"),
+        (attempt.drain.draining_since, "the drain began"),
+        (attempt.drain.drained_at, "the node was drained"),
+        (asked(&attempt.machine.reboot), "a reboot was asked for"),
         (
-            asked(&attempt.delete),
+            attempt.cleanup.member_removed_at,
+            "the etcd member was gone",
+        ),
+        (
+            asked(&attempt.machine.power_off),
+            "a power-off was asked for",
+        ),
+        (attempt.machine.fenced_at, "the machine was fenced"),
+        (attempt.machine.released_at, "the pods were released"),
+        (attempt.cleanup.purged_at, "the OSDs were purged"),
+        (asked(&attempt.machine.power_on), "a power-on was asked for"),
+        (
+            asked(&attempt.machine.delete),
             "the machine's deletion was asked for",
         ),
-        (attempt.disposed_at, disposal),
-        (attempt.retired_at, "the node was retired"),
+        (attempt.machine.disposed_at, disposal),
+        (attempt.cleanup.retired_at, "the node was retired"),
     ]
     .into_iter()
 }
@@ -92,18 +98,25 @@ pub fn deadline(repair: &NodeRepair) -> Option<Entry> {
         .filter(|_| repair.is_acting())?
         .repair;
     let attempt = status.attempts.last()?;
-    let power = attempt.power_on.as_ref().or(attempt.reboot.as_ref());
+    let power = attempt
+        .machine
+        .power_on
+        .as_ref()
+        .or(attempt.machine.reboot.as_ref());
     let booting = power
         .and_then(|it| it.accepted_at)
         .filter(|_| status.phase == Phase::Rebooting);
     let has_next = status.steps.last() != Some(&Step::Drain);
     let resting = attempt
+        .drain
         .drained_at
         .filter(|_| status.phase == Phase::Drained && has_next);
     let draining = attempt
+        .drain
         .draining_since
         .filter(|_| status.phase == Phase::Draining);
     let joining = status
+        .machine
         .launches
         .iter()
         .find(|it| it.in_flight() && !it.unwanted);

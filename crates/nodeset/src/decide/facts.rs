@@ -8,7 +8,7 @@ use noderepair_cloud::Machine;
 use noderepair_provisioning::deletion::ContentsByName;
 use noderepair_provisioning::launch;
 use noderepair_runtime::{Expires, Fact, Lifetime, Tried};
-use noderepair_teardown::etcd::Survey;
+use noderepair_teardown::etcd::MemberHealth;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Query {
@@ -57,7 +57,7 @@ pub enum Action {
 pub struct Facts {
     pub repairs: Fact<Vec<Arc<NodeRepair>>>,
     pub launchable: Fact<()>,
-    pub etcd: Fact<Survey>,
+    pub etcd: Fact<MemberHealth>,
     pub machines: Fact<Arc<Vec<Machine>>>,
     pub fresh_machines: bool,
     pub written_version: Fact<Option<String>>,

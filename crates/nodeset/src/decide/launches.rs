@@ -1,10 +1,12 @@
 //! The set's own launches, by which it grows.
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use noderepair_api::conditions::moment;
 use noderepair_api::{Launch, Mode, Reason};
 use noderepair_fleet::{LaunchStreak, Wait, launch_streak};
 use noderepair_provisioning::launch;
-use noderepair_runtime::{Next, known};
+use noderepair_runtime::{Next, known, or_wait};
 
 use super::planner::BATCH;
 use super::{Action, Flow, Query, Set, track};
@@ -17,15 +19,15 @@ impl Set<'_> {
     /// Verifies that a machine could be launched right now.
     pub(super) fn check_launch(&self) -> Flow {
         if let Some(obstacle) = self.streak().obstacle(self.object, self.now) {
-            return Err(obstacle.into());
+            return Break(obstacle.into());
         }
-        known(self.facts.launchable.as_ref(), Query::Launchable).map(drop)
+        known(self.facts.launchable.as_ref(), Query::Launchable).map_continue(drop)
     }
 
     /// The control plane changes by one node at a time, and only while every member answers.
     fn check_control_plane(&self) -> Flow {
         if !self.object.spec.launches_control_plane() {
-            return Ok(());
+            return Continue(());
         }
         let repair = self
             .repairs
@@ -49,17 +51,19 @@ impl Set<'_> {
             let message = format!(
                 "The control plane changes by one node at a time, and {busy} is under way."
             );
-            return Err(Wait::blocked(Reason::ControlPlaneBusy, "", message)
-                .back_off()
-                .into());
+            return Break(
+                Wait::blocked(Reason::ControlPlaneBusy, "", message)
+                    .back_off()
+                    .into(),
+            );
         }
-        Ok(launch::check_join(known(
+        or_wait(launch::check_join(known(
             self.facts.etcd.as_ref(),
             Query::Etcd,
-        )?)?)
+        )?))
     }
 
-    /// Writes the launches down. The provider is asked on a later turn.
+    /// Writes the launches down. The provider is asked after that.
     pub(super) fn record_launches(&mut self) -> Flow {
         self.missing()?;
         self.check_launch()?;
@@ -84,7 +88,7 @@ impl Set<'_> {
                 .saturating_sub(in_flight)
         };
         if room == 0 {
-            return Ok(());
+            return Continue(());
         }
         self.confirm()?;
         // The member that seems to be missing may have registered again, without its labels.
@@ -99,9 +103,11 @@ impl Set<'_> {
                 "Machine {name} has no launch on record, but has until {} to register.",
                 moment(*deadline)
             );
-            return Err(Wait::progress(Reason::AwaitingJoin, "", message)
-                .until(*deadline)
-                .into());
+            return Break(
+                Wait::progress(Reason::AwaitingJoin, "", message)
+                    .until(*deadline)
+                    .into(),
+            );
         }
         self.check_control_plane()?;
         let mut entropy = self.world.entropy;
@@ -116,7 +122,7 @@ impl Set<'_> {
                 .wrapping_add(1)
                 .rotate_left(64);
         }
-        Err(Next::Save)
+        Break(Next::Store)
     }
 
     pub(super) fn abandon_launches(&mut self) -> Flow {
@@ -135,7 +141,11 @@ impl Set<'_> {
                 || (observes && launch.is_unsent());
             changed |= launch.unwanted;
         }
-        if changed { Err(Next::Save) } else { Ok(()) }
+        if changed {
+            Break(Next::Store)
+        } else {
+            Continue(())
+        }
     }
 
     pub(super) fn drive_launches(&mut self) -> Flow {
@@ -145,11 +155,11 @@ impl Set<'_> {
             track(&mut self.waits, flow)?;
             // The plan was made for the launches as they were.
             if was_in_flight != self.status.launches[index].in_flight() {
-                return Err(Next::Save);
+                return Break(Next::Store);
             }
         }
         self.forget_old_launches();
-        Ok(())
+        Continue(())
     }
 
     fn drive(&mut self, index: usize) -> Flow {
@@ -163,7 +173,7 @@ impl Set<'_> {
             set: Some(self.object).filter(|set| set.metadata.deletion_timestamp.is_none()),
             health: &spec.health,
             join_timeout: spec.repair.join_timeout,
-            restraint: self.world.state.restraint(self.now),
+            circuit_breaker: self.world.state.circuit_breaker(self.now),
             fleet: self.world.fleet,
             facts: self
                 .facts
@@ -178,7 +188,7 @@ impl Set<'_> {
         } else {
             snapshot.join(record)
         };
-        flow.map_err(|next| {
+        flow.map_break(|next| {
             next.map(
                 |query| Query::Launch(token.clone(), query),
                 |action| Action::Launch(token.clone(), action),

@@ -1,5 +1,7 @@
 //! Machines that carry the set's labels, but that nothing accounts for.
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use noderepair_api::{
     Launch, Leak, LeakPolicy, LocalVolumePolicy, ProviderKind, Reason, Target, Time, Trigger, keys,
     same_machine,
@@ -33,7 +35,7 @@ impl<'a> Set<'a> {
             .machines
             .as_ref()
             .filter(|_| self.facts.fresh_machines || !fresh);
-        known(machines, Query::Machines { fresh }).map(|machines| machines.as_slice())
+        known(machines, Query::Machines { fresh }).map_continue(|machines| machines.as_slice())
     }
 
     fn node_of(&self, machine: &Machine) -> Option<&'a NodeView> {
@@ -67,10 +69,10 @@ impl<'a> Set<'a> {
             provider.kind() != ProviderKind::Direct || !provider.can_launch()
         }) {
             (self.status.leaks, self.status.leaked_machines) = (Vec::new(), 0);
-            return Ok(());
+            return Continue(());
         }
         if self.world.flaw.is_some() {
-            return Ok(());
+            return Continue(());
         }
         let strays: Vec<_> = self
             .scan(false)?
@@ -143,9 +145,9 @@ impl<'a> Set<'a> {
                     running: true,
                     ..self.record_of(machine)
                 });
-                Err(Next::Save)
+                Break(Next::Store)
             }
-            _ => Ok(()),
+            _ => Continue(()),
         }
     }
 
@@ -199,15 +201,17 @@ impl<'a> Set<'a> {
             })
         };
         let leaks = self.status.leaks.iter().filter(launched);
-        Ok(leaks
-            .map(|leak| {
-                (
-                    leak.name.as_str(),
-                    leak.since + self.object.spec.repair.join_timeout,
-                )
-            })
-            .filter(|(_, deadline)| self.now < *deadline)
-            .collect())
+        Continue(
+            leaks
+                .map(|leak| {
+                    (
+                        leak.name.as_str(),
+                        leak.since + self.object.spec.repair.join_timeout,
+                    )
+                })
+                .filter(|(_, deadline)| self.now < *deadline)
+                .collect(),
+        )
     }
 
     fn record_of(&self, machine: &Machine) -> Launch {
@@ -223,15 +227,15 @@ impl<'a> Set<'a> {
     /// A leak leaves the way an unwanted launch does, which looks for its Node and its etcd member once more.
     pub(super) fn delete_leaks(&mut self) -> Flow {
         // A repair that cannot be read may have launched any of them.
-        let in_doubt = self
+        let is_unidentified = self
             .repairs
             .iter()
             .any(|it| Cluster::is_stand_in(it) && !it.phase().is_final());
         if self.object.spec.leaked_machines != LeakPolicy::Delete
             || self.world.flaw.is_some()
-            || in_doubt
+            || is_unidentified
         {
-            return Ok(());
+            return Continue(());
         }
         let mut next = None;
         for index in 0..self.status.leaks.len() {
@@ -253,8 +257,8 @@ impl<'a> Set<'a> {
             if !kept.is_empty() && !self.facts.fresh_machines {
                 continue;
             }
-            if let Some(restraint) = self.world.state.restraint(self.now) {
-                return Err(restraint.into());
+            if let Some(circuit_breaker) = self.world.state.circuit_breaker(self.now) {
+                return Break(circuit_breaker.into());
             }
             let machines = self.scan(true)?;
             self.confirm()?;
@@ -268,7 +272,7 @@ impl<'a> Set<'a> {
                 local_volumes: LocalVolumePolicy::Keep,
             };
             let verdict = deletion.check(self.world.fleet, &self.facts.contents);
-            match verdict.map_err(|next| next.map(Query::Contents, |never| match never {}))? {
+            match verdict.map_break(|next| next.map(Query::Contents, |never| match never {}))? {
                 Some(why) => self.status.leaks[index].kept = why,
                 None => {
                     self.status
@@ -280,14 +284,16 @@ impl<'a> Set<'a> {
                         node_names,
                         ..self.record_of(machine)
                     });
-                    return Err(Next::Save);
+                    return Break(Next::Store);
                 }
             }
         }
-        next.map_or(Ok(()), |due| {
-            Err(Wait::progress(Reason::RemovingSurplus, "", "")
-                .until(due)
-                .into())
+        next.map_or(Continue(()), |due| {
+            Break(
+                Wait::progress(Reason::RemovingSurplus, "", "")
+                    .until(due)
+                    .into(),
+            )
         })
     }
 }

@@ -1,5 +1,7 @@
 //! The nodes that the set has launched stay its members, with the template's labels and taints.
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use noderepair_api::conditions::some_of;
 use noderepair_api::{Given, Launch, NodeSet, Reason, keys};
 use noderepair_fleet::{Fleet, NodeView, Wait};
@@ -54,7 +56,7 @@ impl<'a> Set<'a> {
     pub(super) fn relabel(&self) -> Flow {
         let (fleet, state) = (self.world.fleet, self.world.state);
         let Some(template) = &self.object.spec.template else {
-            return Ok(());
+            return Continue(());
         };
         let current = json!(template.given()).to_string();
         let template_changed = fleet.given_by(self.name).any(|it| it != current);
@@ -82,7 +84,7 @@ impl<'a> Set<'a> {
         stale.sort();
         stale.truncate(AT_ONCE);
         if stale.is_empty() {
-            return Ok(());
+            return Continue(());
         }
         self.facts.tried.act(Action::Relabel(stale))
     }
@@ -116,15 +118,15 @@ impl<'a> Set<'a> {
         let is_busy = |launch: &Launch| launch.unwanted && launch.in_flight();
         let Some((result, node)) = found.filter(|_| !self.status.launches.iter().any(is_busy))
         else {
-            return Ok(());
+            return Continue(());
         };
         if let Some(wait) = self
             .world
             .state
-            .restraint(self.now)
+            .circuit_breaker(self.now)
             .or(self.streak().stop(self.object))
         {
-            return Err(wait.into());
+            return Break(wait.into());
         }
         self.confirm()?;
         let mut launch = Launch {
@@ -141,7 +143,7 @@ impl<'a> Set<'a> {
         );
         self.status.launches.retain(|it| it.token != launch.token);
         self.status.launches.push(launch);
-        Err(Next::Save)
+        Break(Next::Store)
     }
 
     /// How many machines the set lacks. It launches none in the place of an excluded node, which may
@@ -153,13 +155,13 @@ impl<'a> Set<'a> {
         if missing == 0 {
             self.unless_excluded()?;
         }
-        Ok(missing)
+        Continue(missing)
     }
 
     pub(super) fn unless_excluded(&self) -> Flow {
         let excluded = self.excluded();
         if excluded.is_empty() {
-            return Ok(());
+            return Continue(());
         }
         let message = format!(
             "The set launched {}, which its selector excludes and no other set selects. Mend the labels or the selector, \
@@ -167,6 +169,6 @@ impl<'a> Set<'a> {
             some_of(excluded.iter().map(|node| &node.name)),
             keys::NODE_SET
         );
-        Err(Wait::stalled(Reason::NodesExcluded, "", message).into())
+        Break(Wait::stalled(Reason::NodesExcluded, "", message).into())
     }
 }

@@ -8,6 +8,7 @@ pub mod planner;
 mod report;
 mod version;
 
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use noderepair_api::{
@@ -74,7 +75,7 @@ pub fn decide(snapshot: &Snapshot<'_>) -> Decision {
         waits: Vec::new(),
         side_waits: Vec::new(),
     };
-    let next = set.run().err();
+    let next = set.run().break_value();
     Decision {
         status: set.report(next.as_ref()),
         next,
@@ -101,10 +102,10 @@ struct Set<'a> {
 /// Notes a track's wait and goes on. Anything else has to happen first.
 fn track(waits: &mut Vec<Wait>, flow: Flow) -> Flow {
     match flow {
-        Err(Next::Wait(wait)) => waits.push(wait),
+        Break(Next::Wait(wait)) => waits.push(wait),
         other => other?,
     }
-    Ok(())
+    Continue(())
 }
 
 impl Set<'_> {
@@ -121,7 +122,7 @@ impl Set<'_> {
             );
             let wait = Wait::blocked(Reason::OtherRepairActive, "", message);
             self.waits.push(wait.clone());
-            return Err(wait.into());
+            return Break(wait.into());
         }
         let leaks = self.find_leaks();
         track(&mut self.side_waits, leaks)?;
@@ -147,7 +148,7 @@ impl Set<'_> {
             .chain(&self.side_waits)
             .cloned()
             .reduce(Wait::and)
-            .map_or(Ok(()), |wait| Err(wait.into()))
+            .map_or(Continue(()), |wait| Break(wait.into()))
     }
 
     fn is_active(&self) -> bool {
@@ -158,7 +159,7 @@ impl Set<'_> {
 
     /// The caches propose. Only a plan made from a fresh list and a cache proven current is carried out.
     fn confirm(&self) -> Flow {
-        known(self.facts.repairs.as_ref(), Query::Confirmation).map(drop)
+        known(self.facts.repairs.as_ref(), Query::Confirmation).map_continue(drop)
     }
 
     fn resize_and_roll(&mut self) -> Flow {
@@ -170,18 +171,18 @@ impl Set<'_> {
             && self.plan.replace.is_empty()
         {
             let obstacle = self.plan.obstacle.clone();
-            return obstacle.map_or_else(|| self.unless_excluded(), |it| Err(it.into()));
+            return obstacle.map_or_else(|| self.unless_excluded(), |it| Break(it.into()));
         }
         if let Some(flaw) = report::spec_flaw(self.object, self.world.state, self.world.fleet)
             .or(self.world.flaw.cloned())
         {
-            return Err(flaw.into());
+            return Break(flaw.into());
         }
         if !self.plan.launch.is_empty() {
             return self.record_launches();
         }
-        if let Some(restraint) = self.world.state.restraint(self.now) {
-            return Err(restraint.into());
+        if let Some(circuit_breaker) = self.world.state.circuit_breaker(self.now) {
+            return Break(circuit_breaker.into());
         }
         if !self.plan.replace.is_empty() {
             self.check_launch()?;
@@ -236,7 +237,7 @@ impl Set<'_> {
         repairs
             .extend(stranded.map(|repair| (repair.name().into(), "launching has stopped".into())));
         if repairs.is_empty() {
-            return Ok(());
+            return Continue(());
         }
         self.confirm()?;
         self.facts.tried.act(Action::Withdraw(repairs))

@@ -261,12 +261,12 @@ impl Set<'_> {
                 );
             }
         }
-        match state.restraint(self.now) {
-            Some(restraint) => report.set(
+        match state.circuit_breaker(self.now) {
+            Some(circuit_breaker) => report.set(
                 conditions::BREAKER_OPEN,
                 state.is_breaker_open(),
-                restraint.reason,
-                &restraint.message,
+                circuit_breaker.reason,
+                &circuit_breaker.message,
             ),
             None => report.set(
                 conditions::BREAKER_OPEN,

@@ -1,5 +1,7 @@
 //! Taking back the version that an abandoned upgrade left in kubeadm's configuration.
 
+use std::ops::ControlFlow::Continue;
+
 use noderepair_api::{NodeSet, Template};
 use noderepair_runtime::known;
 
@@ -34,11 +36,11 @@ impl Set<'_> {
             || self.world.flaw.is_some()
             || launches.any(|launch| launch.control_plane && launch.in_flight())
         {
-            return Ok(());
+            return Continue(());
         }
         let Some(written) = known(self.facts.written_version.as_ref(), Query::WrittenVersion)?
         else {
-            return Ok(());
+            return Continue(());
         };
         let running = || {
             fleet
@@ -53,13 +55,13 @@ impl Set<'_> {
             .chain(wanted)
             .any(|version| numbers(version) == numbers(written))
         {
-            return Ok(());
+            return Continue(());
         }
         let Some(newest) = running()
             .filter(|version| !version.is_empty())
             .max_by_key(|version| numbers(version))
         else {
-            return Ok(());
+            return Continue(());
         };
         self.confirm()?;
         self.facts.tried.act(Action::SetVersion(newest.clone()))

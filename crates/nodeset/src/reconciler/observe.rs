@@ -36,7 +36,7 @@ impl SetReconciler<'_> {
                 self.facts.written_version =
                     Some(written.map_err(|error| Failure::from(error).wait));
             }
-            Query::Etcd => self.facts.etcd = Some(machines.backends.etcd.survey().await),
+            Query::Etcd => self.facts.etcd = Some(machines.backends.etcd.member_health().await),
             Query::Machines { fresh } => {
                 let scans = &self.context.scans;
                 let (unclaimed, is_fresh) = scans.unclaimed(&self.set, fresh).await;

@@ -8,7 +8,7 @@ use noderepair_api::conditions::some_of;
 use noderepair_api::{Reason, Template};
 use noderepair_fleet::{Fleet, Wait, skew};
 use noderepair_runtime::Collection;
-use noderepair_teardown::etcd::{Etcd, Survey};
+use noderepair_teardown::etcd::{Etcd, MemberHealth};
 use serde_json::Value;
 
 use super::{BootstrapError, Bootstrapper, k3s, kubeadm_config};
@@ -28,7 +28,7 @@ const KUBEADM_ETCD: [(u32, u32); 2] = [(37, 7), (34, 6)];
 /// k3s moved to etcd 3.6 within 1.33. A release between these two is taken to have either.
 const K3S_LAST_WITH_3_5: Release = (1, 33, 7);
 const K3S_SURELY_WITH_3_6: Release = (1, 33, 13);
-/// A survey waits for every dead member, so it is not repeated for each turn of a repair.
+/// Checking the members waits for every dead member, so it is not repeated for each reconcile of a repair.
 const VERDICT_LASTS: Duration = Duration::from_secs(30);
 
 pub type Release = (u32, u32, u32);
@@ -74,7 +74,7 @@ impl Bootstrapper {
             |(it, at): (_, Instant)| Some(it) == newcomer && at.elapsed() < VERDICT_LASTS;
         let welcomed = *self.welcomed.lock();
         if let Some(newcomer) = newcomer.filter(|_| !welcomed.is_some_and(is_recent)) {
-            check_members(newcomer, &version, &etcd.survey().await?)?;
+            check_members(newcomer, &version, &etcd.member_health().await?)?;
             *self.welcomed.lock() = Some((newcomer, Instant::now()));
         }
         Ok(())
@@ -156,13 +156,17 @@ fn of_k3s(version: &str, oldest_server: Option<Release>) -> Option<Newcomer> {
 }
 
 /// A member that is silent is passed over: no machine joins until it answers or has been removed.
-fn check_members(newcomer: Newcomer, version: &str, survey: &Survey) -> Result<(), Wait> {
+fn check_members(
+    newcomer: Newcomer,
+    version: &str,
+    member_health: &MemberHealth,
+) -> Result<(), Wait> {
     let Newcomer { minor, k3s } = newcomer;
     let needed = ETCD_UPGRADES.iter().find(|(it, _)| minor >= *it);
-    let Some(&(_, needed)) = needed.filter(|_| !(k3s && survey.external)) else {
+    let Some(&(_, needed)) = needed.filter(|_| !(k3s && member_health.external)) else {
         return Ok(());
     };
-    let behind: Vec<_> = (survey.roster.members.iter())
+    let behind: Vec<_> = (member_health.member_list.members.iter())
         .filter(|it| it.answered && release(&it.version) < Some(needed))
         .map(|it| format!("{} runs {:?}", it.name, it.version))
         .collect();
@@ -190,7 +194,7 @@ fn check_members(newcomer: Newcomer, version: &str, survey: &Survey) -> Result<(
 
 #[cfg(test)]
 mod tests {
-    use noderepair_teardown::etcd::{Health, Member, Roster};
+    use noderepair_teardown::etcd::{Health, Member, MemberList};
     use serde_json::json;
 
     use super::*;
@@ -224,8 +228,8 @@ mod tests {
             version: (*version).into(),
             health: Health::Healthy,
         };
-        let survey = Survey {
-            roster: Roster {
+        let member_health = MemberHealth {
+            member_list: MemberList {
                 cluster_id: 1,
                 leader: None,
                 members: versions.iter().map(member).collect(),
@@ -234,7 +238,7 @@ mod tests {
             external: false,
             hosts: Vec::new(),
         };
-        newcomer.is_none_or(|it| check_members(it, "", &survey).is_ok())
+        newcomer.is_none_or(|it| check_members(it, "", &member_health).is_ok())
     }
 
     #[test]

@@ -1,9 +1,11 @@
 //! Taking back a machine that failed to join, or is no longer needed.
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use noderepair_api::{Duration, Launch, LocalVolumePolicy, Phase, Reason, keys};
 use noderepair_cloud::Machine;
 use noderepair_fleet::{CLOCK_SKEW, NodeView, Wait};
-use noderepair_runtime::known;
+use noderepair_runtime::{known, or_wait};
 use noderepair_teardown::etcd::{Disruption, Match};
 
 use super::{Action, Flow, Query, Snapshot};
@@ -15,7 +17,7 @@ impl Snapshot<'_> {
     /// Done once nothing more can be done about the machine.
     pub fn discard(&self, launch: &mut Launch) -> Flow<()> {
         if launch.discarded_at.is_some() {
-            return Ok(());
+            return Continue(());
         }
         self.revoke_join_token(launch)?;
         self.resolve_lost_request(launch)?;
@@ -38,17 +40,19 @@ impl Snapshot<'_> {
             }
         }
         launch.discarded_at = Some(self.now);
-        Ok(())
+        Continue(())
     }
 
     fn registered(&self, launch: &Launch) -> Flow<Option<&NodeView>> {
         let fresh = known(self.facts.node.as_ref(), Query::Node)?.as_ref();
         let fresh = fresh.filter(|node| launch.made(&node.name, &node.provider_id));
-        Ok(fresh.or(self
-            .fleet
-            .node_of_launch(launch)
-            .map(AsRef::as_ref)
-            .filter(|node| node.name != launch.name)))
+        Continue(
+            fresh.or(self
+                .fleet
+                .node_of_launch(launch)
+                .map(AsRef::as_ref)
+                .filter(|node| node.name != launch.name)),
+        )
     }
 
     /// A Node may run pods, so it leaves the way every node does.
@@ -58,7 +62,7 @@ impl Snapshot<'_> {
         if self.set.is_none() {
             // Removing the operator, or a set, retires no node.
             launch.message = format!("{} had joined, and is left in the cluster", node.name);
-            return Ok(());
+            return Continue(());
         }
         self.facts.tried.act(Action::OpenRemoval)
     }
@@ -66,18 +70,20 @@ impl Snapshot<'_> {
     fn await_removal(&self, launch: &Launch) -> Flow<Option<Phase>> {
         let phase = *known(self.facts.removal.as_ref(), Query::Removal)?;
         if phase.is_none_or(Phase::is_final) {
-            return Ok(phase);
+            return Continue(phase);
         }
         let message = format!(
             "NodeRepair {} is removing the unwanted node {}.",
             launch.removed_by, launch.node_name
         );
-        Err(Wait::progress(
-            Reason::RemovingSurplus,
-            format!("removal of {}", launch.node_name),
-            message,
+        Break(
+            Wait::progress(
+                Reason::RemovingSurplus,
+                format!("removal of {}", launch.node_name),
+                message,
+            )
+            .into(),
         )
-        .into())
     }
 
     /// Credentials for another project find no machine either.
@@ -85,62 +91,67 @@ impl Snapshot<'_> {
         let set = self
             .set
             .and_then(|set| self.fleet.set(set.metadata.name.as_deref()?));
-        let witnesses = set
-            .map(|set| set.witnesses(&launch.provider_id))
+        let sibling_machines = set
+            .map(|set| set.sibling_machines(&launch.provider_id))
             .unwrap_or_default();
         if launch.deleted_at.is_some()
             || !launch.group.is_empty()
-            || witnesses.is_empty()
-            || *known(self.facts.any_seen.as_ref(), Query::AnySeen(witnesses))?
+            || sibling_machines.is_empty()
+            || *known(
+                self.facts.any_seen.as_ref(),
+                Query::AnySeen(sibling_machines),
+            )?
         {
-            return Ok(());
+            return Continue(());
         }
         let message = format!(
             "The provider finds no machine {}, but no other machine of the set either. Check that the credentials are for the right project.",
             launch.name
         );
-        Err(Wait::stalled(
-            Reason::MachineNotFound,
-            "proof that the machine is gone",
-            message,
+        Break(
+            Wait::stalled(
+                Reason::MachineNotFound,
+                "proof that the machine is gone",
+                message,
+            )
+            .back_off()
+            .into(),
         )
-        .back_off()
-        .into())
     }
 
     /// A join that stops halfway leaves a learner, or even a voter, with no Node. It goes before
     /// the machine, whose loss could cost the majority, and again after, in case it came back.
     fn remove_member(&self, launch: &Launch, machine_exists: bool) -> Flow<()> {
         if !launch.control_plane {
-            return Ok(());
+            return Continue(());
         }
-        let roster = &known(self.facts.etcd.as_ref(), Query::Etcd)?.roster;
+        let member_list = &known(self.facts.etcd.as_ref(), Query::Etcd)?.member_list;
         // Once the machine is gone its address may be another's, whose member has another name.
-        let mut candidates = roster.clone();
+        let mut candidates = member_list.clone();
         candidates.members.retain(|member| {
             machine_exists || member.name.is_empty() || member.name.starts_with(&launch.name)
         });
         let member = match candidates.matching(&launch.name, &launch.addresses) {
-            Match::None => return Ok(()),
+            Match::None => return Continue(()),
             Match::One(member) => member,
             Match::Ambiguous(why) => {
                 let message = format!(
                     "The etcd member of the unwanted machine {} is in doubt: {why}.",
                     launch.name
                 );
-                return Err(Wait::stalled(
-                    Reason::MemberUnmatched,
-                    "one matching etcd member",
-                    message,
-                )
-                .back_off()
-                .into());
+                return Break(
+                    Wait::stalled(Reason::MemberUnmatched, "one matching etcd member", message)
+                        .back_off()
+                        .into(),
+                );
             }
         };
         let risk = |why| Wait::blocked(Reason::QuorumAtRisk, "etcd quorum", why).back_off();
-        roster
-            .check(Some(member), Disruption::Remove)
-            .map_err(risk)?;
+        or_wait(
+            member_list
+                .check(Some(member), Disruption::Remove)
+                .map_err(risk),
+        )?;
         self.facts.tried.act(Action::RemoveMember(member))
     }
 
@@ -153,7 +164,7 @@ impl Snapshot<'_> {
                     .created_at
                     .is_some_and(|it| it + CLOCK_SKEW < started_at)
             {
-                return Ok(Some("it was not made by this launch".into()));
+                return Continue(Some("it was not made by this launch".into()));
             }
         }
         // A launch of 0.1.0 recorded only its Node's last name.
@@ -172,7 +183,7 @@ impl Snapshot<'_> {
             local_volumes: LocalVolumePolicy::Keep,
         };
         let verdict = deletion.check(self.fleet, &self.facts.contents);
-        verdict.map_err(|next| next.map(Query::Contents, |never| match never {}))
+        verdict.map_break(|next| next.map(Query::Contents, |never| match never {}))
     }
 
     fn delete(&self, launch: &mut Launch) -> Flow<()> {
@@ -181,7 +192,7 @@ impl Snapshot<'_> {
             && let Some(why) = self.reason_to_keep(launch, machine)?
         {
             launch.kept = why;
-            return Ok(());
+            return Continue(());
         }
         self.leave_group(launch)?;
         let Some(machine) = self.machine()? else {
@@ -202,12 +213,14 @@ impl Snapshot<'_> {
             "The provider is deleting the unwanted machine {} ({}).",
             launch.name, launch.provider_id
         );
-        Err(Wait::progress(
-            Reason::RemovingSurplus,
-            format!("deletion of {}", launch.name),
-            message,
+        Break(
+            Wait::progress(
+                Reason::RemovingSurplus,
+                format!("deletion of {}", launch.name),
+                message,
+            )
+            .poll()
+            .into(),
         )
-        .poll()
-        .into())
     }
 }

@@ -1,9 +1,11 @@
 //! Machines that a group launches for itself.
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use noderepair_api::{Duration, Launch, NodeSet, Reason, Time, same_machine};
 use noderepair_cloud::Group;
 use noderepair_fleet::Wait;
-use noderepair_runtime::known;
+use noderepair_runtime::{known, unless};
 
 use super::{Action, Flow, Query, Snapshot};
 
@@ -38,27 +40,24 @@ pub fn has(group: &Group, provider_id: &str) -> bool {
         .any(|member| same_machine(member, provider_id))
 }
 
-pub fn unless_busy(group: &Group) -> Result<(), Wait> {
-    if group.busy {
-        return Err(Wait::progress(
-            Reason::GroupBusy,
-            "the group's update",
-            format!("Group {} is being updated.", group.id),
-        )
-        .poll());
-    }
-    Ok(())
+pub fn unless_busy<Q, A>(group: &Group) -> noderepair_runtime::Flow<(), Q, A> {
+    let message = format!("Group {} is being updated.", group.id);
+    unless(
+        group
+            .busy
+            .then(|| Wait::progress(Reason::GroupBusy, "the group's update", message).poll()),
+    )
 }
 
 impl Snapshot<'_> {
     /// Done once the group no longer lists an unwanted machine. It shrinks only back to its old size.
     pub(super) fn leave_group(&self, launch: &Launch) -> Flow<()> {
         if launch.group.is_empty() || launch.deleted_at.is_some() {
-            return Ok(());
+            return Continue(());
         }
         let group = known(self.facts.group.as_ref(), Query::Group)?;
         if !has(group, &launch.provider_id) {
-            return Ok(());
+            return Continue(());
         }
         unless_busy(group)?;
         if launch
@@ -69,13 +68,15 @@ impl Snapshot<'_> {
                 "Group {} is giving up the unwanted machine {}.",
                 group.id, launch.provider_id
             );
-            return Err(Wait::progress(
-                Reason::RemovingSurplus,
-                format!("deletion of {}", launch.name),
-                message,
-            )
-            .poll()
-            .into());
+            return Break(
+                Wait::progress(
+                    Reason::RemovingSurplus,
+                    format!("deletion of {}", launch.name),
+                    message,
+                )
+                .poll()
+                .into(),
+            );
         }
         self.facts.tried.act(Action::LeaveGroup {
             shrink: group.desired > launch.group_size,

@@ -1,5 +1,7 @@
 //! From a record to a healthy Node.
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use noderepair_api::conditions::moment;
 use noderepair_api::{Duration, Launch, NodeSet, Reason, Role, Time, keys};
 use noderepair_cloud::MachineState;
@@ -46,7 +48,7 @@ impl Snapshot<'_> {
             .and_then(|set| Some((set, set.spec.template.as_ref()?)))
         else {
             launch.unwanted = true;
-            return Err(Next::Save);
+            return Break(Next::Store);
         };
         let allowed =
             template.locations.is_empty() || template.locations.contains(&launch.location);
@@ -75,7 +77,7 @@ impl Snapshot<'_> {
         launch.has_join_token |= template.bootstrap.kubeadm.is_some();
         launch.started_at.get_or_insert(self.now);
         launch.requested_at = Some(self.now);
-        Err(Next::Act(action))
+        Break(Next::Act(action))
     }
 
     fn await_node(&self, launch: &mut Launch) -> Flow<()> {
@@ -108,13 +110,15 @@ impl Snapshot<'_> {
                     "New node {} is healthy, and counts as joined after {}.",
                     node.name, self.health.stable_for
                 );
-                return Err(Wait::progress(
-                    Reason::Stabilizing,
-                    format!("{} to stay healthy", node.name),
-                    message,
-                )
-                .until(stable)
-                .into());
+                return Break(
+                    Wait::progress(
+                        Reason::Stabilizing,
+                        format!("{} to stay healthy", node.name),
+                        message,
+                    )
+                    .until(stable)
+                    .into(),
+                );
             }
         } else if !launch.running {
             match self.machine()? {
@@ -145,7 +149,7 @@ impl Snapshot<'_> {
     /// kubeadm starts the kubelet first, so a join that breaks off can leave a Ready Node.
     fn await_control_plane(&self, launch: &mut Launch, node: &NodeView, since: Time) -> Flow<()> {
         let Some(lack) = self.control_plane_lack(launch, node)? else {
-            return Ok(());
+            return Continue(());
         };
         let deadline = self.join_deadline(since);
         if self.now < deadline {
@@ -156,10 +160,10 @@ impl Snapshot<'_> {
             );
             let brief = format!("{} to join", launch.name);
             let wait = Wait::progress(Reason::AwaitingJoin, brief, message);
-            return Err(wait.until(deadline).poll().into());
+            return Break(wait.until(deadline).poll().into());
         }
-        if let Some(restraint) = &self.restraint {
-            return Err(restraint.clone().into());
+        if let Some(circuit_breaker) = &self.circuit_breaker {
+            return Break(circuit_breaker.clone().into());
         }
         // The cache may be behind on the role label.
         let fresh = known(self.facts.node.as_ref(), Query::Node)?.as_ref();
@@ -174,24 +178,29 @@ impl Snapshot<'_> {
                     self.join_timeout
                 ),
             ),
-            None => Ok(()),
+            None => Continue(()),
         }
     }
 
     fn control_plane_lack(&self, launch: &Launch, node: &NodeView) -> Flow<Option<&'static str>> {
         if !launch.control_plane {
-            return Ok(None);
+            return Continue(None);
         }
         if !node.is_control_plane() {
-            return Ok(Some("no control-plane role label"));
+            return Continue(Some("no control-plane role label"));
         }
-        let survey = known(self.facts.etcd.as_ref(), Query::Etcd)?;
-        let member = match survey.roster.matching(&node.name, &node.addresses) {
-            Match::One(id) => survey.roster.member(id),
+        let member_health = known(self.facts.etcd.as_ref(), Query::Etcd)?;
+        let member = match member_health
+            .member_list
+            .matching(&node.name, &node.addresses)
+        {
+            Match::One(id) => member_health.member_list.member(id),
             Match::None | Match::Ambiguous(_) => None,
         };
         let votes = member.is_some_and(|it| !it.learner && it.health == Health::Healthy);
-        Ok((!votes && survey.expects_member_on(node)).then_some("no healthy etcd voter"))
+        Continue(
+            (!votes && member_health.expects_member_on(node)).then_some("no healthy etcd voter"),
+        )
     }
 
     fn join_deadline(&self, since: Time) -> Time {
@@ -228,28 +237,32 @@ impl Snapshot<'_> {
                 message,
             )
             .until(deadline);
-            return Err(if node.is_some() || launch.running {
-                wait
-            } else {
-                wait.poll()
-            }
-            .into());
+            return Break(
+                if node.is_some() || launch.running {
+                    wait
+                } else {
+                    wait.poll()
+                }
+                .into(),
+            );
         }
-        if let Some(restraint) = &self.restraint {
-            return Err(restraint.clone().into());
+        if let Some(circuit_breaker) = &self.circuit_breaker {
+            return Break(circuit_breaker.clone().into());
         }
         // The cache may be behind, and only the API server can say that the Node is not healthy.
         let fresh = known(self.facts.node.as_ref(), Query::Node)?.as_ref();
         let fresh = fresh.filter(|node| launch.made(&node.name, &node.provider_id));
         if fresh.is_some_and(|node| self.working_since(launch, node).is_some()) {
-            return Err(Wait::api_unavailable(format!(
-                "the watch of nodes has not yet shown {}",
-                launch.name
-            ))
-            .into());
+            return Break(
+                Wait::api_unavailable(format!(
+                    "the watch of nodes has not yet shown {}",
+                    launch.name
+                ))
+                .into(),
+            );
         }
         if fresh.is_some_and(|node| self.fleet.awaits_probe(node, self.health)) {
-            return Err(Wait::unprobed(&launch.name).into());
+            return Break(Wait::unprobed(&launch.name).into());
         }
         let timeout = self.join_timeout;
         let why = match (node, shortfall) {
@@ -266,14 +279,14 @@ impl Snapshot<'_> {
     fn adopt(&self, launch: &Launch, node: &NodeView) -> Flow<()> {
         // A group labels its own nodes.
         if node.annotation(keys::LAUNCH) == Some(&launch.token) || !launch.group.is_empty() {
-            return Ok(());
+            return Continue(());
         }
         // The cache ignores status reports, so its version of the Node is not one to write against.
         let fresh = known(self.facts.node.as_ref(), Query::Node)?
             .as_ref()
             .filter(|fresh| fresh.uid == node.uid);
         if fresh.is_some_and(|fresh| fresh.annotation(keys::LAUNCH) == Some(&launch.token)) {
-            return Ok(());
+            return Continue(());
         }
         let mut patch = given::first_patch(fresh.unwrap_or(node), launch, self.set);
         if fresh.unwrap_or(node).provider_id.is_empty() {
@@ -299,6 +312,6 @@ impl Snapshot<'_> {
 
     fn fail(&self, launch: &mut Launch, why: String) -> Flow<()> {
         launch.fail(why, self.now);
-        Err(Next::Save)
+        Break(Next::Store)
     }
 }

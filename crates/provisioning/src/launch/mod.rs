@@ -4,6 +4,7 @@ mod discard;
 pub mod group;
 mod join;
 
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use noderepair_api::{
@@ -13,7 +14,7 @@ use noderepair_api::{
 use noderepair_cloud::{ErrorKind, Group, Machine};
 use noderepair_fleet::{Fleet, NodeView, Wait};
 use noderepair_runtime::{Expires, Fact, Lifetime, Next, Tried, known};
-use noderepair_teardown::etcd::{Health, Survey};
+use noderepair_teardown::etcd::{Health, MemberHealth};
 use serde_json::Value;
 
 use crate::Failure;
@@ -81,7 +82,7 @@ pub struct Facts {
     pub machine: Fact<Option<Machine>>,
     pub node: Fact<Option<NodeView>>,
     pub removal: Fact<Option<Phase>>,
-    pub etcd: Fact<Survey>,
+    pub etcd: Fact<MemberHealth>,
     pub any_seen: Fact<bool>,
     pub group: Fact<Group>,
     pub contents: ContentsByName,
@@ -117,7 +118,7 @@ pub struct Snapshot<'a> {
     pub health: &'a HealthPolicy,
     pub join_timeout: Duration,
     /// Why a missed deadline proves nothing now, as while the breaker is open.
-    pub restraint: Option<Wait>,
+    pub circuit_breaker: Option<Wait>,
     pub fleet: &'a Fleet,
     pub facts: &'a Facts,
     pub now: Time,
@@ -168,21 +169,21 @@ pub fn recover(set: &NodeSet, machine: &Machine) -> Launch {
 }
 
 /// A join waits for every etcd member, and etcd takes one learner at a time.
-pub fn check_join(survey: &Survey) -> Result<(), Wait> {
-    let in_the_way = survey
-        .roster
+pub fn check_join(member_health: &MemberHealth) -> Result<(), Wait> {
+    let in_the_way = member_health
+        .member_list
         .members
         .iter()
         .filter(|member| member.learner || member.health != Health::Healthy);
     let in_the_way: Vec<_> = in_the_way.map(|member| member.label()).collect();
-    if in_the_way.is_empty() || survey.external {
+    if in_the_way.is_empty() || member_health.external {
         return Ok(());
     }
     let message = format!(
         "{} of {} etcd members are down or still joining ({}). No control-plane machine can join until they are mended or removed. \
          For a member whose Node is gone, create a NodeRepair of that name with the step Remove and assumePoweredOff.",
         in_the_way.len(),
-        survey.roster.members.len(),
+        member_health.member_list.members.len(),
         in_the_way.join(", ")
     );
     Err(Wait::blocked(Reason::QuorumAtRisk, "every etcd member", message).back_off())
@@ -238,7 +239,7 @@ pub fn removal(launch: &Launch, by: &str, set: &str) -> NodeRepair {
     NodeRepair::opened(&removal_name(launch), spec, set, &cause)
 }
 
-/// Follows from the Node's UID, or a namesake's finished removal would pass for this one.
+/// Follows from the Node's UID, or a re-created Node's finished removal would pass for this one.
 fn removal_name(launch: &Launch) -> String {
     let incident = noderepair_fleet::incident_name(&launch.name, &launch.node_uid, &[]);
     format!("{incident}-surplus")
@@ -256,7 +257,7 @@ fn found(launch: &mut Launch, machine: &Machine, now: Time) {
 
 impl Snapshot<'_> {
     fn machine(&self) -> Flow<Option<&Machine>> {
-        known(self.facts.machine.as_ref(), Query::Machine).map(Option::as_ref)
+        known(self.facts.machine.as_ref(), Query::Machine).map_continue(Option::as_ref)
     }
 
     /// Learns what came of a request whose answer was lost. Afterwards the launch has its machine or
@@ -266,7 +267,7 @@ impl Snapshot<'_> {
             .requested_at
             .filter(|_| launch.provider_id.is_empty() && launch.node_uid.is_empty())
         else {
-            return Ok(());
+            return Continue(());
         };
         match self.machine()? {
             Some(machine) => found(launch, machine, self.now),
@@ -276,7 +277,7 @@ impl Snapshot<'_> {
                     launch.name,
                     moment(requested_at + SETTLE)
                 );
-                return Err(
+                return Break(
                     Wait::blocked(Reason::ProviderUnavailable, "the provider", message)
                         .back_off()
                         .until(requested_at + SETTLE)
@@ -288,14 +289,14 @@ impl Snapshot<'_> {
                 return self.trace_by_node(launch);
             }
         }
-        Ok(())
+        Continue(())
     }
 
     /// Whatever the provider answered, a Node that is older than the launch is not its result. The
     /// launch forgets that machine, so that it is neither adopted nor taken back.
     fn disown_older_node(&self, launch: &mut Launch) -> Flow<()> {
         let Some(started_at) = launch.started_at else {
-            return Ok(());
+            return Continue(());
         };
         let is_older = |node: &&Arc<NodeView>| {
             node.name != launch.name && self.fleet.existed_before(node, started_at)
@@ -306,7 +307,7 @@ impl Snapshot<'_> {
             .find(is_older)
             .cloned()
         else {
-            return Ok(());
+            return Continue(());
         };
         let why = format!(
             "the provider answered with machine {}, which was node {} already",
@@ -315,7 +316,7 @@ impl Snapshot<'_> {
         (launch.provider_id, launch.addresses, launch.requested_at) = Default::default();
         (launch.node_name, launch.node_uid) = Default::default();
         launch.fail(why, self.now);
-        Err(Next::Save)
+        Break(Next::Store)
     }
 
     /// A Node of the launch's name shows that the request did make a machine, which has gone since.
@@ -323,7 +324,7 @@ impl Snapshot<'_> {
     fn trace_by_node(&self, launch: &mut Launch) -> Flow<()> {
         let Some(node) = known(self.facts.node.as_ref(), Query::Node)? else {
             launch.requested_at = None;
-            return Ok(());
+            return Continue(());
         };
         launch.node_name.clone_from(&node.name);
         launch.node_uid.clone_from(&node.uid);
@@ -331,14 +332,14 @@ impl Snapshot<'_> {
         if !launch.unwanted {
             launch.fail("the machine registered a Node, but is gone", self.now);
         }
-        Err(Next::Save)
+        Break(Next::Store)
     }
 
     fn revoke_join_token(&self, launch: &Launch) -> Flow<()> {
         if launch.has_join_token {
             self.facts.tried.act(Action::RevokeJoinToken)
         } else {
-            Ok(())
+            Continue(())
         }
     }
 }

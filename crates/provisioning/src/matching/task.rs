@@ -63,7 +63,7 @@ pub async fn run(cluster: Arc<Cluster>, machines: Arc<Machines>) {
 
 /// A set that only observes changes no Node, unless a person's repair needs its successor matched.
 fn unmatched(cluster: &Cluster) -> Vec<(String, ProviderSpec, Arc<NodeView>)> {
-    if cluster.doubt().is_some() {
+    if cluster.not_ready_reason().is_some() {
         return Vec::new();
     }
     let acting = cluster.repairs.state_filter(|repair| repair.is_acting());

@@ -83,7 +83,7 @@ fn stand_in(metadata: ObjectMeta, object: &Value, error: &serde_json::Error) -> 
 
     let elements = |key: &str| stored[key].as_array().into_iter().flatten();
     status.target = readable_fields(&stored["target"], "", &mut lost);
-    status.launches = elements("launches")
+    status.machine.launches = elements("launches")
         .map(|launch| readable_fields(launch, "", &mut lost))
         .collect();
     status.attempts = elements("attempts")
@@ -205,7 +205,9 @@ mod tests {
                 "{pointer}"
             );
             assert_eq!((&*state.target.node_name, state.slot), ("a", Some(slot)));
-            assert!(state.launches[0].in_flight() && state.launches[0].token == "t");
+            assert!(
+                state.machine.launches[0].in_flight() && state.machine.launches[0].token == "t"
+            );
             assert_eq!(repair.set_name(), "servers");
         }
     }

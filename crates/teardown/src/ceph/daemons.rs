@@ -1,5 +1,7 @@
 //! Rook's OSDs and monitors, as Kubernetes knows them.
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Client, ResourceExt};
@@ -142,12 +144,12 @@ pub fn discover(target: &mut Target, facts: &Facts) -> Flow<()> {
                     target.node_name
                 );
                 let wait = Wait::stalled(Reason::InvalidObject, "Rook's labels", message);
-                return Err(wait.back_off().into());
+                return Break(wait.back_off().into());
             }
             _ => {}
         }
     }
-    Ok(())
+    Continue(())
 }
 
 /// One request on a cluster without Rook. With it two, and one for each host with a daemon down.

@@ -133,21 +133,21 @@ impl Facts {
         target.osds.iter().any(|osd| {
             let state = self
                 .osd_map(&osd.namespace)
-                .ok()
+                .continue_value()
                 .and_then(|map| map.osd(osd.id));
             state.is_some_and(|state| state.uuid == osd.uuid && state.is_up())
         })
     }
 
     fn daemons(&self) -> Flow<&[Daemon]> {
-        known(self.daemons.as_ref(), Query::Daemons).map(Vec::as_slice)
+        known(self.daemons.as_ref(), Query::Daemons).map_continue(Vec::as_slice)
     }
 
     fn clusters(&self, namespace: &str) -> Flow<&[CephCluster]> {
         let query = Query::CephClusters {
             namespace: namespace.into(),
         };
-        known(self.clusters.get(namespace), query).map(Vec::as_slice)
+        known(self.clusters.get(namespace), query).map_continue(Vec::as_slice)
     }
 
     fn osd_map(&self, namespace: &str) -> Flow<&OsdMap> {

@@ -1,6 +1,7 @@
 //! Taking a fenced machine's OSDs out of Ceph, and out of Rook.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::{Osd, Reason, Target};
 use noderepair_fleet::Wait;
@@ -16,7 +17,7 @@ use super::{Action, Facts, Flow, osd_count, osd_names};
 pub fn purge(target: &mut Target, edit_cluster: bool, facts: &Facts) -> Flow<()> {
     inventory(target, facts)?;
     let (daemons, namespaces) = (facts.daemons()?, namespaces(target, facts)?);
-    let mut progress = Ok(());
+    let mut progress = Continue(());
     for namespace in &namespaces {
         progress = both(progress, || {
             let purge = Purge {
@@ -34,7 +35,7 @@ pub fn purge(target: &mut Target, edit_cluster: bool, facts: &Facts) -> Flow<()>
             if edit_cluster {
                 purge.storage_nodes()
             } else {
-                Ok(())
+                Continue(())
             }
         });
     }
@@ -43,10 +44,12 @@ pub fn purge(target: &mut Target, edit_cluster: bool, facts: &Facts) -> Flow<()>
 
 fn namespaces(target: &Target, facts: &Facts) -> Flow<BTreeSet<String>> {
     let deployed = facts.daemons()?.iter().map(|daemon| &daemon.namespace);
-    Ok(deployed
-        .chain(target.osds.iter().map(|osd| &osd.namespace))
-        .cloned()
-        .collect())
+    Continue(
+        deployed
+            .chain(target.osds.iter().map(|osd| &osd.namespace))
+            .cloned()
+            .collect(),
+    )
 }
 
 /// Adds every OSD that Ceph has on the host to the target, and asks for a save if that is news.
@@ -54,7 +57,7 @@ pub fn inventory(target: &mut Target, facts: &Facts) -> Flow<()> {
     for namespace in namespaces(target, facts)? {
         record(target, &namespace, facts.daemons()?, facts)?;
     }
-    Ok(())
+    Continue(())
 }
 
 /// Completes the record from Ceph, which also knows the OSDs whose Deployments are gone.
@@ -66,18 +69,18 @@ fn record(target: &mut Target, namespace: &str, daemons: &[Daemon], facts: &Fact
         it.namespace == namespace && matches!(it.role, Role::Osd(_)) && it.may_be_pinned_to(target)
     });
     let map = match facts.osd_map(namespace) {
-        Err(Next::Wait(mut wait))
+        Break(Next::Wait(mut wait))
             if wait.reason == Reason::CephToolboxMissing && hosts.is_empty() =>
         {
             // Many clusters run no toolbox, and a node with no sign of an OSD does not wait for one.
             let Some(suspect) = suspect else {
-                return Ok(());
+                return Continue(());
             };
             wait.message += &format!(
                 " Only Ceph can tell whether the OSD of Deployment {namespace}/{} is on {}, so the machine is kept.",
                 suspect.deployment, target.node_name
             );
-            return Err(wait.into());
+            return Break(wait.into());
         }
         other => other?,
     };
@@ -114,9 +117,9 @@ fn record(target: &mut Target, namespace: &str, daemons: &[Daemon], facts: &Fact
         record_last_seen(target, namespace, map, facts)?;
     }
     if target.osds == before {
-        Ok(())
+        Continue(())
     } else {
-        Err(Next::Save)
+        Break(Next::Store)
     }
 }
 
@@ -146,7 +149,7 @@ fn record_last_seen(target: &mut Target, namespace: &str, map: &OsdMap, facts: &
             });
         }
     }
-    Ok(())
+    Continue(())
 }
 
 struct Purge<'a> {
@@ -181,7 +184,7 @@ impl Purge<'_> {
             .filter_map(|osd| map.osd(osd.id).filter(|state| state.uuid == osd.uuid))
             .collect();
         if left.is_empty() {
-            return self.none_in_doubt(map);
+            return self.none_unidentified(map);
         }
         let ids = |test: fn(&OsdState) -> bool| -> Vec<u32> {
             left.iter().filter(|it| test(it)).map(|it| it.id).collect()
@@ -195,7 +198,7 @@ impl Purge<'_> {
                 osd_names(&up),
                 self.target.node_name
             );
-            return Err(not_safe(format!("{} to be down", osd_count(&up)), message));
+            return Break(not_safe(format!("{} to be down", osd_count(&up)), message));
         }
         let still_in = ids(OsdState::is_in);
         if !still_in.is_empty() {
@@ -221,7 +224,7 @@ impl Purge<'_> {
             osd_names(&all),
             safety.objections()
         );
-        Err(not_safe(
+        Break(not_safe(
             format!("Ceph to recover from {}", osd_count(&all)),
             message,
         ))
@@ -229,8 +232,8 @@ impl Purge<'_> {
 
     /// An OSD that may be on the machine's disks, but is not the recorded one, can be neither
     /// purged nor lost with the machine.
-    fn none_in_doubt(&self, map: &OsdMap) -> Flow<()> {
-        let in_doubt = |osd: &&Osd| {
+    fn none_unidentified(&self, map: &OsdMap) -> Flow<()> {
+        let is_unidentified = |osd: &&Osd| {
             let here = map
                 .under(&osd.crush_host)
                 .iter()
@@ -239,8 +242,8 @@ impl Purge<'_> {
                 osd.uuid.is_empty() && map.osd(osd.id).is_some_and(|it| !it.is_destroyed());
             (here || unidentified) && !self.has_moved(osd)
         };
-        let Some(osd) = self.recorded().find(in_doubt) else {
-            return Ok(());
+        let Some(osd) = self.recorded().find(is_unidentified) else {
+            return Continue(());
         };
         let message = format!(
             "{osd} in {} may hold data on {}, but Ceph's UUID or host for it is not the recorded one, so it is left alone. Start it or purge it by hand.",
@@ -251,7 +254,7 @@ impl Purge<'_> {
             format!("the identity of {osd}"),
             message,
         );
-        Err(wait.back_off().into())
+        Break(wait.back_off().into())
     }
 
     fn crush_hosts(&self, map: &OsdMap) -> Flow<()> {
@@ -261,7 +264,7 @@ impl Purge<'_> {
                 namespace: self.namespace.into(),
                 host: host.clone(),
             }),
-            None => Ok(()),
+            None => Continue(()),
         }
     }
 
@@ -284,7 +287,7 @@ impl Purge<'_> {
                 uid: daemon.uid.clone(),
                 version: daemon.version.clone(),
             }),
-            None => Ok(()),
+            None => Continue(()),
         }
     }
 
@@ -306,7 +309,7 @@ impl Purge<'_> {
                 && it.ready
         });
         if has_successor {
-            return Ok(());
+            return Continue(());
         }
         for cluster in self.facts.clusters(self.namespace)? {
             let mut nodes = cluster.storage_nodes().to_vec();
@@ -320,7 +323,7 @@ impl Purge<'_> {
                 });
             }
         }
-        Ok(())
+        Continue(())
     }
 }
 

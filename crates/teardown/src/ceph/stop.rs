@@ -1,6 +1,7 @@
 //! Whether Ceph stays available without the node.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::{Reason, Target};
 use noderepair_fleet::Wait;
@@ -15,13 +16,13 @@ use super::{Facts, Flow, Group, osd_count, osd_names};
 /// are up and needed.
 pub fn may_stop(target: &Target, live: bool, facts: &Facts) -> Flow<()> {
     match check(target, live, facts) {
-        Err(Next::Wait(wait)) if !live && wait.reason != Reason::CephNotOkToStop => Ok(()),
+        Break(Next::Wait(wait)) if !live && wait.reason != Reason::CephNotOkToStop => Continue(()),
         other => other,
     }
 }
 
 fn check(target: &Target, live: bool, facts: &Facts) -> Flow<()> {
-    // The target does not record portable OSDs, so only their pods tell.
+    // The target records only that there are portable OSDs. Their pods tell which.
     let daemons = facts.daemons()?;
     let here = daemons.iter().filter(|daemon| daemon.is_on(target));
     let namespaces: BTreeSet<_> = here
@@ -34,7 +35,7 @@ fn check(target: &Target, live: bool, facts: &Facts) -> Flow<()> {
                 .filter_map(|it| Some(it.split_once('/')?.0)),
         )
         .collect();
-    let mut unanswered = Ok(());
+    let mut unanswered = Continue(());
     for namespace in namespaces {
         let stop = Stop {
             target,
@@ -43,10 +44,13 @@ fn check(target: &Target, live: bool, facts: &Facts) -> Flow<()> {
             daemons,
             namespace,
         };
-        match stop.osds().and_then(|()| stop.monitors()) {
+        match [Stop::osds, Stop::monitors]
+            .iter()
+            .try_for_each(|check| check(&stop))
+        {
             // One cluster's silence must not hide another's refusal.
-            Err(Next::Wait(wait)) if wait.reason != Reason::CephNotOkToStop => {
-                unanswered = Err(wait.into());
+            Break(Next::Wait(wait)) if wait.reason != Reason::CephNotOkToStop => {
+                unanswered = Break(wait.into());
             }
             other => other?,
         }
@@ -76,7 +80,7 @@ impl Stop<'_> {
                 && it.is_on(self.target)
         });
         if !deployed && recorded().next().is_none() {
-            return Ok(());
+            return Continue(());
         }
         let (mut own, mut lagging) = (Vec::new(), Vec::new());
         for osd in self
@@ -95,11 +99,11 @@ impl Stop<'_> {
             }
         }
         if own.is_empty() {
-            return Ok(());
+            return Continue(());
         }
         let group = Group::Osds([own.as_slice(), &lagging].concat());
         let Verdict::Refused(words) = self.facts.verdict(self.namespace, group)? else {
-            return Ok(());
+            return Continue(());
         };
         let mut subject = osd_names(&own);
         if !lagging.is_empty() {
@@ -130,7 +134,7 @@ impl Stop<'_> {
             .filter(|name| self.is_own(&Role::Monitor((*name).into()), recorded.contains(name)))
             .collect();
         if own.is_empty() {
-            return Ok(());
+            return Continue(());
         }
         let quorum = self.facts.quorum(self.namespace)?;
         let (stopping, mut staying): (Vec<_>, Vec<_>) = quorum
@@ -139,7 +143,7 @@ impl Stop<'_> {
             .cloned()
             .partition(|name| own.contains(name.as_str()));
         if stopping.is_empty() {
-            return Ok(());
+            return Continue(());
         }
         staying.retain(|name| !self.may_be_down(&Role::Monitor(name.clone())));
         let subject = format!("mon.{}", stopping.join(", mon."));
@@ -164,7 +168,7 @@ impl Stop<'_> {
             .facts
             .verdict(self.namespace, Group::Monitors(stopping))?
         {
-            Verdict::Ok => Ok(()),
+            Verdict::Ok => Continue(()),
             Verdict::Refused(words) => self.refuse(&subject, &subject, words),
         }
     }
@@ -197,6 +201,6 @@ impl Stop<'_> {
             format!("Ceph to spare {brief}"),
             message,
         );
-        Err(wait.back_off().into())
+        Break(wait.back_off().into())
     }
 }

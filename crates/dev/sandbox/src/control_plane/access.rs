@@ -53,7 +53,7 @@ impl Tokens {
     }
 }
 
-/// The API server's address and the authority that vouches for it.
+/// The API server's address and the authority that signs its certificate.
 pub struct Endpoint {
     pub address: SocketAddr,
     pub authority: Authority,

@@ -56,10 +56,8 @@ impl ApiServer for Model {
                 world.nodes.get(&name).cloned(),
                 world.lies(Lie::RecreatedNodesLookTheSame),
             );
-            if let Some(repair) = world
-                .caller
-                .repair
-                .as_ref()
+            let caller = &world.caller;
+            if let Some(repair) = (caller.repair.as_ref().or(caller.began_with.as_ref()))
                 .filter(|it| it.node_name() == name)
             {
                 if let Some(node) = node.as_mut().filter(|_| lies) {

@@ -10,7 +10,7 @@ use noderepair_provisioning::bootstrap::{Bootstrap, BootstrapError, Depth, Join,
 use noderepair_runtime::ApiError;
 use noderepair_teardown::Leftovers;
 use noderepair_teardown::ceph::{CephCluster, Daemon, Output, Rook};
-use noderepair_teardown::etcd::{Etcd, Roster, Survey};
+use noderepair_teardown::etcd::{Etcd, MemberHealth, MemberList};
 use noderepair_teardown::kubeadm::Pruned;
 use secrecy::SecretString;
 use serde_json::{Value, json};
@@ -29,15 +29,15 @@ impl Model {
 
 #[async_trait]
 impl Etcd for Model {
-    async fn survey(&self) -> Result<Survey, Wait> {
+    async fn member_health(&self) -> Result<MemberHealth, Wait> {
         let read = |world: &mut World| {
             world.caller.read_etcd_at = world.now;
-            world.survey()
+            world.member_health()
         };
         self.read(read).await.map_err(Wait::api_unavailable)
     }
 
-    async fn remove(&self, _: &str, _: &Roster, member: u64) -> Result<(), Wait> {
+    async fn remove(&self, _: &str, _: &MemberList, member: u64) -> Result<(), Wait> {
         let call = move |world: &mut World| {
             world.check_effect(Effect::RemoveMember(member));
             world.write(|world| world.remove_member(member))
@@ -47,7 +47,7 @@ impl Etcd for Model {
             .map_err(Wait::api_unavailable)
     }
 
-    async fn move_leader(&self, _: &str, _: &Roster, to: u64) -> Result<(), Wait> {
+    async fn move_leader(&self, _: &str, _: &MemberList, to: u64) -> Result<(), Wait> {
         let call = move |world: &mut World| world.write(|world| world.move_leader(to));
         self.send(Kind::Effect, call)
             .await

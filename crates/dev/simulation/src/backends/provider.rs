@@ -107,7 +107,7 @@ impl Provider for Cloud {
         history.ok_or_else(|| Error::new(ErrorKind::Unavailable, "no such machine"))
     }
 
-    async fn shelter(&self, provider_id: &str, on: bool) -> Result<()> {
+    async fn suspend_auto_healing(&self, provider_id: &str, on: bool) -> Result<()> {
         let id = provider_id.to_owned();
         let call = move |world: &mut World| world.call(|world| world.suspend_healing(id, on));
         self.model.send(Kind::Effect, call).await

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use chrono::SubsecRound;
 use noderepair_api::{Duration, NodeRepair, NodeSet, Time};
+use noderepair_lifecycle::controller;
 use noderepair_provisioning::Machines;
 use noderepair_runtime::{Change, Cluster, Controller, Replica};
 use rand::Rng;
@@ -28,7 +29,8 @@ const LEAK_SCAN_INTERVAL: Duration = Duration::minutes(5);
 enum Owner {
     Health,
     Set,
-    Repair,
+    /// One of a repair's four.
+    Repair(usize),
 }
 
 /// A controller, and the name of one of its objects.
@@ -46,7 +48,7 @@ pub struct Operator {
     model: Model,
     health: Controller<NodeSet>,
     sets: Controller<NodeSet>,
-    repairs: Controller<NodeRepair>,
+    repairs: [Controller<NodeRepair>; 4],
     due: BTreeMap<Key, Time>,
     tasks: BTreeMap<Key, Task>,
 }
@@ -78,7 +80,13 @@ impl Operator {
                 machines.clone(),
                 LEAK_SCAN_INTERVAL,
             ),
-            repairs: noderepair_repair::controller(cluster.clone(), machines),
+            repairs: [
+                controller::<noderepair_repair::Controller>,
+                controller::<noderepair_drain::DrainController>,
+                controller::<noderepair_machine::MachineController>,
+                controller::<noderepair_cleanup::CleanupController>,
+            ]
+            .map(|start| start(cluster.clone(), machines.clone())),
             cluster,
             model,
             due: BTreeMap::new(),
@@ -91,7 +99,7 @@ impl Operator {
     }
 
     /// When it next has something to do.
-    pub fn next_turn(&self, world: &World) -> Option<Time> {
+    pub fn next_step(&self, world: &World) -> Option<Time> {
         if world.now < self.asleep_until {
             return Some(self.asleep_until);
         }
@@ -99,7 +107,7 @@ impl Operator {
             .due
             .iter()
             .filter(|(key, _)| !self.tasks.contains_key(key));
-        let running = self.tasks.values().filter_map(Task::next_turn);
+        let running = self.tasks.values().filter_map(Task::next_step);
         running
             .chain(idle.map(|(_, due)| *due))
             .chain(self.watches.next_delivery(world))
@@ -107,7 +115,7 @@ impl Operator {
     }
 
     /// Takes one turn of one reconcile, and says whether there was one to take.
-    pub fn turn(&mut self, world: &mut World) -> bool {
+    pub fn step(&mut self, world: &mut World) -> bool {
         let now = world.now;
         if now < self.asleep_until {
             return false;
@@ -116,7 +124,7 @@ impl Operator {
         self.watches.deliver(&self.cluster, &self.model, world);
         self.take_woken(now);
         let woken = |(key, due): &(&Key, &Time)| **due <= now && !self.tasks.contains_key(key);
-        let running = |(_, task): &(&Key, &Task)| task.next_turn().is_some_and(|it| it <= now);
+        let running = |(_, task): &(&Key, &Task)| task.next_step().is_some_and(|it| it <= now);
         let ready: Vec<_> = (self.due.iter().filter(woken).map(|(key, _)| key))
             .chain(self.tasks.iter().filter(running).map(|(key, _)| key))
             .collect();
@@ -126,7 +134,7 @@ impl Operator {
         let Some(mut task) = self.tasks.remove(&key).or_else(|| self.begin(&key)) else {
             return true;
         };
-        match task.turn(&self.model, self.frozen_at, world) {
+        match task.step(&self.model, self.frozen_at, world) {
             None => drop(self.tasks.insert(key, task)),
             Some(Some(delay)) if !world.lies(Lie::TimersNeverFire) => {
                 self.wake(key, (now + delay).round_subsecs(3));
@@ -150,7 +158,10 @@ impl Operator {
     fn take_woken(&mut self, now: Time) {
         while let Some(key) = (self.health.next_woken().map(|name| (Owner::Health, name)))
             .or_else(|| self.sets.next_woken().map(|name| (Owner::Set, name)))
-            .or_else(|| self.repairs.next_woken().map(|name| (Owner::Repair, name)))
+            .or_else(|| {
+                let mut repairs = self.repairs.iter_mut().enumerate();
+                repairs.find_map(|(index, it)| Some((Owner::Repair(index), it.next_woken()?)))
+            })
         {
             self.wake(key, now);
         }
@@ -167,10 +178,13 @@ impl Operator {
         let reconcile = match owner {
             Owner::Health => self.health.reconcile(name),
             Owner::Set => self.sets.reconcile(name),
-            Owner::Repair => self.repairs.reconcile(name),
+            Owner::Repair(index) => self.repairs[*index].reconcile(name),
         };
         let caller = Caller {
             name: name.clone(),
+            began_with: (self.cluster.latest_repairs.get(name))
+                .filter(|_| matches!(owner, Owner::Repair(_)))
+                .map(Arc::unwrap_or_clone),
             own_node: self.own_node.clone(),
             ..Caller::default()
         };

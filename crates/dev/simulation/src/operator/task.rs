@@ -54,7 +54,7 @@ impl Task {
         }
     }
 
-    pub fn next_turn(&self) -> Option<Time> {
+    pub fn next_step(&self) -> Option<Time> {
         let woken = self.woken.0.load(Ordering::Relaxed).then(Time::default);
         woken.or_else(|| self.messages.iter().map(|(time, _)| *time).min())
     }
@@ -66,7 +66,7 @@ impl Task {
     }
 
     /// Lets one message arrive, and the reconcile go on to its next call. Gives its result if it ends.
-    pub fn turn(
+    pub fn step(
         &mut self,
         model: &Model,
         frozen_at: Option<Time>,

@@ -20,6 +20,8 @@ pub struct Caller {
     pub name: String,
     /// That object, if it is a repair, as the API server last showed it to this reconcile.
     pub repair: Option<NodeRepair>,
+    /// That repair as it was when the reconcile began.
+    pub began_with: Option<NodeRepair>,
     /// The node that its process runs on.
     pub own_node: Option<String>,
     pub is_deposed: bool,
@@ -82,6 +84,14 @@ impl World {
                 _ => self.log(format_args!("{name}: does {effect:?}")),
             }
         }
+        let is_blind = self.caller.began_with.is_some() && self.caller.repair.is_none();
+        let what = "acted on its cached repair alone";
+        self.forbid(
+            is_blind,
+            Promise::ReadingsExpire,
+            &self.caller.name.clone(),
+            what,
+        );
         // Draining a stale Node disturbs nothing.
         if let Some(repair) = self
             .caller

@@ -240,10 +240,14 @@ impl World {
             && (host
                 .and_then(|host| self.node_of(host))
                 .zip(is.attempts.last()))
-            .is_some_and(|(node, attempt)| node.boot_id != attempt.boot_id);
+            .is_some_and(|(node, attempt)| node.boot_id != attempt.machine.boot_id);
         // Nor does any record tell a person's power-on from the one that was asked for.
         let was_started = host.zip(is.attempts.last()).is_some_and(|(host, attempt)| {
-            let asked = attempt.reboot.as_ref().filter(|_| attempt.boots_from_off);
+            let asked = attempt
+                .machine
+                .reboot
+                .as_ref()
+                .filter(|_| attempt.machine.boots_from_off);
             asked.is_some_and(|it| self.hosts[host].started_at >= it.requested_at)
         });
         let untried = !seems_tried

@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use kube::core::Status;
 use noderepair_api::{NodeRepair, NodeSet, Time, conditions, keys};
 use noderepair_fleet::NodeView;
+use noderepair_lifecycle::Stage;
 use noderepair_runtime::{ApiError, Pause};
 use rand::seq::IteratorRandom;
 use serde_json::{Value, json};
@@ -279,7 +280,15 @@ impl World {
                 .map(|it| format!("{}: {}", it.reason, it.message));
             let decision = status.decision.map(|it| format!(" ({it:?})"));
             let (decision, why) = (decision.unwrap_or_default(), why.unwrap_or_default());
-            format!("{}: {:?}{decision}, {why}", repair.name(), status.phase)
+            let stages = Stage::ALL.iter().filter_map(|it| it.condition(status));
+            let stages: Vec<_> = stages
+                .map(|it| format!("{}={}", it.type_, it.reason))
+                .collect();
+            let (name, phase, slot) = (repair.name(), status.phase, status.slot);
+            format!(
+                "{name}: {phase:?}{decision}, {why} [{}] {slot:?}",
+                stages.join(" ")
+            )
         };
         if self.options.trace && told(stored) != told(&repair) {
             self.log(told(&repair));

@@ -1,7 +1,7 @@
 //! A stacked etcd: one member on each control-plane machine.
 
 use noderepair_cloud::PowerAction;
-use noderepair_teardown::etcd::{Health, Member, Roster, Survey};
+use noderepair_teardown::etcd::{Health, Member, MemberHealth, MemberList};
 
 use super::{World, seconds};
 use crate::scenario::Lie;
@@ -69,7 +69,7 @@ impl World {
     }
 
     /// The first voter that answers leads.
-    pub fn survey(&self) -> Survey {
+    pub fn member_health(&self) -> MemberHealth {
         let member = |seat: &Seat| {
             let host = &self.hosts[seat.host];
             let answered =
@@ -90,8 +90,8 @@ impl World {
             }
         };
         let members: Vec<_> = self.members.iter().map(member).collect();
-        Survey {
-            roster: Roster {
+        MemberHealth {
+            member_list: MemberList {
                 cluster_id: 1,
                 leader: members.iter().find(|it| it.answered).map(|it| it.id),
                 members,
@@ -102,8 +102,8 @@ impl World {
         }
     }
 
-    pub fn move_leader(&mut self, heir: u64) {
-        self.members.sort_by_key(|seat| seat.id != heir);
+    pub fn move_leader(&mut self, transferee: u64) {
+        self.members.sort_by_key(|seat| seat.id != transferee);
     }
 
     pub fn remove_member(&mut self, id: u64) {

@@ -18,17 +18,17 @@ pub async fn check(snapshot: &Snapshot, etcd: &dyn Etcd, report: &mut Report) {
             "No set selects a control-plane node, so etcd is not needed.",
         );
     }
-    let survey = match etcd.survey().await {
-        Ok(survey) => survey,
+    let member_health = match etcd.member_health().await {
+        Ok(member_health) => member_health,
         Err(wait) => return report.obstacle("From this computer", &wait),
     };
-    let (roster, mut matched) = (&survey.roster, Vec::new());
+    let (member_list, mut matched) = (&member_health.member_list, Vec::new());
     for node in servers {
         let name = &node.name;
         let expected = node.has_etcd_role()
-            || survey.hosts.contains(name)
-            || (!survey.external && !node.is_k3s());
-        match roster.matching(name, &node.addresses) {
+            || member_health.hosts.contains(name)
+            || (!member_health.external && !node.is_k3s());
+        match member_list.matching(name, &node.addresses) {
             Match::One(id) => matched.push(id),
             _ if !is_watched(name) => {}
             Match::Ambiguous(why) => report.add(
@@ -42,10 +42,10 @@ pub async fn check(snapshot: &Snapshot, etcd: &dyn Etcd, report: &mut Report) {
             Match::None => {}
         }
     }
-    for member in roster
+    for member in member_list
         .members
         .iter()
-        .filter(|it| !survey.external && !matched.contains(&it.id))
+        .filter(|it| !member_health.external && !matched.contains(&it.id))
     {
         report.add(
             Level::Warning,
@@ -54,7 +54,7 @@ pub async fn check(snapshot: &Snapshot, etcd: &dyn Etcd, report: &mut Report) {
     }
     if let Some(why) = matched
         .iter()
-        .find_map(|id| roster.check(Some(*id), Disruption::Stop).err())
+        .find_map(|id| member_list.check(Some(*id), Disruption::Stop).err())
     {
         report.add(
             Level::Warning,
@@ -64,6 +64,6 @@ pub async fn check(snapshot: &Snapshot, etcd: &dyn Etcd, report: &mut Report) {
     report.otherwise(format!(
         "etcd answers, and {} of its {} members are matched to nodes.",
         matched.len(),
-        roster.members.len()
+        member_list.members.len()
     ));
 }

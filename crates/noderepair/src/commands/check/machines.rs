@@ -144,15 +144,15 @@ async fn map_nodes(
             Some(Err(error)) if error.kind == ErrorKind::ForeignId => {
                 format!("has an unusable providerID: {error}")
             }
-            // The operator draws on the same allowance of calls, so one failure ends the survey.
+            // The operator draws on the same allowance of calls, so one failure ends the check.
             Some(Err(error)) => {
                 let subject = format!("NodeSet {set_name}, from node {name} on");
                 return report.obstacle(&subject, &machines.failure(error).wait);
             }
             Some(Ok(Some(machine))) => {
                 mapped += 1;
-                if let Some(doubt) = doubt(node, &machine) {
-                    report.add(Level::Warning, format!("Node {name} names the machine {id}, but {doubt}. Make sure that it is the right one."));
+                if let Some(why_not) = unverified(node, &machine) {
+                    report.add(Level::Warning, format!("Node {name} names the machine {id}, but {why_not}. Make sure that it is the right one."));
                 }
                 continue;
             }
@@ -168,7 +168,7 @@ async fn map_nodes(
 }
 
 /// A wrong providerID would have a repair power off somebody else's machine.
-fn doubt(node: &NodeView, machine: &Machine) -> Option<String> {
+fn unverified(node: &NodeView, machine: &Machine) -> Option<String> {
     let own: Vec<IpAddr> = node
         .addresses
         .iter()
@@ -221,7 +221,7 @@ mod tests {
                 created_at: None,
                 cannot_stop: None,
             };
-            doubt(&node, &machine).is_some()
+            unverified(&node, &machine).is_some()
         };
         assert!(!doubted("b", &["192.0.2.9", "192.0.2.1"]));
         assert!(doubted("a", &["192.0.2.9"]));

@@ -29,7 +29,7 @@ pub fn convert(mut config: Settings, import: &mut Import) -> Result<()> {
         "repair": {"steps": [if purges { "Remove" } else { "Drain" }]},
     });
     if purges {
-        import.note("Remove waits until the machine is known to be off. Add a provider, or vouch for each machine with assumePoweredOff.");
+        import.note("Remove waits until the machine is known to be off. Add a provider, or confirm that each machine is off with assumePoweredOff.");
     } else if clears {
         import.dropped.push("clear_dead_nodes (pods are force-deleted only after a fence; add a provider and the step PowerCycle)".into());
     } else {

@@ -158,11 +158,13 @@ impl World {
             self.nodes.retain(|node| node.name != target);
             return true;
         }
-        match status.launches.first_mut() {
+        match status.machine.launches.first_mut() {
             Some(launch) if cancelled => self.nodes.retain(|node| node.name != launch.name),
             None if cancelled => {}
             Some(launch) if launch.in_flight() => advance(launch, &mut self.nodes),
-            None if status.step == Some(Step::Replace) => status.launches.push(self.launch("a")),
+            None if status.step == Some(Step::Replace) => {
+                status.machine.launches.push(self.launch("a"))
+            }
             _ => status.decision = Some(Decision::Committed),
         }
         cancelled

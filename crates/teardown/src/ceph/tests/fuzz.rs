@@ -43,7 +43,7 @@ fn no_damaged_reply_purges_an_osd_that_is_up_foreign_or_needed() {
         facts.osd_maps.insert(NS.into(), Ok(OsdMap { osds, tree }));
         facts.safety.insert((NS.into(), vec![0]), Ok(safety));
         match super::super::purge(&mut target(&[0]), false, &facts) {
-            Err(Next::Act(Action::Purge { id, uuid, .. })) => {
+            Break(Next::Act(Action::Purge { id, uuid, .. })) => {
                 assert_eq!((id, uuid.as_str()), (0, "u0"));
                 assert_eq!(replies["info"][0], valid["info"][0]);
                 assert_eq!(replies["safety"]["safe_to_destroy"], json!([0]));
@@ -64,6 +64,9 @@ fn no_damaged_quorum_lets_a_needed_monitor_stop() {
         let is_in_quorum = quorum.quorum_names.contains(&"a".into());
         let mut facts = facts([monitor("a", "a.lan"), monitor("b", "b.lan")]);
         facts.quorums.insert(NS.into(), Ok(quorum));
-        assert_eq!(may_stop(&target(&[]), true, &facts).is_err(), is_in_quorum);
+        assert_eq!(
+            may_stop(&target(&[]), true, &facts).is_break(),
+            is_in_quorum
+        );
     });
 }

@@ -5,6 +5,8 @@ mod placement;
 mod purge;
 mod stop;
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use noderepair_api::{Osd, Reason, Target};
 use noderepair_runtime::Next;
 use serde_json::{from_value, json};
@@ -107,7 +109,7 @@ impl Facts {
 #[track_caller]
 fn waits(flow: Flow<()>, reason: Reason) -> String {
     match flow {
-        Err(Next::Wait(wait)) if wait.reason == reason => wait.message,
+        Break(Next::Wait(wait)) if wait.reason == reason => wait.message,
         other => panic!("expected {reason}, got {other:?}"),
     }
 }
@@ -133,7 +135,7 @@ fn discovery_adds_what_is_tied_to_the_node_and_drops_nothing() {
     ]);
     let mut found = target(&[0, 1]);
     for _ in 0..2 {
-        assert_eq!(discover(&mut found, &facts), Ok(()));
+        assert_eq!(discover(&mut found, &facts), Continue(()));
         assert_eq!(found.osds, target(&[0, 1, 2]).osds);
         assert_eq!(found.monitors, ["rook/a", "rook/c"]);
     }
@@ -151,7 +153,7 @@ fn a_daemon_that_cannot_be_named_stalls_only_its_own_node() {
         discover(&mut target(&[]), &unnamed("a.lan")),
         Reason::InvalidObject,
     );
-    assert_eq!(discover(&mut target(&[]), &unnamed("b.lan")), Ok(()));
+    assert_eq!(discover(&mut target(&[]), &unnamed("b.lan")), Continue(()));
 }
 
 #[test]

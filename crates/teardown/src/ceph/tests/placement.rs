@@ -26,8 +26,10 @@ fn held(facts: &Facts) -> Flow<Vec<u32>> {
     let mut target = by_name();
     discover(&mut target, facts)?;
     match inventory(&mut target, facts) {
-        Ok(()) | Err(Next::Save) => Ok(target.osds.iter().map(|osd| osd.id).collect()),
-        Err(other) => Err(other),
+        Continue(()) | Break(Next::Store) => {
+            Continue(target.osds.iter().map(|osd| osd.id).collect())
+        }
+        Break(other) => Break(other),
     }
 }
 
@@ -108,7 +110,7 @@ fn an_osd_belongs_to_the_node_that_its_label_or_else_ceph_names() {
             let hosts = [(last_on.to_owned(), vec![0])].into();
             facts.osd_hosts.insert(NS.into(), Ok(hosts));
             let ids = Vec::from_iter(expected.then_some(0));
-            assert_eq!(held(&facts), Ok(ids), "{case}, last on {last_on}");
+            assert_eq!(held(&facts), Continue(ids), "{case}, last on {last_on}");
         }
     }
 }
@@ -121,11 +123,11 @@ fn without_a_toolbox_an_osd_of_no_certain_node_holds_the_machines_that_may_have_
         (&["node-b"], false),
         (&["node-b", "node-c"], false),
     ] {
-        let held = held(&facts([labelled(0, "x", nodes)]).without_toolbox()).map(drop);
+        let held = held(&facts([labelled(0, "x", nodes)]).without_toolbox()).map_continue(drop);
         if holds {
             assert!(waits(held, Reason::CephToolboxMissing).contains("rook/osd-0"));
         } else {
-            assert_eq!(held, Ok(()), "{nodes:?}");
+            assert_eq!(held, Continue(()), "{nodes:?}");
         }
     }
 }
@@ -135,6 +137,6 @@ fn a_recorded_osd_is_purged_though_its_label_has_gone_or_moved() {
     for nodes in [&[][..], &["node-b"]] {
         let facts = facts([labelled(0, "x", nodes)]).with_map(&[(0, "u0", "down in")], Some(&[0]));
         let next = super::super::purge(&mut target(&[0]), false, &facts);
-        assert!(matches!(next, Err(Next::Act(Action::MarkOut { .. }))));
+        assert!(matches!(next, Break(Next::Act(Action::MarkOut { .. }))));
     }
 }

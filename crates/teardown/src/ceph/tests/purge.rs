@@ -21,7 +21,7 @@ fn every_osd_under_the_host_is_saved_before_anything_changes() {
         .with_map(&map, Some(&[0, 1, 2, 3]));
     let mut found = target(&[0]);
     found.osds[0].uuid.clear();
-    assert_eq!(purge(&mut found, true, &facts), Err(Next::Save));
+    assert_eq!(purge(&mut found, true, &facts), Break(Next::Store));
     let saved: Vec<_> = found
         .osds
         .iter()
@@ -32,7 +32,7 @@ fn every_osd_under_the_host_is_saved_before_anything_changes() {
         namespace: NS.into(),
         ids: vec![0, 1],
     };
-    assert_eq!(purge(&mut found, true, &facts), Err(Next::Act(out)));
+    assert_eq!(purge(&mut found, true, &facts), Break(Next::Act(out)));
 }
 
 #[test]
@@ -43,7 +43,7 @@ fn only_what_ceph_has_just_called_safe_is_purged() {
         namespace: NS.into(),
         ids: vec![0, 1],
     };
-    assert_eq!(decide(&[0, 1], &unasked), Err(Next::Observe(query)));
+    assert_eq!(decide(&[0, 1], &unasked), Break(Next::Read(query)));
 
     let told = |answer| {
         let mut facts = unasked.clone();
@@ -62,11 +62,11 @@ fn only_what_ceph_has_just_called_safe_is_purged() {
         id: 1,
         uuid: "u1".into(),
     };
-    assert_eq!(decide(&[0, 1], &partly), Err(Next::Act(action.clone())));
+    assert_eq!(decide(&[0, 1], &partly), Break(Next::Act(action.clone())));
     partly.tried.note(action, None);
     waits(decide(&[0, 1], &partly), Reason::Progressing);
     partly.forget_readings();
-    assert_eq!(decide(&[0, 1], &partly), Err(Next::Observe(Query::Daemons)));
+    assert_eq!(decide(&[0, 1], &partly), Break(Next::Read(Query::Daemons)));
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn an_osd_that_is_no_longer_the_machines_is_left_alone() {
     ] {
         assert_eq!(
             decide(&[0], &facts([daemon]).with_map(&[state], bucket)),
-            Ok(()),
+            Continue(()),
             "{case}"
         );
     }
@@ -131,25 +131,25 @@ fn the_bucket_the_deployments_and_the_node_list_follow_the_osds() {
     };
     assert!(matches!(
         next(&[dead(0)], Some(&[]), false, true),
-        Err(Next::Act(Action::RemoveCrushHost { host, .. })) if host == "a-lan"
+        Break(Next::Act(Action::RemoveCrushHost { host, .. })) if host == "a-lan"
     ));
     assert!(matches!(
         next(&[dead(0)], None, false, true),
-        Err(Next::Act(Action::DeleteDeployment { name, .. })) if name == "osd-0"
+        Break(Next::Act(Action::DeleteDeployment { name, .. })) if name == "osd-0"
     ));
     assert!(matches!(
         next(&[], None, false, true),
-        Err(Next::Act(Action::SetStorageNodes { nodes, .. }))
+        Break(Next::Act(Action::SetStorageNodes { nodes, .. }))
             if nodes == [json!({"name": "node-a", "devices": [{"name": "sdb"}]})]
     ));
-    assert_eq!(next(&[], None, false, false), Ok(()));
-    assert_eq!(next(&[], None, true, true), Ok(()));
-    assert_eq!(next(&[osd(5, "a.lan")], None, false, true), Ok(()));
+    assert_eq!(next(&[], None, false, false), Continue(()));
+    assert_eq!(next(&[], None, true, true), Continue(()));
+    assert_eq!(next(&[osd(5, "a.lan")], None, false, true), Continue(()));
 }
 
 #[test]
 fn a_missing_toolbox_holds_only_a_node_with_osds() {
     let facts = facts([osd(1, "b.lan")]).without_toolbox();
     waits(decide(&[0], &facts), Reason::CephToolboxMissing);
-    assert_eq!(decide(&[], &facts), Ok(()));
+    assert_eq!(decide(&[], &facts), Continue(()));
 }

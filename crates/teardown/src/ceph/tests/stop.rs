@@ -3,7 +3,7 @@ use super::*;
 const ALL_UP: [(u32, &str, &str); 3] = [(0, "u0", "up in"), (1, "u1", "up in"), (2, "u2", "up in")];
 
 fn asks(group: Group) -> Flow<()> {
-    Err(Next::Observe(Query::OkToStop {
+    Break(Next::Read(Query::OkToStop {
         namespace: NS.into(),
         group,
     }))
@@ -16,7 +16,7 @@ fn a_node_without_daemons_stops_without_a_word_to_ceph() {
         portable(1, "node-b"),
         monitor("a", "b.lan"),
     ]);
-    assert_eq!(may_stop(&target(&[]), true, &facts), Ok(()));
+    assert_eq!(may_stop(&target(&[]), true, &facts), Continue(()));
 }
 
 #[test]
@@ -81,11 +81,11 @@ fn a_refusal_holds_any_node_but_silence_only_a_live_one() {
         let message = waits(may_stop(&node, live, &refusing), Reason::CephNotOkToStop);
         assert!(message.contains("osd.0 on node-a: 8 PGs"), "{message}");
         let down = refusing.clone().with_map(&[(0, "u0", "down in")], None);
-        assert_eq!(may_stop(&node, live, &down), Ok(()));
+        assert_eq!(may_stop(&node, live, &down), Continue(()));
     }
     let silent = daemons.without_toolbox();
     waits(may_stop(&node, true, &silent), Reason::CephToolboxMissing);
-    assert_eq!(may_stop(&node, false, &silent), Ok(()));
+    assert_eq!(may_stop(&node, false, &silent), Continue(()));
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn a_monitor_stops_only_if_those_that_really_run_keep_a_majority() {
         check("abcde", "abcd", "e"),
         asks(Group::Monitors(vec!["a".into()]))
     );
-    assert_eq!(check("abc", "bc", "a"), Ok(()));
+    assert_eq!(check("abc", "bc", "a"), Continue(()));
     for (all, quorum, unready, words) in [
         ("a", "a", "", "0 of 1 monitors"),
         ("abc", "ab", "", "mon.c is out of quorum"),

@@ -58,7 +58,7 @@ spec:
               assumePoweredOff:
                 default: false
                 description: >-
-                  Vouches that the machine is off, where no provider can tell. Ignored while the
+                  States that the machine is off, where no provider can tell. Ignored while the
                   kubelet renews its Lease. If the machine in fact runs, its pods may run twice and
                   corrupt their volumes.
                 type: boolean
@@ -252,7 +252,7 @@ spec:
                       format: date-time
                       type: string
                     fencedAt:
-                      description: When the machine was confirmed off or gone, or vouched for.
+                      description: When the machine was confirmed off or gone, or assumed to be off.
                       format: date-time
                       type: string
                     givenUp:
@@ -362,7 +362,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: "Succeeded is Unknown until the end, and says what the repair waits for. Stalled: a person is needed. Ready, Reconciling, Drained, Fenced and MachineKept say what their names do."
+                description: "Succeeded is Unknown until the end, and says what the repair waits for. Stalled: a person is needed. Each stage of the running step, such as Drained or Fenced, has a condition too."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -412,6 +412,142 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              controllers:
+                description: What each controller waits for. The Succeeded condition sums them up.
+                properties:
+                  cleanup:
+                    description: The controller that removes the node from etcd, kubeadm, Ceph and Kubernetes.
+                    properties:
+                      attempt:
+                        description: >-
+                          The index in `attempts` that this entry and the controller's conditions
+                          describe.
+                        format: int32
+                        minimum: 0.0
+                        type: integer
+                      finalizing:
+                        description: Whether it has seen the outcome, and only takes back what it did.
+                        type: boolean
+                      needsSlot:
+                        description: >-
+                          Whether it is about to act, and needs the repair to hold a `maxConcurrent` slot
+                          for that.
+                        type: boolean
+                      waiting:
+                        description: What the controller waits for, if it waits.
+                        properties:
+                          for:
+                            description: In a few words.
+                            type: string
+                          message:
+                            description: Why, in full.
+                            type: string
+                          reason:
+                            description: Why, in one word.
+                            type: string
+                          severity:
+                            description: "Progress: work is under way. Blocked: something is in the way. Stalled: a person is needed."
+                            enum:
+                            - Progress
+                            - Blocked
+                            - Stalled
+                            type: string
+                        required:
+                        - for
+                        - message
+                        - reason
+                        - severity
+                        type: object
+                    type: object
+                  drain:
+                    description: The controller that cordons and drains the node.
+                    properties:
+                      attempt:
+                        description: >-
+                          The index in `attempts` that this entry and the controller's conditions
+                          describe.
+                        format: int32
+                        minimum: 0.0
+                        type: integer
+                      finalizing:
+                        description: Whether it has seen the outcome, and only takes back what it did.
+                        type: boolean
+                      needsSlot:
+                        description: >-
+                          Whether it is about to act, and needs the repair to hold a `maxConcurrent` slot
+                          for that.
+                        type: boolean
+                      waiting:
+                        description: What the controller waits for, if it waits.
+                        properties:
+                          for:
+                            description: In a few words.
+                            type: string
+                          message:
+                            description: Why, in full.
+                            type: string
+                          reason:
+                            description: Why, in one word.
+                            type: string
+                          severity:
+                            description: "Progress: work is under way. Blocked: something is in the way. Stalled: a person is needed."
+                            enum:
+                            - Progress
+                            - Blocked
+                            - Stalled
+                            type: string
+                        required:
+                        - for
+                        - message
+                        - reason
+                        - severity
+                        type: object
+                    type: object
+                  machine:
+                    description: The controller that reboots, fences, launches and deletes machines.
+                    properties:
+                      attempt:
+                        description: >-
+                          The index in `attempts` that this entry and the controller's conditions
+                          describe.
+                        format: int32
+                        minimum: 0.0
+                        type: integer
+                      finalizing:
+                        description: Whether it has seen the outcome, and only takes back what it did.
+                        type: boolean
+                      needsSlot:
+                        description: >-
+                          Whether it is about to act, and needs the repair to hold a `maxConcurrent` slot
+                          for that.
+                        type: boolean
+                      waiting:
+                        description: What the controller waits for, if it waits.
+                        properties:
+                          for:
+                            description: In a few words.
+                            type: string
+                          message:
+                            description: Why, in full.
+                            type: string
+                          reason:
+                            description: Why, in one word.
+                            type: string
+                          severity:
+                            description: "Progress: work is under way. Blocked: something is in the way. Stalled: a person is needed."
+                            enum:
+                            - Progress
+                            - Blocked
+                            - Stalled
+                            type: string
+                        required:
+                        - for
+                        - message
+                        - reason
+                        - severity
+                        type: object
+                    type: object
+                type: object
               decision:
                 description: "Committed: the repair will finish, even if deleted. Cancelled: it takes back what it did. Written once."
                 enum:
@@ -689,7 +825,9 @@ spec:
                     description: Why, in full.
                     type: string
                   phase:
-                    description: The final phase, which follows once the repair has tidied up.
+                    description: >-
+                      The final phase, which follows once the controllers have taken back what they
+                      did.
                     enum:
                     - Pending
                     - Planned

@@ -1,0 +1,151 @@
+//! The cleanup controller's stages. No I/O and no clock.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use noderepair_api::{CephClusterNodes, CephPolicy, LocalVolumePolicy, Reason};
+use noderepair_fleet::Wait;
+use noderepair_lifecycle::checks::{group, machine, node, quorum, retention, storage};
+use noderepair_lifecycle::gates::Checkpoint;
+use noderepair_lifecycle::{Owner, Passed, Query, Stage};
+use noderepair_runtime::Next;
+use noderepair_teardown::ceph;
+
+use crate::{Action, Draft, Flow};
+
+pub fn decide(draft: &mut Draft) -> Flow {
+    if !draft.status.committed() || draft.status.outcome.is_some() {
+        return Continue(());
+    }
+    draft.identify()?;
+    draft.unless_stopped()?;
+    node::confirm_cordoned(draft)?;
+    draft.run_stages(|draft, stage| match stage {
+        Stage::EtcdMemberRemoved => remove_member(draft),
+        Stage::ClusterStatusPruned => deregister(draft),
+        Stage::StorageReleased => purge_osds(draft),
+        Stage::NodeDeleted => delete_node(draft),
+        other => Break(other.unimplemented().into()),
+    })
+}
+
+/// Done once a fresh list no longer has the member. It is looked for until the machine is fenced.
+fn remove_member(draft: &mut Draft) -> Flow<Passed> {
+    let now = draft.now;
+    if draft.status.target.control_plane && draft.attempt.cleanup.deregistered_at.is_none() {
+        if let Some(member) = quorum::member(draft)? {
+            group::confirm_retirable(draft)?;
+            node::confirm_drained(draft)?;
+            draft.pass_gates(Checkpoint::RemoveMember)?;
+            let transferee = quorum::transferee(draft)?;
+            return draft
+                .act(transferee.map_or(Action::RemoveMember(member.id), Action::MoveLeader));
+        }
+        draft.progress().member_removed_at.get_or_insert(now);
+    }
+    Continue(match draft.status.target.etcd_member_id.as_str() {
+        "" => Passed::not_needed("The node has no etcd member."),
+        id => Passed::Done(format!("etcd no longer has member {id}.")),
+    })
+}
+
+/// Removes what kubeadm and k3s remember of a fenced node. They go by name, so a re-created Node's are left.
+fn deregister(draft: &mut Draft) -> Flow<Passed> {
+    if Stage::ClusterStatusPruned.is_empty(draft) {
+        return Continue(Passed::not_needed("kubeadm keeps no record of a worker."));
+    }
+    let now = draft.now;
+    if draft.attempt.cleanup.deregistered_at.is_none() {
+        if draft.attempt.machine.released_at.is_none() {
+            return Break(Owner::Machine.must("fence the machine").into());
+        }
+        if draft.recreated_node.is_none() {
+            return draft.act(Action::Deregister);
+        }
+        draft.progress().deregistered_at = Some(now);
+    }
+    Continue(match draft.attempt.cleanup.cluster_status_flaw.as_str() {
+        "" => Passed::Done("Neither kubeadm nor k3s has a record of the retired node.".into()),
+        flaw => Passed::Skipped(
+            Reason::ClusterStatusUnparsable,
+            format!("ClusterStatus in kube-system/kubeadm-config was left untouched: {flaw}"),
+        ),
+    })
+}
+
+/// Purges the OSDs of a fenced machine, if `cleanup` allows.
+fn purge_osds(draft: &mut Draft) -> Flow<Passed> {
+    let (facts, policy, now) = (draft.facts, draft.cleanup_policy(), draft.now);
+    if policy.ceph != CephPolicy::Keep
+        && draft.attempt.cleanup.purged_at.is_none()
+        && !draft.is_disposing()
+    {
+        storage::discover_all_osds(draft)?;
+        if !draft.status.target.osds.is_empty() {
+            let edit_cluster = policy.ceph_cluster_nodes == CephClusterNodes::Remove
+                && draft.recreated_node.is_none();
+            let progress = ceph::purge(draft.target(), edit_cluster, &facts.ceph);
+            // Waiting for Ceph may take days, and costs the provider nothing. Each change needs a fresh
+            // fence, and so does an OSD that is up, as somebody may have started the machine again.
+            if matches!(progress, Break(Next::Act(_))) || facts.ceph.sees_up(&draft.status.target) {
+                machine::confirm_fenced(draft)?;
+            }
+            progress.map_break(|next| next.map(Query::Ceph, Action::Ceph))?;
+            draft.progress().purged_at = Some(now);
+        }
+    }
+    Continue(match storage::osds_to_keep(draft) {
+        _ if draft.attempt.cleanup.purged_at.is_some() => {
+            Passed::Done("The node's OSDs are purged from Ceph.".into())
+        }
+        Some(why) => Passed::Skipped(
+            Reason::Kept,
+            format!("Nothing is purged from the machine, because {why}."),
+        ),
+        None => Passed::not_needed("The node has no Ceph OSDs to purge."),
+    })
+}
+
+/// A group that deletes its machines may launch a successor of the same name, which must not inherit
+/// the Node. There it goes before the machine, and this stage comes back for the claims.
+fn delete_node(draft: &mut Draft) -> Flow<Passed> {
+    let passed = Passed::Done(format!("Node {} is gone.", draft.node_name()));
+    let (is_disposed, now) = (draft.attempt.machine.disposed_at.is_some(), draft.now);
+    if draft.attempt.cleanup.retired_at.is_some() || (draft.is_disposing() && !is_disposed) {
+        return Continue(passed);
+    }
+    let discards = draft.cleanup_policy().local_volumes == LocalVolumePolicy::Discard
+        && draft.attempt.cleanup.claims_deleted_at.is_none();
+    if let Some(node) = draft.node {
+        if !is_disposed {
+            node::await_released_volumes(draft)?;
+            retention::check_group_may_delete(draft)?;
+        }
+        // Once the Node is gone, a volume under its name may be a successor's.
+        if discards {
+            draft.target().local_volumes = retention::local_volumes(draft)?;
+        }
+        if is_disposed && discards && !draft.status.target.local_volumes.is_empty() {
+            return draft.act(Action::DiscardClaims);
+        }
+        if node.deleting {
+            let message = format!(
+                "Node {} is being deleted, and waits for another controller's finalizer.",
+                node.name
+            );
+            return Break(
+                Wait::progress(Reason::DeletingNode, "the Node's finalizers", message).into(),
+            );
+        }
+        if !is_disposed || !draft.attempt.machine.machine_kept.is_empty() {
+            machine::confirm_fenced(draft)?;
+        }
+        return draft.act(Action::DeleteNode);
+    }
+    if is_disposed {
+        if discards && !draft.status.target.local_volumes.is_empty() {
+            return draft.act(Action::DiscardClaims);
+        }
+        draft.progress().retired_at = Some(now);
+    }
+    Continue(passed)
+}

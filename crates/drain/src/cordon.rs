@@ -1,0 +1,104 @@
+//! The cordon and the scale-down-disabled annotation: putting them on, and taking them back.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use noderepair_api::{Phase, Reason};
+use noderepair_fleet::{NodeView, Wait};
+use noderepair_lifecycle::checks::{cancellation, node, restart};
+use noderepair_lifecycle::gates::Checkpoint;
+use noderepair_lifecycle::{Owner, PatchRequest};
+use noderepair_pods::node_patch::NodePatch;
+
+use crate::{Action, Draft, Flow};
+
+fn apply(draft: &Draft, patch: Option<PatchRequest>) -> Flow {
+    patch.map_or(Continue(()), |patch| draft.act(Action::PatchNode(patch)))
+}
+
+pub fn cordon(draft: &mut Draft) -> Flow {
+    let Some(patch) = node::cordon(draft) else {
+        return Continue(());
+    };
+    draft.pass_gates(Checkpoint::Cordon)?;
+    // A drained repair does not take back a cordon that another has taken over.
+    let is_taken_over = draft.is_drained() && draft.node.is_some_and(|node| node.unschedulable);
+    apply(draft, (!is_taken_over).then_some(patch))
+}
+
+/// An empty new node is just what an autoscaler would remove.
+pub fn protect_successor(draft: &Draft) -> Flow {
+    let launch = draft.launches().iter().find(|it| !it.unwanted);
+    // A repair of the new node itself owns the annotation, and the two must not fight over it.
+    let needs_it =
+        |node: &NodeView| !NodePatch::ScaleDownDisabled.is_on(node) && node.hold().is_none();
+    let Some(cached) = launch
+        .and_then(|it| draft.fleet.node_of_launch(it))
+        .filter(|it| needs_it(it))
+    else {
+        return Continue(());
+    };
+    let node = draft
+        .read_node(&cached.name)?
+        .filter(|node| node.uid == cached.uid && needs_it(node));
+    apply(
+        draft,
+        node.and_then(|node| node::apply_patches(draft, node, &[NodePatch::ScaleDownDisabled])),
+    )
+}
+
+/// Pods may come back only once the machine has its power.
+pub fn undo(draft: &Draft) -> Flow {
+    restart::confirm_restored(draft)?;
+    void_late_patches(draft)?;
+    apply(draft, node::leftover_patch(draft)?)?;
+    match &draft.status.outcome {
+        Some(outcome) if outcome.phase == Phase::Failed => Break(Wait::silent().into()),
+        _ => Continue(()),
+    }
+}
+
+/// A patch that was sent and has not shown may still arrive, from a former leader or after a
+/// time-out, and nobody would take it back. It applies to one version of its Node, so any write voids
+/// it. Where there is nothing to take off, an annotation is put on to be that write.
+fn void_late_patches(draft: &Draft) -> Flow {
+    let has_recovered = (draft.status.outcome.as_ref())
+        .is_some_and(|it| it.reason == Reason::Recovered.to_string());
+    if !(restart::is_cancelled(draft) || has_recovered) || !Owner::Drain.holds(draft.object) {
+        return Continue(());
+    }
+    let mut nodes = Vec::from_iter(draft.node);
+    for launch in draft
+        .launches()
+        .iter()
+        .filter(|it| !it.node_name.is_empty())
+    {
+        nodes.extend(
+            draft
+                .read_node(&launch.node_name)?
+                .filter(|node| node.uid == launch.node_uid),
+        );
+    }
+    for node in nodes {
+        // No patch is sent to a held node, so the hold came later, and was itself a write.
+        let is_void = node.hold().is_some() || draft.facts.answered_nodes.contains(&node.name);
+        if !is_void && !draft.has_patched(node, &NodePatch::ALL) {
+            apply(
+                draft,
+                node::apply_patches(draft, node, &[NodePatch::Cancelling]),
+            )?;
+        }
+    }
+    Continue(())
+}
+
+/// The finalizer stays until the repair controller has seen the cordon gone, and recorded that.
+pub fn release_failed_node(draft: &Draft) -> Flow {
+    cancellation::may_release_node(draft)?;
+    apply(
+        draft,
+        draft
+            .node
+            .and_then(|it| node::revert_patches(draft, it, &NodePatch::ALL)),
+    )?;
+    Break(Wait::silent().into())
+}

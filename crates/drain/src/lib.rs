@@ -1,0 +1,86 @@
+//! The drain controller: it cordons a repair's node, evicts its pods within their budgets, and lifts
+//! the cordon when the repair ends.
+//!
+//! It owns the condition `Drained`, and the finalizer `noderepair.dev/drain`, which stays until its
+//! cordon and its annotations are off every Node.
+
+mod cordon;
+mod evict;
+#[cfg(test)]
+mod tests;
+
+use std::ops::ControlFlow::Continue;
+
+use noderepair_api::{DrainProgress, NodeRepair, NodeRepairStatus, Time};
+use noderepair_lifecycle::{Context, Facts, PatchRequest, RepairController};
+use noderepair_pods::{Eviction, PodRef};
+use noderepair_provisioning::Failure;
+
+pub struct DrainController;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    PatchNode(PatchRequest),
+    Evict(Vec<Vec<Eviction>>),
+    /// Deletes pods past their budgets, each with its own grace period.
+    DeletePods(Vec<PodRef>),
+}
+
+type Draft<'a> = noderepair_lifecycle::Draft<'a, DrainController>;
+type Flow<T = ()> = noderepair_lifecycle::Flow<Action, T>;
+
+impl RepairController for DrainController {
+    type Progress = DrainProgress;
+    type Action = Action;
+
+    fn decide(draft: &mut Draft) -> Flow {
+        if !draft.status.started() || draft.status.is_over() {
+            return Continue(());
+        }
+        draft.identify()?;
+        if draft.status.phase.is_final() {
+            return cordon::release_failed_node(draft);
+        }
+        draft.unless_stopped()?;
+        if draft.status.outcome.is_some() {
+            return cordon::undo(draft);
+        }
+        if !draft.attempt.given_up.is_empty() {
+            return Continue(());
+        }
+        cordon::cordon(draft)?;
+        cordon::protect_successor(draft)?;
+        draft.run_stages(|draft, _| evict::drained(draft))
+    }
+
+    async fn act(
+        context: &Context,
+        repair: &mut NodeRepair,
+        action: &Action,
+        _: &mut Facts,
+    ) -> Result<(), Failure> {
+        let session = || context.drains.session(repair.name(), repair.node_name());
+        match action {
+            Action::PatchNode(patch) => context.patch_node(repair.name(), patch).await?,
+            Action::Evict(lanes) => session().evict(lanes).await,
+            Action::DeletePods(pods) => session().delete(pods).await?,
+        }
+        Ok(())
+    }
+
+    fn note(
+        _: &mut NodeRepairStatus,
+        facts: &mut Facts,
+        action: &Action,
+        result: &Result<(), Failure>,
+        _: Time,
+    ) {
+        match action {
+            Action::PatchNode(patch) if result.as_ref().err().is_none_or(Failure::was_refused) => {
+                facts.answered_nodes.insert(patch.name.clone());
+            }
+            Action::PatchNode(patch) => drop(facts.answered_nodes.remove(&patch.name)),
+            Action::Evict(_) | Action::DeletePods(_) => (facts.workload, facts.pods) = (None, None),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+use std::sync::Arc;
+
+use noderepair_api::keys;
+use noderepair_lifecycle::scene::{Scene, at, check};
+use noderepair_lifecycle::{Owner, Stage};
+use noderepair_pods::{Pod, Workload};
+use serde_json::json;
+
+use crate::DrainController;
+
+fn with_pods(scene: Scene, watched: usize, listed: usize) -> Scene {
+    let pod = Pod {
+        finished: true,
+        ..Pod::default()
+    };
+    let pods = |count| vec![Arc::new(pod.clone()); count];
+    scene.live().read(|facts| {
+        facts.workload = Some(Ok(Workload {
+            pods: pods(watched),
+            ..Workload::default()
+        }));
+        facts.pods = Some(Ok(pods(listed)));
+    })
+}
+
+fn cordoned_by_us(scene: Scene) -> Scene {
+    scene.node(|node| {
+        node.annotations
+            .push((keys::CORDONED_BY.into(), "n".into()))
+    })
+}
+
+#[test]
+fn a_node_is_cordoned_and_then_drained_when_its_turn_has_come() {
+    let reboot = || Scene::new("Reboot");
+    let held =
+        |scene: Scene| scene.node(|node| node.annotations.push((keys::HOLD.into(), "mine".into())));
+    check::<DrainController>([
+        (
+            "not cordoned",
+            reboot().node(|it| it.unschedulable = false),
+            "add [Cordon]",
+        ),
+        ("unreachable", reboot(), "done"),
+        ("a pod", with_pods(reboot(), 1, 1), "Evict"),
+        (
+            "a pod that only the list has",
+            with_pods(reboot(), 0, 1),
+            "Evicting",
+        ),
+        ("empty", with_pods(reboot(), 0, 0), "done"),
+        (
+            "a late pod",
+            with_pods(reboot().done(&["drainedAt"]), 1, 1),
+            "Evict",
+        ),
+        ("held", held(with_pods(reboot(), 1, 1)), "Held"),
+        (
+            "no slot",
+            with_pods(reboot(), 1, 1).with("/slot", ()),
+            "stand by",
+        ),
+        (
+            "no replacement yet",
+            with_pods(Scene::new("Replace"), 1, 1),
+            "done",
+        ),
+        (
+            "a replacement that has fallen ill",
+            with_pods(Scene::new("Replace"), 1, 1)
+                .passed(&[Stage::ReplacementReady])
+                .with("/launches", json!([{"name": "new", "joinedAt": at(1)}])),
+            "the machine controller",
+        ),
+    ]);
+}
+
+#[test]
+fn the_cordon_is_lifted_only_once_the_machine_has_its_power() {
+    let request = json!({"requestedAt": at(0), "acceptedAt": at(0)});
+    let cancelled = || cordoned_by_us(Scene::cancelled("PowerCycle"));
+    let off = || cancelled().with("/attempts/0/powerOff", request.clone());
+    let lost = json!({"requestedAt": at(60)});
+    let failed = json!({"phase": "Failed", "reason": "StepsExhausted", "message": ""});
+    check::<DrainController>([
+        ("untouched", cancelled(), "remove [Cordon]"),
+        ("off", off(), "stand by"),
+        (
+            "on again",
+            off().with("/attempts/0/powerOn", request.clone()),
+            "remove [Cordon]",
+        ),
+        (
+            "a lost reboot",
+            cancelled().with("/attempts/0/reboot", lost),
+            "AwaitingReboot",
+        ),
+        (
+            "a cordon that may yet arrive",
+            Scene::cancelled("Reboot"),
+            "add [Cancelling]",
+        ),
+        (
+            "failed",
+            cordoned_by_us(Scene::new("Reboot")).with("/outcome", failed),
+            "stand by",
+        ),
+    ]);
+}
+
+#[test]
+fn asking_for_a_slot_is_stored_and_a_drain_that_is_not_needed_is_passed() {
+    let waiting = with_pods(Scene::new("Reboot"), 1, 1).with("/slot", ());
+    assert!(Owner::Drain.needs_slot(&waiting.decide::<DrainController>().status.status));
+    let status = Scene::new("Reboot")
+        .decide::<DrainController>()
+        .status
+        .status;
+    let drained = Stage::Drained.condition(&status).unwrap();
+    assert_eq!((&*drained.status, &*drained.reason), ("False", "NotNeeded"));
+}

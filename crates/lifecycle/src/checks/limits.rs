@@ -1,0 +1,162 @@
+//! The limits that repairs share: one to a node, slots, the hourly cap and the floor of Ready nodes.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::sync::Arc;
+
+use noderepair_api::conditions::moment;
+use noderepair_api::{Attempt, NodeRepair, NodeSet, Phase, Reason, Step};
+use noderepair_fleet::{HOUR, Wait, history};
+
+use super::{group, quorum, slots, storage};
+use crate::{Flow, Repair};
+
+/// Whether there is room among `repairs` for this one to begin `step`, or to go on with its own.
+pub fn check<A>(repair: &Repair, repairs: &[Arc<NodeRepair>], step: Option<Step>) -> Flow<A> {
+    let peers = repairs.iter().map(AsRef::as_ref);
+    let peers: Vec<_> = peers.filter(|it| it.name() != repair.name()).collect();
+    rivals(repair, &peers)?;
+    quorum::check_turn(repair, &peers)?;
+    storage::check_turn(repair, &peers)?;
+    group::check_turn(repair, &peers)?;
+    if let Some(step) = step.filter(|step| *step != Step::Replace) {
+        min_ready(repair, &peers, step)?;
+    }
+    let Some(set) = repair.set.filter(|_| !repair.status.surplus) else {
+        return Continue(());
+    };
+    let is_sibling =
+        |peer: &&NodeRepair| peer.set_name() == repair.status.node_set && !peer.state().surplus;
+    let siblings: Vec<_> = peers.into_iter().filter(is_sibling).collect();
+    if step == Some(Step::Replace) && repair.is_unattended() {
+        hourly_cap(repair, &siblings, set)?;
+    }
+    if repair.status.slot.is_none() {
+        slots::check_concurrency(repair, &siblings, &set.spec.limits)?;
+    }
+    Continue(())
+}
+
+/// Whether it is drained, or waits to begin the step after its Drain. Another repair may take the
+/// node meanwhile, and the two must not wait for each other.
+fn only_holds_cordon(repair: &NodeRepair) -> bool {
+    let status = repair.state();
+    let has_given_up = |it: &Attempt| {
+        it.step == Step::Drain && it.drain.drained_at.is_some() && !it.given_up.is_empty()
+    };
+    status.phase == Phase::Drained
+        || (status.outcome.is_none() && status.attempts.last().is_some_and(has_given_up))
+}
+
+/// At most one repair acts on a node.
+pub fn rivals<A>(repair: &Repair, peers: &[&NodeRepair]) -> Flow<A> {
+    let target = &repair.status.target;
+    let rival = peers.iter().find(|peer| {
+        let theirs = &peer.state().target;
+        // One with no slot may be waiting for the slot of the very repair that awaits this removal.
+        let gives_way =
+            repair.status.surplus && peer.state().slot.is_none() && !peer.state().committed();
+        let acting =
+            peer.is_acting() && !only_holds_cordon(peer) && !gives_way && theirs.overlaps(target);
+        // One that was restored from a backup may turn out to be halfway through its work.
+        let may_resume = peer.node_name() == target.node_name
+            && peer
+                .restored_from()
+                .is_some_and(|it| it.status.started() && it.status.outcome.is_none())
+            && repair.object.restored_from().is_none();
+        // The cache has yet to show that the node is retired, which will cancel this repair.
+        acting
+            || may_resume
+            || (peer.state().committed()
+                && theirs.node_uid == target.node_uid
+                && !target.node_uid.is_empty()
+                && !repair.follows_up(peer))
+    });
+    rival.map_or(Continue(()), |rival| {
+        let message = format!(
+            "NodeRepair {} is acting on node {}. This one waits for it to end.",
+            rival.name(),
+            target.node_name
+        );
+        Break(
+            Wait::blocked(
+                Reason::OtherRepairActive,
+                format!("repair {}", rival.name()),
+                message,
+            )
+            .into(),
+        )
+    })
+}
+
+/// Rebooting or replacing a node that is not Ready can only help, and is never held back.
+pub fn min_ready<A>(repair: &Repair, peers: &[&NodeRepair], step: Step) -> Flow<A> {
+    let Some(set) = repair.set_state().filter(|_| !repair.status.surplus) else {
+        return Continue(());
+    };
+    let needed = set.object.spec.limits.min_ready as usize;
+    let is_ready = |name: &str| set.node(name).is_some_and(|node| node.is_ready());
+    if needed == 0 || !(is_ready(repair.node_name()) || step == Step::Remove) {
+        return Continue(());
+    }
+    // A Replace that is still waiting for its new node has taken nothing away yet.
+    let disrupts = |peer: &NodeRepair| {
+        let waits = peer.state().step == Some(Step::Replace)
+            && peer
+                .launches()
+                .iter()
+                .all(|launch| launch.joined_at.is_none());
+        peer.is_acting() && !waits
+    };
+    let mut leaving: Vec<_> = peers
+        .iter()
+        .filter(|peer| disrupts(peer))
+        .map(|peer| peer.node_name())
+        .chain([repair.node_name()])
+        .collect();
+    leaving.sort_unstable();
+    leaving.dedup();
+    let remaining = set
+        .ready()
+        .saturating_sub(leaving.into_iter().filter(|name| is_ready(name)).count());
+    if remaining >= needed {
+        return Continue(());
+    }
+    let message = format!(
+        "{remaining} Ready nodes would remain in NodeSet {}, and its limits.minReady is {needed}. Add or mend a node, or lower the limit.",
+        repair.status.node_set
+    );
+    Break(
+        Wait::blocked(
+            Reason::TooFewReady,
+            format!("{needed} other Ready nodes"),
+            message,
+        )
+        .back_off()
+        .into(),
+    )
+}
+
+fn hourly_cap<A>(repair: &Repair, siblings: &[&NodeRepair], set: &NodeSet) -> Flow<A> {
+    let started = history(set, siblings.iter().copied(), repair.now).replacements;
+    let expiries: Vec<_> = started.iter().map(|it| it.started_at + HOUR).collect();
+    let cap = set.spec.limits.max_replacements_per_hour as usize;
+    let Some(&free_at) = expiries
+        .len()
+        .checked_sub(cap)
+        .and_then(|index| expiries.get(index))
+    else {
+        return Continue(());
+    };
+    let message = format!(
+        "{} replacements started in the last hour, and limits.maxReplacementsPerHour of NodeSet {} is {cap}. The next may start at {}.",
+        expiries.len(),
+        repair.status.node_set,
+        moment(free_at)
+    );
+    Break(
+        Wait::blocked(Reason::HourlyLimit, "the hourly limit", message)
+            .back_off()
+            .until(free_at)
+            .into(),
+    )
+}

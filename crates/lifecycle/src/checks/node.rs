@@ -1,0 +1,190 @@
+//! The Node itself: what the repair has put on it, its pods and its volumes.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow::{Break, Continue};
+use std::sync::Arc;
+
+use noderepair_api::conditions::{moment, some_of};
+use noderepair_api::{Phase, Reason, Step, Time};
+use noderepair_fleet::{NodeView, Wait};
+use noderepair_pods::node_patch::{self, NodePatch};
+use noderepair_pods::{Plan, Pod, Rules, Workload, plan};
+use noderepair_runtime::{known, unless};
+
+use crate::{Flow, Owner, PatchRequest, Query, Repair};
+
+/// What a repair takes off every node, however it ends.
+const TEMPORARY: &[NodePatch] = &[
+    NodePatch::OutOfService,
+    NodePatch::ScaleDownDisabled,
+    NodePatch::Cancelling,
+];
+
+pub fn apply_patches(
+    repair: &Repair,
+    node: &NodeView,
+    wanted: &[NodePatch],
+) -> Option<PatchRequest> {
+    Some(PatchRequest {
+        name: node.name.clone(),
+        what: format!("add {wanted:?} to node"),
+        patch: node_patch::add(node, wanted, repair.name())?,
+    })
+}
+
+pub fn revert_patches(
+    repair: &Repair,
+    node: &NodeView,
+    unwanted: &[NodePatch],
+) -> Option<PatchRequest> {
+    let ours: Vec<_> = (unwanted.iter())
+        .filter(|change| repair.has_patched(node, &[**change]))
+        .collect();
+    Some(PatchRequest {
+        name: node.name.clone(),
+        what: format!("remove {ours:?} from node"),
+        patch: node_patch::remove(node, unwanted, repair.name())?,
+    })
+}
+
+/// The patch that cordons the node, unless it is cordoned.
+pub fn cordon(repair: &Repair) -> Option<PatchRequest> {
+    let wanted: &[NodePatch] = match repair.attempt.step {
+        Step::Replace => &[NodePatch::Cordon, NodePatch::ScaleDownDisabled],
+        _ => &[NodePatch::Cordon],
+    };
+    apply_patches(repair, repair.node?, wanted)
+}
+
+/// Nothing is done to a node that new pods may land on. The drain controller says why it is not cordoned.
+pub fn confirm_cordoned<A>(repair: &Repair) -> Flow<A> {
+    unless(cordon(repair).map(|_| Wait::silent().back_off()))
+}
+
+/// The next patch that takes back what a repair with an outcome has put on any Node.
+pub fn leftover_patch<A>(repair: &Repair) -> Flow<A, Option<PatchRequest>> {
+    // A node that no step could cure stays cordoned.
+    let has_failed = (repair.status.outcome.as_ref()).is_none_or(|it| it.phase == Phase::Failed);
+    let unwanted = if has_failed {
+        TEMPORARY
+    } else {
+        &NodePatch::ALL
+    };
+    if let Some(patch) = repair
+        .node
+        .and_then(|node| revert_patches(repair, node, unwanted))
+    {
+        return Continue(Some(patch));
+    }
+    // A repair that was restored from a backup may have patched Nodes that status knows nothing of.
+    let launched = repair.launches().iter().map(|launch| &launch.node_name);
+    let others: BTreeSet<_> = launched
+        .chain(repair.patched_nodes().map(|node| &node.name))
+        .collect();
+    for name in others.into_iter().filter(|name| !name.is_empty()) {
+        let node = repair.read_node(name)?;
+        if let Some(patch) = node.and_then(|it| {
+            revert_patches(
+                repair,
+                it,
+                &[NodePatch::ScaleDownDisabled, NodePatch::Cancelling],
+            )
+        }) {
+            return Continue(Some(patch));
+        }
+    }
+    Continue(None)
+}
+
+/// A live node is drained up to the moment its power is touched, so that a late pod is not missed.
+pub fn needs_drain(repair: &Repair) -> bool {
+    repair.is_live()
+        && !repair.power_touched()
+        && repair.attempt.machine.fenced_at.is_none()
+        && !repair.is_disposing()
+}
+
+/// What a drain has left to do, going by the API server's own list of the pods.
+pub fn remaining_drain<A>(repair: &Repair) -> Flow<A, Plan> {
+    let started_at = repair.attempt.drain.draining_since.unwrap_or(repair.now);
+    let pods = known(repair.facts.pods.as_ref(), Query::Pods)?.clone();
+    // A newcomer that tolerates the cordon stays only if no budget covers it.
+    let may_stay = |pod: &Arc<Pod>| {
+        pod.tolerates_cordon && pod.created_at > started_at && !pod.is_node_bound()
+    };
+    let budgets = match pods.iter().any(may_stay) {
+        true => known(repair.facts.workload.as_ref(), Query::Workload)?
+            .budgets
+            .clone(),
+        false => Vec::new(),
+    };
+    let rules = Rules {
+        policy: repair.drain_policy(),
+        force: false,
+        started_at,
+    };
+    Continue(plan(
+        &Workload {
+            pods,
+            budgets,
+            ..Workload::default()
+        },
+        &rules,
+        repair.now,
+    ))
+}
+
+/// Comes before the commit, and before a live node loses its etcd member or its power.
+pub fn confirm_drained<A>(repair: &Repair) -> Flow<A> {
+    if needs_drain(repair)
+        && (repair.attempt.drain.drained_at.is_none() || !remaining_drain(repair)?.is_done())
+    {
+        return Break(
+            Owner::Drain
+                .must(format!("empty node {}", repair.node_name()))
+                .into(),
+        );
+    }
+    Continue(())
+}
+
+/// Comes before a fenced node is powered on or deleted. The out-of-service taint is what lets the
+/// volumes of its released pods detach at once, and it goes then.
+pub fn await_released_volumes<A>(repair: &Repair) -> Flow<A> {
+    let Some(released_at) = repair
+        .attempt
+        .machine
+        .released_at
+        .filter(|_| repair.node.is_some())
+    else {
+        return Continue(());
+    };
+    let pods = known(repair.facts.pods.as_ref(), Query::Pods)?.iter();
+    await_detachment(
+        repair,
+        released_at,
+        pods.filter(|pod| pod.is_node_bound()).cloned().collect(),
+    )
+}
+
+/// Waits at most `volumeTimeout` from `since`.
+pub fn await_detachment<A>(repair: &Repair, since: Time, staying: Vec<Arc<Pod>>) -> Flow<A> {
+    let deadline = since + repair.drain_policy().volume_timeout;
+    if repair.now >= deadline {
+        return Continue(());
+    }
+    let volumes = known(repair.facts.attached.as_ref(), Query::Attached(staying))?;
+    if volumes.is_empty() {
+        return Continue(());
+    }
+    let message = format!(
+        "Waiting until {} at most for volumes to detach: {}.",
+        moment(deadline),
+        some_of(volumes)
+    );
+    Break(
+        Wait::progress(Reason::DetachingVolumes, "volumes to detach", message)
+            .until(deadline)
+            .into(),
+    )
+}

@@ -1,0 +1,126 @@
+//! What came of a request to restart a machine, or to change its power.
+
+use std::ops::ControlFlow::Continue;
+
+use noderepair_api::conditions::moment;
+use noderepair_api::{Duration, Phase, Reason, Request, Step, Time};
+use noderepair_cloud::{PowerAction, PowerRecord};
+use noderepair_fleet::Wait;
+use noderepair_pods::node_patch::NodePatch;
+use noderepair_provisioning::launch::SETTLE;
+use noderepair_runtime::{known, unless};
+
+use super::machine;
+use crate::{Flow, Query, Repair};
+
+/// An accepted request that has changed nothing after this long is sent again.
+pub const PATIENCE: Duration = Duration::seconds(90);
+
+/// Waits while a request that is safe to repeat may still take effect.
+pub fn await_request<A>(repair: &Repair, request: Option<&Request>, wait: Wait) -> Flow<A> {
+    let expiry = request.map(|it| it.requested_at + it.accepted_at.map_or(SETTLE, |_| PATIENCE));
+    unless(
+        expiry
+            .filter(|it| repair.now < *it)
+            .map(|it| wait.poll().until(it)),
+    )
+}
+
+/// The request that is to boot the machine.
+fn request<'r>(repair: &'r Repair) -> Option<&'r Request> {
+    match repair.attempt.step {
+        Step::Reboot => repair.attempt.machine.reboot.as_ref(),
+        _ => repair.attempt.machine.power_on.as_ref(),
+    }
+}
+
+/// When the node must be back, once the provider has accepted that request.
+pub fn deadline(repair: &Repair) -> Option<Time> {
+    Some(repair.deadline(
+        request(repair)?.accepted_at?,
+        repair.policy.repair.reboot_timeout,
+    ))
+}
+
+pub fn await_healthy_boot(repair: &Repair, deadline: Time) -> Wait {
+    let message = format!(
+        "Node {} has until {} to come back healthy from a new boot.",
+        repair.node_name(),
+        moment(deadline)
+    );
+    Wait::progress(Reason::AwaitingReboot, "a healthy new boot", message).until(deadline)
+}
+
+pub fn power_history<'a, A>(repair: &Repair<'a>) -> Flow<A, Option<&'a [PowerRecord]>> {
+    known(repair.facts.power_history.as_ref(), Query::PowerHistory).map_continue(Option::as_deref)
+}
+
+/// The provider's records of restarts since the request; `None` if it keeps none.
+pub fn restarts_since<'a, A>(
+    repair: &Repair<'a>,
+    request: &Request,
+) -> Flow<A, Option<Vec<&'a PowerRecord>>> {
+    // Somebody else's power-on is not our reboot.
+    let powers_on =
+        repair.attempt.machine.boots_from_off || repair.attempt.step == Step::PowerCycle;
+    let since = |records: &'a [PowerRecord]| {
+        records
+            .iter()
+            .take_while(|record| record.id != request.after)
+    };
+    Continue(power_history(repair)?.map(|records| {
+        since(records)
+            .filter(|record| {
+                record.action != PowerAction::Off && (record.action == PowerAction::On) == powers_on
+            })
+            .collect()
+    }))
+}
+
+/// An action that the provider accepted and then failed at was never tried on the node.
+pub fn has_failed<A>(repair: &Repair) -> Flow<A, bool> {
+    let (Some(_), Some(request)) = (machine::find(repair)?, request(repair)) else {
+        return Continue(false);
+    };
+    let restarts = restarts_since(repair, request)?.unwrap_or_default();
+    Continue(
+        restarts
+            .first()
+            .is_some_and(|latest| latest.failure.is_some()),
+    )
+}
+
+/// The power-off that a cancel has to take back. Two machines must not answer to one node's name.
+pub fn power_off_to_undo<'r>(repair: &'r Repair) -> Option<&'r Request> {
+    let is_superseded = repair
+        .recreated_node
+        .is_some_and(|node| !repair.is_same_machine(node));
+    (repair.attempt.machine.power_off.as_ref()).filter(|_| is_cancelled(repair) && !is_superseded)
+}
+
+pub fn is_cancelled(repair: &Repair) -> bool {
+    (repair.status.outcome.as_ref()).is_some_and(|it| it.phase == Phase::Cancelled)
+}
+
+/// A restart that got no answer may still arrive, and must not find pods back on the node.
+pub fn await_lost_restart<A>(repair: &Repair) -> Flow<A> {
+    let lost = (repair.attempt.machine.reboot.as_ref())
+        .filter(|it| it.accepted_at.is_none() && is_cancelled(repair));
+    let message = "The request to restart the machine got no answer, and may yet arrive.";
+    await_request(
+        repair,
+        lost,
+        Wait::progress(Reason::AwaitingReboot, "a restart that may arrive", message),
+    )
+}
+
+/// Done once the machine controller has taken back its taint and its power-off. It reports that wait.
+pub fn confirm_restored<A>(repair: &Repair) -> Flow<A> {
+    let is_on =
+        (repair.attempt.machine.power_on.as_ref()).is_some_and(|it| it.accepted_at.is_some());
+    let is_tainted = repair
+        .node
+        .is_some_and(|node| repair.has_patched(node, &[NodePatch::OutOfService]));
+    unless((is_tainted || (power_off_to_undo(repair).is_some() && !is_on)).then(Wait::silent))?;
+    await_lost_restart(repair)
+}

@@ -1,0 +1,141 @@
+//! Whether the machine holds anything for which it must be kept.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use noderepair_api::conditions::some_of;
+use noderepair_api::{LocalVolume, LocalVolumePolicy, Reason};
+use noderepair_cloud::Machine;
+use noderepair_fleet::Wait;
+use noderepair_provisioning::deletion::Deletion;
+use noderepair_runtime::known;
+
+use super::machine::{self, Presence};
+use super::storage;
+use crate::{Flow, Query, Repair};
+
+/// Volumes name their node by name, so under a re-created Node only those recorded earlier are ours.
+pub fn local_volumes<A>(repair: &Repair) -> Flow<A, Vec<LocalVolume>> {
+    let volumes = known(repair.facts.local_volumes.as_ref(), Query::LocalVolumes)?.iter();
+    Continue(
+        volumes
+            .filter(|volume| {
+                repair.recreated_node.is_none()
+                    || repair.status.target.local_volumes.contains(volume)
+            })
+            .cloned()
+            .collect(),
+    )
+}
+
+/// Why the node's own data forbids deleting its machine, if it does.
+pub fn data_to_keep(repair: &Repair, volumes: &[LocalVolume]) -> Option<String> {
+    let claims = volumes
+        .iter()
+        .map(|volume| format!("{}/{}", volume.claim_namespace, volume.claim_name));
+    (!volumes.is_empty() && repair.cleanup_policy().local_volumes == LocalVolumePolicy::Keep)
+        .then(|| {
+            format!(
+                "it holds the local volumes of {}, and cleanup.localVolumes is Keep",
+                some_of(claims)
+            )
+        })
+        .or_else(|| storage::osds_to_keep(repair))
+}
+
+fn deletion<'d>(repair: &'d Repair, machine: &'d Machine) -> Deletion<'d> {
+    Deletion {
+        machine,
+        names: &repair.status.target.former_names,
+        retiring: Some(&repair.status.target),
+        local_volumes: repair.cleanup_policy().local_volumes,
+    }
+}
+
+/// Comes before everything that deletes the machine, or has its group do so.
+pub fn reason_to_keep<A>(repair: &Repair, machine: &Machine) -> Flow<A, Option<String>> {
+    storage::discover_all_osds(repair)?;
+    if let Some(why) = data_to_keep(repair, &local_volumes(repair)?) {
+        return Continue(Some(why));
+    }
+    let verdict = deletion(repair, machine).check(repair.fleet, &repair.facts.contents);
+    verdict.map_break(|next| next.map(Query::Contents, |never| match never {}))
+}
+
+/// Verifies that the machine could be retired with no harm to anything else, touching nothing.
+pub fn check_retirement<A>(repair: &Repair) -> Flow<A> {
+    machine::can_fence(repair)?;
+    let Presence::Here(machine) = machine::presence(repair)? else {
+        return Continue(());
+    };
+    if let Some(other) = deletion(repair, machine).other_node(repair.fleet) {
+        let message = format!(
+            "Machine {} may also be node {}, which has its name or address. Delete the Node that is stale.",
+            machine.provider_id, other.name
+        );
+        let wait = Wait::stalled(
+            Reason::ProviderIdUnusable,
+            "one Node for the machine",
+            message,
+        );
+        return Break(wait.back_off().into());
+    }
+    match &machine.cannot_stop {
+        Some(why) => check_deletion_as_fence(repair, machine, why),
+        None => Continue(()),
+    }
+}
+
+/// Why the machine cannot be deleted while it runs. OSDs are purged only after a fence.
+pub fn obstacle_to_deletion_as_fence<A>(
+    repair: &Repair,
+    machine: &Machine,
+) -> Flow<A, Option<String>> {
+    let kept = reason_to_keep(repair, machine)?;
+    let osds = &repair.status.target.osds;
+    Continue(kept.or((!osds.is_empty()).then(|| {
+        format!(
+            "it holds Ceph OSDs {}",
+            some_of(osds.iter().map(|osd| osd.id))
+        )
+    })))
+}
+
+pub fn check_deletion_as_fence<A>(
+    repair: &Repair,
+    machine: &Machine,
+    cannot_stop: &str,
+) -> Flow<A> {
+    obstacle_to_deletion_as_fence(repair, machine)?.map_or(Continue(()), |why| {
+        let cure = match repair.status.target.osds[..] {
+            [] => "Move the data, or allow it in spec.cleanup",
+            _ => "Purge the OSDs and delete the machine by hand",
+        };
+        let message = format!(
+            "Machine {} can be fenced only by deleting it, since {cannot_stop}, but {why}. {cure}.",
+            machine.provider_id
+        );
+        Break(
+            Wait::stalled(Reason::HoldsData, "consent to lose data", message)
+                .back_off()
+                .into(),
+        )
+    })
+}
+
+/// A group that deletes cannot leave a machine behind, so data that must be kept stops the repair.
+pub fn check_group_may_delete<A>(repair: &Repair) -> Flow<A> {
+    let kept = match machine::presence(repair)? {
+        Presence::Here(machine) => reason_to_keep(repair, machine)?,
+        _ => {
+            storage::discover(repair)?;
+            data_to_keep(repair, &local_volumes(repair)?)
+        }
+    };
+    kept.map_or(Continue(()), |why| {
+        let message = format!(
+            "The group would delete machine {}, but {why}. Move the data, or allow it in spec.cleanup.",
+            repair.status.target.provider_id
+        );
+        Break(Wait::stalled(Reason::HoldsData, "consent to lose data", message).back_off().into())
+    })
+}

@@ -1,0 +1,113 @@
+//! Keeping Ceph's data available and whole.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use noderepair_api::conditions::some_of;
+use noderepair_api::{CephPolicy, NodeRepair, Reason, Slot, Target};
+use noderepair_fleet::Wait;
+use noderepair_runtime::{Next, unless};
+use noderepair_teardown::ceph;
+
+use crate::{Flow, Owner, Query, Repair};
+
+/// What was found is in the target already, as [`Repair::note_readings`] has seen the same facts.
+fn read_only<A>(flow: ceph::Flow<()>) -> Flow<A> {
+    match flow {
+        Break(Next::Read(query)) => Break(Next::Read(Query::Ceph(query))),
+        Break(Next::Wait(wait)) => Break(wait.into()),
+        _ => Continue(()),
+    }
+}
+
+/// Done once the target has the node's Ceph daemons.
+pub fn discover<A>(repair: &Repair) -> Flow<A> {
+    if repair.recreated_node.is_some() {
+        return Continue(());
+    }
+    read_only(ceph::discover(
+        &mut repair.status.target.clone(),
+        &repair.facts.ceph,
+    ))
+}
+
+/// Comes before deleting a machine. Ceph may know of OSDs on it whose Deployments are gone.
+pub fn discover_all_osds<A>(repair: &Repair) -> Flow<A> {
+    discover(repair)?;
+    if repair.status.target.osds.is_empty() && repair.recreated_node.is_none() {
+        read_only(ceph::inventory(
+            &mut repair.status.target.clone(),
+            &repair.facts.ceph,
+        ))?;
+    }
+    Continue(())
+}
+
+/// Comes before evicting from a node, and before touching its power.
+pub fn may_stop<A>(repair: &Repair) -> Flow<A> {
+    discover(repair)?;
+    read_only(ceph::may_stop(
+        &repair.status.target,
+        repair.is_live(),
+        &repair.facts.ceph,
+    ))
+}
+
+/// Comes before deleting a machine, as an OSD may have turned up since StorageReleased.
+pub fn confirm_released<A>(repair: &Repair) -> Flow<A> {
+    if repair.attempt.cleanup.purged_at.is_some() {
+        return Continue(());
+    }
+    discover_all_osds(repair)?;
+    let is_due =
+        !repair.status.target.osds.is_empty() && repair.cleanup_policy().ceph != CephPolicy::Keep;
+    unless(is_due.then(|| Owner::Cleanup.must("purge the node's OSDs")))
+}
+
+fn has_daemons(target: &Target) -> bool {
+    !target.osds.is_empty() || !target.monitors.is_empty() || target.portable_osds
+}
+
+/// Ceph's `ok-to-stop` lags, so it would approve two nodes that ask together.
+pub fn check_turn<A>(repair: &Repair, peers: &[&NodeRepair]) -> Flow<A> {
+    let busy = peers
+        .iter()
+        .find(|peer| peer.state().slot == Some(Slot::Live) && has_daemons(&peer.state().target));
+    match busy.filter(|_| {
+        repair.is_live()
+            && has_daemons(&repair.status.target)
+            && repair.status.slot.is_none()
+            && !repair.status.surplus
+    }) {
+        Some(peer) => {
+            let message = format!(
+                "NodeRepair {} is disrupting Ceph node {}, and only one live one is disrupted at a time.",
+                peer.name(),
+                peer.node_name()
+            );
+            Break(
+                Wait::blocked(
+                    Reason::CephNotOkToStop,
+                    format!("repair {}", peer.name()),
+                    message,
+                )
+                .back_off()
+                .into(),
+            )
+        }
+        None => Continue(()),
+    }
+}
+
+/// Why the machine's OSDs forbid deleting it, if they do.
+pub fn osds_to_keep(repair: &Repair) -> Option<String> {
+    let osds = &repair.status.target.osds;
+    (!osds.is_empty()
+        && repair.attempt.cleanup.purged_at.is_none()
+        && repair.cleanup_policy().ceph == CephPolicy::Keep)
+        .then(|| {
+            format!(
+                "it holds Ceph OSDs {}, and cleanup.ceph is Keep",
+                some_of(osds.iter().map(|osd| osd.id))
+            )
+        })
+}

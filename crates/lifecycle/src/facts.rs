@@ -1,0 +1,159 @@
+//! What a decision can ask to have read, and the answers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use noderepair_api::{LocalVolume, NodeRepair, NodeSet};
+use noderepair_cloud::{Group, Machine, PowerRecord};
+use noderepair_fleet::{Fleet, NodeView, Wait};
+use noderepair_pods::{Pod, Workload};
+use noderepair_provisioning::deletion::ContentsByName;
+use noderepair_provisioning::launch;
+use noderepair_runtime::{Cluster, Expires, Fact, KubeletLease, Lifetime};
+use noderepair_teardown::{ceph, etcd::MemberHealth};
+use serde_json::Value;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Query {
+    Node(String),
+    Set(String),
+    /// Every repair. The reconciler lets one admission at a time hold this.
+    Repairs,
+    /// Proof that the cache has seen every change to the Nodes.
+    CacheCurrent,
+    Kured,
+    /// When the kubelet last renewed its Lease.
+    Lease,
+    Machine,
+    /// The machines that go by the node's name.
+    Named,
+    /// Every machine that has been launched for the set.
+    SetMachines,
+    /// What else the group would harm by giving the machine up.
+    Collateral,
+    /// What the cluster has under another name of the machine.
+    Contents(String),
+    /// Whether the provider sees any of these machines, and still not the repair's own.
+    AnySeen(Vec<String>),
+    PowerHistory,
+    /// The group of this ID, or else the one that the machine is in.
+    Group(Option<String>),
+    HealingForbidden,
+    Bootstrap,
+    /// The node's pods and their budgets, from watches that go on to wake the repair.
+    Workload,
+    /// The node's pods, from the API server itself.
+    Pods,
+    /// The volumes attached to the node, but for those of these pods.
+    Attached(Vec<Arc<Pod>>),
+    LocalVolumes,
+    /// The bound volumes that can be attached only in this zone or region.
+    PinnedVolumes(String),
+    /// Every etcd member, each asked how it is.
+    Etcd,
+    Ceph(ceph::Query),
+    /// About the launch with this token.
+    Launch(String, launch::Query),
+}
+
+impl Expires for Query {
+    fn lifetime(&self) -> Lifetime {
+        match self {
+            Self::Node(_) | Self::Set(_) => Lifetime::Intent,
+            Self::Etcd => Lifetime::Quorum,
+            Self::Launch(_, query) => query.lifetime(),
+            _ => Lifetime::Other,
+        }
+    }
+}
+
+/// A merge patch that names the Node's version.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PatchRequest {
+    pub name: String,
+    /// For the audit log.
+    pub what: String,
+    pub patch: Value,
+}
+
+/// What one reconcile has read.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub nodes: BTreeMap<String, Result<Option<NodeView>, Wait>>,
+    pub sets: BTreeMap<String, Result<Option<NodeSet>, Wait>>,
+    pub repairs: Fact<Vec<Arc<NodeRepair>>>,
+    pub cache_current: Fact<()>,
+    pub kured: Fact<Vec<String>>,
+    pub lease: Fact<Option<KubeletLease>>,
+    pub machine: Fact<Option<Machine>>,
+    pub named: Fact<Vec<Machine>>,
+    pub set_machines: Fact<Vec<Machine>>,
+    pub collateral: Fact<Option<String>>,
+    pub contents: ContentsByName,
+    pub any_seen: Fact<bool>,
+    pub group: Fact<Option<Group>>,
+    pub healing_forbidden: Fact<Option<String>>,
+    pub power_history: Fact<Option<Vec<PowerRecord>>>,
+    pub bootstrap: Fact<()>,
+    pub workload: Fact<Workload>,
+    pub pods: Fact<Vec<Arc<Pod>>>,
+    pub attached: Fact<Vec<String>>,
+    pub local_volumes: Fact<Vec<LocalVolume>>,
+    pub pinned_volumes: BTreeMap<String, Result<Vec<String>, Wait>>,
+    pub etcd: Fact<MemberHealth>,
+    pub ceph: ceph::Facts,
+    pub launches: BTreeMap<String, launch::Facts>,
+    /// The Nodes whose last patch was taken, outdated or refused. So is any that was sent before it.
+    pub answered_nodes: BTreeSet<String>,
+}
+
+impl Facts {
+    pub(crate) fn take_cached_node(&mut self, fleet: &Fleet, name: &str) {
+        let node = fleet.node(name).map(|it| it.as_ref().clone());
+        self.nodes.insert(name.into(), Ok(node));
+    }
+
+    pub(crate) fn take_cached_set(&mut self, cluster: &Cluster, name: &str) {
+        let set = cluster.latest_sets.get(name).map(Arc::unwrap_or_clone);
+        self.sets.insert(name.into(), Ok(set));
+    }
+    /// Forgets what a person may change at any moment to stop the next side effect.
+    pub fn forget_intent(&mut self) {
+        self.nodes.clear();
+        self.sets.clear();
+    }
+
+    /// Forgets one reading, so that a decision that needs it asks again.
+    pub fn forget(&mut self, query: &Query) {
+        match query {
+            Query::Node(name) => drop(self.nodes.remove(name)),
+            Query::Set(name) => drop(self.sets.remove(name)),
+            Query::Repairs => self.repairs = None,
+            Query::CacheCurrent => self.cache_current = None,
+            Query::Kured => self.kured = None,
+            Query::Lease => self.lease = None,
+            Query::Machine => self.machine = None,
+            Query::Named => self.named = None,
+            Query::SetMachines => self.set_machines = None,
+            Query::Collateral => self.collateral = None,
+            Query::Contents(name) => drop(self.contents.remove(name)),
+            Query::AnySeen(_) => self.any_seen = None,
+            Query::PowerHistory => self.power_history = None,
+            Query::Group(_) => self.group = None,
+            Query::HealingForbidden => self.healing_forbidden = None,
+            Query::Bootstrap => self.bootstrap = None,
+            Query::Workload => self.workload = None,
+            Query::Pods => self.pods = None,
+            Query::Attached(_) => self.attached = None,
+            Query::LocalVolumes => self.local_volumes = None,
+            Query::PinnedVolumes(place) => drop(self.pinned_volumes.remove(place)),
+            Query::Etcd => self.etcd = None,
+            Query::Ceph(_) => self.ceph.forget_readings(),
+            Query::Launch(token, query) => self
+                .launches
+                .entry(token.clone())
+                .or_default()
+                .forget(query),
+        }
+    }
+}

@@ -1,0 +1,321 @@
+//! What may hold a repair back: one list of pure functions of the repair and a checkpoint.
+//!
+//! To add a gate, write its function and put it in [`GATES`].
+
+use std::convert::Infallible;
+use std::ops::ControlFlow::{Break, Continue};
+
+use noderepair_api::conditions::{moment, some_of};
+use noderepair_api::{NodeSet, Reason, Step, Trigger, keys};
+use noderepair_cloud::capabilities;
+use noderepair_fleet::Wait;
+use noderepair_runtime::{known, unless};
+use noderepair_teardown::etcd::Disruption;
+
+use self::Checkpoint::*;
+use crate::checks::{group, limits, machine, quorum, retention, storage, successor};
+use crate::{Query, Repair};
+
+/// What a controller is about to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Checkpoint {
+    /// Anything at all, undoing included.
+    Reconcile,
+    /// Show the step in a dry run's plan.
+    Plan(Step),
+    /// Begin the step.
+    Start(Step),
+    /// Take back a slot that the repair gave up while it was blocked.
+    Resume,
+    Cordon,
+    Evict,
+    /// Delete pods past their budgets.
+    OverrideBudgets,
+    Launch,
+    Commit,
+    RemoveMember,
+    /// Begin a PowerCycle, whose machine may be off already.
+    Fence,
+    /// Reboot the machine, power it off, or delete it in place of that.
+    Power,
+    /// End a step that has not helped.
+    GiveUp,
+}
+
+impl Checkpoint {
+    /// Whether it changes something outside the repair, or is about to.
+    fn acts(self) -> bool {
+        !matches!(self, Reconcile | Plan(_) | Resume | GiveUp)
+    }
+
+    /// Whether it does more harm than the repair has done so far, which the circuit breaker forbids.
+    fn escalates(self, repair: &Repair) -> bool {
+        match self {
+            Start(_) | OverrideBudgets | Commit | Fence | GiveUp => true,
+            Power => !repair.status.committed(),
+            _ => false,
+        }
+    }
+}
+
+/// A gate can read or wait, and cannot act.
+type Flow = crate::Flow<Infallible>;
+
+/// The first that does not pass gives the reason. Those that need no call come first.
+const GATES: &[fn(&Repair, Checkpoint) -> Flow] = &[
+    pause,
+    hold,
+    recovery,
+    circuit_breaker,
+    set_is_current,
+    shared_limits,
+    healing_allowed,
+    etcd_quorum,
+    ceph,
+    provider,
+    own_node,
+    cache_sync,
+];
+
+pub fn check<A>(repair: &Repair, at: Checkpoint) -> crate::Flow<A> {
+    let verdict = GATES.iter().try_for_each(|gate| gate(repair, at));
+    verdict.map_break(|next| next.map(|query| query, |never| match never {}))
+}
+
+/// A repair that is deleted before it commits takes back what it did, even under a pause.
+fn pause(repair: &Repair, at: Checkpoint) -> Flow {
+    let is_exempt =
+        repair.object.spec.dry_run || (repair.object.is_deleting() && !repair.status.committed());
+    let mut sets = [repair.set]
+        .into_iter()
+        .chain(repair.other_sets.iter().copied().map(Some));
+    unless(
+        sets.find_map(|set| repair.fleet.paused(set))
+            .filter(|_| at == Reconcile && !is_exempt),
+    )
+}
+
+fn hold(repair: &Repair, at: Checkpoint) -> Flow {
+    if repair.status.committed() || !(at.acts() || matches!(at, Plan(_))) {
+        return Continue(());
+    }
+    let name = repair.node_name();
+    let held = |why: &str, advice: &str| {
+        let message = format!("Node {name} is left alone while it is {why}.{advice}");
+        Wait::blocked(Reason::Held, format!("the hold on {name}"), message)
+    };
+    if let Some(node) = repair.node
+        && let Some(why) = node.hold()
+    {
+        let lift = |_| {
+            format!(
+                " To lift the hold: kubectl annotate node {name} {}-",
+                keys::HOLD
+            )
+        };
+        return Break(
+            held(
+                &why,
+                &node.annotation(keys::HOLD).map(lift).unwrap_or_default(),
+            )
+            .into(),
+        );
+    }
+    if let sets @ [_, _, ..] = repair.selecting_sets().as_slice() {
+        let message = format!(
+            "NodeSets {} all select node {name}, so none repairs it. Narrow their selectors.",
+            some_of(sets)
+        );
+        return Break(Wait::stalled(Reason::Overlap, "one NodeSet, not several", message).into());
+    }
+    let rebooting = known(repair.facts.kured.as_ref(), Query::Kured)?;
+    unless(
+        rebooting
+            .iter()
+            .any(|it| it == name)
+            .then(|| held("being rebooted by kured", "").back_off()),
+    )
+}
+
+/// A node that has turned healthy gets its chance to stay so. A flapping one has had it.
+fn recovery(repair: &Repair, at: Checkpoint) -> Flow {
+    let flapping_until = repair
+        .set_state()
+        .and_then(|set| set.flapping_until(repair.node_name()));
+    let applies = at.acts()
+        && repair.is_health()
+        && !repair.status.committed()
+        && !repair.power_touched()
+        && !repair.is_drained()
+        && flapping_until.is_none_or(|until| repair.now >= until);
+    unless(repair.recovered_at().filter(|_| applies).map(|time| {
+        let message = format!(
+            "Node {} is healthy again. If it stays so for {}, the repair is cancelled.",
+            repair.node_name(),
+            repair.policy.health.stable_for
+        );
+        Wait::progress(Reason::Stabilizing, "the node to stay healthy", message).until(time)
+    }))
+}
+
+/// Why the set's circuit breaker holds this repair back, if it does.
+pub fn open_breaker(repair: &Repair) -> Option<Wait> {
+    repair
+        .set_state()
+        .filter(|_| repair.is_unattended())?
+        .circuit_breaker(repair.now)
+}
+
+fn circuit_breaker(repair: &Repair, at: Checkpoint) -> Flow {
+    if !(at.escalates(repair) || (at == Launch && !repair.status.committed())) {
+        return Continue(());
+    }
+    unless(open_breaker(repair))?;
+    let node = repair.node_name();
+    // An outside checker keeps its own timer, but knows nothing of holds and drains.
+    let restarted = repair
+        .set_state()
+        .and_then(|set| match repair.object.spec.trigger {
+            Trigger::Health => Some((set, set.restarted_at().max(set.node_restarted_at(node))?)),
+            Trigger::External => Some((set, set.node_restarted_at(node)?)),
+            _ => None,
+        });
+    let due = restarted.and_then(|(set, restarted)| {
+        let findings = set.findings(node, repair.now);
+        let interrupted =
+            set.restarted_at().is_some() || findings.iter().any(|it| it.since <= restarted);
+        findings
+            .iter()
+            .map(|it| it.due)
+            .min()
+            .filter(|_| interrupted)
+    });
+    unless(due.filter(|due| repair.now < *due).map(|due| {
+        let message = format!(
+            "The node's health timer started again after a breaker, pause, outage, hold or drain, and runs until {}.",
+            moment(due)
+        );
+        Wait::blocked(Reason::TimerRunning, "the health timer", message).until(due)
+    }))
+}
+
+/// A set that has taken in its latest spec has withdrawn the repairs that it no longer wants.
+fn set_is_current(repair: &Repair, at: Checkpoint) -> Flow {
+    let is_behind = |set: &NodeSet| {
+        set.status.as_ref().map(|it| it.observed_generation) != set.metadata.generation
+    };
+    let for_set = repair.object.cause().is_some() && !repair.is_health() && !repair.status.surplus;
+    let applies = for_set && matches!(at, Launch | Commit) && !repair.status.committed();
+    unless((applies && repair.set.is_some_and(is_behind)).then(|| {
+        let message = format!(
+            "NodeSet {} has changed, and has yet to say whether it still wants this repair.",
+            repair.status.node_set
+        );
+        Wait::progress(Reason::Progressing, "its NodeSet", message).poll()
+    }))
+}
+
+/// Asks the cache, which spares the API server and the provider while the answer is no.
+fn shared_limits(repair: &Repair, at: Checkpoint) -> Flow {
+    let peers = || repair.peers().collect::<Vec<_>>();
+    match at {
+        Start(step) => limits::check(repair, repair.repairs, Some(step)),
+        Resume => limits::check(repair, repair.repairs, None),
+        Evict | Commit => limits::min_ready(repair, &peers(), repair.attempt.step),
+        // A drained repair holds no slot, and gives way to any other that wants the node.
+        Cordon if repair.is_drained() => limits::rivals(repair, &peers()),
+        _ => Continue(()),
+    }
+}
+
+/// Magnum's clusters say for themselves whether they want to be healed.
+fn healing_allowed(repair: &Repair, at: Checkpoint) -> Flow {
+    let has_a_say = repair
+        .policy
+        .provider
+        .as_ref()
+        .is_some_and(|it| capabilities(it).reports_health);
+    if !(matches!(at, Plan(_) | Start(_)) && repair.is_health() && has_a_say) {
+        return Continue(());
+    }
+    let forbidden = known(
+        repair.facts.healing_forbidden.as_ref(),
+        Query::HealingForbidden,
+    )?;
+    unless(forbidden.as_ref().map(|why| {
+        let message = format!("{why}. A repair created by hand runs regardless.");
+        Wait::stalled(Reason::HealingDisabled, "healing to be enabled", message).back_off()
+    }))
+}
+
+fn etcd_quorum(repair: &Repair, at: Checkpoint) -> Flow {
+    match at {
+        Plan(step) | Start(step) => quorum::check_step(repair, step),
+        // Or a blocked repair would take its slot and give it up again, at every retry.
+        Resume if !repair.status.committed() => quorum::check_step(repair, repair.attempt.step),
+        Launch => quorum::check_join(repair),
+        Commit | RemoveMember => quorum::check(repair, Disruption::Remove),
+        Power => quorum::check(repair, Disruption::Stop),
+        _ => Continue(()),
+    }
+}
+
+fn ceph(repair: &Repair, at: Checkpoint) -> Flow {
+    let resumes = at == Resume && !repair.status.committed();
+    match at {
+        // A replacement never waits for Ceph, which may be waiting for it.
+        Plan(Step::Replace) | Start(Step::Replace) => storage::discover(repair),
+        Resume if repair.attempt.step == Step::Replace => Continue(()),
+        Plan(_) | Start(_) | Evict | OverrideBudgets | Commit | Power => storage::may_stop(repair),
+        _ if resumes => storage::may_stop(repair),
+        _ => Continue(()),
+    }
+}
+
+/// Refuses a step, before anything is touched, if the provider could not carry it through.
+fn provider(repair: &Repair, at: Checkpoint) -> Flow {
+    let step = match at {
+        Plan(step) | Start(step) => step,
+        Commit => repair.attempt.step,
+        Resume if !repair.attempt.step.retires() => repair.attempt.step,
+        _ => return Continue(()),
+    };
+    match step {
+        Step::Drain => Continue(()),
+        Step::Reboot => machine::find(repair).map_continue(drop),
+        Step::PowerCycle => machine::find(repair)?.map_or(Continue(()), machine::can_stop),
+        Step::Remove if repair.policy.provider.is_none() && at != Commit => Continue(()),
+        Step::Remove | Step::Replace => {
+            retention::check_retirement(repair)?;
+            group::check(repair, step)?;
+            match step {
+                Step::Replace if at != Commit => successor::check_launch(repair).map_continue(drop),
+                Step::Replace if !successor::exists(repair) => {
+                    successor::launching_set(repair).map_continue(drop)
+                }
+                _ => Continue(()),
+            }
+        }
+    }
+}
+
+/// The operator does not drain or fence the node that it leads from.
+fn own_node(repair: &Repair, at: Checkpoint) -> Flow {
+    let leads_from_it =
+        repair.own_node == Some(repair.node_name()) && repair.recreated_node.is_none();
+    unless((at.acts() && leads_from_it).then(|| {
+        let message = format!(
+            "The operator's leader runs on node {}, and waits for a replica on another healthy node to take over. Run two replicas.",
+            repair.node_name()
+        );
+        Wait::blocked(Reason::HandingOver, "another replica to lead", message).back_off()
+    }))
+}
+
+/// The circuit breaker is only as good as the cache that it is computed from.
+fn cache_sync(repair: &Repair, at: Checkpoint) -> Flow {
+    if at.escalates(repair) && repair.is_unattended() {
+        known(repair.facts.cache_current.as_ref(), Query::CacheCurrent)?;
+    }
+    Continue(())
+}

@@ -1,0 +1,369 @@
+//! One reconcile of one repair by one controller: what the shared loop needs to decide, store, read
+//! and act.
+//!
+//! It starts from the caches, so that a wake-up that changes nothing makes no request. The Node and
+//! the set are read afresh before anything is done, and before anything but a report is stored.
+
+use std::sync::Arc;
+
+use kube::{Resource, ResourceExt};
+use noderepair_api::{NodeRepair, NodeRepairStatus, Phase, Reason, keys};
+use noderepair_fleet::Wait;
+use noderepair_runtime::{ApiError, Next, Reconciler, Tried, again, is_newer};
+use serde_json::json;
+use tokio::sync::OwnedMutexGuard;
+
+use crate::draft::Progress;
+use crate::{
+    Context, Decision, Draft, Facts, Owner, Query, RepairController, Snapshot, Stage, Update, read,
+    wake,
+};
+
+pub(crate) async fn run<C: RepairController>(
+    context: Arc<Context>,
+    cached: Arc<NodeRepair>,
+) -> Option<Wait> {
+    let (cluster, name) = (&context.cluster, cached.name());
+    let stored = cluster.latest_repairs.get(name)?;
+    if !wake::is_open(C::Progress::OWNER, &stored) || cluster.not_ready_reason().is_some() {
+        context.drains.end(name);
+        return None;
+    }
+    let mut reconciler = RepairReconciler::<C> {
+        context: &context,
+        working: stored.clone(),
+        stored,
+        facts: Facts::default(),
+        tried: Tried::default(),
+        from_cache: true,
+        is_confirmed: false,
+        is_outdated: false,
+        reads_watches: false,
+        admission: None,
+    };
+    let wait = noderepair_runtime::reconcile(cluster, &mut reconciler).await;
+    if !reconciler.reads_watches || reconciler.stored.phase() == Phase::Drained {
+        context.drains.end(name);
+    }
+    match wait {
+        Ok(wait) => wait.or(reconciler.is_outdated.then(again)),
+        Err(error) if error.is_not_found() => None,
+        Err(error) => {
+            tracing::warn!(repair = name, controller = C::Progress::OWNER.name(), %error, "the reconcile was cut short");
+            Some(Wait::api_unavailable(error))
+        }
+    }
+}
+
+struct RepairReconciler<'a, C: RepairController> {
+    context: &'a Context,
+    /// The repair as the API server has it, as far as is known.
+    stored: Arc<NodeRepair>,
+    /// The same, with the results of actions that have not been stored yet.
+    working: Arc<NodeRepair>,
+    facts: Facts,
+    tried: Tried<C::Action>,
+    /// Whether Nodes and sets are still taken from the cache.
+    from_cache: bool,
+    /// Whether the API server has confirmed `stored` since the last decision.
+    is_confirmed: bool,
+    /// Whether the repair is gone, or a former leader has written this controller's fields.
+    is_outdated: bool,
+    reads_watches: bool,
+    /// Held from listing the other repairs until whatever was decided from the list is stored.
+    admission: Option<OwnedMutexGuard<()>>,
+}
+
+impl<C: RepairController> Reconciler for RepairReconciler<'_, C> {
+    type Status = Update;
+    type Query = Query;
+    type Action = C::Action;
+
+    fn decide(&mut self) -> Option<Decision<C::Action>> {
+        self.catch_up();
+        self.is_confirmed = false;
+        let cluster = &self.context.cluster;
+        let (repairs, fleet) = (cluster.cached_repairs(), cluster.fleet());
+        if self.from_cache && self.facts.nodes.is_empty() {
+            let (node, set) = (self.stored.node_name(), self.stored.set_name());
+            self.facts.take_cached_node(&fleet, node);
+            self.facts.take_cached_set(cluster, set);
+        }
+        while !self.is_outdated {
+            let snapshot = Snapshot {
+                object: &self.working,
+                fleet: &fleet,
+                repairs: &repairs,
+                facts: &self.facts,
+                now: cluster.now(),
+                own_node: cluster.leadership.node.as_deref(),
+                entropy: cluster.entropy(),
+            };
+            let decision = Draft::<C>::decide(snapshot, &self.tried);
+            match &decision.next {
+                _ if !self.from_cache => return Some(decision),
+                Some(Next::Read(Query::Node(name))) => self.facts.take_cached_node(&fleet, name),
+                Some(Next::Read(Query::Set(name))) => self.facts.take_cached_set(cluster, name),
+                _ if self.may_rest_on_cache(&decision) => return Some(decision),
+                _ => {
+                    self.from_cache = false;
+                    self.facts.forget_intent();
+                }
+            }
+        }
+        None
+    }
+
+    fn results(&self) -> Update {
+        Update {
+            status: self.working.state().clone(),
+            finalized: false,
+        }
+    }
+
+    fn is_stored(&self, update: &Update) -> bool {
+        *self.stored.state() == update.status && self.finalizers(update) == self.stored.finalizers()
+    }
+
+    async fn store(&mut self, update: Update) -> Result<bool, ApiError> {
+        let cluster = &self.context.cluster;
+        let has_record =
+            || Self::OWNER != Owner::Repair || self.stored.new_record(&update.status).is_none();
+        let written = if self.is_stored(&update) && has_record() {
+            Ok(true)
+        } else {
+            let _turn = cluster.latest_repairs.lock(self.stored.name()).await;
+            if self.catch_up() || cluster.not_ready_reason().is_some() {
+                Ok(false)
+            } else {
+                self.write(&update).await.map(|()| true)
+            }
+        };
+        self.end_admission();
+        match written {
+            // An intent is decided again, and a result is applied to the newer object.
+            Err(error) if error.is_conflict() => self.reread().await.map(|_| false),
+            written => written,
+        }
+    }
+
+    async fn read(&mut self, query: &Query, update: Update) {
+        self.end_admission();
+        if *query == Query::Repairs {
+            self.admission = Some(self.context.admission.clone().lock_owned().await);
+        }
+        self.reads_watches |= matches!(query, Query::Workload | Query::Attached(_));
+        let asking = NodeRepair {
+            metadata: self.working.metadata.clone(),
+            spec: self.working.spec.clone(),
+            status: Some(update.status),
+        };
+        read::read(self.context, &asking, query, &mut self.facts).await;
+    }
+
+    fn forget(&mut self, query: &Query) {
+        self.facts.forget(query);
+    }
+
+    /// An action with no intent to store must not miss a cancel either.
+    async fn is_current(&mut self) -> Result<bool, ApiError> {
+        Ok(self.is_confirmed || !self.reread().await?)
+    }
+
+    async fn act(&mut self, action: C::Action) {
+        let mut repair = NodeRepair::clone(&self.working);
+        let result = C::act(self.context, &mut repair, &action, &mut self.facts).await;
+        let mut status = repair.status.unwrap_or_default();
+        C::note(
+            &mut status,
+            &mut self.facts,
+            &action,
+            &result,
+            self.context.cluster.now(),
+        );
+        self.keep_result(&status, action, result.err().map(|it| it.wait));
+    }
+
+    fn skip(&mut self, action: C::Action, why: Wait) {
+        let (mut status, now) = (self.working.state().clone(), self.context.cluster.now());
+        C::skip(
+            &mut status,
+            &mut self.facts,
+            &action,
+            why.clone().into(),
+            now,
+        );
+        self.keep_result(&status, action, Some(why));
+    }
+}
+
+impl<C: RepairController> RepairReconciler<'_, C> {
+    const OWNER: Owner = C::Progress::OWNER;
+
+    fn keep_result(&mut self, status: &NodeRepairStatus, action: C::Action, failure: Option<Wait>) {
+        Self::OWNER.apply(
+            status,
+            Arc::make_mut(&mut self.working)
+                .status
+                .get_or_insert_default(),
+        );
+        self.tried.note(action, failure);
+        self.facts.forget_intent();
+        // A reading of etcd, or of a group, authorizes one action.
+        (self.facts.etcd, self.facts.group) = (None, None);
+    }
+
+    fn may_rest_on_cache(&self, decision: &Decision<C::Action>) -> bool {
+        let (was, is) = (self.stored.state(), &decision.status.status);
+        match &decision.next {
+            // The admission that follows is made from fresh readings, and should not list twice.
+            Some(Next::Read(query)) => *query != Query::Repairs,
+            Some(Next::Act(_) | Next::Store) => false,
+            Some(Next::Wait(_)) | None => {
+                !Self::OWNER.has_changed(was, is)
+                    && (was.slot, was.queued_for, &was.plan) == (is.slot, is.queued_for, &is.plan)
+                    && self.finalizers(&decision.status) == self.stored.finalizers()
+            }
+        }
+    }
+
+    fn end_admission(&mut self) {
+        if self.admission.take().is_some() {
+            self.facts.repairs = None;
+        }
+    }
+
+    /// Takes up what the other controllers have written meanwhile. Says whether there was anything.
+    fn catch_up(&mut self) -> bool {
+        let latest = self.context.cluster.latest_repairs.get(self.stored.name());
+        let newer = latest.filter(|it| is_newer(&**it, &self.stored));
+        newer.map(|it| self.rebase(it)).is_some()
+    }
+
+    /// Says whether the repair has changed.
+    async fn reread(&mut self) -> Result<bool, ApiError> {
+        let cluster = &self.context.cluster;
+        let Some(fresh) = cluster.api.get_repair(self.stored.name()).await? else {
+            self.is_outdated = true;
+            return Ok(true);
+        };
+        cluster.latest_repairs.note(&fresh);
+        let has_changed = fresh.resource_version() != self.stored.resource_version();
+        if has_changed {
+            self.rebase(Arc::new(fresh));
+        }
+        Ok(has_changed)
+    }
+
+    fn rebase(&mut self, newer: Arc<NodeRepair>) {
+        let with_ours = |ours: &NodeRepair| {
+            let mut status = newer.state().clone();
+            Self::OWNER.apply(ours.state(), &mut status);
+            status
+        };
+        // Fields of ours that we did not write mean another leader, whose record is the one to trust.
+        self.is_outdated |= newer.uid() != self.stored.uid()
+            || Self::OWNER.has_changed(&with_ours(&self.stored), newer.state());
+        self.working = if self.working.status == self.stored.status {
+            newer.clone()
+        } else {
+            Arc::new(NodeRepair {
+                status: Some(with_ours(&self.working)),
+                ..NodeRepair::clone(&newer)
+            })
+        };
+        self.stored = newer;
+    }
+
+    /// Kubernetes refuses new finalizers on an object that is being deleted, so the repair controller
+    /// adds all four on admission. Each controller removes its own, and the repair controller's goes last.
+    fn finalizers(&self, update: &Update) -> Vec<String> {
+        let (stored, mut finalizers) = (&self.stored, self.stored.finalizers().to_vec());
+        let is_repair = Self::OWNER == Owner::Repair;
+        if update.finalized {
+            if !is_repair || !Owner::WORKERS.iter().any(|it| it.holds(stored)) {
+                finalizers.retain(|it| it != Self::OWNER.finalizer());
+            }
+        } else if is_repair
+            && update.status.started()
+            && stored.state().outcome.is_none()
+            && !stored.is_deleting()
+        {
+            let missing = keys::FINALIZERS.map(String::from).into_iter();
+            finalizers.extend(missing.filter(|it| !stored.finalizers().contains(it)));
+        }
+        finalizers
+    }
+
+    /// Finalizers go on before the status that needs them, and come off after the one that does not.
+    async fn write(&mut self, update: &Update) -> Result<(), ApiError> {
+        if !update.finalized && update.status.started() {
+            self.write_metadata(update).await?;
+        }
+        if *self.stored.state() != update.status {
+            let cluster = &self.context.cluster;
+            let wanted = NodeRepair {
+                status: Some(update.status.clone()),
+                ..NodeRepair::clone(&self.stored)
+            };
+            let after = cluster.replace_repair_status(&wanted).await?;
+            if after.state().controllers != update.status.controllers {
+                let advice = "The NodeRepair CRD is older than the operator. Run: noderepair crds | kubectl apply --server-side -f -";
+                tracing::warn!("{advice}");
+                cluster
+                    .events
+                    .warning(after.object_ref(&()), Reason::InvalidObject, advice);
+            }
+            self.announce(&after);
+            let after = Arc::new(after);
+            (self.working, self.stored, self.is_confirmed) = (after.clone(), after, true);
+        }
+        self.write_metadata(update).await
+    }
+
+    /// Sets the finalizers, and the record that stands in for status in a backup.
+    async fn write_metadata(&mut self, update: &Update) -> Result<(), ApiError> {
+        let (finalizers, record) = (
+            self.finalizers(update),
+            self.stored.new_record(&update.status),
+        );
+        if finalizers == self.stored.finalizers() && record.is_none() {
+            return Ok(());
+        }
+        let version = self.stored.resource_version();
+        let mut patch = json!({"metadata": {"resourceVersion": version, "finalizers": finalizers}});
+        if let Some(record) = record {
+            patch["metadata"]["annotations"][keys::RECORD] = json!(record);
+        }
+        let cluster = &self.context.cluster;
+        let patched = cluster.api.patch_repair(self.stored.name(), patch).await?;
+        cluster.latest_repairs.note(&patched);
+        self.rebase(Arc::new(patched));
+        Ok(())
+    }
+
+    fn announce(&self, after: &NodeRepair) {
+        let events = &self.context.cluster.events;
+        for stage in Stage::ALL
+            .into_iter()
+            .filter(|it| it.owner() == Self::OWNER)
+        {
+            let holds = |it: &NodeRepair| {
+                stage
+                    .condition(it.state())
+                    .filter(|it| it.status == "True")
+                    .cloned()
+            };
+            if let (None, Some(condition)) = (holds(&self.stored), holds(after)) {
+                tracing::info!(
+                    repair = after.name(),
+                    condition = condition.type_,
+                    "{}",
+                    condition.message
+                );
+                events.normal(after.object_ref(&()), stage.name(), &condition.message);
+            }
+        }
+        C::announce(events, &self.stored, after);
+    }
+}

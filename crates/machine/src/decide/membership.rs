@@ -1,0 +1,112 @@
+//! Taking the machine out of a group that owns its size.
+//!
+//! Sizes are absolute and have no precondition, so each change is made from a reading of this very
+//! reconcile, and the group is shrunk only back to where it began, whatever an autoscaler has done
+//! meanwhile.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use noderepair_api::{NodeRepair, Reason, Request, Step};
+use noderepair_fleet::Wait;
+use noderepair_lifecycle::checks::group;
+use noderepair_lifecycle::checks::restart::await_request;
+use noderepair_provisioning::launch::group::{has, unless_busy};
+use noderepair_runtime::Next;
+
+use super::fence;
+use super::growth::{self, record, take_baseline};
+use crate::{Action, Draft, Flow};
+
+/// Done once the group no longer lists the machine. An accepted request proves nothing.
+pub fn leave(draft: &mut Draft) -> Flow {
+    if !draft.has_groups() {
+        return Continue(());
+    }
+    if record(draft).left_at.is_some() {
+        return growth::undo_needless(draft);
+    }
+    let machine = draft.status.target.provider_id.clone();
+    let Some(group) = group::find(draft)?.filter(|group| has(group, &machine)) else {
+        record(draft).left_at = Some(draft.now);
+        return Break(Next::Store);
+    };
+    unless_busy(group)?;
+    let recorded = record(draft).clone();
+    let failure = group
+        .failure
+        .as_ref()
+        .map(|why| format!(" Its last change failed: {why}"))
+        .unwrap_or_default();
+    let message = format!(
+        "Waiting for group {} to give up machine {machine}.{failure}",
+        group.id
+    );
+    await_request(
+        draft,
+        recorded.removal.as_ref(),
+        Wait::progress(
+            Reason::DeletingMachine,
+            "the group to drop the machine",
+            message,
+        ),
+    )?;
+    group::unless_machine_is_shared(draft)?;
+    if draft.group_deletes() {
+        fence::fence(draft)?;
+    }
+    if !recorded.asked && !group::has_surge(draft) {
+        take_baseline(draft, group);
+    }
+    // Asking a group that has already shrunk to shrink again would cost it a healthy machine.
+    let shrink = group.desired > size_afterwards(draft);
+    let action = draft.tried.first(Action::LeaveGroup { shrink })?;
+    let accepted_at = recorded.removal.and_then(|earlier| earlier.accepted_at);
+    record(draft).removal = Some(Request {
+        accepted_at,
+        ..Request::at(draft.now)
+    });
+    record(draft).asked = true;
+    Break(Next::Act(action))
+}
+
+/// The size below which this repair does not shrink the group.
+fn size_afterwards(draft: &mut Draft) -> u32 {
+    let uid = &draft.status.target.node_uid;
+    let as_surplus = draft
+        .peers()
+        .flat_map(NodeRepair::launches)
+        .find(|launch| launch.unwanted && launch.node_uid == *uid);
+    match (draft.attempt.step, as_surplus) {
+        (Step::Remove, Some(launch)) => launch.group_size,
+        (Step::Remove, None) => record(draft).desired.saturating_sub(1),
+        _ if group::has_surge(draft) => record(draft).desired,
+        _ => u32::MAX,
+    }
+}
+
+/// A deletion that fails puts the machine back among the members, to be asked for again.
+pub fn await_deletion(draft: &mut Draft) -> Flow {
+    let (machine, group) = (draft.status.target.provider_id.clone(), group::find(draft)?);
+    if group.is_some_and(|group| has(group, &machine)) {
+        record(draft).left_at = None;
+        return Break(Next::Store);
+    }
+    let message = format!("Waiting for the group to delete machine {machine}.");
+    Break(
+        match group
+            .filter(|group| !group.busy)
+            .and_then(|group| group.failure.as_ref())
+        {
+            Some(why) => Wait::stalled(
+                Reason::ProviderRefused,
+                "the machine's deletion",
+                format!("{message} Its last change failed: {why}"),
+            )
+            .back_off(),
+            None => {
+                Wait::progress(Reason::DeletingMachine, "the machine's deletion", message).poll()
+            }
+        }
+        .into(),
+    )
+}

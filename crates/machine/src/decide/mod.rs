@@ -1,0 +1,94 @@
+//! The machine controller's stages, and how it takes back what it did. No I/O and no clock.
+
+mod auto_healing;
+mod disposal;
+mod fence;
+mod growth;
+mod launches;
+mod membership;
+mod reboot;
+mod replace;
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use noderepair_api::{MachineProgress, Request};
+use noderepair_lifecycle::checks::{node, restart};
+use noderepair_lifecycle::{PatchRequest, Stage};
+use noderepair_pods::node_patch::NodePatch;
+use noderepair_runtime::{Next, both};
+
+use crate::{Action, Draft, Flow};
+
+pub fn decide(draft: &mut Draft) -> Flow {
+    if !draft.object.is_acting() {
+        return Continue(());
+    }
+    draft.identify()?;
+    both(auto_healing::resume_if_due(draft), || {
+        draft.unless_stopped()?;
+        if draft.status.outcome.is_some() {
+            return undo(draft);
+        }
+        if !draft.attempt.given_up.is_empty() {
+            return Continue(());
+        }
+        node::confirm_cordoned(draft)?;
+        draft.run_stages(|draft, stage| match stage {
+            Stage::ReplacementReady => replace::replacement_ready(draft),
+            Stage::Fenced => fence::fenced(draft),
+            Stage::PodsReleased => fence::pods_released(draft),
+            Stage::Rebooted => reboot::rebooted(draft),
+            Stage::MachineDeleted => disposal::machine_deleted(draft),
+            other => Break(other.unimplemented().into()),
+        })
+    })
+}
+
+/// Leaves nothing behind, however the repair ends. No gate delays this.
+fn undo(draft: &mut Draft) -> Flow {
+    untaint(draft)?;
+    let is_cancelled = restart::is_cancelled(draft);
+    if is_cancelled {
+        (draft.machines().launches.iter_mut()).for_each(|launch| launch.unwanted = true);
+        fence::restore_power(draft)?;
+        restart::await_lost_restart(draft)?;
+    }
+    if draft.status.machine.auto_healing_suspended.is_some() {
+        return draft.act(Action::SuspendAutoHealing(false));
+    }
+    if is_cancelled {
+        growth::undo(draft)?;
+    }
+    launches::discard_unwanted(draft)?;
+    (draft.machines().group.iter_mut()).for_each(|group| group.members.clear());
+    Continue(())
+}
+
+fn patch_node(draft: &Draft, patch: Option<PatchRequest>) -> Flow {
+    patch.map_or(Continue(()), |patch| draft.act(Action::PatchNode(patch)))
+}
+
+fn untaint(draft: &Draft) -> Flow {
+    patch_node(
+        draft,
+        draft
+            .node
+            .and_then(|it| node::revert_patches(draft, it, &[NodePatch::OutOfService])),
+    )
+}
+
+/// Records the intent, and then has the provider called.
+fn request<T>(
+    draft: &mut Draft,
+    action: Action,
+    slot: fn(&mut MachineProgress) -> &mut Option<Request>,
+) -> Flow<T> {
+    let (action, now) = (draft.tried.first(action)?, draft.now);
+    let slot = slot(draft.progress());
+    let accepted_at = slot.as_ref().and_then(|earlier| earlier.accepted_at);
+    *slot = Some(Request {
+        accepted_at,
+        ..Request::at(now)
+    });
+    Break(Next::Act(action))
+}

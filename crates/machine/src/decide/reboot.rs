@@ -1,0 +1,139 @@
+//! Restarting a machine once, and waiting for its new boot.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use noderepair_api::{Reason, Request, Step};
+use noderepair_cloud::{MachineState, PowerAction};
+use noderepair_fleet::Wait;
+use noderepair_lifecycle::Passed;
+use noderepair_lifecycle::checks::{machine, node, restart};
+use noderepair_provisioning::launch::SETTLE;
+use noderepair_runtime::Next;
+
+use super::{fence, untaint};
+use crate::{Action, Draft, Flow};
+
+pub fn machine_gone() -> Passed {
+    Passed::Skipped(Reason::MachineGone, "The machine no longer exists.".into())
+}
+
+pub fn rebooted(draft: &mut Draft) -> Flow<Passed> {
+    let is_power_cycle = draft.attempt.step == Step::PowerCycle;
+    if restart::deadline(draft).is_none() {
+        // A lost request may be settled by a new boot while the provider is down.
+        let is_lost = draft.attempt.machine.reboot.is_some();
+        match machine::find(draft) {
+            Continue(None) => return Continue(machine_gone()),
+            Break(Next::Wait(_)) if is_lost => {}
+            found => drop(found?),
+        }
+        match draft.attempt.machine.reboot.clone() {
+            _ if is_power_cycle => {
+                if draft.attempt.machine.power_on.is_none() {
+                    node::await_released_volumes(draft)?;
+                }
+                fence::power_on(draft)?;
+            }
+            Some(request) => resolve_lost_restart(draft, &request)?,
+            None => request_restart(draft)?,
+        }
+    }
+    let name = draft.node_name();
+    if draft.rebooted_node().is_some() {
+        // The taint is for a machine that is off, and would keep the node's own daemons away.
+        untaint(draft)?;
+        return Continue(Passed::Done(format!("Node {name} reports a new boot.")));
+    }
+    if let Some(deadline) = restart::deadline(draft).filter(|it| draft.now < *it) {
+        return Break(restart::await_healthy_boot(draft, deadline).into());
+    }
+    if restart::has_failed(draft)? {
+        (draft.progress().reboot, draft.progress().power_on) = (None, None);
+        return Break(Next::Store);
+    }
+    let timeout = draft.policy.repair.reboot_timeout;
+    Continue(Passed::Skipped(
+        Reason::NoNewBoot,
+        format!("Node {name} showed no new boot within {timeout}."),
+    ))
+}
+
+fn request_restart(draft: &mut Draft) -> Flow {
+    let action = match machine::find(draft)?.map(|it| &it.state) {
+        Some(MachineState::Off) => PowerAction::On,
+        _ if draft.is_live() => PowerAction::Reboot,
+        _ => PowerAction::Reset,
+    };
+    draft.tried.first(Action::Restart(action))?;
+    let latest = restart::power_history(draft)?.and_then(<[_]>::first);
+    fence::prepare_to_stop(draft)?;
+    let request = Request {
+        after: latest.map(|it| it.id.clone()).unwrap_or_default(),
+        ..Request::at(draft.now)
+    };
+    let record = draft.progress();
+    (record.reboot, record.boots_from_off) = (Some(request), action == PowerAction::On);
+    record.boot_id.clear();
+    note_boot(draft);
+    Break(Next::Act(Action::Restart(action)))
+}
+
+pub fn note_boot(draft: &mut Draft) {
+    if draft.attempt.machine.boot_id.is_empty() {
+        draft.progress().boot_id = draft
+            .node
+            .map_or(&draft.status.target.boot_id, |node| &node.boot_id)
+            .clone();
+    }
+}
+
+/// A reboot whose outcome cannot be learnt is neither repeated nor escalated.
+fn resolve_lost_restart(draft: &mut Draft, request: &Request) -> Flow {
+    let (id, settled_at) = (
+        &draft.status.target.provider_id,
+        request.requested_at + SETTLE,
+    );
+    // A node that is well again does not stay cordoned for as long as the provider is down.
+    let stable_at = draft.rebooted_node().and_then(|node| draft.stable_at(node));
+    let is_mended = stable_at.is_some_and(|at| draft.now >= at.max(settled_at));
+    let read = || {
+        machine::find(draft)?;
+        restart::restarts_since(draft, request)
+    };
+    let restarts = match read() {
+        Break(Next::Wait(_)) if is_mended => None,
+        restarts => restarts?,
+    };
+    match restarts {
+        // A new boot may have had another cause, so it decides only where there is no record.
+        None if draft.rebooted_node().is_some() => {}
+        None => {
+            let message = format!(
+                "The request to restart machine {id} got no answer, and the provider keeps no record of it. It is not sent \
+                 again. If the node does not come back, delete this repair."
+            );
+            return Break(
+                Wait::stalled(Reason::RebootOutcomeUnknown, "a new boot", message)
+                    .back_off()
+                    .into(),
+            );
+        }
+        Some(restarts) if !restarts.is_empty() => {}
+        Some(_) if draft.now < settled_at => {
+            let message = format!(
+                "The request to restart machine {id} got no answer. Waiting to learn whether it arrived."
+            );
+            let wait = Wait::blocked(Reason::ProviderUnavailable, "the provider", message);
+            return Break(wait.back_off().until(settled_at).into());
+        }
+        Some(_) => {
+            draft.progress().reboot = None;
+            return Break(Next::Store);
+        }
+    }
+    draft.progress().reboot = Some(Request {
+        accepted_at: Some(request.requested_at),
+        ..request.clone()
+    });
+    Continue(())
+}

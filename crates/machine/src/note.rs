@@ -1,0 +1,87 @@
+//! Records what came of a call, beside the intent that was stored before it.
+
+use noderepair_api::{NodeRepairStatus, Request, Time};
+use noderepair_lifecycle::Facts;
+use noderepair_provisioning::{Failure, launch};
+
+use crate::Action;
+
+pub fn note(
+    status: &mut NodeRepairStatus,
+    facts: &mut Facts,
+    action: &Action,
+    result: &Result<(), Failure>,
+    now: Time,
+) {
+    let Some(attempt) = status.attempts.last_mut().map(|it| &mut it.machine) else {
+        return;
+    };
+    let (suspension, group) = (
+        &mut status.machine.auto_healing_suspended,
+        status.machine.group.as_mut(),
+    );
+    let answer = |slot: &mut Option<Request>| answer(slot, result, now);
+    match (action, group) {
+        (Action::Restart(_), _) => answer(&mut attempt.reboot),
+        (Action::PowerOff, _) => answer(&mut attempt.power_off),
+        (Action::PowerOn, _) => answer(&mut attempt.power_on),
+        (Action::DeleteMachine | Action::ForceDelete, _) => answer(&mut attempt.delete),
+        (Action::Release(_), _) if result.is_ok() => attempt.released_at = Some(now),
+        (Action::SuspendAutoHealing(true), _) if result.is_ok() => answer(suspension),
+        (Action::SuspendAutoHealing(false), _) if result.is_ok() => *suspension = None,
+        (Action::ResizeGroup(_), Some(group)) => answer(&mut group.growth),
+        (Action::ShrinkGroup(_), Some(group)) if result.is_ok() => group.growth = None,
+        (Action::LeaveGroup { .. }, Some(group)) => answer(&mut group.removal),
+        _ => {}
+    }
+    match action {
+        Action::Release(_) => facts.pods = None,
+        Action::Restart(_)
+        | Action::PowerOff
+        | Action::PowerOn
+        | Action::DeleteMachine
+        | Action::ForceDelete
+        | Action::LeaveGroup { .. }
+            if !result.as_ref().is_err_and(Failure::had_no_effect) =>
+        {
+            (facts.machine, facts.power_history) = (None, None);
+        }
+        _ => {}
+    }
+}
+
+pub fn skip(
+    status: &mut NodeRepairStatus,
+    facts: &mut Facts,
+    action: &Action,
+    why: Failure,
+    now: Time,
+) {
+    let Action::Launch(token, action) = action else {
+        return note(status, facts, action, &Err(why), now);
+    };
+    if let Some(launch) = status
+        .machine
+        .launches
+        .iter_mut()
+        .find(|it| it.token == *token)
+    {
+        let facts = facts.launches.entry(token.clone()).or_default();
+        launch::note(launch, facts, action.clone(), Err(why), now);
+    }
+}
+
+fn answer(slot: &mut Option<Request>, result: &Result<(), Failure>, now: Time) {
+    match (slot.as_mut(), result) {
+        (Some(request), Ok(())) => request.accepted_at = Some(now),
+        // A plain refusal leaves nothing to look up or take back.
+        (Some(request), Err(failure))
+            if failure.had_no_effect() && request.accepted_at.is_none() =>
+        {
+            *slot = None
+        }
+        // The provider may still be working on a call that has only now timed out.
+        (Some(request), Err(failure)) if !failure.had_no_effect() => request.requested_at = now,
+        _ => {}
+    }
+}

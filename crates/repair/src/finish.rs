@@ -1,0 +1,117 @@
+//! How a repair ends: its outcome is settled, the other controllers take back what they did, and only
+//! then does it reach its final phase.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use noderepair_api::{Decision, Duration, Launch, Outcome, Phase, Reason};
+use noderepair_fleet::{Wait, is_in_history};
+use noderepair_lifecycle::checks::{cancellation, node, restart};
+use noderepair_lifecycle::{Owner, Repair};
+use noderepair_pods::node_patch::NodePatch;
+use noderepair_runtime::{Next, unless};
+
+use crate::Flow;
+use crate::steps::others;
+
+pub fn conclude(repair: &mut Repair, phase: Phase, reason: Reason, message: String) {
+    repair.status.outcome = Some(Outcome {
+        phase,
+        reason: reason.to_string(),
+        message,
+    });
+}
+
+pub fn cancel_if_called_for(repair: &mut Repair) -> Flow {
+    let Some((reason, message)) = cancellation::grounds(repair) else {
+        return Continue(());
+    };
+    if reason == Reason::Recovered && repair.is_drained() {
+        conclude(repair, Phase::Succeeded, reason, message);
+    } else {
+        repair.status.decision = Some(Decision::Cancelled);
+        conclude(repair, Phase::Cancelled, reason, message);
+    }
+    Break(Next::Store)
+}
+
+/// Goes by the other finalizers, and also by what they guard, as a repair of 0.1.0 may lack them.
+pub fn finish(repair: &mut Repair) -> Flow {
+    let phase = repair
+        .status
+        .outcome
+        .as_ref()
+        .map_or(Phase::Failed, |it| it.phase);
+    if repair.status.started() {
+        // The others go by the stored outcome.
+        if repair.object.state().outcome.is_none() {
+            return Break(Next::Store);
+        }
+        let machine = &repair.status.machine;
+        restart::confirm_restored(repair)?;
+        let is_draining = phase != Phase::Failed && Owner::Drain.holds(repair.object);
+        unless((is_draining || machine.auto_healing_suspended.is_some()).then(others))?;
+        unless(node::leftover_patch(repair)?.map(|_| others()))?;
+        let is_cancelled = phase == Phase::Cancelled;
+        let is_left = |it: &Launch| (it.unwanted || is_cancelled) && it.discarded_at.is_none();
+        let has_surplus = machine.launches.iter().any(is_left)
+            || (is_cancelled && machine.group.as_ref().is_some_and(|it| it.growth.is_some()));
+        // Removing a surplus node is another repair, which may need the slot.
+        repair.status.slot = None;
+        unless((has_surplus || Owner::Machine.holds(repair.object)).then(others))?;
+        await_history(repair)?;
+    }
+    repair.status.phase = phase;
+    repair.status.finished_at = Some(repair.now);
+    if phase == Phase::Failed {
+        Break(Next::Store)
+    } else {
+        Continue(())
+    }
+}
+
+/// A repair may be deleted as soon as it ends, so it ends only once its set has counted it.
+fn await_history(repair: &Repair) -> Flow {
+    let stored = repair.as_stored();
+    let ends = repair
+        .launches()
+        .iter()
+        .map(|it| it.failed_at.or(it.joined_at));
+    let latest = ends
+        .max()
+        .flatten()
+        .max(repair.attempt.started_at)
+        .unwrap_or_default();
+    // A set that has not done so by then cannot, as when its CRD has not been upgraded.
+    let is_counted = |set| is_in_history(set, &stored, repair.repairs, repair.now);
+    if repair.now >= repair.deadline(latest, Duration::minutes(1))
+        || repair.set.is_none_or(is_counted)
+    {
+        return Continue(());
+    }
+    let message = format!(
+        "Waiting for NodeSet {} to record this repair in status.history.",
+        repair.status.node_set
+    );
+    Break(
+        Wait::progress(Reason::Progressing, "its NodeSet", message)
+            .poll()
+            .into(),
+    )
+}
+
+/// The drain controller lifts the cordon of a Failed repair on the same condition.
+pub fn release_failed_node(repair: &mut Repair) -> Flow {
+    if repair.status.is_over() {
+        return Continue(());
+    }
+    repair.identify()?;
+    cancellation::may_release_node(repair)?;
+    unless(
+        repair
+            .node
+            .filter(|it| repair.has_patched(it, &NodePatch::ALL))
+            .map(|_| others()),
+    )?;
+    repair.status.released_at = Some(repair.now);
+    Continue(())
+}

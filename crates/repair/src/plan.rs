@@ -1,0 +1,205 @@
+//! What a dry run would do, to what. It reads what a real repair would read, and changes nothing.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use noderepair_api::conditions::some_of;
+use noderepair_api::{LocalVolumePolicy, Reason, Step};
+use noderepair_fleet::Wait;
+use noderepair_lifecycle::checks::{retention, storage, successor};
+use noderepair_lifecycle::gates::{self, Checkpoint};
+use noderepair_lifecycle::stages::{Case, Row};
+use noderepair_lifecycle::{Query, Repair, Stage};
+use noderepair_pods::{Rules, Workload};
+use noderepair_runtime::{Next, known};
+
+use crate::{Flow, admission};
+
+pub fn plan(repair: &mut Repair) -> Flow {
+    repair.status.plan.clear();
+    admission::require_target(repair)?;
+    repair.status.step = admission::next_step(repair)?;
+    let skipped = repair.status.attempts.iter();
+    let mut lines: Vec<_> = skipped
+        .map(|it| format!("{}: {}", it.step, it.given_up))
+        .collect();
+    let mut obstacle = None;
+    for (index, &step) in repair.status.steps.iter().skip(lines.len()).enumerate() {
+        let prefix = match index {
+            0 => step.to_string(),
+            _ => format!("{step}, if the node is still unhealthy"),
+        };
+        let blocked = match gates::check(repair, Checkpoint::Plan(step)) {
+            Continue(()) => None,
+            Break(Next::Wait(wait)) => Some(wait),
+            Break(next) => return Break(next),
+        };
+        lines.extend(
+            repair
+                .node
+                .map(|node| format!("{prefix}: cordon node {}", node.name)),
+        );
+        let launches_first = step == Step::Replace
+            && match successor::comes_first(repair) {
+                Break(Next::Wait(_)) => repair.is_live(),
+                comes_first => comes_first?,
+            };
+        let row = Row::select(repair, step, launches_first);
+        for stage in row.in_order_of_start() {
+            lines.extend(
+                actions(repair, row, stage)?
+                    .iter()
+                    .map(|it| format!("{prefix}: {it}")),
+            );
+        }
+        if let Some(wait) = blocked {
+            lines.push(format!("{step} would be blocked: {}", wait.message));
+            obstacle.get_or_insert(wait);
+        }
+    }
+    repair.status.plan = lines;
+    let message = "This is a dry run: nothing is touched. status.plan lists what would be done.";
+    Break(
+        obstacle
+            .unwrap_or(Wait::progress(Reason::Planned, "", message))
+            .into(),
+    )
+}
+
+fn counted(mut pods: Vec<String>) -> String {
+    pods.sort();
+    match pods.len() {
+        0 => "no pods".into(),
+        1 => format!("pod {}", some_of(pods)),
+        count => format!("{count} pods ({})", some_of(pods)),
+    }
+}
+
+fn actions(repair: &Repair, row: &Row, stage: Stage) -> Flow<Vec<String>> {
+    let step = row.step;
+    let (node, target, is_live) = (repair.node_name(), &repair.status.target, repair.is_live());
+    let (machine, has_provider) = (&target.provider_id, repair.policy.provider.is_some());
+    let group = repair
+        .facts
+        .group
+        .iter()
+        .flatten()
+        .flatten()
+        .next()
+        .filter(|_| step.retires());
+    let pods = known(repair.facts.pods.as_ref(), Query::Pods)?;
+    let effect = match (step, row.case) {
+        (Step::Replace, Case::Usual) => "shrinks back",
+        (Step::Replace, _) => "launches a successor",
+        _ => "shrinks by one",
+    };
+    let leave_group = group.map(|it| {
+        format!(
+            "take machine {machine} out of group {}, which {effect}",
+            it.id
+        )
+    });
+    let mut actions = Vec::new();
+    match stage {
+        Stage::ReplacementReady if group.is_none() => {
+            let when = match row.case {
+                Case::Usual => "and wait for it to join",
+                Case::DeadEtcdMember => "once the dead member has left",
+                _ => "at once",
+            };
+            actions.push(format!(
+                "launch a machine from the template of NodeSet {} {when}",
+                repair.status.node_set
+            ));
+        }
+        Stage::ReplacementReady if row.case == Case::Usual => {
+            actions.extend(group.map(|it| {
+                format!(
+                    "grow group {} by one, and wait for its new machine to join",
+                    it.id
+                )
+            }));
+        }
+        Stage::Drained if is_live || step == Step::Drain => {
+            let rules = Rules {
+                policy: repair.drain_policy(),
+                force: false,
+                started_at: repair.now,
+            };
+            let workload = Workload {
+                pods: pods.clone(),
+                ..Workload::default()
+            };
+            let drain = noderepair_pods::plan(&workload, &rules, repair.now);
+            let evicted = drain.evict.iter().flatten().map(|it| it.pod.to_string());
+            actions.push(format!(
+                "evict {}, as budgets allow",
+                counted(evicted.collect())
+            ));
+            let blocked = drain.blocked.iter().take(5);
+            actions.extend(blocked.map(|(pod, why)| format!("wait for pod {pod}, which {why}")));
+        }
+        Stage::EtcdMemberRemoved if !target.etcd_member_id.is_empty() => {
+            actions.push(format!(
+                "remove etcd member {}, if the rest keep a majority",
+                target.etcd_member_id
+            ));
+        }
+        Stage::Fenced => {
+            actions.extend(leave_group.filter(|_| row.case != Case::GroupDeletes));
+            actions.push(match has_provider {
+                true => format!("power off machine {machine}"),
+                false => {
+                    "wait for a person to power the machine off and set assumePoweredOff".into()
+                }
+            });
+        }
+        Stage::PodsReleased => {
+            let released = pods
+                .iter()
+                .filter(|pod| !pod.is_node_bound())
+                .map(|pod| pod.id.to_string());
+            let released = if is_live {
+                "any pods left".into()
+            } else {
+                counted(released.collect())
+            };
+            actions.push(format!(
+                "mark node {node} out of service and force-delete {released}"
+            ));
+        }
+        Stage::Rebooted => actions.push(match step {
+            Step::PowerCycle => format!("power on machine {machine}"),
+            _ if is_live => format!("reboot machine {machine}"),
+            _ => format!("reset machine {machine}"),
+        }),
+        Stage::StorageReleased
+            if !target.osds.is_empty() && storage::osds_to_keep(repair).is_none() =>
+        {
+            let osds = some_of(target.osds.iter().map(|osd| osd.id));
+            actions.push(format!("purge Ceph OSDs {osds}, once Ceph calls that safe"));
+        }
+        Stage::MachineDeleted if has_provider => {
+            actions.extend(leave_group.filter(|_| row.case == Case::GroupDeletes));
+            actions.push(
+                match retention::data_to_keep(repair, &retention::local_volumes(repair)?) {
+                    Some(why) => format!("keep machine {machine}, because {why}"),
+                    None => format!("delete machine {machine}"),
+                },
+            );
+        }
+        Stage::NodeDeleted => {
+            let volumes = retention::local_volumes(repair)?;
+            if !volumes.is_empty()
+                && repair.cleanup_policy().local_volumes == LocalVolumePolicy::Discard
+            {
+                let claims = volumes
+                    .iter()
+                    .map(|it| format!("{}/{}", it.claim_namespace, it.claim_name));
+                actions.push(format!("delete the claims {}", some_of(claims)));
+            }
+            actions.extend(repair.node.map(|node| format!("delete node {}", node.name)));
+        }
+        _ => {}
+    }
+    Continue(actions)
+}

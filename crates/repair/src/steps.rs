@@ -1,0 +1,253 @@
+//! Following the running step: committing it, and judging whether it has helped.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use noderepair_api::conditions::moment;
+use noderepair_api::{Decision, Phase, Reason, Step};
+use noderepair_fleet::Wait;
+use noderepair_lifecycle::checks::{machine, node, powered_off, restart, retention, successor};
+use noderepair_lifecycle::gates::{self, Checkpoint};
+use noderepair_lifecycle::stages::Row;
+use noderepair_lifecycle::{Owner, Repair, Stage};
+use noderepair_runtime::{Next, both, unless};
+
+use crate::finish::conclude;
+use crate::{Flow, admission};
+
+/// Done once the outcome is settled.
+pub fn advance(repair: &mut Repair) -> Flow {
+    if !repair.status.started() || !repair.attempt.given_up.is_empty() {
+        return admission::begin_next_step(repair);
+    }
+    if Owner::WORKERS
+        .iter()
+        .any(|it| it.needs_slot(&repair.status))
+    {
+        admission::resume(repair)?;
+    }
+    both(watch_lease(repair), || {
+        let row = Row::of(repair)?;
+        if row.stages.contains(&Stage::Committed) && row.is_due(Stage::Committed, repair) {
+            commit(repair)?;
+        }
+        unless((!row.is_done(repair)).then(others))?;
+        match repair.attempt.step {
+            Step::Drain => hold_drained(repair),
+            Step::Reboot | Step::PowerCycle => judge_reboot(repair),
+            Step::Replace | Step::Remove => conclude_retirement(repair),
+        }
+    })
+}
+
+/// The other controllers report what they wait for. The retry is for what no event marks, and reads
+/// only the caches.
+pub fn others() -> Wait {
+    Wait::silent().back_off()
+}
+
+/// Times the kubelet's silence for a controller that is waiting to assume the machine off.
+fn watch_lease(repair: &Repair) -> Flow {
+    let conditions = Stage::ALL
+        .iter()
+        .filter_map(|it| it.condition(&repair.status));
+    let mut reasons = conditions.filter_map(|it| Reason::parse(&it.reason));
+    let may_assume = repair.object.spec.assume_powered_off
+        || repair.policy.repair.assume_powered_off_after.is_some();
+    let is_timed = |reason| [Reason::KubeletAlive, Reason::FenceNeeded].contains(&reason);
+    if !may_assume || repair.is_live() || !reasons.any(is_timed) {
+        return Continue(());
+    }
+    let quiet_at = powered_off::lease_quiet_at(repair)?;
+    Break(
+        others()
+            .until(Some(quiet_at).filter(|it| repair.now < *it))
+            .into(),
+    )
+}
+
+/// The point of no return, stored before the first irreversible act.
+fn commit(repair: &mut Repair) -> Flow {
+    if repair.status.committed() {
+        return Continue(());
+    }
+    node::confirm_cordoned(repair)?;
+    successor::confirm_ready(repair)?;
+    node::confirm_drained(repair)?;
+    if let Some(launch) = repair.launches().iter().find(|it| !it.unwanted) {
+        let has_left = successor::has_left_group(repair, launch)?;
+        // The machine controller sees to it now only if the replacement comes first.
+        unless((has_left && successor::comes_first(repair)?).then(successor::await_another))?;
+    }
+    repair.status.target.local_volumes = retention::local_volumes(repair)?;
+    gates::check(repair, Checkpoint::Commit)?;
+    admission::resume(repair)?;
+    admission::record_group(repair)?;
+    repair.status.decision = Some(Decision::Committed);
+    Break(Next::Store)
+}
+
+/// Ends the running step, so that the next may begin.
+fn give_up(repair: &mut Repair, why: String) -> Flow {
+    let unprobed = repair
+        .node
+        .filter(|node| repair.fleet.awaits_probe(node, &repair.policy.health));
+    unless(unprobed.map(|node| Wait::unprobed(&node.name)))?;
+    gates::check(repair, Checkpoint::GiveUp)?;
+    repair.attempt.given_up = why;
+    Break(Next::Store)
+}
+
+/// The Drain step never ends by itself, unless a later step is waiting behind it.
+fn hold_drained(repair: &mut Repair) -> Flow {
+    let Some(node) = repair.node else {
+        return give_up(repair, "the Node is gone".into());
+    };
+    let Some(drained_at) = repair.attempt.drain.drained_at else {
+        return Break(others().into());
+    };
+    repair.status.slot = None;
+    let ends = if repair.is_health() {
+        "it recovers, this repair is deleted or another takes over"
+    } else {
+        "this repair is deleted or another takes over"
+    };
+    let message = format!(
+        "Node {} is drained, and stays cordoned until {ends}.",
+        node.name
+    );
+    let wait = Wait::progress(Reason::Drained, "", message);
+    let later_step = repair.status.steps.get(repair.status.attempts.len());
+    let (Some(later), None) = (later_step, repair.stable_at(node)) else {
+        return Break(wait.into());
+    };
+    let timeout = repair.policy.repair.reboot_timeout;
+    let deadline = repair.deadline(drained_at, timeout);
+    if repair.now < deadline {
+        let message = format!(
+            "{} If it is still unhealthy at {}, {later} follows.",
+            wait.message,
+            moment(deadline)
+        );
+        return Break(Wait { message, ..wait }.until(deadline).into());
+    }
+    give_up(
+        repair,
+        format!("the node was still unhealthy {timeout} after the drain"),
+    )
+}
+
+/// Asks the provider and the Node again, whatever the Rebooted condition says.
+fn judge_reboot(repair: &mut Repair) -> Flow {
+    let (name, step, timeout) = (
+        repair.node_name(),
+        repair.attempt.step,
+        repair.policy.repair.reboot_timeout,
+    );
+    let restart_it = || Owner::Machine.must("restart the machine");
+    let Some(deadline) = restart::deadline(repair) else {
+        unless(machine::find(repair)?.map(|_| restart_it()))?;
+        return give_up(repair, "the machine no longer exists".into());
+    };
+    if let Some(stable_at) = repair
+        .rebooted_node()
+        .and_then(|node| repair.stable_at(node))
+    {
+        if repair.now >= stable_at {
+            conclude(
+                repair,
+                Phase::Succeeded,
+                Reason::Rebooted,
+                format!("Node {name} is healthy after a {step}."),
+            );
+            return Continue(());
+        }
+        let message = format!(
+            "Node {name} has rebooted, and counts as recovered once healthy for {}.",
+            repair.policy.health.stable_for
+        );
+        return Break(
+            Wait::progress(Reason::Stabilizing, "the node to stay healthy", message)
+                .until(stable_at)
+                .into(),
+        );
+    }
+    if repair.now < deadline {
+        return Break(restart::await_healthy_boot(repair, deadline).into());
+    }
+    if repair.rebooted_node().is_some() {
+        return give_up(
+            repair,
+            format!("the node rebooted, but was not healthy within {timeout}"),
+        );
+    }
+    unless(restart::has_failed(repair)?.then(restart_it))?;
+    if repair
+        .node
+        .is_none_or(|node| repair.stable_at(node).is_none())
+    {
+        return give_up(
+            repair,
+            format!("the node did not come back within {timeout}"),
+        );
+    }
+    // Only an unhealthy node escalates. A Health repair is now free to be cancelled.
+    let why = format!("node {name} is healthy, but showed no new boot within {timeout}");
+    if repair.is_health() {
+        repair.attempt.given_up = why;
+        return Break(Next::Store);
+    }
+    conclude(
+        repair,
+        Phase::Failed,
+        Reason::StepsExhausted,
+        format!("The {step} had no effect: {why}."),
+    );
+    Continue(())
+}
+
+fn conclude_retirement(repair: &mut Repair) -> Flow {
+    unless(repair.attempt.cleanup.retired_at.is_none().then(others))?;
+    let kept = repair.launches().iter().filter(|it| !it.kept.is_empty());
+    let kept = kept.map(|it| {
+        format!(
+            " The unwanted machine {} was not deleted, because {}.",
+            it.name, it.kept
+        )
+    });
+    let summary = retirement_summary(repair) + &kept.collect::<String>();
+    let (phase, reason, message) = match repair.launches().iter().find(|it| !it.unwanted) {
+        _ if repair.attempt.step == Step::Remove => (Phase::Succeeded, Reason::Removed, summary),
+        Some(successor) => (
+            Phase::Succeeded,
+            Reason::Replaced,
+            format!("Node {} has joined. {summary}", successor.node_name),
+        ),
+        None if repair.has_groups() => (
+            Phase::Succeeded,
+            Reason::Removed,
+            format!("{summary} Its group was left to decide whether it needs a successor."),
+        ),
+        None => (
+            Phase::Failed,
+            Reason::StepsExhausted,
+            format!(
+                "{summary} No replacement was launched, as the NodeSet or this repair was deleted first."
+            ),
+        ),
+    };
+    conclude(repair, phase, reason, message);
+    Continue(())
+}
+
+fn retirement_summary(repair: &Repair) -> String {
+    let (node, machine) = (repair.node_name(), &repair.status.target.provider_id);
+    match repair.attempt.machine.machine_kept.as_str() {
+        "" => format!("Node {node} and its machine {machine} are gone."),
+        why if machine.is_empty() => {
+            format!("Node {node} is gone. Its machine was not deleted, because {why}.")
+        }
+        why => format!(
+            "Node {node} is gone. Its machine {machine} is off but was not deleted, because {why}."
+        ),
+    }
+}

@@ -1,0 +1,177 @@
+//! The phase, and the conditions that sum up the whole repair.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use noderepair_api::conditions::{self, Builder, shorten};
+use noderepair_api::{Phase, Reason, Status, Trigger};
+use noderepair_fleet::{Severity, Wait};
+use noderepair_lifecycle::checks::{restart, slots};
+use noderepair_lifecycle::{Owner, Repair, Stage, stages};
+use noderepair_runtime::Next;
+
+use crate::{Draft, Flow};
+
+pub fn sum_up(draft: &mut Draft, flow: Flow) -> Flow {
+    let repair = draft.repair();
+    // A read goes by the working copy, and stores nothing.
+    if matches!(flow, Break(Next::Read(_))) {
+        return flow;
+    }
+    repair.store_attempt();
+    let wait = match &flow {
+        Break(Next::Wait(own)) => shown_wait(repair, own),
+        _ => None,
+    };
+    if let Some(wait) = &wait {
+        let is_needed = Owner::WORKERS
+            .iter()
+            .any(|it| it.needs_slot(&repair.status));
+        if slots::is_given_up_for(repair, wait) && !is_needed {
+            repair.status.slot = None;
+        }
+        if wait.reason == Reason::ConcurrencyLimit {
+            repair.status.queued_for = Some(slots::wanted(repair));
+        }
+    }
+    if repair.status.started() && !repair.object.phase().is_final() {
+        repair.status.policy = Some(repair.policy.clone());
+    }
+    repair.status.observed_generation = repair.object.metadata.generation.unwrap_or_default();
+    repair.status.phase = phase(repair);
+    let stored = repair.object.state();
+    let has_moved_on =
+        repair.status.decision != stored.decision || repair.status.phase != stored.phase;
+    // Between two waits the last one stands, or every hand-over would rewrite the conditions.
+    let is_idle = matches!(flow, Continue(()) | Break(Next::Wait(_)));
+    let last = last_wait(repair)
+        .filter(|it| !(has_moved_on || (is_idle && it.severity > Severity::Progress)));
+    describe(repair, wait.or(last));
+    // No event marks the moment at which a node has recovered, or a k3s Node can be matched.
+    let recovered_at = repair
+        .recovered_at()
+        .filter(|it| repair.is_health() && *it > repair.now);
+    flow.map_break(|next| match next {
+        Next::Wait(wait) if repair.unmatched.is_some() => {
+            Next::Wait(wait.back_off().until(recovered_at))
+        }
+        Next::Wait(wait) => Next::Wait(wait.until(recovered_at)),
+        next => next,
+    })
+}
+
+/// What stands in this controller's own way, or else the most serious wait of any controller.
+fn shown_wait(repair: &Repair, own: &Wait) -> Option<Wait> {
+    if own.severity > Severity::Progress {
+        return Some(own.clone());
+    }
+    let is_between_steps = !repair.attempt.given_up.is_empty() && repair.status.outcome.is_none();
+    let reported = Owner::WORKERS
+        .iter()
+        .filter_map(|it| it.wait(&repair.status));
+    let wait = reported
+        .filter(|_| !is_between_steps)
+        .fold(own.clone(), Wait::and);
+    Some(wait).filter(|it| !it.is_silent())
+}
+
+fn last_wait(repair: &Repair) -> Option<Wait> {
+    let status = repair.object.state();
+    let condition = conditions::find(&status.conditions, conditions::SUCCEEDED)?;
+    let reason = Reason::parse(&condition.reason)?;
+    let severity = match conditions::is_true(&status.conditions, conditions::STALLED) {
+        true => Severity::Stalled,
+        false if reason.is_obstacle() => Severity::Blocked,
+        false => Severity::Progress,
+    };
+    Some(Wait {
+        severity,
+        ..Wait::progress(reason, &status.waiting_for, &condition.message)
+    })
+}
+
+fn phase(repair: &Repair) -> Phase {
+    let status = &repair.status;
+    let has_read_node = repair
+        .facts
+        .nodes
+        .get(repair.node_name())
+        .is_some_and(Result::is_ok);
+    match status.phase {
+        phase if phase.is_final() => phase,
+        _ if repair.object.spec.dry_run => Phase::Planned,
+        _ if !status.started() => Phase::Pending,
+        _ if restart::is_cancelled(repair) => Phase::CleaningUp,
+        // Without the Node, nothing new can be said of where the repair stands.
+        phase if status.outcome.is_some() || !has_read_node => phase,
+        _ if repair.is_drained() => Phase::Drained,
+        _ => stages::phase(repair),
+    }
+}
+
+fn describe(repair: &mut Repair, wait: Option<Wait>) {
+    let status = &repair.status;
+    let under_way = || {
+        Wait::progress(
+            Reason::Progressing,
+            "",
+            format!("The repair of node {} is under way.", repair.node_name()),
+        )
+    };
+    let (wait, is_final) = (wait.unwrap_or_else(under_way), status.phase.is_final());
+    let (reason, message) = match status.outcome.as_ref().filter(|_| is_final) {
+        Some(outcome) => (outcome.reason.clone(), outcome.message.as_str()),
+        None => (wait.reason.to_string(), wait.message.as_str()),
+    };
+    let stalled =
+        status.phase == Phase::Failed || (!is_final && wait.severity == Severity::Stalled);
+    let at_rest = is_final || matches!(status.phase, Phase::Planned | Phase::Drained);
+    let succeeded = if is_final {
+        Status::from(status.phase == Phase::Succeeded)
+    } else {
+        Status::Unknown
+    };
+
+    let mut report = Builder::new(&status.conditions, status.observed_generation, repair.now);
+    report.set(conditions::SUCCEEDED, succeeded, &reason, message);
+    report.set(conditions::READY, at_rest && !stalled, &reason, message);
+    if stalled {
+        report.set(conditions::STALLED, true, &reason, message);
+    } else if !at_rest {
+        report.set(conditions::RECONCILING, true, &reason, message);
+    }
+    if repair.object.spec.trigger == Trigger::External {
+        report.set(conditions::PROCESSING, !is_final, &reason, message);
+        if status.committed() {
+            let message = "The Node will be deleted, and will not come back.";
+            report.set(
+                conditions::NODE_DELETION_EXPECTED,
+                true,
+                Reason::DeletingNode,
+                message,
+            );
+        }
+    }
+    if status.started() {
+        let message = format!("The step {} has begun.", repair.attempt.step);
+        report.set(conditions::ADMITTED, true, Reason::Done, &message);
+    } else if !repair.object.spec.dry_run {
+        report.set(conditions::ADMITTED, false, &reason, message);
+    }
+    if status.committed() {
+        let message = format!(
+            "Node {} will be retired, even if this repair is deleted.",
+            repair.node_name()
+        );
+        report.set(Stage::Committed.name(), true, Reason::Done, &message);
+    }
+    let theirs = status
+        .conditions
+        .iter()
+        .filter(|it| Owner::of_condition(&it.type_) != Owner::Repair);
+    repair.status.conditions = report.finish().into_iter().chain(theirs.cloned()).collect();
+    repair.status.waiting_for = if is_final {
+        String::new()
+    } else {
+        shorten(&wait.brief, 80)
+    };
+}

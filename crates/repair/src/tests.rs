@@ -1,0 +1,177 @@
+use noderepair_api::{LocalVolumePolicy, NodeRepairStatus, Reason, conditions, keys};
+use noderepair_cloud::MachineState::Off;
+use noderepair_fleet::Wait;
+use noderepair_lifecycle::Stage::{Drained, Rebooted, ReplacementReady};
+use noderepair_lifecycle::scene::{Scene, at, check};
+use serde_json::{Value, json};
+
+use crate::Controller;
+
+fn decided(scene: Scene) -> NodeRepairStatus {
+    scene.decide::<Controller>().status.status
+}
+
+fn reported(severity: &str, reason: &str, needs_slot: bool) -> Value {
+    let waiting = json!({"for": "it", "severity": severity, "reason": reason, "message": "Why."});
+    json!({"machine": {"attempt": 0, "waiting": waiting, "needsSlot": needs_slot}})
+}
+
+#[test]
+fn a_condition_leads_to_a_commit_or_an_escalation_only_if_a_fresh_read_agrees() {
+    let drained = |step| Scene::new(step).passed(&[Drained]);
+    let overdue = || {
+        let request = json!({"requestedAt": at(0), "acceptedAt": at(0)});
+        drained("Reboot")
+            .passed(&[Rebooted])
+            .with("/attempts/0/reboot", request)
+    };
+    let down = Wait::blocked(Reason::ProviderUnavailable, "", "down");
+    let ill = json!([{"name": "new", "joinedAt": at(1)}]);
+    check::<Controller>([
+        ("not drained", Scene::new("Remove"), "stand by"),
+        ("drained", drained("Remove"), "store"),
+        (
+            "a late pod",
+            drained("Remove").live().done(&["drainedAt"]),
+            "the drain controller",
+        ),
+        (
+            "uncordoned",
+            drained("Remove").node(|it| it.unschedulable = false),
+            "stand by",
+        ),
+        (
+            "the replacement has fallen ill",
+            drained("Replace")
+                .live()
+                .passed(&[ReplacementReady])
+                .with("/launches", ill),
+            "the machine controller",
+        ),
+        (
+            "never restarted",
+            drained("Reboot").passed(&[Rebooted]),
+            "the machine controller",
+        ),
+        ("overdue", overdue(), "store"),
+        (
+            "overdue, and no answer",
+            overdue().read(|it| it.machine = Some(Err(down))),
+            "ProviderUnavailable",
+        ),
+    ]);
+}
+
+#[test]
+fn a_cancelled_repair_ends_after_the_others_even_where_their_finalizers_are_missing() {
+    let only_ours = || Scene {
+        finalizers: vec![keys::FINALIZERS[0]],
+        ..Scene::cancelled("Replace")
+    };
+    let cordoned =
+        only_ours().node(|it| it.annotations.push((keys::CORDONED_BY.into(), "n".into())));
+    check::<Controller>([
+        ("with finalizers", Scene::cancelled("Replace"), "stand by"),
+        ("still cordoned", cordoned, "stand by"),
+        (
+            "still off",
+            only_ours().with("/attempts/0/powerOff", json!({"requestedAt": at(0)})),
+            "stand by",
+        ),
+        (
+            "with a surplus machine",
+            only_ours().with("/launches", json!([{"name": "new"}])),
+            "stand by",
+        ),
+        ("nothing left", only_ours(), "done"),
+    ]);
+}
+
+#[test]
+fn another_controllers_wait_is_summed_up_and_decides_who_has_the_slot() {
+    for (severity, reason, needs_slot, is_stalled, keeps_slot) in [
+        ("Progress", "AwaitingReboot", false, false, true),
+        ("Stalled", "ProviderRefused", false, true, false),
+        ("Stalled", "ProviderRefused", true, true, true),
+    ] {
+        let status = decided(
+            Scene::new("Reboot").with("/controllers", reported(severity, reason, needs_slot)),
+        );
+        assert_eq!(status.conditions[0].reason, reason);
+        assert_eq!(
+            conditions::is_true(&status.conditions, conditions::STALLED),
+            is_stalled
+        );
+        assert_eq!(status.slot.is_some(), keeps_slot, "{reason} {needs_slot}");
+    }
+}
+
+#[test]
+fn after_the_commit_the_set_can_keep_data_but_not_change_the_secret() {
+    let discarding =
+        Scene::committed("Remove").with("/policy", json!({"cleanup": {"localVolumes": "Discard"}}));
+    assert_eq!(
+        decided(discarding).policy.unwrap().cleanup.local_volumes,
+        LocalVolumePolicy::Keep
+    );
+    let secret_of = |scene| {
+        let new_provider = Some(json!({"hetzner": {"secretRef": {"name": "other"}}}));
+        let provider = decided(Scene {
+            new_provider,
+            ..scene
+        })
+        .policy
+        .unwrap()
+        .provider;
+        provider.unwrap().secret_name().unwrap().to_owned()
+    };
+    assert_eq!(secret_of(Scene::new("Remove")), "other");
+    assert_eq!(secret_of(Scene::committed("Remove")), "cloud");
+}
+
+#[test]
+fn a_restored_repair_does_not_delete_the_machine_that_its_original_kept() {
+    let scene = Scene::committed("Remove")
+        .machine(Off)
+        .with("/attempts/0/machineKept", "it holds local volumes");
+    let status = decided(Scene {
+        restored: true,
+        ..scene
+    });
+    assert!(
+        status.committed() && status.attempts[0].machine.disposed_at.is_some(),
+        "{status:?}"
+    );
+}
+
+#[test]
+fn a_restored_drain_is_resumed_only_if_no_step_could_have_followed_it() {
+    let is_resumed = |steps: Value| {
+        let scene = Scene::new("Drain").with("/steps", steps);
+        let scene = scene.node(|it| it.annotations = vec![(keys::CORDONED_BY.into(), "n".into())]);
+        decided(Scene {
+            restored: true,
+            ..scene
+        })
+        .outcome
+        .is_none()
+    };
+    assert!(is_resumed(json!(["Drain"])));
+    assert!(!is_resumed(json!(["Drain", "Reboot"])));
+}
+
+#[test]
+fn the_lease_is_timed_for_a_fence_even_if_a_worse_wait_is_shown() {
+    let fenced = json!({"type": "Fenced", "status": "False", "reason": "KubeletAlive", "message": "", "lastTransitionTime": at(0)});
+    let mut scene = Scene::committed("Replace").with("/conditions", json!([fenced]));
+    scene.status["controllers"] = reported("Stalled", "ProviderCredentials", false);
+    scene.status["policy"] = json!({"repair": {"assumePoweredOffAfter": "10m"}});
+    assert_eq!(scene.outcome::<Controller>(), "read Lease");
+}
+
+#[test]
+fn a_node_that_reports_again_has_its_silence_forgotten() {
+    let silent = || Scene::new("Remove").with("/lease", json!({"seenAt": at(0)}));
+    assert!(decided(silent()).lease.is_some());
+    assert!(decided(silent().live()).lease.is_none());
+}

@@ -1,0 +1,85 @@
+//! Proofs that the Node cache has missed nothing, since a silent watch looks like a quiet cluster.
+//!
+//! A watch delivers changes in order. So once it has delivered a version, it has delivered every
+//! earlier one.
+
+use std::time::Duration;
+
+use super::Cluster;
+use crate::{ApiError, Source};
+
+/// How far the Node watch may trail a fresh list before it counts as silent.
+const LONGEST_LAG: Duration = Duration::from_secs(5);
+/// About what the API server takes to list one Node.
+const LISTING_A_NODE: Duration = Duration::from_micros(400);
+
+pub(super) fn ordinal(version: &str) -> u64 {
+    version.parse().unwrap_or(u64::MAX)
+}
+
+impl Cluster {
+    /// Proves that the cache has every change to the Nodes that etcd has. A watch that fails this
+    /// has gone silent, and is started again.
+    pub async fn confirm_current(&self) -> Result<(), ApiError> {
+        let revision = self.api.nodes_version(Source::Etcd).await?;
+        tokio::select! {
+            biased;
+            () = self.cache_reaches(&revision) => {}
+            compared = self.compare_with_list() => compared?,
+        }
+        self.ensure_ready()
+    }
+
+    /// Proves that the cache has every change that the API server's own cache has, which takes one
+    /// small request at any size. It will do for opening a repair, but not for touching a node.
+    pub async fn confirm_watching(&self) -> Result<(), ApiError> {
+        let cached = self.api.nodes_version(Source::WatchCache).await?;
+        tokio::select! {
+            biased;
+            () = self.cache_reaches(&cached) => self.ensure_ready(),
+            // etcd's progress reports advance the API server's version with no event for us.
+            confirmed = self.confirm_current() => confirmed,
+        }
+    }
+
+    async fn cache_reaches(&self, version: &str) {
+        let mut seen = self.node_version.subscribe();
+        // The sender lives as long as `self`.
+        let _ = seen.wait_for(|seen| *seen >= ordinal(version)).await;
+    }
+
+    async fn compare_with_list(&self) -> Result<(), ApiError> {
+        // The larger the cluster, the dearer the list, and the sooner some kubelet's report spares it.
+        let size = u32::try_from(self.fleet().nodes().len()).unwrap_or(u32::MAX);
+        self.clock.sleep(LISTING_A_NODE * size).await;
+        // One list at a time, as it also satisfies whoever asked before it began.
+        let _turn = self.listing_nodes.lock().await;
+        let (nodes, listed_at) = self.api.list_node_versions().await?;
+        let versions = nodes.iter().map(|version| ordinal(version));
+        let (newest, listed_at) = (versions.max().unwrap_or_default(), ordinal(&listed_at));
+        // Past the newest listed change, only deletions can be missing, and the count shows those.
+        let has_caught_up = |seen: &u64| {
+            *seen >= listed_at || (*seen >= newest && self.fleet().nodes().len() == nodes.len())
+        };
+        let mut seen = self.node_version.subscribe();
+        let caught_up = tokio::select! {
+            biased;
+            _ = seen.wait_for(has_caught_up) => true,
+            () = self.clock.sleep(LONGEST_LAG) => false,
+        };
+        if !caught_up {
+            self.api.restart_node_watch();
+            return Err(ApiError::new(
+                "the watch of nodes has fallen behind, and is being started again",
+            ));
+        }
+        self.node_version
+            .send_modify(|seen| *seen = listed_at.max(*seen));
+        Ok(())
+    }
+
+    pub(super) fn ensure_ready(&self) -> Result<(), ApiError> {
+        self.not_ready_reason()
+            .map_or(Ok(()), |why_not| Err(ApiError::new(why_not)))
+    }
+}
