@@ -26,7 +26,11 @@ test-lab *filters:
 
 # Kill the operator around every write of every step; this is slow
 test-crash filter="":
-    cargo test --workspace --test e2e -- --include-ignored --show-output "crashes::$1"
+    cargo test --workspace --test e2e -- --include-ignored --show-output "crashes::$1" --skip rolling_upgrade
+
+# Build the last release, and have it and this build take turns at the same repairs
+test-upgrade filter="":
+    tests/released/rolling-upgrade "$1"
 
 # Run the main path, or the tests named, on the oldest supported Kubernetes
 test-oldest *tests:

@@ -107,7 +107,7 @@ async fn four_controllers_take_a_replace_through_its_conditions_in_order() -> Re
 }
 
 #[tokio::test]
-async fn a_cancel_keeps_the_cordon_until_the_power_is_back() -> Result<()> {
+async fn a_cancel_keeps_the_cordon_until_the_power_on_is_accepted() -> Result<()> {
     let test = async |sb: &Sandbox| {
         apply_ready(sb, workers(json!({}))).await?;
         let refusal = sb
@@ -126,9 +126,9 @@ async fn a_cancel_keeps_the_cordon_until_the_power_is_back() -> Result<()> {
 
         refusal.clear();
         sb.wait_until_gone("noderepair", "worker-1").await?;
-        assert!(sb.machine("worker-1")?.is_on());
         assert!(sb.get("node", "worker-1").await?["spec"]["unschedulable"].is_null());
-        Ok(())
+        let machine = sb.machine("worker-1")?;
+        eventually("the power-on to take effect", async || Ok(machine.is_on())).await
     };
     Sandbox::builder().workers(1).run(test).await
 }

@@ -5,6 +5,7 @@
 
 mod lost_requests;
 mod points;
+mod rolling_upgrade;
 mod scenario;
 mod stepper;
 mod sweep;
@@ -20,6 +21,11 @@ use self::points::{Point, Side, Write};
 use self::scenario::{Outcome, Role, Scenario, State};
 
 const SEED: &str = "NODEREPAIR_CRASH_SEED";
+
+fn seed() -> Result<u64> {
+    let seed = std::env::var(SEED).map_or(Ok(1), |seed| seed.parse());
+    seed.with_context(|| format!("{SEED} must be a number"))
+}
 
 /// Repairs a first node in peace, and gives the outcome and the points that it passed.
 async fn undisturbed(sb: &Sandbox, scenario: Scenario) -> Result<(Outcome, Vec<Point>)> {
@@ -75,8 +81,7 @@ async fn crash_once_each(scenario: Scenario, choose: impl FnOnce(&mut Vec<Point>
 
 /// Lone crashes at the points that `choose` leaves, which it gets in an order that the seed settles.
 async fn crash_at_sample(scenario: Scenario, choose: impl FnOnce(&mut Vec<Point>)) -> Result<()> {
-    let seed = std::env::var(SEED).map_or(Ok(1), |seed| seed.parse());
-    let seed = seed.with_context(|| format!("{SEED} must be a number"))?;
+    let seed = seed()?;
     crash_once_each(scenario, |points| {
         points.shuffle(&mut StdRng::seed_from_u64(seed));
         choose(points);
@@ -151,6 +156,8 @@ macro_rules! scenarios {
         }
     )*};
 }
+
+use scenarios;
 
 mod at_every_write {
     use super::*;

@@ -48,7 +48,7 @@ enum Command {
     Explain(explain::Options),
     /// Repair a node now, or see what that would do.
     Repair(repair::Options),
-    /// Stop every repair in the cluster before its next side effect.
+    /// Stop repairs before their next change to a node or machine. One that is deleted is still undone.
     Pause(pause::Options),
     /// End the cluster-wide pause.
     Resume,

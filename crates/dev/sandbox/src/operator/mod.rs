@@ -3,8 +3,10 @@
 pub(crate) mod binary;
 pub(crate) mod proxy;
 
+use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::Path;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use anyhow::{Context, Result, ensure};
@@ -29,6 +31,8 @@ pub struct Operator {
     proxy: Proxy,
     address: SocketAddr,
     kubeconfig: String,
+    /// A link to the binary, so that the next start can run another.
+    program: PathBuf,
 }
 
 impl Operator {
@@ -49,7 +53,9 @@ impl Operator {
         let kubeconfig = kubeconfig(&cluster, &control_plane.tokens.operator);
         let kubeconfig = supervisor.write(&format!("{name}.kubeconfig"), &kubeconfig)?;
 
-        let mut command = supervisor.command(binary);
+        let program = supervisor.folder().join(&name);
+        symlink(binary, &program)?;
+        let mut command = supervisor.command(&program);
         command
             .env("KUBECONFIG", &kubeconfig)
             .env("AWS_EC2_METADATA_DISABLED", "true")
@@ -75,7 +81,16 @@ impl Operator {
             proxy,
             address,
             kubeconfig,
+            program,
         })
+    }
+
+    /// Has it run this binary from its next start, and returns the one that it had.
+    pub fn swap_binary(&self, binary: &Path) -> Result<PathBuf> {
+        let former = fs::read_link(&self.program)?;
+        fs::remove_file(&self.program)?;
+        symlink(binary, &self.program)?;
+        Ok(former)
     }
 
     /// Starts it and waits until `/readyz` answers 200.

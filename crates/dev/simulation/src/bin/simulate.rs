@@ -35,7 +35,7 @@ fn main() -> Result<()> {
     let summary =
         simulator.run_all(arguments.from..arguments.from.saturating_add(arguments.seeds))?;
     println!(
-        "{} seeds, {} turns, {} late calls. Repairs: {:?}",
+        "{} seeds, {} reconciles, {} late calls. Repairs: {:?}",
         arguments.seeds, summary.turns, summary.late_calls, summary.outcomes
     );
     for (seed, breach) in &summary.breaches {
