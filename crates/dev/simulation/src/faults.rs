@@ -125,7 +125,7 @@ impl World {
                 (self.hosts[host].ailment, self.hosts[host].heals_at) = (Some(ailment), heals_at);
             }
             Fault::Flap => {
-                let flap = |turn: i64| self.later(turn * 30..=turn * 30 + 10);
+                let flap = |index: i64| self.later(index * 30..=index * 30 + 10);
                 self.hosts[host].flaps = (0..4).rev().map(flap).collect();
             }
             Fault::ZoneLoss => {

@@ -26,7 +26,7 @@ const QUIET_SECONDS: i64 = 660;
 /// Longer than the default drain timeout, which a repair that started with no set keeps.
 const QUIET_SECONDS_WITHOUT_SET: i64 = 1860;
 /// Far more than any scenario needs.
-const MOST_TURNS: u64 = 200_000;
+const MOST_STEPS: u64 = 200_000;
 
 pub struct Simulator {
     options: Options,
@@ -36,7 +36,7 @@ pub struct Simulator {
 pub struct Report {
     pub breach: Option<Breach>,
     pub trace: Vec<String>,
-    pub turns: u64,
+    pub steps: u64,
     /// How many calls of a deposed leader arrived after its successor had started.
     pub late_calls: u64,
     /// How each repair that is left ended, or what it waits for.
@@ -46,7 +46,7 @@ pub struct Report {
 #[derive(Debug, Default)]
 pub struct Summary {
     pub breaches: BTreeMap<u64, Breach>,
-    pub turns: u64,
+    pub steps: u64,
     pub late_calls: u64,
     pub outcomes: BTreeMap<String, u64>,
 }
@@ -75,7 +75,7 @@ impl Simulator {
             leader: Operator::start(&mut world, own_node),
             deposed: None,
             world,
-            turns: 0,
+            steps: 0,
         };
         run.suffer();
         run.come_to_rest();
@@ -84,7 +84,7 @@ impl Simulator {
             outcomes: repairs.filter_map(|repair| rest::reason(repair)).collect(),
             breach: run.world.ledger.breach,
             trace: run.world.trace,
-            turns: run.turns,
+            steps: run.steps,
             late_calls: run.world.late_calls,
         })
     }
@@ -107,7 +107,7 @@ impl Simulator {
                 let results = worker.join().map_err(|_| anyhow!("a seed panicked"))??;
                 for (seed, report) in results {
                     summary.breaches.extend(report.breach.map(|it| (seed, it)));
-                    summary.turns += report.turns;
+                    summary.steps += report.steps;
                     summary.late_calls += report.late_calls;
                     for outcome in report.outcomes {
                         *summary.outcomes.entry(outcome.to_string()).or_default() += 1;
@@ -123,7 +123,7 @@ struct Run {
     world: World,
     leader: Operator,
     deposed: Option<Deposed>,
-    turns: u64,
+    steps: u64,
 }
 
 impl Run {
@@ -131,11 +131,11 @@ impl Run {
         for _ in 0..self.world.scenario.faults {
             let fault = Fault::draw(&mut self.world);
             self.inflict(fault);
-            // The next comes at a time, or between two turns, where it is more likely to hurt.
+            // The next comes at a time, or between two steps, where it is more likely to hurt.
             let rng = &mut self.world.rng;
-            let (pause, turns) = (rng.random_range(1..=300), rng.random_range(1..=600));
-            let (until, last_turn) = (self.world.now + seconds(pause), self.turns + turns);
-            while self.turns < last_turn && self.step(until) {}
+            let (pause, steps) = (rng.random_range(1..=300), rng.random_range(1..=600));
+            let (until, last_step) = (self.world.now + seconds(pause), self.steps + steps);
+            while self.steps < last_step && self.step(until) {}
         }
         let until = self.world.now + seconds(self.world.rng.random_range(0..=400));
         while self.step(until) {}
@@ -168,11 +168,11 @@ impl Run {
         self.leader = Operator::start(&mut self.world, own_node);
     }
 
-    /// Takes one turn, or moves the clock to the next. Returns false at `until`, or after a breach.
+    /// Takes one step, or moves the clock to the next. Returns false at `until`, or after a breach.
     fn step(&mut self, until: Time) -> bool {
         let world = &mut self.world;
         world.settle();
-        if self.turns >= MOST_TURNS && world.ledger.breach.is_none() {
+        if self.steps >= MOST_STEPS && world.ledger.breach.is_none() {
             world.breach(
                 Promise::ComesToRest,
                 "the operator never stops working".into(),
@@ -183,20 +183,20 @@ impl Run {
         }
         self.deposed.take_if(|it| it.is_over(world.now));
         let first = world.rng.random_range(0..2);
-        let turn = |index| match (index + first) % 2 {
+        let advance = |index| match (index + first) % 2 {
             0 => self.leader.step(world),
             _ => self.deposed.as_mut().is_some_and(|it| it.0.step(world)),
         };
-        if !(0..2).any(turn) {
-            let turns = self.deposed.iter().filter_map(|it| it.0.next_step(world));
-            world.now = turns
+        if !(0..2).any(advance) {
+            let steps = self.deposed.iter().filter_map(|it| it.0.next_step(world));
+            world.now = steps
                 .chain(self.leader.next_step(world))
                 .chain(world.next_alarm())
                 .fold(until, Time::min)
                 .max(world.now);
             return true;
         }
-        self.turns += 1;
+        self.steps += 1;
         world.now += TimeDelta::milliseconds(3);
         // A crash is most telling right after a write or a side effect.
         let just_changed = world.now - world.changed_at < TimeDelta::milliseconds(4);

@@ -35,8 +35,8 @@ fn main() -> Result<()> {
     let summary =
         simulator.run_all(arguments.from..arguments.from.saturating_add(arguments.seeds))?;
     println!(
-        "{} seeds, {} reconciles, {} late calls. Repairs: {:?}",
-        arguments.seeds, summary.turns, summary.late_calls, summary.outcomes
+        "{} seeds, {} steps, {} late calls. Repairs: {:?}",
+        arguments.seeds, summary.steps, summary.late_calls, summary.outcomes
     );
     for (seed, breach) in &summary.breaches {
         println!("seed {seed}: {:?}: {}", breach.promise, breach.what);

@@ -114,7 +114,7 @@ impl Operator {
             .min()
     }
 
-    /// Takes one turn of one reconcile, and says whether there was one to take.
+    /// Takes one step of one reconcile, and says whether there was one to take.
     pub fn step(&mut self, world: &mut World) -> bool {
         let now = world.now;
         if now < self.asleep_until {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::Promise;
 use crate::world::{Host, MIN_COPIES, STALE, World, seconds};
 
-/// The longest that a reading of the Node, the set or etcd may authorize a call, and a second for turns.
+/// The longest that a reading of the Node, the set or etcd may authorize a call, and a second for scheduling.
 const OLDEST_READING_SECONDS: i64 = 16;
 
 /// The reconcile whose call is arriving.
