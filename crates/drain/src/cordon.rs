@@ -61,12 +61,14 @@ pub fn undo(draft: &Draft) -> Flow {
 /// time-out, and nobody would take it back. It applies to one version of its Node, so any write voids
 /// it. Where there is nothing to take off, an annotation is put on to be that write.
 fn void_late_patches(draft: &Draft) -> Flow {
-    let has_recovered = (draft.status.outcome.as_ref())
-        .is_some_and(|it| it.reason == Reason::Recovered.to_string());
-    if !(restart::is_cancelled(draft) || has_recovered) || !Owner::Drain.holds(draft.object) {
+    let outcome = draft.status.outcome.as_ref();
+    if outcome.is_none_or(|it| it.phase == Phase::Failed) || !Owner::Drain.holds(draft.object) {
         return Continue(());
     }
-    let mut nodes = Vec::from_iter(draft.node);
+    // A step that ran to its end has seen its cordon, but need not have seen the patch of a new node.
+    let has_recovered = outcome.is_some_and(|it| it.reason == Reason::Recovered.to_string());
+    let was_cut_short = restart::is_cancelled(draft) || has_recovered;
+    let mut nodes = Vec::from_iter(draft.node.filter(|_| was_cut_short));
     for launch in draft
         .launches()
         .iter()

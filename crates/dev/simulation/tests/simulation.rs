@@ -46,6 +46,7 @@ macro_rules! holds {
 }
 
 holds! {
+    a_former_leader_leaves_no_annotation_on_a_new_node: 4131;
     a_repair_past_its_drain_and_the_one_that_took_over_do_not_wait_for_each_other: 3623;
     no_repair_starts_on_the_node_of_one_that_is_being_restored: 50769;
     a_second_node_of_its_machine_wakes_a_repair: 62817;
@@ -95,24 +96,24 @@ macro_rules! caught {
 }
 
 caught! {
-    a_repeated_side_effect_is_caught: LostRepliesLookRefused, EachEffectOnce, 16;
-    two_repairs_of_one_node_are_caught: RivalsAreHidden, OneRepairAtATime, 1;
-    touching_a_recreated_node_is_caught: RecreatedNodesLookTheSame, Identity, 12;
-    escalating_after_a_refusal_is_caught: RefusalsLookAccepted, UnknownIsNotGone, 25;
-    a_release_without_a_fence_is_caught: MachinesLookOff, NoReleaseWithoutFence, 4;
+    a_repeated_side_effect_is_caught: LostRepliesLookRefused, EachEffectOnce, 19;
+    two_repairs_of_one_node_are_caught: RivalsAreHidden, OneRepairAtATime, 4;
+    touching_a_recreated_node_is_caught: RecreatedNodesLookTheSame, Identity, 307;
+    escalating_after_a_refusal_is_caught: RefusalsLookAccepted, UnknownIsNotGone, 103;
+    a_release_without_a_fence_is_caught: MachinesLookOff, NoReleaseWithoutFence, 5;
     a_skipped_drain_is_caught: NodesLookEmpty, BudgetsHold, 1;
     a_lost_majority_is_caught: MembersLookHealthy, QuorumHolds, 237;
-    a_lost_volume_is_caught: DisksLookEmpty, DataHolds, 2;
-    an_ignored_breaker_is_caught: BreakerHasNoLimit, BreakerHolds, 528;
-    an_ignored_pause_is_caught: PauseIsHidden, PausesAndHoldsHold, 19;
-    an_abandoned_repair_is_caught: FinalizersAreIgnored, UndoesOrFinishes, 52;
-    retiring_for_a_deleted_set_is_caught: DeletedSetLingers, DeletedSetRetiresNothing, 36;
+    a_lost_volume_is_caught: DisksLookEmpty, DataHolds, 23;
+    an_ignored_breaker_is_caught: BreakerHasNoLimit, BreakerHolds, 559;
+    an_ignored_pause_is_caught: PauseIsHidden, PausesAndHoldsHold, 20;
+    an_abandoned_repair_is_caught: FinalizersAreIgnored, UndoesOrFinishes, 74;
+    retiring_for_a_deleted_set_is_caught: DeletedSetLingers, DeletedSetRetiresNothing, 90;
     disrupting_the_leader_is_caught: OwnNodeIsHidden, DoesNotStrandItself, 1;
     a_missed_timer_is_caught: TimersNeverFire, ComesToRest, 0;
-    an_ignored_edit_is_caught: EditedStepsAreHidden, PresentPolicyDecides, 14;
-    a_restored_repair_that_acts_again_is_caught: BackupsLackTheRecord, EachEffectOnce, 365;
-    an_ignored_cluster_pause_is_caught: ClusterPauseIsHidden, PausesAndHoldsHold, 0;
-    acting_on_an_old_reading_is_caught: SlowCallsTakeNoTime, ReadingsExpire, 18;
-    a_lost_osd_is_caught: RookIsHidden, DataHolds, 1;
-    stopping_a_needed_osd_is_caught: CephAgreesToAnything, CephStaysAvailable, 156;
+    an_ignored_edit_is_caught: EditedStepsAreHidden, PresentPolicyDecides, 55;
+    a_restored_repair_that_acts_again_is_caught: BackupsLackTheRecord, EachEffectOnce, 556;
+    an_ignored_cluster_pause_is_caught: ClusterPauseIsHidden, PausesAndHoldsHold, 5;
+    acting_on_an_old_reading_is_caught: SlowCallsTakeNoTime, ReadingsExpire, 193;
+    a_lost_osd_is_caught: RookIsHidden, DataHolds, 26;
+    stopping_a_needed_osd_is_caught: CephAgreesToAnything, CephStaysAvailable, 212;
 }
