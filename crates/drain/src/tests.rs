@@ -9,11 +9,11 @@ use serde_json::json;
 use crate::DrainController;
 
 fn with_pods(scene: Scene, watched: usize, listed: usize) -> Scene {
-    let pod = Pod {
+    let pod = Arc::new(Pod {
         finished: true,
         ..Pod::default()
-    };
-    let pods = |count| vec![Arc::new(pod.clone()); count];
+    });
+    let pods = |count| vec![pod.clone(); count];
     scene.live().read(|facts| {
         facts.workload = Some(Ok(Workload {
             pods: pods(watched),
