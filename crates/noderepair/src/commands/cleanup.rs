@@ -48,7 +48,7 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
     let presence = if options.yes && !options.force {
         Presence::verify(session).await?
     } else {
-        Presence::glance(session).await?
+        Presence::read(session).await?
     };
     let mut warnings = Vec::new();
     if let Some(operator) = presence.running() {

@@ -84,7 +84,7 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
             None,
         );
     }
-    if let Ok(presence) = Presence::glance(session).await
+    if let Ok(presence) = Presence::read(session).await
         && !presence.runs_in(&session.namespace)
     {
         inquiry.because("NoOperator", presence.describe(&session.namespace), None);

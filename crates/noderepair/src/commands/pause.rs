@@ -76,7 +76,7 @@ fn maps(session: &Session) -> Collection<ConfigMap> {
 
 pub async fn pause(session: &Session, options: Options) -> Result<Exit> {
     if !options.force {
-        let (presence, namespace) = (Presence::glance(session).await?, &session.namespace);
+        let (presence, namespace) = (Presence::read(session).await?, &session.namespace);
         let found = presence.describe(namespace);
         // An operator that is down finds the pause when it returns.
         let is_down = presence.within(namespace).is_some() && presence.running().is_none();
@@ -119,7 +119,7 @@ pub async fn resume(session: &Session) -> Result<Exit> {
             "Resumed. Health timers start again; a set with spec.paused stays paused."
         }
         None => {
-            let presence = Presence::glance(session).await?;
+            let presence = Presence::read(session).await?;
             ensure!(
                 presence.runs_in(&session.namespace) || presence.running().is_none(),
                 "nothing was resumed. {}",

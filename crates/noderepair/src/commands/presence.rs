@@ -34,7 +34,7 @@ pub struct Presence(pub Vec<Sighting>);
 
 impl Presence {
     /// Trusts this computer's clock to say whether a Lease is fresh.
-    pub async fn glance(session: &Session) -> Result<Self, ApiError> {
+    pub async fn read(session: &Session) -> Result<Self, ApiError> {
         let fresh = |lease: &Lease| {
             let until = renewal(lease).and_then(|at| at.checked_add(duration(lease)).ok());
             holder(lease).is_some() && until.is_some_and(|until| Timestamp::now() < until)

@@ -54,7 +54,7 @@ fn step(text: &str) -> Result<Step, String> {
 pub async fn run(session: &Session, options: Options) -> Result<Exit> {
     let snapshot = Snapshot::read(session).await?;
     let request = request(session, &snapshot, &options)?;
-    if let Ok(presence) = Presence::glance(session).await
+    if let Ok(presence) = Presence::read(session).await
         && !presence.runs_in(&session.namespace)
     {
         remark(format_args!(

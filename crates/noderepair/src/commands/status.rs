@@ -13,7 +13,7 @@ use super::snapshot::{Snapshot, is_open, is_stalled, last_word, set_condition};
 
 pub async fn run(session: &Session) -> Result<Exit> {
     let snapshot = Snapshot::read(session).await?;
-    let presence = Presence::glance(session).await?;
+    let presence = Presence::read(session).await?;
     let sets: Vec<_> = snapshot.sets().collect();
     let repairs: Vec<_> = snapshot.repairs.iter().filter(|it| is_open(it)).collect();
 

@@ -190,7 +190,7 @@ async fn operator(
     if let Some(pause) = &snapshot.pause {
         report.add(Level::Warning, pause.to_string());
     }
-    let presence = Presence::glance(session).await?;
+    let presence = Presence::read(session).await?;
     let level = if presence.runs_in(&session.namespace) {
         Level::Ok
     } else {
