@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use futures::StreamExt;
 use kube::api::WatchEvent;
 use noderepair_sandbox::Sandbox;
@@ -27,21 +27,35 @@ pub struct Recording {
 impl Recording {
     /// Records from now on. `collection` is a path that ends in `?`, or in a query.
     pub async fn start(sb: &Sandbox, collection: &str) -> Result<Self> {
+        let (client, collection) = (sb.client().clone(), collection.to_owned());
         let get =
-            |query: &str| http::Request::get(format!("{collection}&{query}")).body(Vec::new());
+            move |query: &str| http::Request::get(format!("{collection}&{query}")).body(Vec::new());
         // Version 0 is the API server's cache, which a watch can always start from.
-        let present: Value = sb.client().request(get("resourceVersion=0")?).await?;
-        let version = present["metadata"]["resourceVersion"].as_str();
-        let query = format!("watch=true&resourceVersion={}", version.unwrap_or_default());
-        let mut events = sb.client().request_events(get(&query)?).await?.boxed();
+        let mut last: Value = client.request(get("resourceVersion=0")?).await?;
+        let watch_after = move |object: &Value| {
+            let version = object["metadata"]["resourceVersion"].as_str();
+            let query = format!("watch=true&resourceVersion={}", version.unwrap_or_default());
+            let (client, request) = (client.clone(), get(&query));
+            async move { anyhow::Ok(client.request_events(request?).await?.boxed()) }
+        };
+        let mut events = watch_after(&last).await?;
         let (sender, sightings) = unbounded_channel();
         let task = tokio::spawn(async move {
-            while let Some(Ok(event)) = events.next().await {
-                let (deleted, object) = match event {
-                    WatchEvent::Added(object) | WatchEvent::Modified(object) => (false, object),
-                    WatchEvent::Deleted(object) => (true, object),
-                    WatchEvent::Bookmark(_) | WatchEvent::Error(_) => continue,
+            loop {
+                let (deleted, object) = match events.next().await.transpose()? {
+                    Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
+                        (false, object)
+                    }
+                    Some(WatchEvent::Deleted(object)) => (true, object),
+                    Some(WatchEvent::Bookmark(_)) => continue,
+                    Some(WatchEvent::Error(status)) => return Err::<(), _>(anyhow!(status)),
+                    // The API server ends a watch that falls behind a burst of changes.
+                    None => {
+                        events = watch_after(&last).await?;
+                        continue;
+                    }
                 };
+                last = Value::clone(&object);
                 let _ = sender.send(Sighting {
                     at: Instant::now(),
                     deleted,
