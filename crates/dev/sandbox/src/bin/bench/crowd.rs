@@ -8,7 +8,7 @@ use noderepair_sandbox::{Call, Sandbox, worker_set};
 use serde_json::json;
 
 use crate::meter::Meter;
-use crate::recording::{REPAIRS, Recording};
+use crate::recording::Recording;
 use crate::{report, stage};
 
 const NODES: usize = 1000;
@@ -26,7 +26,7 @@ pub async fn measure() -> Result<()> {
         let operator = stage::proxied_operator(sb).await?;
         stage::until_set_is_ready(sb).await?;
         let meter = Meter::of(&operator)?;
-        let mut repairs = Recording::start(sb, REPAIRS).await?;
+        let mut repairs = Recording::repairs(sb).await?;
 
         let (started, cpu) = (Instant::now(), meter.cpu()?);
         for number in 1..=REPAIRS_AT_ONCE {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::meter::Meter;
-use crate::recording::{REPAIRS, Recording};
+use crate::recording::Recording;
 use crate::report::{self, Target};
 use crate::stage;
 
@@ -137,7 +137,7 @@ pub async fn among_other_pods() -> Result<()> {
 async fn drain(sb: &Sandbox, load: Load, drainer: Drainer) -> Result<Duration> {
     let pods = fill_node(sb, load).await?;
     let mut on_node = Recording::pods_on(sb, NODE).await?;
-    let mut repairs = Recording::start(sb, REPAIRS).await?;
+    let mut repairs = Recording::repairs(sb).await?;
     let started = Instant::now();
     match drainer {
         Drainer::Kubectl => drop(sb.kubectl(&["drain", NODE]).await?),

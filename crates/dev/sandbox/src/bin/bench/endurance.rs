@@ -7,7 +7,7 @@ use noderepair_sandbox::{Sandbox, worker_set};
 use serde_json::json;
 
 use crate::meter::Meter;
-use crate::recording::{REPAIRS, Recording};
+use crate::recording::Recording;
 use crate::report::{self, Target};
 use crate::stage;
 
@@ -28,7 +28,7 @@ pub async fn measure() -> Result<()> {
         let operator = stage::direct_operator(sb).await?;
         stage::until_set_is_ready(sb).await?;
         let meter = Meter::of(&operator)?;
-        let mut repairs = Recording::start(sb, REPAIRS).await?;
+        let mut repairs = Recording::repairs(sb).await?;
         let (started, mut warm) = (Instant::now(), 0.0);
         for count in 1..=IN_A_ROW {
             let machine = sb.machine(&format!("worker-{}", count % NODES + 1))?;

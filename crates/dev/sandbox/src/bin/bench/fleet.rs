@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::{interval, sleep};
 
 use crate::meter::Meter;
-use crate::recording::{REPAIRS, Recording, Sighting};
+use crate::recording::{Recording, Sighting};
 use crate::report::{self, Target};
 use crate::{idle, stage};
 
@@ -151,7 +151,7 @@ async fn cost_of_each(
 
 /// A deadline is counted from before the failure is even sent, so each delay is an upper bound.
 async fn fail_nodes(sb: &Sandbox) -> Result<Vec<Duration>> {
-    let mut repairs = Recording::start(sb, REPAIRS).await?;
+    let mut repairs = Recording::repairs(sb).await?;
     let mut deadlines = HashMap::new();
     let mut pace = interval(Duration::from_secs(1));
     for index in 0..FAILURES {
@@ -171,7 +171,7 @@ async fn fail_nodes(sb: &Sandbox) -> Result<Vec<Duration>> {
 }
 
 async fn drain_failed_nodes(sb: &Sandbox, meter: &Meter) -> Result<()> {
-    let mut repairs = Recording::start(sb, REPAIRS).await?;
+    let mut repairs = Recording::repairs(sb).await?;
     let (started, before) = (Instant::now(), meter.cpu()?);
     sb.patch("nodeset", "workers", json!({"spec": {"mode": "Active"}}))
         .await?;

@@ -2,15 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
-use futures::StreamExt;
-use kube::api::WatchEvent;
+use anyhow::{Context, Result};
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
+use kube_runtime::watcher::{Config, Event, watcher};
 use noderepair_sandbox::Sandbox;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::AbortHandle;
 
-pub const REPAIRS: &str = "/apis/noderepair.dev/v1alpha1/noderepairs?";
 const PATIENCE: Duration = Duration::from_secs(180);
 
 pub struct Sighting {
@@ -25,41 +26,39 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// Records from now on. `collection` is a path that ends in `?`, or in a query.
-    pub async fn start(sb: &Sandbox, collection: &str) -> Result<Self> {
-        let (client, collection) = (sb.client().clone(), collection.to_owned());
-        let get =
-            move |query: &str| http::Request::get(format!("{collection}&{query}")).body(Vec::new());
-        // Version 0 is the API server's cache, which a watch can always start from.
-        let mut last: Value = client.request(get("resourceVersion=0")?).await?;
-        let watch_after = move |object: &Value| {
-            let version = object["metadata"]["resourceVersion"].as_str();
-            let query = format!("watch=true&resourceVersion={}", version.unwrap_or_default());
-            let (client, request) = (client.clone(), get(&query));
-            async move { anyhow::Ok(client.request_events(request?).await?.boxed()) }
-        };
-        let mut events = watch_after(&last).await?;
+    pub async fn repairs(sb: &Sandbox) -> Result<Self> {
+        let kind = GroupVersionKind::gvk("noderepair.dev", "v1alpha1", "NodeRepair");
+        Self::start(sb, &ApiResource::from_gvk(&kind), Config::default()).await
+    }
+
+    pub async fn pods(sb: &Sandbox) -> Result<Self> {
+        Self::start(sb, &ApiResource::erase::<Pod>(&()), Config::default()).await
+    }
+
+    pub async fn pods_on(sb: &Sandbox, node: &str) -> Result<Self> {
+        let on_node = Config::default().fields(&format!("spec.nodeName={node}"));
+        Self::start(sb, &ApiResource::erase::<Pod>(&()), on_node).await
+    }
+
+    /// Records from now on.
+    async fn start(sb: &Sandbox, resource: &ApiResource, config: Config) -> Result<Self> {
+        let api = Api::<DynamicObject>::all_with(sb.client().clone(), resource);
+        // The list comes from the API server's cache, which a watch can always start from.
+        let mut events = watcher(api, config.any_semantic()).boxed();
+        while !matches!(events.try_next().await?, Some(Event::InitDone) | None) {}
         let (sender, sightings) = unbounded_channel();
         let task = tokio::spawn(async move {
             loop {
-                let (deleted, object) = match events.next().await.transpose()? {
-                    Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
-                        (false, object)
-                    }
-                    Some(WatchEvent::Deleted(object)) => (true, object),
-                    Some(WatchEvent::Bookmark(_)) => continue,
-                    Some(WatchEvent::Error(status)) => return Err::<(), _>(anyhow!(status)),
-                    // The API server ends a watch that falls behind a burst of changes.
-                    None => {
-                        events = watch_after(&last).await?;
-                        continue;
-                    }
+                let (deleted, object) = match events.next().await {
+                    Some(Ok(Event::Apply(object))) => (false, object),
+                    Some(Ok(Event::Delete(object))) => (true, object),
+                    // After an error or a new list, the times would be wrong.
+                    _ => return,
                 };
-                last = Value::clone(&object);
                 let _ = sender.send(Sighting {
                     at: Instant::now(),
                     deleted,
-                    object,
+                    object: json!(object),
                 });
             }
         });
@@ -67,14 +66,6 @@ impl Recording {
             sightings,
             task: task.abort_handle(),
         })
-    }
-
-    pub async fn pods_on(sb: &Sandbox, node: &str) -> Result<Self> {
-        Self::start(
-            sb,
-            &format!("/api/v1/pods?fieldSelector=spec.nodeName={node}"),
-        )
-        .await
     }
 
     /// Goes through the changes in order, up to the first that is wanted.

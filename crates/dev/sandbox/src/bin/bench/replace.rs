@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use noderepair_sandbox::{Sandbox, Workload, worker_set};
 use serde_json::json;
 
-use crate::recording::{REPAIRS, Recording};
+use crate::recording::Recording;
 use crate::report::{self, Target};
 use crate::stage;
 
@@ -44,8 +44,8 @@ async fn release_once(sb: &Sandbox) -> Result<(Duration, Duration)> {
     machine.hang();
     sb.wait_for_condition("node", &node, "Ready", "Unknown")
         .await?;
-    let mut pods = Recording::start(sb, "/api/v1/pods?").await?;
-    let mut repairs = Recording::start(sb, REPAIRS).await?;
+    let mut pods = Recording::pods(sb).await?;
+    let mut repairs = Recording::repairs(sb).await?;
     sb.apply(stage::repair(&node, "Remove")).await?;
     let deleted = pods.until("the old pod to go", |pod| pod.deleted).await?;
     let created = pods.until("a new pod", |pod| pod.object["metadata"]["uid"] != old);
@@ -77,7 +77,7 @@ pub async fn overhead(rounds: usize) -> Result<()> {
         sb.apply(worker_set(json!({"health": health}))).await?;
         stage::direct_operator(sb).await?;
         stage::until_set_is_ready(sb).await?;
-        let mut repairs = Recording::start(sb, REPAIRS).await?;
+        let mut repairs = Recording::repairs(sb).await?;
         let mut totals = Vec::new();
         for round in 1..=rounds {
             let (node, app) = (format!("worker-{round}"), format!("web-{round}"));
