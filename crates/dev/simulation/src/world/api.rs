@@ -292,6 +292,13 @@ impl World {
         };
         if self.options.trace && told(stored) != told(&repair) {
             self.log(told(&repair));
+        } else if self.options.trace && self.calm {
+            // A write that shows nowhere else may be what keeps the world from coming to rest.
+            let (was, is) = (json!(stored.status), json!(repair.status));
+            let fields = is.as_object().into_iter().flatten();
+            for (field, value) in fields.filter(|(field, value)| was[field] != **value) {
+                self.log(format!("{}: {field} is {value}", repair.name()));
+            }
         }
         Ok(self.put_repair(repair))
     }
