@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use noderepair_api::ProviderSpec;
 
-use crate::{Capabilities, Error, ErrorKind, Provider, Result, SecretData};
+use crate::{Capabilities, Error, Provider, Result, SecretData};
 
 pub(crate) struct Driver {
     /// The provider's field in `spec.provider`.
@@ -22,8 +22,5 @@ pub(crate) trait Connect: Send + Sync {
 }
 
 pub(crate) fn unknown_provider() -> Error {
-    Error::new(
-        ErrorKind::Credentials,
-        "spec.provider names no provider that this version knows",
-    )
+    Error::credentials("spec.provider names no provider that this version knows")
 }

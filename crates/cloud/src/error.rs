@@ -5,6 +5,8 @@ use std::sync::Arc;
 use noderepair_api::conditions::shorten;
 use noderepair_api::printable;
 
+use crate::http::scrub;
+
 const LONGEST_MESSAGE: usize = 1000;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -50,6 +52,27 @@ impl Error {
             message: shorten(&printable(&message.into()), LONGEST_MESSAGE),
             retry_after: None,
             source: None,
+        }
+    }
+
+    pub(crate) fn credentials(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Credentials, message)
+    }
+
+    pub(crate) fn foreign_id(provider_id: &str, problem: &str) -> Self {
+        let message = format!("providerID \"{}\" {problem}", scrub(provider_id, &[]));
+        Self::new(ErrorKind::ForeignId, message)
+    }
+
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// For the failure of a step that changes nothing, however it ends.
+    pub(crate) fn without_effect(self) -> Self {
+        match self.kind {
+            ErrorKind::Unknown => self.with_kind(ErrorKind::Unavailable),
+            _ => self,
         }
     }
 

@@ -103,19 +103,15 @@ pub trait Grouper: Send + Sync {
 
     /// Sets the group's size. Only for a provider that detaches.
     async fn resize(&self, _group: &Group, _desired: u32) -> Result<()> {
-        Err(Error::new(
-            ErrorKind::Rejected,
-            "this provider's groups are not resized",
-        ))
+        let message = "this provider's groups are not resized";
+        Err(Error::new(ErrorKind::Rejected, message))
     }
 
     /// Deletes a machine that has left its group. One that is not found is no error. Only for a
     /// provider that detaches.
     async fn delete(&self, _provider_id: &str) -> Result<()> {
-        Err(Error::new(
-            ErrorKind::Rejected,
-            "this provider's machines are deleted by their group",
-        ))
+        let message = "this provider's machines are deleted by their group";
+        Err(Error::new(ErrorKind::Rejected, message))
     }
 }
 
@@ -149,6 +145,13 @@ pub struct Machine {
     pub created_at: Option<DateTime<Utc>>,
     /// Why it cannot be powered off and on, as a clause such as "it is a Spot instance".
     pub cannot_stop: Option<String>,
+}
+
+impl Machine {
+    pub(crate) fn carries(&self, labels: &BTreeMap<String, String>) -> bool {
+        let carried = |(key, value)| self.labels.get(key) == Some(value);
+        labels.iter().all(carried)
+    }
 }
 
 /// A time in RFC 3339. One that cannot be read is unknown, and no reason to fail a call.

@@ -6,10 +6,22 @@ use std::net::IpAddr;
 use reqwest::Url;
 use secrecy::SecretString;
 
-use crate::{Error, ErrorKind, Result};
+use crate::http::Trust;
+use crate::{Error, Result};
 
 /// A Secret's `data`.
 pub type SecretData = BTreeMap<String, Vec<u8>>;
+
+/// An optional value. A blank one counts as absent.
+pub(crate) fn given<'a>(secret: &'a SecretData, key: &str) -> Option<&'a Vec<u8>> {
+    secret.get(key).filter(|it| !it.trim_ascii().is_empty())
+}
+
+/// The authorities in the key `ca.crt`, or else the system's.
+pub(crate) fn trust(secret: &SecretData) -> Result<Trust> {
+    let trust = given(secret, "ca.crt").map_or(Some(Trust::System), |pem| Trust::only(pem));
+    trust.ok_or_else(|| invalid("ca.crt", "holds no PEM certificate"))
+}
 
 /// A required value that can travel in an HTTP header.
 pub(crate) fn token(secret: &SecretData, key: &str) -> Result<SecretString> {
@@ -22,17 +34,23 @@ pub(crate) fn token(secret: &SecretData, key: &str) -> Result<SecretString> {
 
 /// A base URL to which credentials may be sent.
 pub(crate) fn endpoint(secret: &SecretData, key: &str, default: &str) -> Result<Url> {
-    let url = Url::parse(text(secret, key)?.unwrap_or(default))
-        .map_err(|cause| invalid(key, &format!("is not a URL such as {default}: {cause}")))?;
+    parse_endpoint(text(secret, key)?.unwrap_or(default), key, default)
+}
+
+pub(crate) fn parse_endpoint(text: &str, key: &str, example: &str) -> Result<Url> {
+    let url = Url::parse(text)
+        .map_err(|cause| invalid(key, &format!("is not a URL such as {example}: {cause}")))?;
+    fit_for_credentials(url).map_err(|problem| invalid(key, problem))
+}
+
+/// The URL, if a password or a token may be sent to it.
+pub(crate) fn fit_for_credentials(url: Url) -> std::result::Result<Url, &'static str> {
     if !(url.scheme() == "https" || url.scheme() == "http" && is_loopback(&url)) {
-        return Err(invalid(
-            key,
-            "must start with https:// (plain http is for loopback only)",
-        ));
+        return Err("must start with https:// (plain http is for loopback only)");
     }
     let has_login = !url.username().is_empty() || url.password().is_some();
     if has_login || url.query().is_some() || url.fragment().is_some() {
-        return Err(invalid(key, "must not hold a login, query or fragment"));
+        return Err("must not hold a login, query or fragment");
     }
     Ok(url)
 }
@@ -50,7 +68,7 @@ fn text<'a>(secret: &'a SecretData, key: &str) -> Result<Option<&'a str>> {
 }
 
 fn invalid(key: &str, problem: &str) -> Error {
-    Error::new(ErrorKind::Credentials, format!("key \"{key}\" {problem}"))
+    Error::credentials(format!("key \"{key}\" {problem}"))
 }
 
 #[cfg(test)]
@@ -59,6 +77,7 @@ mod tests {
     use secrecy::ExposeSecret;
 
     use super::*;
+    use crate::ErrorKind;
 
     const DEFAULT: &str = "https://default.example/v1";
 

@@ -2,25 +2,70 @@
 
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
+use crate::http::{Answer, Failure, Operation, Reply};
+use crate::{ErrorKind, Result};
+
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 
+/// What a reply says of the calls that are left.
+pub(crate) enum Allowance {
+    Untold,
+    Spent,
+    /// Neither starts a pause nor makes the next one short.
+    Low,
+    Ample,
+}
+
+/// Shared by the calls that count toward one rate limit.
+#[derive(Default)]
+pub(crate) struct Throttle(Mutex<Pause>);
+
+impl Throttle {
+    /// Refuses a call during a pause.
+    pub fn admit(&self, operation: &Operation, why: &str) -> Result<()> {
+        let Some(left) = self.0.lock().paused_for(Instant::now()) else {
+            return Ok(());
+        };
+        let mut error = operation.error(ErrorKind::Throttled, &format!("not sent: {why}"));
+        error.retry_after = Some(left);
+        Err(error)
+    }
+
+    /// Learns from an answer, and adds to a throttled one how long to wait.
+    pub fn note<C>(&self, mut answer: Answer<Reply, C>, left: Allowance) -> Answer<Reply, C> {
+        let (mut pause, now) = (self.0.lock(), Instant::now());
+        match (&mut answer, left) {
+            (Err(Failure { error, .. }), _) if error.kind == ErrorKind::Throttled => {
+                pause.spent(now);
+                error.retry_after = error.retry_after.max(pause.paused_for(now));
+            }
+            (_, Allowance::Spent) => pause.spent(now),
+            (_, Allowance::Ample) | (Ok(_), Allowance::Untold) => pause.refilled(now),
+            (_, Allowance::Low) | (Err(_), Allowance::Untold) => {}
+        }
+        answer
+    }
+}
+
 /// A pause that doubles for as long as the allowance stays spent.
 #[derive(Default)]
-pub(crate) struct Throttle {
+struct Pause {
     until: Option<Instant>,
     last_pause: Duration,
 }
 
-impl Throttle {
+impl Pause {
     /// How much of the current pause is left.
-    pub fn paused_for(&self, now: Instant) -> Option<Duration> {
+    fn paused_for(&self, now: Instant) -> Option<Duration> {
         let left = self.until?.saturating_duration_since(now);
         (!left.is_zero()).then_some(left)
     }
 
     /// Starts the next pause. Replies to calls that were already in flight do not lengthen one.
-    pub fn spent(&mut self, now: Instant) {
+    fn spent(&mut self, now: Instant) {
         if self.paused_for(now).is_none() {
             self.last_pause = (self.last_pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
             self.until = Some(now + self.last_pause);
@@ -28,7 +73,7 @@ impl Throttle {
     }
 
     /// Makes the next pause a short one again.
-    pub fn refilled(&mut self, now: Instant) {
+    fn refilled(&mut self, now: Instant) {
         if self.paused_for(now).is_none() {
             *self = Self::default();
         }
@@ -41,24 +86,24 @@ mod tests {
 
     #[test]
     fn pauses_double_up_to_a_cap_and_start_over_after_a_refill() {
-        let (mut throttle, mut now) = (Throttle::default(), Instant::now());
+        let (mut pause, mut now) = (Pause::default(), Instant::now());
         for seconds in [2, 4, 8, 16, 32, 64, 120, 120] {
-            assert_eq!(throttle.paused_for(now), None);
-            throttle.spent(now);
-            assert_eq!(throttle.paused_for(now).unwrap().as_secs(), seconds);
+            assert_eq!(pause.paused_for(now), None);
+            pause.spent(now);
+            assert_eq!(pause.paused_for(now).unwrap().as_secs(), seconds);
             now += Duration::from_secs(seconds);
         }
-        throttle.refilled(now);
-        throttle.spent(now);
-        assert_eq!(throttle.paused_for(now), Some(FIRST_PAUSE));
+        pause.refilled(now);
+        pause.spent(now);
+        assert_eq!(pause.paused_for(now), Some(FIRST_PAUSE));
     }
 
     #[test]
     fn late_replies_neither_lengthen_nor_end_a_pause() {
-        let (mut throttle, now) = (Throttle::default(), Instant::now());
-        throttle.spent(now);
-        throttle.spent(now);
-        throttle.refilled(now);
-        assert_eq!(throttle.paused_for(now), Some(FIRST_PAUSE));
+        let (mut pause, now) = (Pause::default(), Instant::now());
+        pause.spent(now);
+        pause.spent(now);
+        pause.refilled(now);
+        assert_eq!(pause.paused_for(now), Some(FIRST_PAUSE));
     }
 }

@@ -96,7 +96,7 @@ impl Aws {
         for (number, process) in (1..).zip(processes) {
             params.push((format!("ScalingProcesses.member.{number}"), process));
         }
-        self.change(action, group, &params).await
+        self.change(action, &group.name, &params).await
     }
 
     async fn change_tags(&self, action: &str, group: &ScalingGroup, keys: &[String]) -> Result<()> {
@@ -109,23 +109,14 @@ impl Aws {
                 ("Value", "true"),
                 ("PropagateAtLaunch", "false"),
             ];
-            params.extend(
-                fields.map(|(name, value)| (format!("Tags.member.{number}.{name}"), value)),
-            );
+            let numbered = |(name, value)| (format!("Tags.member.{number}.{name}"), value);
+            params.extend(fields.map(numbered));
         }
-        self.change(action, group, &params).await
+        self.change(action, &group.name, &params).await
     }
 
-    async fn change(
-        &self,
-        action: &str,
-        group: &ScalingGroup,
-        params: &[(String, &str)],
-    ) -> Result<()> {
-        let params: Vec<_> = params
-            .iter()
-            .map(|(name, value)| (name.as_str(), *value))
-            .collect();
-        Ok(self.scaling.send(action, &group.name, &params).await?)
+    async fn change(&self, action: &str, group: &str, params: &[(String, &str)]) -> Result<()> {
+        let params: Vec<_> = params.iter().map(|(name, it)| (&**name, *it)).collect();
+        self.scaling.send(action, group, &params).await
     }
 }

@@ -1,7 +1,7 @@
 //! One call to a Query API: its signature, the rate limit, and what a refusal means.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
 use aws_credential_types::Credentials;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
@@ -15,8 +15,8 @@ use url::form_urlencoded;
 use super::credentials::Source;
 use super::error::error;
 use super::wire;
-use crate::http::{Failure, Http, Operation, Reply, scrub};
-use crate::throttle::Throttle;
+use crate::http::{Answer, Failure, Http, Operation, Reply, Trust, scrub};
+use crate::throttle::{Allowance, Throttle};
 use crate::{ErrorKind, Result};
 
 const FORM: &str = "application/x-www-form-urlencoded; charset=utf-8";
@@ -32,7 +32,7 @@ pub(super) struct Service {
     http: Http,
     credentials: Arc<Source>,
     signed_with: Mutex<Option<Credentials>>,
-    throttle: Mutex<Throttle>,
+    throttle: Throttle,
 }
 
 impl Service {
@@ -53,22 +53,17 @@ impl Service {
             version,
             region: region.into(),
             url: format!("{}/", base.as_str().trim_end_matches('/')),
-            http: Http::new(base),
+            http: Http::new(base, Trust::System),
             credentials,
             signed_with: Mutex::default(),
-            throttle: Mutex::default(),
+            throttle: Throttle::default(),
         })
     }
 
     /// A call whose reply says only that it was accepted.
-    pub async fn send(
-        &self,
-        action: &str,
-        subject: &str,
-        params: Params<'_>,
-    ) -> std::result::Result<(), Failure> {
-        let reply = self.call::<wire::Accepted>(action, subject, params);
-        reply.await.map(drop)
+    pub async fn send(&self, action: &str, subject: &str, params: Params<'_>) -> Result<()> {
+        let wire::Accepted {} = self.call(action, subject, params).await?;
+        Ok(())
     }
 
     /// `subject` names, in errors, what the call is about.
@@ -77,19 +72,12 @@ impl Service {
         action: &str,
         subject: &str,
         params: Params<'_>,
-    ) -> std::result::Result<T, Failure> {
+    ) -> Answer<T> {
         let keys = self.credentials.get().await?;
         *self.signed_with.lock() = Some(keys.clone());
-        let operation = Operation {
-            name: &format!("AWS: {action} for {subject}"),
-            secrets: &secrets(&keys),
-        };
-        if let Some(pause) = self.throttle.lock().paused_for(Instant::now()) {
-            let cause = "not sent: the account's API rate limit is spent";
-            let mut error = operation.error(ErrorKind::Throttled, cause);
-            error.retry_after = Some(pause);
-            return Err(error.into());
-        }
+        let operation = Operation::new(format!("AWS: {action} for {subject}"), &secrets(&keys));
+        let why = "the account's API rate limit is spent";
+        self.throttle.admit(&operation, why)?;
 
         let body = form_urlencoded::Serializer::new(String::new())
             .extend_pairs([("Action", action), ("Version", self.version)])
@@ -103,25 +91,15 @@ impl Service {
             let add = |request: RequestBuilder, (name, value)| request.header(name, value);
             headers.into_iter().fold(request, add)
         };
-        let reply = self.http.send(&operation, Method::POST, "", prepare);
-        let reply = reply.await?;
-        if reply.status.is_success() {
-            self.throttle.lock().refilled(Instant::now());
-            return wire::read(&reply.body, action).map_err(|cause| {
-                let cause = format!("HTTP {} with an unreadable reply: {cause}", reply.status);
-                operation.error(ErrorKind::Unknown, &cause).into()
-            });
-        }
-
-        let mut failure = refusal(&operation, &reply);
-        if failure.error.kind == ErrorKind::Throttled {
-            let (mut throttle, now) = (self.throttle.lock(), Instant::now());
-            throttle.spent(now);
-            failure.error.retry_after = throttle.paused_for(now);
-        } else if failure.error.kind == ErrorKind::Credentials {
+        let reply = self.http.send(&operation, Method::POST, "", None, prepare);
+        let answer = reply.await?.success_or(|it| refusal(&operation, it));
+        let answer = self.throttle.note(answer, Allowance::Untold);
+        if matches!(&answer, Err(it) if it.error.kind == ErrorKind::Credentials) {
             self.credentials.forget().await;
         }
-        Err(failure)
+        let reply = answer?;
+        let unreadable = |cause| operation.error(ErrorKind::Unknown, &reply.unreadable(cause));
+        Ok(wire::read(&reply.body, action).map_err(unreadable)?)
     }
 
     /// Makes text from a successful reply fit to show.
@@ -165,7 +143,7 @@ fn public_endpoint(service: &str, region: &str) -> Option<Url> {
     format!("https://{service}.{region}.{domain}").parse().ok()
 }
 
-fn refusal(operation: &Operation<'_>, reply: &Reply) -> Failure {
+fn refusal(operation: &Operation, reply: &Reply) -> Failure {
     let Some(wire::Refusal { code, message }) = wire::refusal(&reply.body) else {
         return reply.unexplained(operation).into();
     };

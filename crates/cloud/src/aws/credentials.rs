@@ -20,7 +20,7 @@ use url::Position;
 
 use super::error::error;
 use crate::error::root_cause;
-use crate::http::{Http, Operation};
+use crate::http::{Http, Operation, Trust};
 use crate::{ErrorKind, Result, SecretData, secret};
 
 const KEY_ID: &str = "AWS_ACCESS_KEY_ID";
@@ -31,16 +31,12 @@ const CHAIN_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The Secret's access keys, if it has any part of them.
 pub(super) fn static_keys(data: &SecretData) -> Result<Option<Credentials>> {
-    if ![KEY_ID, SECRET_KEY, SESSION_TOKEN]
-        .iter()
-        .any(|key| data.contains_key(*key))
-    {
+    let parts = [KEY_ID, SECRET_KEY, SESSION_TOKEN];
+    if !parts.iter().any(|key| data.contains_key(*key)) {
         return Ok(None);
     }
     let read = |key| secret::token(data, key).map(|value| value.expose_secret().to_owned());
-    let session = data
-        .get(SESSION_TOKEN)
-        .filter(|value| !value.trim_ascii().is_empty());
+    let session = secret::given(data, SESSION_TOKEN);
     let session = session.map(|_| read(SESSION_TOKEN)).transpose()?;
     let keys = Credentials::new(read(KEY_ID)?, read(SECRET_KEY)?, session, None, "Secret");
     Ok(Some(keys))
@@ -92,11 +88,8 @@ impl Source {
                 .build()
         };
         let ask = async {
-            self.chain
-                .get_or_init(build)
-                .await
-                .provide_credentials()
-                .await
+            let chain = self.chain.get_or_init(build).await;
+            chain.provide_credentials().await
         };
         let cause = match tokio::time::timeout(CHAIN_TIMEOUT, Box::pin(ask)).await {
             Ok(Ok(keys)) => return Ok(keys),
@@ -132,19 +125,16 @@ async fn exchange(
     request: HttpRequest,
 ) -> std::result::Result<HttpResponse, Box<dyn std::error::Error + Send + Sync>> {
     let url = Url::parse(request.uri())?;
-    let operation = Operation {
-        name: "credential request",
-        secrets: &[],
-    };
+    let operation = Operation::new("credential request", &[]);
     let prepare = |builder: RequestBuilder| {
         let builder = builder.body(request.body().bytes().unwrap_or_default().to_vec());
         let add = |builder: RequestBuilder, (name, value)| builder.header(name, value);
         request.headers().iter().fold(builder, add)
     };
     let path = url[Position::BeforePath..].trim_start_matches('/');
-    let http = Http::new(url[..Position::BeforePath].parse()?);
+    let http = Http::new(url[..Position::BeforePath].parse()?, Trust::System);
     let method = request.method().parse()?;
-    let reply = http.send(&operation, method, path, prepare).await?;
+    let reply = http.send(&operation, method, path, None, prepare).await?;
     let mut response = HttpResponse::new(reply.status.as_u16().try_into()?, reply.body.into());
     for (name, value) in &reply.headers {
         let (name, value) = (name.to_string(), value.to_str()?.to_owned());

@@ -6,9 +6,9 @@ use serde::de::DeserializeOwned;
 use super::client::Params;
 use super::error::error;
 use super::id::{parse_provider_id, provider_id};
-use super::wire::{Activity, Described, Membership, ScalingGroup};
+use super::wire::{Accepted, Activity, Described, Membership, ScalingGroup};
 use super::{Aws, NOT_FOUND};
-use crate::http::Pages;
+use crate::http::{Pages, found};
 use crate::{ErrorKind, Group, Grouper, Result};
 
 const MAX_PAGES: usize = 100;
@@ -49,7 +49,7 @@ impl Grouper for Aws {
             ("InstanceIds.member.1", id),
             ("ShouldDecrementDesiredCapacity", &shrink),
         ];
-        Ok(self.scaling.send("DetachInstances", id, &params).await?)
+        self.scaling.send("DetachInstances", id, &params).await
     }
 
     async fn resize(&self, group: &Group, desired: u32) -> Result<()> {
@@ -64,19 +64,14 @@ impl Grouper for Aws {
             ("DesiredCapacity", &desired),
             ("HonorCooldown", "false"),
         ];
-        Ok(self
-            .scaling
-            .send("SetDesiredCapacity", name, &params)
-            .await?)
+        self.scaling.send("SetDesiredCapacity", name, &params).await
     }
 
     async fn delete(&self, provider_id: &str) -> Result<()> {
         let id = self.instance_id(provider_id)?;
         let params = [("InstanceId.1", id)];
-        match self.ec2.send("TerminateInstances", id, &params).await {
-            Err(failure) if !failure.is(NOT_FOUND) => Err(failure.into()),
-            _ => Ok(()),
-        }
+        let answer = self.ec2.call("TerminateInstances", id, &params).await;
+        found::<Accepted, _, _>(answer, NOT_FOUND).map(drop)
     }
 }
 
@@ -86,10 +81,8 @@ fn unless_resized(decided_on: &Group, current: &ScalingGroup) -> Result<()> {
     if before == now {
         return Ok(());
     }
-    let cause = format!(
-        "group {} has just been resized from {before} to {now}",
-        current.name
-    );
+    let name = &current.name;
+    let cause = format!("group {name} has just been resized from {before} to {now}");
     Err(error(ErrorKind::Unavailable, &cause))
 }
 
@@ -97,23 +90,20 @@ impl Aws {
     /// The group that counts the instance toward its capacity.
     pub(super) async fn home_of(&self, id: &str) -> Result<Option<ScalingGroup>> {
         let params = [("InstanceIds.member.1", id)];
-        let found: Vec<Membership> = self
-            .list("DescribeAutoScalingInstances", id, &params)
-            .await?;
+        let action = "DescribeAutoScalingInstances";
+        let found: Vec<Membership> = self.list(action, id, &params).await?;
         let Some(membership) = found.iter().find(|it| it.instance_id == id) else {
             return Ok(None);
         };
-        let group = self
-            .group_named(&membership.auto_scaling_group_name)
-            .await?;
+        let name = &membership.auto_scaling_group_name;
+        let group = self.group_named(name).await?;
         Ok(Some(group).filter(|group| group.member(id).is_some()))
     }
 
     async fn group_named(&self, name: &str) -> Result<ScalingGroup> {
         let params = [("AutoScalingGroupNames.member.1", name)];
-        let found: Vec<ScalingGroup> = self
-            .list("DescribeAutoScalingGroups", name, &params)
-            .await?;
+        let action = "DescribeAutoScalingGroups";
+        let found: Vec<ScalingGroup> = self.list(action, name, &params).await?;
         found.into_iter().find(|it| it.name == name).ok_or_else(|| {
             let cause = format!("region {} has no Auto Scaling group {name}", self.region);
             error(ErrorKind::Rejected, &cause)
@@ -129,12 +119,8 @@ impl Aws {
     ) -> Result<Vec<T>> {
         let (mut found, mut token) = (Vec::new(), String::new());
         let mut pages = Pages::at_most(MAX_PAGES);
-        let endless = |why| {
-            error(
-                ErrorKind::Unknown,
-                &format!("{action} for {subject}: {why}"),
-            )
-        };
+        let purpose = format!("{action} for {subject}");
+        let endless = |why| error(ErrorKind::Unknown, &format!("{purpose}: {why}"));
         loop {
             pages.advance(found.len()).map_err(endless)?;
             let mut params = params.to_vec();
@@ -181,10 +167,8 @@ impl Aws {
     /// Activities under way are listed first, and then the newest.
     async fn latest_failure(&self, name: &str) -> Result<Option<String>> {
         let params = [("AutoScalingGroupName", name), ("MaxRecords", "1")];
-        let reply = self
-            .scaling
-            .call("DescribeScalingActivities", name, &params);
-        let Described::<Activity> { result } = reply.await?;
+        let action = "DescribeScalingActivities";
+        let Described::<Activity> { result } = self.scaling.call(action, name, &params).await?;
         let latest = result.list.member.into_iter().next();
         Ok(latest
             .filter(|activity| matches!(activity.status_code.as_str(), "Failed" | "Cancelled"))

@@ -24,7 +24,7 @@ use self::error::error;
 use self::id::parse_provider_id;
 use self::wire::Reservations;
 use crate::driver::{Connect, Driver, unknown_provider};
-use crate::http::scrub;
+use crate::http::found;
 use crate::{
     Capabilities, Error, ErrorKind, Lifecycle, Machine, PowerAction, PowerRecord, Provider, Result,
     SecretData, secret,
@@ -63,11 +63,9 @@ fn open(secret: &SecretData) -> Result<Arc<dyn Connect>> {
     // A misspelt key must not quietly bring the pod's own identity into play.
     if let Some(stray) = secret.keys().find(|key| keys.is_none() && *key != ENDPOINT) {
         let message = format!("key \"{stray}\" is not one that is read; use {SECRET_KEYS}");
-        return Err(Error::new(ErrorKind::Credentials, message));
+        return Err(Error::credentials(message));
     }
-    let endpoint = secret
-        .get(ENDPOINT)
-        .filter(|value| !value.trim_ascii().is_empty())
+    let endpoint = secret::given(secret, ENDPOINT)
         .map(|_| secret::endpoint(secret, ENDPOINT, "https://aws.example.com"))
         .transpose()?;
     Ok(Arc::new(Account {
@@ -85,7 +83,7 @@ impl Connect for Account {
             && self.endpoint.is_none()
         {
             let message = format!("Secret {} is empty; give it {SECRET_KEYS}", secret.name);
-            return Err(Error::new(ErrorKind::Credentials, message));
+            return Err(Error::credentials(message));
         }
         let mut regions = self.regions.lock();
         if let Some(known) = regions.get(&spec.region) {
@@ -109,21 +107,18 @@ impl Provider for Aws {
         let (page, region) = ([("MaxResults", "5")], &self.region);
         self.ec2.send("DescribeInstances", region, &page).await?;
         let (action, page) = ("DescribeAutoScalingInstances", [("MaxRecords", "1")]);
-        Ok(self.scaling.send(action, region, &page).await?)
+        self.scaling.send(action, region, &page).await
     }
 
     async fn describe(&self, provider_id: &str) -> Result<Option<Machine>> {
         let id = self.instance_id(provider_id)?;
         let params = [("InstanceId.1", id)];
-        let reply: Reservations = match self.ec2.call("DescribeInstances", id, &params).await {
-            Err(failure) if failure.is(NOT_FOUND) => return Ok(None),
-            reply => reply?,
-        };
-        match reply.into_instances().next() {
-            Some(other) if other.instance_id != id => Err(error(
-                ErrorKind::Unknown,
-                &format!("asked for instance {id}, and was told of another"),
-            )),
+        let answer = self.ec2.call("DescribeInstances", id, &params).await;
+        match found(answer, NOT_FOUND)?.and_then(|it: Reservations| it.into_instances().next()) {
+            Some(other) if other.instance_id != id => {
+                let cause = format!("asked for instance {id}, and was told of another");
+                Err(error(ErrorKind::Unknown, &cause))
+            }
             instance => Ok(instance.and_then(|it| it.into_machine(|text| self.ec2.scrub(text)))),
         }
     }
@@ -144,7 +139,7 @@ impl Provider for Aws {
                 "StopInstances"
             }
         };
-        Ok(self.ec2.send(action, id, &params).await?)
+        self.ec2.send(action, id, &params).await
     }
 
     async fn power_history(&self, provider_id: &str) -> Result<Option<Vec<PowerRecord>>> {
@@ -163,10 +158,7 @@ impl Provider for Aws {
 
 impl Aws {
     fn instance_id<'a>(&self, provider_id: &'a str) -> Result<&'a str> {
-        let foreign = |problem: &str| {
-            let message = format!("providerID \"{}\" {problem}", scrub(provider_id, &[]));
-            Error::new(ErrorKind::ForeignId, message)
-        };
+        let foreign = |problem: &str| Error::foreign_id(provider_id, problem);
         let (zone, id) = parse_provider_id(provider_id).ok_or_else(|| {
             foreign("is not an EC2 instance's, which has the form aws:///<zone>/i-<hex digits>")
         })?;

@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::wire::ErrorReply;
-use crate::http::{Failure, Http, Operation, Reply, scrub};
-use crate::throttle::Throttle;
+use crate::http::{Answer, Failure, Http, Operation, Reply, Trust, scrub};
+use crate::throttle::{Allowance, Throttle};
 use crate::{ErrorKind, Machine, Result, SecretData, secret};
 
 pub(super) const NOT_FOUND: &str = "not_found";
@@ -20,113 +20,78 @@ const DEFAULT_HOURLY_LIMIT: u64 = 3600;
 /// The share of the project's allowance that is left to its cloud controller and CSI driver.
 const RESERVE_PERCENT: u64 = 1;
 
-pub(crate) struct Client {
+pub(super) struct Client {
     http: Http,
     token: SecretString,
-    throttle: Mutex<Throttle>,
+    throttle: Throttle,
     /// The last list of the whole project, and when it was made.
-    pub(super) all_servers: Mutex<Option<(Instant, Arc<[Machine]>)>>,
+    pub all_servers: Mutex<Option<(Instant, Arc<[Machine]>)>>,
 }
 
-pub(super) struct Call<'a> {
-    /// What the call is for, such as "reset server 42".
-    pub purpose: &'a str,
-    pub method: Method,
-    pub path: &'a str,
-    pub query: &'a [(&'a str, &'a str)],
-    pub body: Option<&'a Value>,
-}
-
-impl<'a> Call<'a> {
-    pub fn new(purpose: &'a str, method: Method, path: &'a str) -> Self {
-        Self {
-            purpose,
-            method,
-            path,
-            query: &[],
-            body: None,
-        }
-    }
-
-    pub fn get(purpose: &'a str, path: &'a str, query: &'a [(&'a str, &'a str)]) -> Self {
-        Self {
-            query,
-            ..Self::new(purpose, Method::GET, path)
-        }
-    }
-}
+type Query<'a> = &'a [(&'a str, &'a str)];
 
 impl Client {
     pub fn new(secret: &SecretData) -> Result<Self> {
+        let token = secret::token(secret, "token")?;
+        let endpoint = secret::endpoint(secret, "endpoint", DEFAULT_ENDPOINT)?;
         Ok(Self {
-            token: secret::token(secret, "token")?,
+            token,
             all_servers: Mutex::default(),
-            http: Http::new(secret::endpoint(secret, "endpoint", DEFAULT_ENDPOINT)?),
-            throttle: Mutex::default(),
+            http: Http::new(endpoint, Trust::System),
+            throttle: Throttle::default(),
         })
     }
 
-    pub(super) async fn call<T: DeserializeOwned>(
+    pub async fn get<T>(&self, purpose: &str, path: &str, query: Query<'_>) -> Answer<T>
+    where
+        T: DeserializeOwned,
+    {
+        self.call(purpose, Method::GET, path, query, None).await
+    }
+
+    /// `purpose` says what the call is for, such as "reset server 42".
+    pub async fn call<T: DeserializeOwned>(
         &self,
-        call: Call<'_>,
-    ) -> std::result::Result<T, Failure> {
+        purpose: &str,
+        method: Method,
+        path: &str,
+        query: Query<'_>,
+        body: Option<&Value>,
+    ) -> Answer<T> {
         let token = self.token.expose_secret();
-        let user_data = call.body.and_then(|body| body["user_data"].as_str());
-        let operation = Operation {
-            name: &format!("Hetzner: {}", call.purpose),
-            secrets: &[token, user_data.unwrap_or_default()],
-        };
-        if let Some(pause) = self.throttle.lock().paused_for(Instant::now()) {
-            let cause = "not sent: the project's API rate limit is spent, or nearly";
-            let mut error = operation.error(ErrorKind::Throttled, cause);
-            error.retry_after = Some(pause);
-            return Err(error.into());
-        }
-
-        let prepare = |request: RequestBuilder| {
-            let request = request.bearer_auth(token).query(call.query);
-            match call.body {
-                Some(body) => request.json(body),
-                None => request,
-            }
-        };
-        let reply = self.http.send(&operation, call.method, call.path, prepare);
+        let user_data = body.and_then(|body| body["user_data"].as_str());
+        let secrets = [token, user_data.unwrap_or_default()];
+        let operation = Operation::new(format!("Hetzner: {purpose}"), &secrets);
+        let why = "the project's API rate limit is spent, or nearly";
+        self.throttle.admit(&operation, why)?;
+        let prepare = |request: RequestBuilder| request.bearer_auth(token).query(query);
+        let reply = self.http.send(&operation, method, path, body, prepare);
         let reply = reply.await?;
-        if reply.status.is_success() {
-            self.note_allowance(&reply, false);
-            return Ok(reply.json(&operation)?);
-        }
-
-        let mut failure = refusal(&operation, &reply);
-        let throttled = failure.error.kind == ErrorKind::Throttled;
-        self.note_allowance(&reply, throttled);
-        if throttled {
-            failure.error.retry_after = self.throttle.lock().paused_for(Instant::now());
-        }
-        Err(failure)
+        let left = allowance(&reply);
+        let answer = reply.success_or(|reply| refusal(&operation, reply));
+        Ok(self.throttle.note(answer, left)?.json(&operation)?)
     }
 
     /// Makes text from a successful reply fit to show.
-    pub(super) fn scrub(&self, text: &str) -> String {
+    pub fn scrub(&self, text: &str) -> String {
         scrub(text, &[self.token.expose_secret()])
-    }
-
-    /// `RateLimit-Reset` is of no use here: it tells when the allowance will be full, up to an hour
-    /// after the next call is allowed.
-    fn note_allowance(&self, reply: &Reply, throttled: bool) {
-        let limit = reply.numeric_header("RateLimit-Limit");
-        let reserve = limit.unwrap_or(DEFAULT_HOURLY_LIMIT) / 100 * RESERVE_PERCENT;
-        let remaining = reply.numeric_header("RateLimit-Remaining");
-        let mut throttle = self.throttle.lock();
-        if throttled || remaining.is_some_and(|left| left <= reserve) {
-            throttle.spent(Instant::now());
-        } else if remaining.map_or(reply.status.is_success(), |left| left > 2 * reserve) {
-            throttle.refilled(Instant::now());
-        }
     }
 }
 
-fn refusal(operation: &Operation<'_>, reply: &Reply) -> Failure {
+/// `RateLimit-Reset` is of no use here: it tells when the allowance will be full, up to an hour
+/// after the next call is allowed.
+fn allowance(reply: &Reply) -> Allowance {
+    let limit = reply.numeric_header("RateLimit-Limit");
+    let reserve = limit.unwrap_or(DEFAULT_HOURLY_LIMIT) / 100 * RESERVE_PERCENT;
+    match reply.numeric_header("RateLimit-Remaining") {
+        None => Allowance::Untold,
+        Some(left) if left <= reserve => Allowance::Spent,
+        Some(left) if left <= 2 * reserve => Allowance::Low,
+        Some(_) => Allowance::Ample,
+    }
+}
+
+fn refusal(operation: &Operation, reply: &Reply) -> Failure {
     let Ok(ErrorReply { error }) = serde_json::from_slice(&reply.body) else {
         return reply.unexplained(operation).into();
     };

@@ -8,11 +8,11 @@ use reqwest::Method;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::client::{Call, NOT_FOUND};
+use super::client::NOT_FOUND;
 use super::wire::{ActionReply, Named, Server, ServerPage, ServerReply};
 use super::{Hetzner, PAGE_SIZE, error, server_id};
-use crate::http::Pages;
-use crate::{Error, ErrorKind, LaunchRequest, Launcher, Machine, Result};
+use crate::http::{Failure, Pages, found};
+use crate::{ErrorKind, LaunchRequest, Launcher, Machine, Result};
 
 const MAX_USER_DATA_BYTES: usize = 32 * 1024;
 const MAX_PAGES: usize = 100;
@@ -28,46 +28,28 @@ impl Launcher for Hetzner {
             return Ok(machine);
         }
         let body = self.create_body(request, &purpose).await?;
-        let call = Call {
-            body: Some(&body),
-            ..Call::new(&purpose, Method::POST, "servers")
+        let client = &self.client;
+        let call = client.call(&purpose, Method::POST, "servers", &[], Some(&body));
+        let failure = match call.await {
+            Ok(ServerReply { server }) => return Ok(self.machine(server)),
+            Err(failure) => failure,
         };
-        match self.client.call(call).await {
-            Ok(ServerReply { server }) => Ok(self.machine(server)),
-            Err(failure) if failure.is("uniqueness_error") => {
-                match self.launched_earlier(request, &purpose).await {
-                    Ok(Some(machine)) => Ok(machine),
-                    Err(taken) if taken.kind == ErrorKind::Rejected => Err(taken),
-                    // The name's holder may be this launch, so the caller must not give it up.
-                    Ok(None) => Err(with_kind(ErrorKind::Unknown, failure.error)),
-                    Err(unread) => Err(with_kind(ErrorKind::Unknown, unread)),
-                }
+        let kind = match failure.code.as_deref() {
+            Some("uniqueness_error") => match self.launched_earlier(request, &purpose).await {
+                Ok(Some(machine)) => return Ok(machine),
+                Err(taken) if taken.kind == ErrorKind::Rejected => return Err(taken),
+                // The name's holder may be this launch, so the caller must not give it up.
+                Ok(None) => ErrorKind::Unknown,
+                Err(unread) => return Err(unread.with_kind(ErrorKind::Unknown)),
+            },
+            Some("resource_unavailable" | "placement_error") => ErrorKind::SoldOut,
+            Some(QUOTA_SPENT | GROUP_FULL) if self.makes_room(request, &body, &failure).await => {
+                ErrorKind::NoRoom
             }
-            Err(failure) if failure.is("resource_unavailable") || failure.is("placement_error") => {
-                Err(with_kind(ErrorKind::SoldOut, failure.error))
-            }
-            Err(failure) if failure.is(QUOTA_SPENT) || failure.is(GROUP_FULL) => {
-                let eased = if failure.is(GROUP_FULL) {
-                    let same = |old: Server| old.placement_group["id"] == body["placement_group"];
-                    self.replaced(request).await.is_some_and(same)
-                } else if failure.error.message.to_lowercase().contains("core limit") {
-                    let same = |old: Server| {
-                        let names = [&old.server_type["name"], &old.server_type["id"]];
-                        names.contains(&&body["server_type"])
-                    };
-                    self.replaced(request).await.is_some_and(same)
-                } else {
-                    true
-                };
-                let kind = if eased {
-                    ErrorKind::NoRoom
-                } else {
-                    ErrorKind::Rejected
-                };
-                Err(with_kind(kind, failure.error))
-            }
-            Err(failure) => Err(failure.into()),
-        }
+            Some(QUOTA_SPENT | GROUP_FULL) => ErrorKind::Rejected,
+            _ => failure.error.kind,
+        };
+        Err(failure.error.with_kind(kind))
     }
 
     async fn list(&self, labels: &BTreeMap<String, String>) -> Result<Vec<Machine>> {
@@ -85,11 +67,10 @@ impl Launcher for Hetzner {
             if !selector.is_empty() {
                 query.push(("label_selector", &selector));
             }
-            let call = Call::get(purpose, "servers", &query);
-            let ServerPage { servers, meta } = self.client.call(call).await?;
+            let ServerPage { servers, meta } = self.client.get(purpose, "servers", &query).await?;
             let full = servers.len() >= PAGE_SIZE;
-            let matching = servers.into_iter().filter(|server| server.carries(labels));
-            found.extend(matching.map(|server| (server.id, self.machine(server))));
+            let machines = servers.into_iter().map(|it| (it.id, self.machine(it)));
+            found.extend(machines.filter(|(_, machine)| machine.carries(labels)));
             match meta.map(|meta| meta.pagination.next_page) {
                 Some(Some(next)) if next > page => page = next,
                 Some(None) => return Ok(found.into_values().collect()),
@@ -102,25 +83,29 @@ impl Launcher for Hetzner {
     async fn delete(&self, provider_id: &str) -> Result<()> {
         let id = server_id(provider_id)?;
         let (purpose, path) = (format!("delete server {id}"), format!("servers/{id}"));
-        let call = Call::new(&purpose, Method::DELETE, &path);
-        match self.client.call::<ActionReply>(call).await {
-            Err(failure) if !failure.is(NOT_FOUND) => Err(failure.into()),
-            _ => Ok(()),
-        }
+        let call = self.client.call(&purpose, Method::DELETE, &path, &[], None);
+        found::<ActionReply, _, _>(call.await, NOT_FOUND).map(drop)
     }
 }
 
 impl Hetzner {
+    /// Whether deleting the server that the launch is to replace eases the limit that it has met.
+    async fn makes_room(&self, request: &LaunchRequest, body: &Value, limit: &Failure) -> bool {
+        if limit.is(GROUP_FULL) {
+            let same = |old: Server| old.placement_group["id"] == body["placement_group"];
+            return self.replaced(request).await.is_some_and(same);
+        }
+        let wanted = &body["server_type"];
+        let same =
+            |old: Server| [&old.server_type["name"], &old.server_type["id"]].contains(&wanted);
+        let counts_cores = limit.error.message.to_lowercase().contains("core limit");
+        !counts_cores || self.replaced(request).await.is_some_and(same)
+    }
+
     /// The server that the launch is to replace, if it can be read.
     async fn replaced(&self, request: &LaunchRequest) -> Option<Server> {
         let id = server_id(request.replaces.as_ref()?).ok()?;
-        let (purpose, path) = (format!("read server {id}"), format!("servers/{id}"));
-        let ServerReply { server } = self
-            .client
-            .call(Call::get(&purpose, &path, &[]))
-            .await
-            .ok()?;
-        Some(server)
+        self.read_server(id).await.ok()
     }
 
     /// The server that this very request made. Names are unique in a project, which stands in for
@@ -131,19 +116,16 @@ impl Hetzner {
         purpose: &str,
     ) -> Result<Option<Machine>> {
         let query = [("name", request.name.as_str())];
-        let call = Call::get(purpose, "servers", &query);
-        let ServerPage { servers, .. } = self.client.call(call).await?;
+        let ServerPage { servers, .. } = self.client.get(purpose, "servers", &query).await?;
         let Some(server) = servers.into_iter().find(|s| s.name == request.name) else {
             return Ok(None);
         };
-        if request.labels.is_empty() || !server.carries(&request.labels) {
-            let cause = format!(
-                "server {} has that name and is not this launch's",
-                server.id
-            );
+        let (id, machine) = (server.id, self.machine(server));
+        if request.labels.is_empty() || !machine.carries(&request.labels) {
+            let cause = format!("server {id} has that name and is not this launch's");
             return Err(error(ErrorKind::Rejected, purpose, &cause));
         }
-        Ok(Some(self.machine(server)))
+        Ok(Some(machine))
     }
 
     async fn create_body(&self, request: &LaunchRequest, purpose: &str) -> Result<Value> {
@@ -211,8 +193,8 @@ impl Hetzner {
         let name = reference.to_string();
         let purpose = format!("find {name:?} in {collection}");
         let query = [("name", name.as_str())];
-        let call = Call::get(&purpose, collection, &query);
-        let mut reply: BTreeMap<String, Value> = self.client.call(call).await?;
+        let mut reply: BTreeMap<String, Value> =
+            self.client.get(&purpose, collection, &query).await?;
         let entries = reply.remove(collection).unwrap_or_default();
         let entries: Vec<Named> = serde_json::from_value(entries)
             .map_err(|_| error(ErrorKind::Unknown, &purpose, "the reply holds no such list"))?;
@@ -221,10 +203,6 @@ impl Hetzner {
         let id = entry.map(|entry| entry.id);
         id.ok_or_else(|| error(ErrorKind::Rejected, &purpose, cause))
     }
-}
-
-fn with_kind(kind: ErrorKind, error: Error) -> Error {
-    Error { kind, ..error }
 }
 
 fn name_or_id(reference: &NameOrId) -> Value {

@@ -13,22 +13,21 @@ use async_trait::async_trait;
 use noderepair_api::{HetznerServer, ProviderSpec};
 use reqwest::Method;
 
-pub(crate) use client::Client;
-use client::{Call, NOT_FOUND};
+use client::{Client, NOT_FOUND};
 use wire::{ActionPage, ActionReply, Server, ServerPage, ServerReply};
 
 use crate::driver::{Connect, Driver, unknown_provider};
-use crate::http::scrub;
+use crate::http::{Answer, found};
 use crate::{
     Error, ErrorKind, Launcher, Lifecycle, Machine, PowerAction, PowerRecord, Provider, Result,
-    SecretData, name,
+    name,
 };
 
 pub(crate) const DRIVER: Driver = Driver {
     name: "hetzner",
     secret_keys: "token and, optionally, endpoint",
     capabilities: |_| Default::default(),
-    open,
+    open: |secret| Ok(Arc::new(Client::new(secret)?)),
 };
 
 const ID_PREFIX: &str = "hcloud://";
@@ -37,14 +36,16 @@ const PAGE_SIZE: usize = 50;
 /// A set's Nodes are matched one after another. A list for each would spend the project's allowance.
 const LIST_SERVES: Duration = Duration::from_secs(1);
 
-pub(crate) struct Hetzner {
+struct Hetzner {
     client: Arc<Client>,
     server: Option<HetznerServer>,
 }
 
 impl Hetzner {
-    pub fn new(client: Arc<Client>, server: Option<HetznerServer>) -> Self {
-        Self { client, server }
+    async fn read_server(&self, id: u64) -> Answer<Server> {
+        let (purpose, path) = (format!("read server {id}"), format!("servers/{id}"));
+        let ServerReply { server } = self.client.get(&purpose, &path, &[]).await?;
+        Ok(server)
     }
 
     fn machine(&self, server: Server) -> Machine {
@@ -55,28 +56,26 @@ impl Hetzner {
 #[async_trait]
 impl Provider for Hetzner {
     async fn check(&self) -> Result<()> {
-        let call = Call::get("check the token", "servers", &[("per_page", "1")]);
-        match self.client.call::<ServerPage>(call).await {
-            Ok(_) => Ok(()),
-            Err(failure) if failure.is(NOT_FOUND) => Err(Error::new(
-                ErrorKind::Credentials,
-                format!("{}; key \"endpoint\" should end in /v1", failure.error),
-            )),
+        let (purpose, query) = ("check the token", [("per_page", "1")]);
+        match self.client.get(purpose, "servers", &query).await {
+            Ok(ServerPage { .. }) => Ok(()),
+            Err(failure) if failure.is(NOT_FOUND) => {
+                let message = format!("{}; key \"endpoint\" should end in /v1", failure.error);
+                Err(Error::credentials(message))
+            }
             Err(failure) => Err(failure.into()),
         }
     }
 
     async fn describe(&self, provider_id: &str) -> Result<Option<Machine>> {
         let id = server_id(provider_id)?;
-        let (purpose, path) = (format!("read server {id}"), format!("servers/{id}"));
-        match self.client.call(Call::get(&purpose, &path, &[])).await {
-            Ok(ServerReply { server }) if server.id == id => Ok(Some(self.machine(server))),
-            Ok(ServerReply { server }) => {
-                let cause = format!("the reply describes server {}", server.id);
+        match found(self.read_server(id).await, NOT_FOUND)? {
+            Some(other) if other.id != id => {
+                let purpose = format!("read server {id}");
+                let cause = format!("the reply describes server {}", other.id);
                 Err(error(ErrorKind::Unknown, &purpose, &cause))
             }
-            Err(failure) if failure.is(NOT_FOUND) => Ok(None),
-            Err(failure) => Err(failure.into()),
+            server => Ok(server.map(|server| self.machine(server))),
         }
     }
 
@@ -91,10 +90,8 @@ impl Provider for Hetzner {
                 machines
             }
         };
-        let named = machines
-            .iter()
-            .filter(|it| name::could_be(node_name, &it.name));
-        Ok(named.cloned().collect())
+        let is_named = |it: &&Machine| name::could_be(node_name, &it.name);
+        Ok(machines.iter().filter(is_named).cloned().collect())
     }
 
     async fn power(&self, provider_id: &str, action: PowerAction) -> Result<()> {
@@ -107,9 +104,9 @@ impl Provider for Hetzner {
         };
         let purpose = format!("{verb} server {id}");
         let path = format!("servers/{id}/actions/{verb}");
-        let call = Call::new(&purpose, Method::POST, &path);
+        let call = self.client.call(&purpose, Method::POST, &path, &[], None);
         // Reading the action proves that the API answered, and not something in front of it.
-        let ActionReply { action } = self.client.call(call).await?;
+        let ActionReply { action } = call.await?;
         tracing::debug!(server = id, action = action.id, verb, "Hetzner accepted");
         Ok(())
     }
@@ -119,8 +116,7 @@ impl Provider for Hetzner {
         let purpose = format!("list the actions of server {id}");
         let path = format!("servers/{id}/actions");
         let query = [("sort", "id:desc"), ("per_page", &PAGE_SIZE.to_string())];
-        let call = Call::get(&purpose, &path, &query);
-        let ActionPage { mut actions } = self.client.call(call).await?;
+        let ActionPage { mut actions } = self.client.get(&purpose, &path, &query).await?;
         actions.sort_by_key(|action| Reverse(action.id));
         let records = actions.iter().filter_map(|action| {
             Some(PowerRecord {
@@ -146,30 +142,19 @@ fn error(kind: ErrorKind, purpose: &str, cause: &str) -> Error {
 fn server_id(provider_id: &str) -> Result<u64> {
     let digits = provider_id.strip_prefix(ID_PREFIX).unwrap_or_default();
     let id = digits.parse::<u64>().ok();
-    id.filter(|id| *id > 0 && id.to_string() == digits)
-        .ok_or_else(|| {
-            let shown = scrub(provider_id, &[]);
-            let message = format!(
-                "providerID \"{shown}\" is not a Hetzner Cloud server's, \
-                 which has the form {ID_PREFIX}<number>"
-            );
-            Error::new(ErrorKind::ForeignId, message)
-        })
-}
-
-fn open(secret: &SecretData) -> Result<Arc<dyn Connect>> {
-    Ok(Arc::new(Client::new(secret)?))
+    let id = id.filter(|id| *id > 0 && id.to_string() == digits);
+    let problem =
+        format!("is not a Hetzner Cloud server's, which has the form {ID_PREFIX}<number>");
+    id.ok_or_else(|| Error::foreign_id(provider_id, &problem))
 }
 
 impl Connect for Client {
     fn provider(self: Arc<Self>, spec: &ProviderSpec) -> Result<Arc<dyn Provider>> {
-        let server = spec
-            .hetzner
-            .as_ref()
-            .ok_or_else(unknown_provider)?
-            .server
-            .clone();
-        Ok(Arc::new(Hetzner::new(self, server)))
+        let settings = spec.hetzner.as_ref().ok_or_else(unknown_provider)?;
+        Ok(Arc::new(Hetzner {
+            client: self,
+            server: settings.server.clone(),
+        }))
     }
 }
 

@@ -108,11 +108,6 @@ pub struct ApiError {
 }
 
 impl Server {
-    pub fn carries(&self, labels: &BTreeMap<String, String>) -> bool {
-        let carried = |(key, value)| self.labels.get(key) == Some(value);
-        labels.iter().all(carried)
-    }
-
     /// `scrub` makes Hetzner's words fit to show.
     pub fn into_machine(self, scrub: impl Fn(&str) -> String) -> Machine {
         let state = match self.status.as_str() {

@@ -1,6 +1,8 @@
 //! A failed call, with what the API itself called the failure.
 
-use crate::Error;
+use crate::{Error, Result};
+
+pub(crate) type Answer<T, Code = String> = std::result::Result<T, Failure<Code>>;
 
 pub(crate) struct Failure<Code = String> {
     pub error: Error,
@@ -14,6 +16,14 @@ impl<Code> Failure<Code> {
         Code: PartialEq<Given>,
     {
         self.code.as_ref().is_some_and(|own| *own == code)
+    }
+}
+
+/// `None` only if the API itself refused with `missing`, its code for a thing that is not there.
+pub(crate) fn found<T, C: PartialEq<G>, G>(answer: Answer<T, C>, missing: G) -> Result<Option<T>> {
+    match answer {
+        Err(failure) if failure.is(missing) => Ok(None),
+        other => Ok(Some(other?)),
     }
 }
 

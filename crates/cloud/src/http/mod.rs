@@ -1,6 +1,7 @@
 //! The HTTP client under every provider: bounded in time and size, with no redirect and no retry.
 
 mod failure;
+mod operation;
 mod pages;
 mod path;
 mod scrub;
@@ -10,9 +11,11 @@ use std::time::Duration;
 use reqwest::header::HeaderMap;
 use reqwest::{Certificate, Client, Method, RequestBuilder, StatusCode, Url};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::sync::OnceCell;
 
-pub(crate) use failure::Failure;
+pub(crate) use failure::{Answer, Failure, found};
+pub(crate) use operation::Operation;
 pub(crate) use pages::Pages;
 pub(crate) use path::path_of;
 pub(crate) use scrub::scrub;
@@ -36,6 +39,14 @@ pub(crate) enum Trust {
     Anyone,
 }
 
+impl Trust {
+    /// `None` unless the bundle holds a certificate.
+    pub fn only(pem: &[u8]) -> Option<Self> {
+        let authorities = Certificate::from_pem_bundle(pem).ok()?;
+        (!authorities.is_empty()).then_some(Self::Only(authorities))
+    }
+}
+
 /// Calls below one base URL.
 pub(crate) struct Http {
     base: Url,
@@ -43,12 +54,6 @@ pub(crate) struct Http {
     trust: Trust,
     /// Built on first use, since that reads the system's CA certificates.
     client: OnceCell<Client>,
-}
-
-/// What a call is for, and what its errors must not reveal.
-pub(crate) struct Operation<'a> {
-    pub name: &'a str,
-    pub secrets: &'a [&'a str],
 }
 
 /// A complete answer, of any status but a redirect.
@@ -59,31 +64,31 @@ pub(crate) struct Reply {
 }
 
 impl Http {
-    pub fn new(base: Url) -> Self {
+    pub fn new(base: Url, trust: Trust) -> Self {
         Self {
             base,
             timeout: TOTAL_TIMEOUT,
-            trust: Trust::System,
+            trust,
             client: OnceCell::new(),
         }
     }
 
-    pub fn trusting(self, trust: Trust) -> Self {
-        Self { trust, ..self }
-    }
-
-    /// Sends one request, to which `prepare` adds credentials, query and body.
+    /// Sends one request, to which `prepare` adds credentials, query and any body but `json`.
     pub async fn send(
         &self,
-        operation: &Operation<'_>,
+        operation: &Operation,
         method: Method,
         path: &str,
+        json: Option<&Value>,
         prepare: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<Reply> {
         let failed = |error| self.transport_error(operation, error);
         let client = self.client.get_or_try_init(|| async { self.build() });
         let url = format!("{}/{path}", self.base.as_str().trim_end_matches('/'));
-        let request = prepare(client.await.map_err(failed)?.request(method, url));
+        let mut request = prepare(client.await.map_err(failed)?.request(method, url));
+        if let Some(json) = json {
+            request = request.json(json);
+        }
         let response = request.send().await;
         crate::calls::count(response.as_ref().ok().map(reqwest::Response::status));
         let mut response = response.map_err(failed)?;
@@ -137,7 +142,7 @@ impl Http {
         }
     }
 
-    fn transport_error(&self, operation: &Operation<'_>, error: reqwest::Error) -> Error {
+    fn transport_error(&self, operation: &Operation, error: reqwest::Error) -> Error {
         let host = self.base.authority();
         let error = error.without_url();
         let cause = root_cause(&error);
@@ -155,20 +160,22 @@ impl Http {
     }
 }
 
-impl Operation<'_> {
-    /// An error of this operation. `cause` may hold anything that the provider sent.
-    pub fn error(&self, kind: ErrorKind, cause: &str) -> Error {
-        let cause = scrub(cause, self.secrets);
-        Error::new(kind, format!("{}: {cause}", self.name))
-    }
-}
-
 impl Reply {
-    pub fn json<T: DeserializeOwned>(&self, operation: &Operation<'_>) -> Result<T> {
-        serde_json::from_slice(&self.body).map_err(|cause| {
-            let cause = format!("HTTP {} with an unreadable reply: {cause}", self.status);
-            operation.error(ErrorKind::Unknown, &cause)
-        })
+    /// The reply if it is a success, or else what `refusal` makes of it.
+    pub fn success_or<C>(self, refusal: impl FnOnce(&Self) -> Failure<C>) -> Answer<Self, C> {
+        if self.status.is_success() {
+            return Ok(self);
+        }
+        Err(refusal(&self))
+    }
+
+    pub fn json<T: DeserializeOwned>(&self, operation: &Operation) -> Result<T> {
+        serde_json::from_slice(&self.body)
+            .map_err(|cause| operation.error(ErrorKind::Unknown, &self.unreadable(cause)))
+    }
+
+    pub fn unreadable(&self, cause: impl std::fmt::Display) -> String {
+        format!("HTTP {} with an unreadable reply: {cause}", self.status)
     }
 
     pub fn numeric_header(&self, name: &str) -> Option<u64> {
@@ -177,7 +184,7 @@ impl Reply {
 
     /// The error for a failure whose body is not the API's own. It may come from any proxy on the
     /// way, so few statuses prove anything, and the body is not shown.
-    pub fn unexplained(&self, operation: &Operation<'_>) -> Error {
+    pub fn unexplained(&self, operation: &Operation) -> Error {
         let kind = match self.status {
             StatusCode::UNAUTHORIZED => ErrorKind::Credentials,
             StatusCode::TOO_MANY_REQUESTS => ErrorKind::Throttled,
@@ -206,13 +213,10 @@ mod tests {
         };
         let http = Http {
             timeout,
-            ..Http::new(base.parse().unwrap())
+            ..Http::new(base.parse().unwrap(), Trust::System)
         };
-        let operation = Operation {
-            name: "poke",
-            secrets: &[],
-        };
-        let reply = http.send(&operation, Method::POST, "x", |request| request);
+        let operation = Operation::new("poke", &[]);
+        let reply = http.send(&operation, Method::POST, "x", None, |request| request);
         reply.await.err().unwrap()
     }
 

@@ -13,12 +13,12 @@ use serde_json::Value;
 
 use super::credentials::Credentials;
 use super::keystone::{Service, Token, log_in};
-use super::refusal::{Failure, refusal};
+use super::refusal::refusal;
 use crate::http::{Http, Operation, Reply, Trust, path_of, scrub};
-use crate::throttle::Throttle;
-use crate::{ErrorKind, Result};
+use crate::throttle::{Allowance, Throttle};
+use crate::{Error, ErrorKind, Result};
 
-type Answer<T> = std::result::Result<T, Failure>;
+type Answer<T> = crate::http::Answer<T, StatusCode>;
 
 pub(super) struct Client {
     credentials: Credentials,
@@ -28,7 +28,7 @@ pub(super) struct Client {
     /// The latest token, to hide in text while a login holds the lock above.
     issued: Mutex<SecretString>,
     endpoints: Mutex<HashMap<Url, Arc<Http>>>,
-    throttle: Mutex<Throttle>,
+    throttle: Throttle,
     /// When Magnum was last asked for a lower count. Locked during that and during a health report.
     pub shrunk_at: tokio::sync::Mutex<Option<Instant>>,
 }
@@ -36,16 +36,13 @@ pub(super) struct Client {
 pub(super) struct Call<'a> {
     client: &'a Client,
     service: Service,
-    /// Says what the call is for, such as "OpenStack: stop server 42".
-    name: String,
+    operation: Operation,
     method: Method,
     /// `None` if one of its names cannot be put in a URL.
     path: Option<String>,
     query: Vec<(&'static str, String)>,
     body: Option<Value>,
     microversion: Option<&'static str>,
-    /// What its errors must not reveal, beside the credentials.
-    hidden: Vec<&'a str>,
 }
 
 impl Client {
@@ -56,7 +53,7 @@ impl Client {
             token: tokio::sync::Mutex::default(),
             issued: Mutex::default(),
             endpoints: Mutex::default(),
-            throttle: Mutex::default(),
+            throttle: Throttle::default(),
             shrunk_at: tokio::sync::Mutex::default(),
         }
     }
@@ -70,14 +67,18 @@ impl Client {
         Call {
             client: self,
             service,
-            name: format!("OpenStack: {purpose}"),
+            operation: Operation::new(format!("OpenStack: {purpose}"), &[&self.credentials.secret]),
             method: Method::GET,
             path: path_of(path),
             query: Vec::new(),
             body: None,
             microversion: service.microversion(),
-            hidden: Vec::new(),
         }
+    }
+
+    /// A call about Nova's servers, at a path below theirs.
+    pub fn servers_call(&self, purpose: &str, path: &[&str]) -> Call<'_> {
+        self.call(Service::Nova, purpose, &[&["servers"], path].concat())
     }
 
     /// Makes text from a successful reply fit to show.
@@ -87,7 +88,7 @@ impl Client {
     }
 
     fn http(&self, base: Url) -> Arc<Http> {
-        let open = |base: &Url| Arc::new(Http::new(base.clone()).trusting(self.trust.clone()));
+        let open = |base: &Url| Arc::new(Http::new(base.clone(), self.trust.clone()));
         let mut endpoints = self.endpoints.lock();
         endpoints.entry(base).or_insert_with_key(open).clone()
     }
@@ -101,22 +102,15 @@ impl Client {
             return Ok(token.clone());
         }
         let keystone = self.http(self.credentials.auth_url.clone());
-        match log_in(&keystone, &self.credentials).await {
-            Ok(token) => {
-                *self.issued.lock() = token.value.clone();
-                Ok(held.insert(Arc::new(token)).clone())
-            }
-            // Whatever became of the login, the call that needed it was not sent.
-            Err(mut error) if error.kind == ErrorKind::Unknown => {
-                error.kind = ErrorKind::Unavailable;
-                Err(error)
-            }
-            Err(error) => Err(error),
-        }
+        let login = log_in(&keystone, &self.credentials).await;
+        // Whatever became of the login, the call that needed it was not sent.
+        let token = login.map_err(Error::without_effect)?;
+        *self.issued.lock() = token.value.clone();
+        Ok(held.insert(Arc::new(token)).clone())
     }
 }
 
-impl<'a> Call<'a> {
+impl Call<'_> {
     pub fn change(mut self, method: Method, body: impl Into<Option<Value>>) -> Self {
         (self.method, self.body) = (method, body.into());
         self
@@ -132,8 +126,8 @@ impl<'a> Call<'a> {
         self
     }
 
-    pub fn hiding(mut self, secret: &'a str) -> Self {
-        self.hidden.push(secret);
+    pub fn hiding(mut self, secret: &str) -> Self {
+        self.operation = self.operation.hiding(secret);
         self
     }
 
@@ -149,7 +143,7 @@ impl<'a> Call<'a> {
             return Ok(());
         }
         let cause = format!("HTTP {}, where the API answers {status}", reply.status);
-        Err(self.operation(&[]).error(ErrorKind::Unknown, &cause).into())
+        Err(self.operation.error(ErrorKind::Unknown, &cause).into())
     }
 
     /// For a reply of 200 whose body says nothing, which a web page in between would fail.
@@ -163,40 +157,13 @@ impl<'a> Call<'a> {
 
     fn decode<T: DeserializeOwned>(&self, reply: &Reply) -> Result<T> {
         let token = self.client.issued.lock().clone();
-        let secrets = [self.secrets(), vec![token.expose_secret()]].concat();
-        reply.json(&self.operation(&secrets))
-    }
-
-    fn secrets(&self) -> Vec<&str> {
-        [&self.hidden[..], &[&self.client.credentials.secret]].concat()
-    }
-
-    fn operation<'b>(&'b self, secrets: &'b [&'b str]) -> Operation<'b> {
-        Operation {
-            name: &self.name,
-            secrets,
-        }
+        reply.json(&self.operation.clone().hiding(token.expose_secret()))
     }
 
     async fn send(&self) -> Answer<Reply> {
         let throttle = &self.client.throttle;
-        if let Some(pause) = throttle.lock().paused_for(Instant::now()) {
-            let cause = "not sent: the API's rate limit is spent";
-            let mut error = self.operation(&[]).error(ErrorKind::Throttled, cause);
-            error.retry_after = Some(pause);
-            return Err(error.into());
-        }
-        let mut answer = self.send_logged_in().await;
-        let (mut throttle, now) = (throttle.lock(), Instant::now());
-        match &mut answer {
-            Ok(_) => throttle.refilled(now),
-            Err(Failure { error, .. }) if error.kind == ErrorKind::Throttled => {
-                throttle.spent(now);
-                error.retry_after = error.retry_after.max(throttle.paused_for(now));
-            }
-            Err(_) => {}
-        }
-        answer
+        throttle.admit(&self.operation, "the API's rate limit is spent")?;
+        throttle.note(self.send_logged_in().await, Allowance::Untold)
     }
 
     /// A token is refused before the service sees the call, so even a change may be sent again.
@@ -207,16 +174,12 @@ impl<'a> Call<'a> {
             token = self.client.token(Some(&token)).await?;
             reply = self.send_with(&token).await?;
         }
-        if reply.status.is_success() {
-            return Ok(reply);
-        }
-        let secrets = [self.secrets(), vec![token.value.expose_secret()]].concat();
-        Err(refusal(&self.operation(&secrets), &reply))
+        let operation = self.operation.clone().hiding(token.value.expose_secret());
+        reply.success_or(|reply| refusal(&operation, reply))
     }
 
     async fn send_with(&self, token: &Token) -> Result<Reply> {
-        let secrets = self.secrets();
-        let operation = self.operation(&secrets);
+        let operation = &self.operation;
         let path = self.path.as_ref().ok_or_else(|| {
             let cause = "not sent: a name or ID in its path is empty, or only dots";
             operation.error(ErrorKind::Rejected, cause)
@@ -224,20 +187,17 @@ impl<'a> Call<'a> {
         let base = token.endpoint(self.service, &self.client.credentials);
         let base = base.map_err(|cause| operation.error(ErrorKind::Credentials, &cause))?;
         let prepare = |request: RequestBuilder| {
-            let mut request = request
+            let request = request
                 .header("X-Auth-Token", token.value.expose_secret())
                 .header(ACCEPT, "application/json")
                 .query(&self.query);
-            if let Some(version) = self.microversion {
-                request = request.header("OpenStack-API-Version", version);
-            }
-            match &self.body {
-                Some(body) => request.json(body),
+            match self.microversion {
+                Some(version) => request.header("OpenStack-API-Version", version),
                 None => request,
             }
         };
-        let http = self.client.http(base);
-        http.send(&operation, self.method.clone(), path, prepare)
-            .await
+        let (http, body) = (self.client.http(base), self.body.as_ref());
+        let reply = http.send(operation, self.method.clone(), path, body, prepare);
+        reply.await
     }
 }

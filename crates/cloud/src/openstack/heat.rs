@@ -21,9 +21,8 @@ impl Grouper for Heat {
     async fn group_of(&self, provider_id: &str) -> Result<Option<Group>> {
         let id = self.client.server_id(provider_id)?;
         let stack = self.client.stack(&self.stack).await?;
-        let server = stack
-            .servers()
-            .find(|it| it.is(id) && it.member().is_some());
+        let mut members = stack.servers().filter(|it| it.member().is_some());
+        let server = members.find(|it| it.is(id));
         Ok(server.map(|server| self.group_in(&stack, &server.group)))
     }
 
@@ -42,11 +41,8 @@ impl Grouper for Heat {
         let id = self.client.server_id(provider_id)?;
         if shrink {
             let cause = "its size is set by its template";
-            return Err(error(
-                ErrorKind::Rejected,
-                &format!("shrink {}", group.id),
-                cause,
-            ));
+            let purpose = format!("shrink {}", group.id);
+            return Err(error(ErrorKind::Rejected, &purpose, cause));
         }
         let stack = self.client.stack(&self.stack).await?;
         if still_to_remove(group, &self.group_in(&stack, path(&group.id)), id)? {
@@ -62,10 +58,9 @@ impl Heat {
         let servers: Vec<_> = stack.servers().filter(|it| it.group == path).collect();
         let size = u32::try_from(servers.len()).unwrap_or(u32::MAX);
         let reason = stack.reason.as_deref().unwrap_or(&stack.status);
+        let id = format!("{}/{path}", stack.name);
         Group {
-            id: format!("{}/{path}", stack.name)
-                .trim_end_matches('/')
-                .into(),
+            id: id.trim_end_matches('/').into(),
             desired: size,
             min: size,
             max: size,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
-use reqwest::{Method, RequestBuilder, Url};
+use reqwest::{Method, Url};
 use secrecy::SecretString;
 use serde::Deserialize;
 
@@ -87,13 +87,10 @@ struct Endpoint {
 }
 
 pub(super) async fn log_in(keystone: &Http, credentials: &Credentials) -> Result<Token> {
-    let operation = Operation {
-        name: "OpenStack: log in",
-        secrets: &[&credentials.secret],
-    };
+    let operation = Operation::new("OpenStack: log in", &[&credentials.secret]);
     let asked_at = Instant::now();
-    let prepare = |request: RequestBuilder| request.json(&credentials.login);
-    let reply = keystone.send(&operation, Method::POST, "auth/tokens", prepare);
+    let login = Some(&credentials.login);
+    let reply = keystone.send(&operation, Method::POST, "auth/tokens", login, |it| it);
     let reply = reply.await?;
     if !reply.status.is_success() {
         let mut error = refusal(&operation, &reply).error;

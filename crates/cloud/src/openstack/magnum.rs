@@ -9,7 +9,7 @@ use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::client::Client;
+use super::client::{Call, Client};
 use super::collateral::Removal;
 use super::credentials::is_true;
 use super::group::{is_busy, is_failed, still_to_remove};
@@ -65,13 +65,6 @@ impl NodeGroup {
     }
 }
 
-/// Everything that one reading of a node group found.
-struct Reading {
-    cluster: Cluster,
-    node_group: NodeGroup,
-    stack: Stack,
-}
-
 #[async_trait]
 impl Grouper for Magnum {
     async fn group_of(&self, provider_id: &str) -> Result<Option<Group>> {
@@ -104,57 +97,49 @@ impl Grouper for Magnum {
             };
             if let Some(listed) = node_groups.iter().find(holds) {
                 let node_group = self.node_group(&cluster, &listed.name).await?;
-                return Ok(Some(self.group_in(&Reading {
-                    cluster,
-                    node_group,
-                    stack,
-                })));
+                return Ok(Some(self.group_in(&cluster, &node_group, &stack)));
             }
         }
         missing.map_or(Ok(None), Err)
     }
 
     async fn group(&self, id: &str) -> Result<Group> {
-        Ok(self.group_in(&self.read(id).await?))
+        let (cluster, node_group, stack) = self.read(id).await?;
+        Ok(self.group_in(&cluster, &node_group, &stack))
     }
 
     async fn collateral(&self, group: &Group, provider_id: &str) -> Result<Option<String>> {
         let id = self.client.server_id(provider_id)?;
-        let reading = self.read(&group.id).await?;
-        let removal = if reading.node_group.is_control_plane() {
+        let (_, node_group, stack) = self.read(&group.id).await?;
+        let removal = if node_group.is_control_plane() {
             Removal::Rebuild
         } else {
             Removal::Resize
         };
-        self.client.collateral(&reading.stack, id, removal).await
+        self.client.collateral(&stack, id, removal).await
     }
 
     async fn remove(&self, group: &Group, provider_id: &str, shrink: bool) -> Result<()> {
         let id = self.client.server_id(provider_id)?;
-        let reading = self.read(&group.id).await?;
-        let fresh = self.group_in(&reading);
+        let (cluster, node_group, stack) = self.read(&group.id).await?;
+        let fresh = self.group_in(&cluster, &node_group, &stack);
         if !still_to_remove(group, &fresh, id)? {
             return Ok(());
         }
-        let Reading {
-            cluster,
-            node_group,
-            stack,
-        } = &reading;
         let purpose = format!("remove server {id} from {}", group.id);
         let rejected = |cause: String| Err(error(ErrorKind::Rejected, &purpose, &cause));
         if shrink && fresh.desired <= fresh.min {
             return rejected(format!("the group is at its minimum of {}", fresh.min));
         }
         if node_group.is_control_plane() {
-            return self.client.replace_in_stack(stack, id).await;
+            return self.client.replace_in_stack(&stack, id).await;
         }
         // Magnum would answer 202, and then drop the request.
         if is_failed(&cluster.status) && cluster.status != "UPDATE_FAILED" {
             let status = self.client.scrub(&cluster.status);
             return rejected(format!("Magnum resizes no cluster that is {status}"));
         }
-        if let Some(harm) = self.client.collateral(stack, id, Removal::Resize).await? {
+        if let Some(harm) = self.client.collateral(&stack, id, Removal::Resize).await? {
             return rejected(harm);
         }
         let resize = json!({
@@ -162,8 +147,7 @@ impl Grouper for Magnum {
             "node_count": fresh.desired - u32::from(shrink),
             "nodes_to_remove": [id],
         });
-        let path = ["clusters", &cluster.uuid, "actions", "resize"];
-        let mut call = self.client.call(Service::Magnum, &purpose, &path);
+        let mut call = self.call(&purpose, &[&cluster.uuid, "actions", "resize"]);
         if resize["node_count"] == 0 {
             call = call.microversion("container-infra 1.10");
         }
@@ -177,14 +161,15 @@ impl Grouper for Magnum {
 }
 
 impl Magnum {
+    /// A call about clusters, at a path below theirs.
+    fn call(&self, purpose: &str, path: &[&str]) -> Call<'_> {
+        let path = [&["clusters"], path].concat();
+        self.client.call(Service::Magnum, purpose, &path)
+    }
+
     pub async fn cluster(&self) -> Result<Cluster> {
         let purpose = format!("read cluster {}", self.cluster);
-        let path = ["clusters", &self.cluster];
-        Ok(self
-            .client
-            .call(Service::Magnum, &purpose, &path)
-            .read()
-            .await?)
+        Ok(self.call(&purpose, &[&self.cluster]).read().await?)
     }
 
     /// A cluster without the label has not said no, and its labels cannot be changed.
@@ -222,8 +207,7 @@ impl Magnum {
             {"op": "replace", "path": "/health_status", "value": status},
             {"op": "replace", "path": "/health_status_reason", "value": reason.to_string()},
         ]);
-        let path = ["clusters", &cluster.uuid];
-        let call = self.client.call(Service::Magnum, &purpose, &path);
+        let call = self.call(&purpose, &[&cluster.uuid]);
         let call = call.change(Method::PATCH, patch);
         Ok(call.answered_with(StatusCode::ACCEPTED).await?)
     }
@@ -235,13 +219,12 @@ impl Magnum {
             next: Option<String>,
         }
         let purpose = format!("list the node groups of cluster {}", self.cluster);
-        let path = ["clusters", &cluster.uuid, "nodegroups"];
         let mut found: Vec<NodeGroup> = Vec::new();
         let mut pages = Pages::at_most(MAX_PAGES);
         let endless = |cause: String| error(ErrorKind::Unknown, &purpose, &cause);
         loop {
             pages.advance(found.len()).map_err(endless)?;
-            let mut call = self.client.call(Service::Magnum, &purpose, &path);
+            let mut call = self.call(&purpose, &[&cluster.uuid, "nodegroups"]);
             if let Some(last) = found.last() {
                 call = call.query("marker", &last.uuid);
             }
@@ -255,52 +238,35 @@ impl Magnum {
 
     async fn node_group(&self, cluster: &Cluster, name: &str) -> Result<NodeGroup> {
         let purpose = format!("read node group {name}");
-        let path = ["clusters", &cluster.uuid, "nodegroups", name];
-        Ok(self
-            .client
-            .call(Service::Magnum, &purpose, &path)
-            .read()
-            .await?)
+        let call = self.call(&purpose, &[&cluster.uuid, "nodegroups", name]);
+        Ok(call.read().await?)
     }
 
-    async fn read(&self, group_id: &str) -> Result<Reading> {
+    async fn read(&self, group_id: &str) -> Result<(Cluster, NodeGroup, Stack)> {
         let name = group_id.split_once('/').map_or(group_id, |(_, name)| name);
         let cluster = self.cluster().await?;
         let node_group = self.node_group(&cluster, name).await?;
         let stack = self.client.stack(stack_id(&node_group)?).await?;
-        Ok(Reading {
-            cluster,
-            node_group,
-            stack,
-        })
+        Ok((cluster, node_group, stack))
     }
 
-    fn group_in(&self, reading: &Reading) -> Group {
-        let Reading {
-            cluster,
-            node_group,
-            stack,
-        } = reading;
+    fn group_in(&self, cluster: &Cluster, node_group: &NodeGroup, stack: &Stack) -> Group {
+        let status = node_group.status.as_deref().unwrap_or_default();
         // Magnum learns of its stack's status by polling, so each can be ahead of the other.
         let statuses = [
             (stack.status.as_str(), &stack.reason),
-            (
-                node_group.status.as_deref().unwrap_or_default(),
-                &node_group.status_reason,
-            ),
+            (status, &node_group.status_reason),
             (cluster.status.as_str(), &cluster.status_reason),
         ];
         let failed = statuses.iter().find(|(status, _)| is_failed(status));
         let fixed_size = Some(node_group.node_count).filter(|_| node_group.is_control_plane());
+        let members = node_group.servers(stack).filter_map(Resource::member);
         Group {
             id: format!("{}/{}", cluster.uuid, node_group.name),
             desired: node_group.node_count,
             min: fixed_size.or(node_group.min_node_count).unwrap_or(0),
             max: fixed_size.or(node_group.max_node_count).unwrap_or(u32::MAX),
-            members: node_group
-                .servers(stack)
-                .filter_map(Resource::member)
-                .collect(),
+            members: members.collect(),
             busy: statuses.iter().any(|(status, _)| is_busy(status)),
             failure: failed
                 .map(|(status, why)| self.client.scrub(why.as_deref().unwrap_or(status))),
@@ -311,11 +277,6 @@ impl Magnum {
 fn stack_id(node_group: &NodeGroup) -> Result<&str> {
     let id = node_group.stack_id.as_deref().filter(|id| is_uuid(id));
     let cause = "it has no Heat stack, and only Magnum's Heat driver is supported";
-    id.ok_or_else(|| {
-        error(
-            ErrorKind::Rejected,
-            &format!("read node group {}", node_group.name),
-            cause,
-        )
-    })
+    let purpose = format!("read node group {}", node_group.name);
+    id.ok_or_else(|| error(ErrorKind::Rejected, &purpose, cause))
 }

@@ -17,9 +17,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use noderepair_api::ProviderSpec;
+use noderepair_api::{OpenStackSpec, ProviderSpec};
 use parking_lot::Mutex;
-use reqwest::{Certificate, Method, StatusCode};
+use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -27,7 +27,6 @@ use serde_json::json;
 use client::Client;
 use credentials::Clouds;
 use heat::Heat;
-use keystone::Service;
 use magnum::Magnum;
 use nova::Nova;
 
@@ -35,7 +34,7 @@ use crate::driver::{Connect, Driver, unknown_provider};
 use crate::http::Trust;
 use crate::{
     Capabilities, Error, ErrorKind, Lifecycle, Machine, MachineState, PowerAction, PowerRecord,
-    Provider, Result, SecretData,
+    Provider, Result, SecretData, secret,
 };
 
 pub(crate) const DRIVER: Driver = Driver {
@@ -64,6 +63,19 @@ enum Owner {
     Heat(Heat),
 }
 
+impl Owner {
+    fn of(spec: OpenStackSpec, client: Arc<Client>) -> Self {
+        if let Some(cluster) = spec.magnum.map(|it| it.cluster) {
+            Self::Magnum(Magnum { client, cluster })
+        } else if let Some(stack) = spec.heat.map(|it| it.stack) {
+            Self::Heat(Heat { client, stack })
+        } else {
+            let server = spec.server;
+            Self::Nova(Nova { client, server })
+        }
+    }
+}
+
 #[async_trait]
 impl Provider for OpenStack {
     async fn check(&self) -> Result<()> {
@@ -72,9 +84,7 @@ impl Provider for OpenStack {
             #[serde(rename = "servers")]
             _servers: Vec<IgnoredAny>,
         }
-        let call = self
-            .client
-            .call(Service::Nova, "check the credentials", &["servers"]);
+        let call = self.client.servers_call("check the credentials", &[]);
         call.query("limit", 1).read::<Page>().await?;
         match &self.owner {
             Owner::Nova(_) => Ok(()),
@@ -84,10 +94,8 @@ impl Provider for OpenStack {
     }
 
     async fn describe(&self, provider_id: &str) -> Result<Option<Machine>> {
-        let server = self
-            .client
-            .server(self.client.server_id(provider_id)?)
-            .await?;
+        let id = self.client.server_id(provider_id)?;
+        let server = self.client.server(id).await?;
         Ok(server.map(|server| self.client.machine(server)))
     }
 
@@ -104,13 +112,9 @@ impl Provider for OpenStack {
             PowerAction::On => ("start", json!({"os-start": null})),
         };
         let purpose = format!("{verb} server {id}");
-        let path = ["servers", id, "action"];
-        let call = self.client.call(Service::Nova, &purpose, &path);
-        match call
-            .change(Method::POST, body)
-            .answered_with(StatusCode::ACCEPTED)
-            .await
-        {
+        let call = self.client.servers_call(&purpose, &[id, "action"]);
+        let call = call.change(Method::POST, body);
+        match call.answered_with(StatusCode::ACCEPTED).await {
             Err(failure) if failure.is(StatusCode::CONFLICT) => {
                 self.judge_conflict(id, action, failure.error).await
             }
@@ -133,8 +137,8 @@ impl Provider for OpenStack {
         }
         let id = self.client.server_id(provider_id)?;
         let purpose = format!("list the actions of server {id}");
-        let path = ["servers", id, "os-instance-actions"];
-        let call = self.client.call(Service::Nova, &purpose, &path);
+        let path = [id, "os-instance-actions"];
+        let call = self.client.servers_call(&purpose, &path);
         let Reply { instance_actions } = call.query("limit", 50).read().await?;
         let records = instance_actions.into_iter().filter_map(|entry| {
             let action = match entry.action.as_str() {
@@ -188,10 +192,7 @@ impl OpenStack {
             | (PowerAction::Off, _, Some("powering-off")) => Ok(()),
             (PowerAction::On, MachineState::Running, _)
             | (PowerAction::On, _, Some("powering-on")) => Ok(()),
-            (_, MachineState::Broken(_), _) => Err(Error {
-                kind: ErrorKind::Rejected,
-                ..refusal
-            }),
+            (_, MachineState::Broken(_), _) => Err(refusal.with_kind(ErrorKind::Rejected)),
             _ => Err(refusal),
         }
     }
@@ -204,10 +205,8 @@ fn error(kind: ErrorKind, purpose: &str, cause: &str) -> Error {
 
 /// Accepts only the one spelling of each ID, so that equal servers have equal provider IDs.
 fn is_uuid(text: &str) -> bool {
-    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-        && text
-            .bytes()
-            .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-'))
+    let is_allowed = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-');
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && text.bytes().all(is_allowed)
 }
 
 /// A Secret's clouds, with a client for each that is in use.
@@ -220,23 +219,9 @@ struct Account {
 fn open(secret: &SecretData) -> Result<Arc<dyn Connect>> {
     Ok(Arc::new(Account {
         clouds: Clouds::read(secret)?,
-        trust: trust(secret)?,
+        trust: secret::trust(secret)?,
         clients: Mutex::default(),
     }))
-}
-
-fn trust(secret: &SecretData) -> Result<Trust> {
-    let pem = secret
-        .get("ca.crt")
-        .filter(|it| !it.trim_ascii().is_empty());
-    match pem.map(|pem| Certificate::from_pem_bundle(pem)) {
-        None => Ok(Trust::System),
-        Some(Ok(authorities)) if !authorities.is_empty() => Ok(Trust::Only(authorities)),
-        Some(_) => Err(Error::new(
-            ErrorKind::Credentials,
-            "key \"ca.crt\" holds no PEM certificate",
-        )),
-    }
 }
 
 impl Account {
@@ -256,25 +241,8 @@ impl Account {
 impl Connect for Account {
     fn provider(self: Arc<Self>, spec: &ProviderSpec) -> Result<Arc<dyn Provider>> {
         let spec = spec.openstack.clone().ok_or_else(unknown_provider)?;
-        let shared = self.client(&spec.cloud)?;
-        let client = shared.clone();
-        let owner = match (spec.magnum, spec.heat) {
-            (Some(magnum), _) => Owner::Magnum(Magnum {
-                client,
-                cluster: magnum.cluster,
-            }),
-            (None, Some(heat)) => Owner::Heat(Heat {
-                client,
-                stack: heat.stack,
-            }),
-            (None, None) => Owner::Nova(Nova {
-                client,
-                server: spec.server,
-            }),
-        };
-        Ok(Arc::new(OpenStack {
-            client: shared,
-            owner,
-        }))
+        let client = self.client(&spec.cloud)?;
+        let owner = Owner::of(spec, client.clone());
+        Ok(Arc::new(OpenStack { client, owner }))
     }
 }

@@ -14,9 +14,10 @@ use serde_json::{Value, json};
 use super::client::{Call, Client};
 use super::keystone::Service;
 use super::refusal::{counts_servers, is_over_quota};
-use super::server::{Server, metadata_key, provider_id};
+use super::server::{Server, Volume, metadata_key, provider_id};
 use super::{error, is_uuid};
-use crate::{ErrorKind, LaunchRequest, Launcher, Machine, MachineState, Result};
+use crate::http::found;
+use crate::{Error, ErrorKind, LaunchRequest, Launcher, Machine, MachineState, Result};
 
 const MAX_ENCODED_USER_DATA_BYTES: usize = 65_535;
 /// The first that takes a volume type. Older clouds serve everything else.
@@ -43,9 +44,8 @@ impl Launcher for Nova {
         let purpose = format!("create server {}", request.name);
         let rejected = |cause: &str| error(ErrorKind::Rejected, &purpose, cause);
         if request.labels.is_empty() {
-            return Err(rejected(
-                "a repeat could not recognize a server without labels",
-            ));
+            let cause = "a repeat could not recognize a server without labels";
+            return Err(rejected(cause));
         }
         if let Some(server) = self.launched_earlier(request).await? {
             return Ok(self.client.machine(server));
@@ -61,15 +61,11 @@ impl Launcher for Nova {
             )));
         }
         // Nothing has been created yet, whatever became of a look-up.
-        let mut body = self.create_body(spec, request).await.map_err(|mut error| {
-            if error.kind == ErrorKind::Unknown {
-                error.kind = ErrorKind::Unavailable;
-            }
-            error
-        })?;
+        let body = self.create_body(spec, request).await;
+        let mut body = body.map_err(Error::without_effect)?;
         body["user_data"] = encoded.as_str().into();
 
-        let mut call = (self.client.call(Service::Nova, &purpose, &["servers"]))
+        let mut call = (self.client.servers_call(&purpose, &[]))
             .change(Method::POST, json!({ "server": body }))
             .hiding(user_data)
             .hiding(&encoded);
@@ -119,18 +115,16 @@ impl Launcher for Nova {
         if self.client.state(&server) == MachineState::Off {
             self.detach_data_volumes(&server).await?;
         }
-        let (purpose, path) = (format!("delete server {id}"), ["servers", id]);
-        let call = self.client.call(Service::Nova, &purpose, &path);
+        let purpose = format!("delete server {id}");
+        let call = self.client.servers_call(&purpose, &[id]);
         unless_gone(call.change(Method::DELETE, None), StatusCode::NO_CONTENT).await
     }
 
     async fn force_delete(&self, provider_id: &str) -> Result<()> {
         let id = self.client.server_id(provider_id)?;
         let purpose = format!("force-delete server {id}");
-        let call = (self
-            .client
-            .call(Service::Nova, &purpose, &["servers", id, "action"]))
-        .change(Method::POST, json!({"forceDelete": null}));
+        let call = self.client.servers_call(&purpose, &[id, "action"]);
+        let call = call.change(Method::POST, json!({"forceDelete": null}));
         unless_gone(call, StatusCode::ACCEPTED).await
     }
 }
@@ -190,22 +184,18 @@ impl Nova {
             let id = self.resolve(Service::Neutron, "networks", network).await?;
             networks.push(json!({ "uuid": id }));
         }
-        let groups = spec.security_groups.iter().map(|it| json!({ "name": it }));
-        for (key, list) in [
-            ("networks", networks),
-            ("security_groups", groups.collect()),
-        ] {
-            if !list.is_empty() {
-                body[key] = list.into();
-            }
+        if !networks.is_empty() {
+            body["networks"] = networks.into();
         }
-        for (key, value) in [
-            ("key_name", &spec.key_name),
-            ("availability_zone", &request.location),
-        ] {
-            if let Some(value) = value {
-                body[key] = json!(value);
-            }
+        if !spec.security_groups.is_empty() {
+            let groups = spec.security_groups.iter();
+            body["security_groups"] = groups.map(|it| json!({ "name": it })).collect();
+        }
+        if let Some(key) = &spec.key_name {
+            body["key_name"] = json!(key);
+        }
+        if let Some(zone) = &request.location {
+            body["availability_zone"] = json!(zone);
         }
         Ok(body)
     }
@@ -239,13 +229,11 @@ impl Nova {
 
     async fn detach_data_volumes(&self, server: &Server) -> Result<()> {
         let root = self.client.root_volume(server).await?;
-        let volumes = server.volumes.iter();
-        for volume in
-            volumes.filter(|it| !it.delete_on_termination && root.as_ref() != Some(&it.id))
-        {
+        let is_data = |it: &&Volume| !it.delete_on_termination && root.as_ref() != Some(&it.id);
+        for volume in server.volumes.iter().filter(is_data) {
             let purpose = format!("detach volume {} from server {}", volume.id, server.id);
-            let path = ["servers", &server.id, "os-volume_attachments", &volume.id];
-            let call = self.client.call(Service::Nova, &purpose, &path);
+            let path = [&server.id, "os-volume_attachments", &volume.id];
+            let call = self.client.servers_call(&purpose, &path);
             let call = call.change(Method::DELETE, None);
             match call.answered_with(StatusCode::ACCEPTED).await {
                 // The CSI driver is detaching it too, or has done so.
@@ -259,8 +247,5 @@ impl Nova {
 }
 
 async fn unless_gone(call: Call<'_>, status: StatusCode) -> Result<()> {
-    match call.answered_with(status).await {
-        Err(failure) if !failure.is(StatusCode::NOT_FOUND) => Err(failure.into()),
-        _ => Ok(()),
-    }
+    found(call.answered_with(status).await, StatusCode::NOT_FOUND).map(drop)
 }

@@ -24,7 +24,7 @@ const SIZES: [&str; 5] = [
 
 pub(super) type Failure = crate::http::Failure<StatusCode>;
 
-pub(super) fn refusal(operation: &Operation<'_>, reply: &Reply) -> Failure {
+pub(super) fn refusal(operation: &Operation, reply: &Reply) -> Failure {
     let body = serde_json::from_slice(&reply.body).unwrap_or_default();
     let mut failure = match explanation(&body) {
         Some(message) => {

@@ -8,9 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::client::Client;
-use super::keystone::Service::Nova;
 use super::{error, is_uuid};
-use crate::http::{Pages, scrub};
+use crate::http::{Pages, found};
 use crate::{Error, ErrorKind, Machine, MachineState, Result, name, time};
 
 const ID_PREFIX: &str = "openstack://";
@@ -83,8 +82,7 @@ impl Client {
             (Some((_, id)), _) if is_uuid(id) => return Ok(id),
             _ => format!("is not an OpenStack server's, which has the form {ID_PREFIX}/<UUID>"),
         };
-        let message = format!("providerID \"{}\" {problem}", scrub(provider_id, &[]));
-        Err(Error::new(ErrorKind::ForeignId, message))
+        Err(Error::foreign_id(provider_id, &problem))
     }
 
     pub async fn server(&self, id: &str) -> Result<Option<Server>> {
@@ -93,18 +91,15 @@ impl Client {
             server: Server,
         }
         let purpose = format!("read server {id}");
-        match self.call(Nova, &purpose, &["servers", id]).read().await {
-            Ok(Reply { server }) if server.id == id => {
-                Ok(Some(server).filter(|it| !it.is_deleted()))
-            }
-            Ok(_) => Err(error(
-                ErrorKind::Unknown,
-                &purpose,
-                "the reply describes another server",
-            )),
-            Err(failure) if failure.is(StatusCode::NOT_FOUND) => Ok(None),
-            Err(failure) => Err(failure.into()),
+        let answer = self.servers_call(&purpose, &[id]).read().await;
+        let Some(Reply { server }) = found(answer, StatusCode::NOT_FOUND)? else {
+            return Ok(None);
+        };
+        if server.id != id {
+            let cause = "the reply describes another server";
+            return Err(error(ErrorKind::Unknown, &purpose, cause));
         }
+        Ok(Some(server).filter(|it| !it.is_deleted()))
     }
 
     /// The project's servers whose names match a regular expression. Nova cannot filter by metadata.
@@ -121,7 +116,7 @@ impl Client {
         let endless = |cause: String| error(ErrorKind::Unknown, purpose, &cause);
         loop {
             pages.advance(found.len()).map_err(endless)?;
-            let mut call = self.call(Nova, purpose, &["servers", "detail"]);
+            let mut call = self.servers_call(purpose, &["detail"]);
             call = call.query("limit", PAGE_SIZE);
             if let Some(pattern) = name_pattern {
                 call = call.query("name", pattern);
@@ -157,27 +152,20 @@ impl Client {
             return Ok(None);
         }
         let purpose = format!("list the volumes of server {}", server.id);
-        let path = ["servers", &server.id, "os-volume_attachments"];
-        let reply: Reply = self.call(Nova, &purpose, &path).read().await?;
+        let path = [&server.id, "os-volume_attachments"];
+        let reply: Reply = self.servers_call(&purpose, &path).read().await?;
         // Only administrators are told the root device's name.
         let first_disks = ["/dev/vda", "/dev/sda", "/dev/xvda", "/dev/hda"];
-        let mut roots = (reply.volume_attachments.into_iter()).filter(|it| {
-            it.device
-                .as_deref()
-                .is_some_and(|it| first_disks.contains(&it))
-        });
+        let is_root = |it: &Attachment| first_disks.contains(&it.device.as_deref().unwrap_or(""));
+        let mut roots = reply.volume_attachments.into_iter().filter(is_root);
         let root = roots.next().filter(|_| roots.next().is_none());
         Ok(root.map(|root| root.volume_id))
     }
 
     pub fn state(&self, server: &Server) -> MachineState {
-        let fault = || {
-            let message = server.fault.as_ref().map(|fault| fault.message.as_str());
-            self.scrub(&format!(
-                "ERROR: {}",
-                message.unwrap_or("Nova gives no reason")
-            ))
-        };
+        let fault = server.fault.as_ref();
+        let reason = fault.map_or("Nova gives no reason", |fault| &fault.message);
+        let fault = || self.scrub(&format!("ERROR: {reason}"));
         match (server.status.as_str(), &server.task) {
             // One that has booted before may still be running, and a reset may bring it back.
             ("ERROR", _) if server.launched_at.is_none() => MachineState::Broken(fault()),
@@ -191,15 +179,13 @@ impl Client {
 
     pub fn machine(&self, server: Server) -> Machine {
         let addresses = server.addresses.values().flatten();
+        let zone = server.zone.as_ref().filter(|it| !it.is_empty());
         Machine {
             provider_id: provider_id(&server.id),
             state: self.state(&server),
             addresses: addresses.filter_map(|it| it.addr.parse().ok()).collect(),
             name: printable(&server.name),
-            location: server
-                .zone
-                .filter(|it| !it.is_empty())
-                .map(|it| printable(&it)),
+            location: zone.map(|it| printable(it)),
             labels: (server.metadata.into_iter())
                 .map(|(key, value)| (key.replacen(':', "/", 1), value))
                 .collect(),

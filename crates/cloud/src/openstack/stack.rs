@@ -86,10 +86,7 @@ impl Resource {
 
     /// The provider ID of a server that exists and is not on its way out.
     pub fn member(&self) -> Option<String> {
-        let leaving = matches!(
-            self.status.as_str(),
-            "DELETE_IN_PROGRESS" | "DELETE_COMPLETE"
-        );
+        let leaving = ["DELETE_IN_PROGRESS", "DELETE_COMPLETE"].contains(&self.status.as_str());
         let id = self.physical_id.as_deref();
         id.filter(|id| is_uuid(id) && !leaving).map(provider_id)
     }
@@ -106,12 +103,8 @@ pub(super) struct Nesting<'a>(HashMap<&'a str, &'a Resource>);
 
 impl<'a> Nesting<'a> {
     pub fn of(resources: &'a [Resource]) -> Self {
-        let nesting = resources.iter();
-        Self(
-            nesting
-                .filter_map(|it| Some((it.linked("nested")?, it)))
-                .collect(),
-        )
+        let nested = |it: &'a Resource| Some((it.linked("nested")?, it));
+        Self(resources.iter().filter_map(nested).collect())
     }
 
     /// The resource itself, and then what holds it, nearest first.
@@ -143,10 +136,8 @@ impl Client {
         }
         let purpose = format!("find stack {reference}");
         let filter = if is_uuid(reference) { "id" } else { "name" };
-        let call = self
-            .call(Heat, &purpose, &["stacks"])
-            .query(filter, reference);
-        let Reply { mut stacks } = call.read().await?;
+        let call = self.call(Heat, &purpose, &["stacks"]);
+        let Reply { mut stacks } = call.query(filter, reference).read().await?;
         stacks.retain(|stack| stack.id == reference || stack.name == reference);
         let cause = match stacks.pop() {
             Some(stack) if stacks.is_empty() => return Ok(stack),

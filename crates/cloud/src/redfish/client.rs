@@ -1,35 +1,39 @@
 //! One call to one BMC: credentials, links, and what a refusal means.
 
-use std::time::Instant;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
-use parking_lot::Mutex;
 use reqwest::header::ACCEPT;
 use reqwest::{Method, RequestBuilder};
 use secrecy::ExposeSecret;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
+use url::Position;
 
 use super::inventory::Entry;
 use super::wire::ErrorReply;
-use crate::http::{Http, Operation, Reply};
-use crate::throttle::Throttle;
+use crate::http::{Failure, Http, Operation, Reply};
+use crate::throttle::{Allowance, Throttle};
 use crate::{Error, ErrorKind, Result};
 
 pub struct Bmc {
     pub node: String,
     pub entry: Entry,
     http: Http,
-    throttle: Mutex<Throttle>,
+    throttle: Throttle,
+    operation: Operation,
 }
 
 impl Bmc {
     pub fn new(node: String, entry: Entry) -> Self {
+        let name = format!("Redfish: node {node} at {}", entry.origin.authority());
+        let password = entry.password.expose_secret();
+        // The form in which the password travels.
+        let login = BASE64_STANDARD.encode(format!("{}:{password}", entry.username));
         Self {
+            operation: Operation::new(name, &[password, &login]),
+            http: Http::new(entry.origin.clone(), entry.trust.clone()),
+            throttle: Throttle::default(),
             node,
-            http: Http::new(entry.origin.clone()).trusting(entry.trust.clone()),
             entry,
-            throttle: Mutex::default(),
         }
     }
 
@@ -37,13 +41,7 @@ impl Bmc {
     pub async fn get<T: DeserializeOwned>(&self, link: &str) -> Result<T> {
         let reply = self.send(Method::GET, link, None).await;
         let read = reply.and_then(|reply| self.parse(link, &reply));
-        read.map_err(|error| match error.kind {
-            ErrorKind::Unknown => Error {
-                kind: ErrorKind::Unavailable,
-                ..error
-            },
-            _ => error,
-        })
+        read.map_err(Error::without_effect)
     }
 
     pub async fn post(&self, link: &str, body: &Value) -> Result<()> {
@@ -57,33 +55,12 @@ impl Bmc {
 
     /// An error about this BMC. `cause` may hold anything that it sent.
     pub fn error(&self, kind: ErrorKind, cause: &str) -> Error {
-        let (name, secrets) = (self.name(), self.secrets());
-        let secrets = &secrets.each_ref().map(String::as_str);
-        Operation {
-            name: &name,
-            secrets,
-        }
-        .error(kind, cause)
-    }
-
-    fn name(&self) -> String {
-        let host = self.entry.origin.authority();
-        format!("Redfish: node {} at {host}", self.node)
-    }
-
-    /// The password, and the form in which it travels.
-    fn secrets(&self) -> [String; 2] {
-        let password = self.entry.password.expose_secret();
-        let login = format!("{}:{password}", self.entry.username);
-        [password.into(), BASE64_STANDARD.encode(login)]
+        self.operation.error(kind, cause)
     }
 
     fn parse<T: DeserializeOwned>(&self, link: &str, reply: &Reply) -> Result<T> {
         serde_json::from_slice(&reply.body).map_err(|cause| {
-            let cause = format!(
-                "{link}: HTTP {} with an unreadable reply: {cause}",
-                reply.status
-            );
+            let cause = format!("{link}: {}", reply.unreadable(cause));
             self.error(ErrorKind::Unknown, &cause)
         })
     }
@@ -96,52 +73,27 @@ impl Bmc {
             let cause = format!("the link {link} leads away from the BMC, and is not followed");
             return Err(self.error(ErrorKind::Rejected, &cause));
         };
-        let path = url.path().trim_start_matches('/');
-        Ok(url
-            .query()
-            .map_or(path.into(), |query| format!("{path}?{query}")))
+        let path = &url[Position::BeforePath..Position::AfterQuery];
+        Ok(path.trim_start_matches('/').into())
     }
 
     async fn send(&self, method: Method, link: &str, body: Option<&Value>) -> Result<Reply> {
         let path = self.resolve(link)?;
-        if let Some(pause) = self.throttle.lock().paused_for(Instant::now()) {
-            let mut error = self.error(ErrorKind::Throttled, "not sent: it asked for fewer calls");
-            error.retry_after = Some(pause);
-            return Err(error);
-        }
-        let (name, secrets) = (self.name(), self.secrets());
-        let operation = Operation {
-            name: &name,
-            secrets: &secrets.each_ref().map(String::as_str),
-        };
+        let operation = &self.operation;
+        self.throttle.admit(operation, "it asked for fewer calls")?;
+        let password = self.entry.password.expose_secret();
         let prepare = |request: RequestBuilder| {
-            let request = request
-                .basic_auth(
-                    &self.entry.username,
-                    Some(self.entry.password.expose_secret()),
-                )
+            request
+                .basic_auth(&self.entry.username, Some(password))
                 .header(ACCEPT, "application/json")
-                .header("OData-Version", "4.0");
-            match body {
-                Some(body) => request.json(body),
-                None => request,
-            }
+                .header("OData-Version", "4.0")
         };
-        let reply = self.http.send(&operation, method, &path, prepare).await?;
-        let (mut throttle, now) = (self.throttle.lock(), Instant::now());
-        if reply.status.is_success() {
-            throttle.refilled(now);
-            return Ok(reply);
-        }
-        let mut error = self.refusal(link, &reply);
-        if error.kind == ErrorKind::Throttled {
-            throttle.spent(now);
-            error.retry_after = throttle.paused_for(now);
-        }
-        Err(error)
+        let reply = self.http.send(operation, method, &path, body, prepare);
+        let answer = reply.await?.success_or(|it| self.refusal(link, it));
+        Ok(self.throttle.note(answer, Allowance::Untold)?)
     }
 
-    fn refusal(&self, link: &str, reply: &Reply) -> Error {
+    fn refusal(&self, link: &str, reply: &Reply) -> Failure {
         let explanation = serde_json::from_slice::<ErrorReply>(&reply.body).ok();
         let kind = match (reply.status.as_u16(), &explanation) {
             (401 | 403, _) => ErrorKind::Credentials,
@@ -153,7 +105,7 @@ impl Bmc {
         };
         let words = explanation.map(|it| format!(": {}", it.error));
         let cause = format!("{link}: HTTP {}{}", reply.status, words.unwrap_or_default());
-        self.error(kind, &cause)
+        self.error(kind, &cause).into()
     }
 }
 

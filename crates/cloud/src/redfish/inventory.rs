@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use reqwest::{Certificate, Url};
+use reqwest::Url;
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer};
 
 use crate::http::Trust;
-use crate::{Error, ErrorKind, Result, SecretData, secret};
+use crate::{Error, Result, SecretData, secret};
 
 pub const KEY: &str = "bmcs.yaml";
 
@@ -58,8 +58,7 @@ fn given<'de, D: Deserializer<'de>>(value: D) -> std::result::Result<Option<Stri
 /// The entries by node name.
 pub fn read(secret: &SecretData) -> Result<BTreeMap<String, Entry>> {
     let bytes = secret.get(KEY).map(Vec::as_slice).unwrap_or_default();
-    parse(bytes)
-        .map_err(|problem| Error::new(ErrorKind::Credentials, format!("key \"{KEY}\": {problem}")))
+    parse(bytes).map_err(|problem| Error::credentials(format!("key \"{KEY}\": {problem}")))
 }
 
 fn parse(bytes: &[u8]) -> Checked<BTreeMap<String, Entry>> {
@@ -98,10 +97,8 @@ fn explain(error: &serde_saphyr::Error) -> String {
     use serde_saphyr::Error::*;
     let problem = match error.without_snippet() {
         SerdeUnknownField { expected, .. } => {
-            format!(
-                "an unknown field; those known here are {}",
-                expected.join(", ")
-            )
+            let known = expected.join(", ");
+            format!("an unknown field; those known here are {known}")
         }
         SerdeMissingField { field, .. } => format!("{field} is missing"),
         DuplicateMappingKey { .. } => "a key is given twice".into(),
@@ -158,16 +155,14 @@ fn entry(own: &Fields, defaults: &Fields) -> Checked<Entry> {
 fn address(text: &str) -> Checked<(Url, Option<String>)> {
     let text = text.trim();
     let scheme = if text.contains("://") { "" } else { "https://" };
-    let value = [("address".into(), format!("{scheme}{text}").into_bytes())].into();
-    let mut url =
-        secret::endpoint(&value, "address", "https://bmc.example").map_err(|it| it.message)?;
+    let url = secret::parse_endpoint(&format!("{scheme}{text}"), "address", "https://bmc.example");
+    let mut url = url.map_err(|it| it.message)?;
     let system = match url.path().trim_end_matches('/') {
         "" | "/redfish/v1" | "/redfish/v1/Systems" => None,
-        path => Some(
-            path.strip_prefix("/redfish/v1/Systems/")
-                .ok_or("address must have no path, or /redfish/v1/Systems/<Id>")?
-                .to_owned(),
-        ),
+        path => match path.strip_prefix("/redfish/v1/Systems/") {
+            Some(id) => Some(id.to_owned()),
+            None => return Err("address must have no path, or /redfish/v1/Systems/<Id>".into()),
+        },
     };
     url.set_path("");
     Ok((url, system))
@@ -186,11 +181,8 @@ fn trust(own: &Fields, defaults: &Fields) -> Checked<Trust> {
     let Some(pem) = fields.ca.as_ref().or(defaults.ca.as_ref()) else {
         return Ok(Trust::System);
     };
-    let certificates = Certificate::from_pem_bundle(pem.as_bytes()).ok();
-    let certificates = certificates.filter(|all| !all.is_empty());
-    Ok(Trust::Only(certificates.ok_or(
-        "ca holds no PEM certificate; write it as a block, after \"ca: |\"",
-    )?))
+    let problem = "ca holds no PEM certificate; write it as a block, after \"ca: |\"";
+    Trust::only(pem.as_bytes()).ok_or_else(|| problem.into())
 }
 
 /// Why two entries may lead to one system, so that repairing one node would cut the other's power.
@@ -211,10 +203,8 @@ fn conflict(one: &Entry, other: &Entry) -> Option<&'static str> {
 }
 
 fn is_segment(text: &str) -> bool {
-    text.chars().any(|c| c.is_ascii_alphanumeric())
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_.:+~".contains(c))
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.:+~".contains(c);
+    text.chars().any(|c| c.is_ascii_alphanumeric()) && text.chars().all(is_allowed)
 }
 
 /// One spelling for both byte orders of the first three groups, on which firmware and Linux differ.

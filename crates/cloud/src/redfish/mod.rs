@@ -61,8 +61,7 @@ impl Redfish {
         // Not `ForeignId`: mending the Secret mends this, so it is worth asking again.
         self.0.get(node).ok_or_else(|| {
             let node = scrub(node, &[]);
-            let message = format!("Redfish: the Secret's {KEY} lists no node {node}");
-            Error::new(ErrorKind::Credentials, message)
+            Error::credentials(format!("Redfish: the Secret's {KEY} lists no node {node}"))
         })
     }
 }

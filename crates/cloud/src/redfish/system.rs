@@ -100,10 +100,8 @@ impl Bmc {
         let Some(allowed) = self.allowed_types(reset).await? else {
             return Ok(wanted[0]);
         };
-        let found = wanted
-            .iter()
-            .find(|it| allowed.iter().any(|one| one == *it));
-        found.copied().ok_or_else(|| {
+        let is_allowed = |it: &&str| allowed.iter().any(|one| one == it);
+        wanted.iter().copied().find(is_allowed).ok_or_else(|| {
             let advice = match action {
                 PowerAction::Reboot | PowerAction::Reset => "; use the step PowerCycle",
                 PowerAction::Off | PowerAction::On => "",

@@ -81,10 +81,7 @@ impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut details = self.details.iter();
         let detail = details.find_map(|it| it.message.as_deref().or(it.message_id.as_deref()));
-        f.write_str(
-            detail
-                .or(self.message.as_deref())
-                .unwrap_or("no reason given"),
-        )
+        let reason = detail.or(self.message.as_deref());
+        f.write_str(reason.unwrap_or("no reason given"))
     }
 }

@@ -4,6 +4,7 @@ mod client;
 mod contract;
 
 use std::collections::BTreeMap;
+use std::convert::identity;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -13,21 +14,21 @@ use ring::digest::{SHA256, digest};
 use secrecy::ExposeSecret;
 use serde_json::json;
 
-use client::{Call, Client};
-use contract::{Accepted, Capabilities, Described, Page, PowerRequest, Route, State};
+use client::Client;
+use contract::{Accepted, Capabilities, Described, NOT_FOUND, Page, PowerRequest, Route, State};
 
 use crate::driver::{Connect, Driver, unknown_provider};
-use crate::http::Pages;
+use crate::http::{Answer, Operation, Pages, found};
 use crate::{
     Error, ErrorKind, LaunchRequest, Launcher, Lifecycle, Machine, MachineState, PowerAction,
-    PowerRecord, Provider, Result, SecretData, name, time,
+    PowerRecord, Provider, Result, name, time,
 };
 
 pub(crate) const DRIVER: Driver = Driver {
     name: "webhook",
     secret_keys: "endpoint, token and, optionally, ca.crt",
     capabilities: |_| Default::default(),
-    open,
+    open: |secret| Ok(Arc::new(Client::new(secret)?)),
 };
 
 const MAX_PAGES: usize = 100;
@@ -36,10 +37,6 @@ const MAX_ID_BYTES: usize = 253;
 struct Webhook {
     client: Arc<Client>,
     server: Option<BTreeMap<String, String>>,
-}
-
-fn open(secret: &SecretData) -> Result<Arc<dyn Connect>> {
-    Ok(Arc::new(Client::new(secret)?))
 }
 
 impl Connect for Client {
@@ -54,52 +51,48 @@ impl Connect for Client {
 
 impl Webhook {
     async fn capabilities(&self) -> Result<Capabilities> {
-        let call = Call::new(Route::Capabilities, "read the service's capabilities");
-        self.client.call(&call, |request| request).await?
+        let call = self.client.operation("read the service's capabilities");
+        let reply = self.client.call(&call, Route::Capabilities, identity);
+        Ok(reply.await?)
     }
 
-    /// The inner error means that there is no such machine.
-    async fn read(&self, call: &Call<'_>, id: &str) -> Result<Result<Described>> {
-        let reply = self.client.call::<Described>(call, about(id)?).await?;
-        if let Ok(machine) = &reply {
-            self.check_subject(call, id, &machine.id)?;
-        }
-        Ok(reply)
+    async fn read(&self, call: &Operation, id: &str) -> Answer<Described> {
+        let machine: Described = self.client.call(call, Route::Describe, about(id)?).await?;
+        check_subject(call, id, &machine.id)?;
+        Ok(machine)
     }
+}
 
-    /// Catches a service that ignores the ID, and answers for some other machine.
-    fn check_subject(&self, call: &Call<'_>, asked: &str, answered: &str) -> Result<()> {
-        if asked == answered {
-            return Ok(());
-        }
-        let cause = format!("the reply is about machine {answered}");
-        Err(self.client.breach(call, &cause))
+/// Catches a service that ignores the ID, and answers for some other machine.
+fn check_subject(call: &Operation, asked: &str, answered: &str) -> Result<()> {
+    if asked == answered {
+        return Ok(());
     }
+    let cause = format!("the reply is about machine {answered}");
+    Err(call.error(ErrorKind::Unknown, &cause))
+}
 
-    fn machine(&self, call: &Call<'_>, machine: Described) -> Result<Machine> {
-        if !is_id(&machine.id) {
-            let cause =
-                format!("a machine's id must be 1 to {MAX_ID_BYTES} visible ASCII characters");
-            return Err(self.client.breach(call, &cause));
-        }
-        let shown = |text: &str| self.client.scrub(text, call);
-        let message = |default| shown(machine.message.as_deref().unwrap_or(default));
-        Ok(Machine {
-            state: match machine.state {
-                State::Running => MachineState::Running,
-                State::Off => MachineState::Off,
-                State::Changing => MachineState::Changing(message("changing")),
-                State::Broken => MachineState::Broken(message("the service calls it broken")),
-            },
-            name: shown(&machine.name),
-            location: machine.location.as_deref().map(shown),
-            addresses: machine.addresses.unwrap_or_default(),
-            labels: machine.labels.unwrap_or_default(),
-            created_at: machine.created_at.as_str().and_then(time),
-            cannot_stop: None,
-            provider_id: machine.id,
-        })
+fn machine(call: &Operation, machine: Described) -> Result<Machine> {
+    if !is_id(&machine.id) {
+        let cause = format!("a machine's id must be 1 to {MAX_ID_BYTES} visible ASCII characters");
+        return Err(call.error(ErrorKind::Unknown, &cause));
     }
+    let message = |default| call.scrub(machine.message.as_deref().unwrap_or(default));
+    Ok(Machine {
+        state: match machine.state {
+            State::Running => MachineState::Running,
+            State::Off => MachineState::Off,
+            State::Changing => MachineState::Changing(message("changing")),
+            State::Broken => MachineState::Broken(message("the service calls it broken")),
+        },
+        name: call.scrub(&machine.name),
+        location: machine.location.map(|it| call.scrub(&it)),
+        addresses: machine.addresses.unwrap_or_default(),
+        labels: machine.labels.unwrap_or_default(),
+        created_at: machine.created_at.as_str().and_then(time),
+        cannot_stop: None,
+        provider_id: machine.id,
+    })
 }
 
 #[async_trait]
@@ -114,10 +107,10 @@ impl Provider for Webhook {
         Ok(())
     }
 
-    async fn describe(&self, provider_id: &str) -> Result<Option<Machine>> {
-        let call = Call::new(Route::Describe, &format!("read machine {provider_id}"));
-        let found = self.read(&call, provider_id).await?.ok();
-        found.map(|it| self.machine(&call, it)).transpose()
+    async fn describe(&self, id: &str) -> Result<Option<Machine>> {
+        let call = self.client.operation(&format!("read machine {id}"));
+        let described = found(self.read(&call, id).await, NOT_FOUND)?;
+        described.map(|it| machine(&call, it)).transpose()
     }
 
     async fn named(&self, node_name: &str) -> Result<Vec<Machine>> {
@@ -138,30 +131,25 @@ impl Provider for Webhook {
     }
 
     async fn power(&self, provider_id: &str, action: PowerAction) -> Result<()> {
-        let call = Call::new(
-            Route::Power,
-            &format!("power action {action:?} on machine {provider_id}"),
-        );
-        let about = about(provider_id)?;
+        let purpose = format!("power action {action:?} on machine {provider_id}");
+        let (call, about) = (self.client.operation(&purpose), about(provider_id)?);
         let prepare = |request| about(request).json(&PowerRequest { action });
-        let Accepted { id } = self.client.call(&call, prepare).await??;
-        self.check_subject(&call, provider_id, &id)
+        let Accepted { id } = self.client.call(&call, Route::Power, prepare).await?;
+        check_subject(&call, provider_id, &id)
     }
 
     async fn power_history(&self, provider_id: &str) -> Result<Option<Vec<PowerRecord>>> {
-        let call = Call::new(
-            Route::Describe,
-            &format!("read the power log of machine {provider_id}"),
-        );
-        let log = self.read(&call, provider_id).await??.power_log;
+        let purpose = format!("read the power log of machine {provider_id}");
+        let call = self.client.operation(&purpose);
+        let log = self.read(&call, provider_id).await?.power_log;
         let record = |entry: contract::Logged| PowerRecord {
-            id: match self.client.scrub(&entry.id, &call) {
+            id: match call.scrub(&entry.id) {
                 shown if shown == entry.id => shown,
                 // Hidden IDs must still differ, or a lost reboot would be sent again.
                 _ => hex::encode(digest(&SHA256, entry.id.as_bytes())),
             },
             action: entry.action,
-            failure: entry.failure.map(|text| self.client.scrub(&text, &call)),
+            failure: entry.failure.map(|text| call.scrub(&text)),
         };
         Ok(log.map(|log| log.into_iter().map(record).collect()))
     }
@@ -177,14 +165,13 @@ impl Provider for Webhook {
 #[async_trait]
 impl Launcher for Webhook {
     async fn launch(&self, launch: &LaunchRequest) -> Result<Machine> {
-        let call = Call {
-            user_data: launch.user_data.expose_secret(),
-            ..Call::new(Route::Launch, &format!("launch machine {}", launch.name))
-        };
+        let purpose = format!("launch machine {}", launch.name);
+        let user_data = launch.user_data.expose_secret();
+        let call = self.client.operation(&purpose).hiding(user_data);
         let mut body = json!({
             "name": launch.name,
             "labels": launch.labels,
-            "userData": call.user_data,
+            "userData": user_data,
             "server": self.server,
         });
         if let Some(location) = &launch.location {
@@ -192,33 +179,34 @@ impl Launcher for Webhook {
         }
         let key = launch.labels.get(keys::LAUNCH).unwrap_or(&launch.name);
         let prepare = |request: RequestBuilder| request.header("Idempotency-Key", key).json(&body);
-        let machine = self.machine(&call, self.client.call(&call, prepare).await??)?;
+        let machine = machine(
+            &call,
+            self.client.call(&call, Route::Launch, prepare).await?,
+        )?;
         // A machine that is adopted here may be deleted later.
-        if !carries(&machine, &launch.labels) {
+        if !machine.carries(&launch.labels) {
             let cause = format!("machine {} lacks this launch's labels", machine.provider_id);
-            return Err(self.client.breach(&call, &cause));
+            return Err(call.error(ErrorKind::Unknown, &cause));
         }
         Ok(machine)
     }
 
     async fn list(&self, labels: &BTreeMap<String, String>) -> Result<Vec<Machine>> {
-        let call = Call::new(Route::List, "list machines");
-        let filter = labels
-            .iter()
-            .map(|(key, value)| ("label", format!("{key}={value}")));
-        let filter: Vec<_> = filter.collect();
+        let call = self.client.operation("list machines");
+        let term = |(key, value)| ("label", format!("{key}={value}"));
+        let filter: Vec<_> = labels.iter().map(term).collect();
         let (mut found, mut token) = (BTreeMap::new(), None);
         let mut pages = Pages::at_most(MAX_PAGES);
-        let endless = |cause: String| self.client.breach(&call, &cause);
+        let endless = |cause: String| call.error(ErrorKind::Unknown, &cause);
         loop {
             pages.advance(found.len()).map_err(endless)?;
             let position = token.map(|token: String| ("pageToken", token));
             let prepare =
                 |request: RequestBuilder| request.query(&filter).query(position.as_slice());
-            let page: Page = self.client.call(&call, prepare).await??;
+            let page: Page = self.client.call(&call, Route::List, prepare).await?;
             for described in page.machines {
-                let machine = self.machine(&call, described)?;
-                if carries(&machine, labels) {
+                let machine = machine(&call, described)?;
+                if machine.carries(labels) {
                     found.insert(machine.provider_id.clone(), machine);
                 }
             }
@@ -229,12 +217,11 @@ impl Launcher for Webhook {
         }
     }
 
-    async fn delete(&self, provider_id: &str) -> Result<()> {
-        let call = Call::new(Route::Delete, &format!("delete machine {provider_id}"));
-        match self.client.call(&call, about(provider_id)?).await? {
-            Ok(Accepted { id }) => self.check_subject(&call, provider_id, &id),
-            Err(_not_found) => Ok(()),
-        }
+    async fn delete(&self, id: &str) -> Result<()> {
+        let call = self.client.operation(&format!("delete machine {id}"));
+        let answer = self.client.call(&call, Route::Delete, about(id)?).await;
+        let accepted: Option<Accepted> = found(answer, NOT_FOUND)?;
+        accepted.map_or(Ok(()), |it| check_subject(&call, id, &it.id))
     }
 }
 
@@ -249,9 +236,4 @@ fn about(id: &str) -> Result<impl FnOnce(RequestBuilder) -> RequestBuilder> {
 
 fn is_id(id: &str) -> bool {
     (1..=MAX_ID_BYTES).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_graphic())
-}
-
-fn carries(machine: &Machine, labels: &BTreeMap<String, String>) -> bool {
-    let mut labels = labels.iter();
-    labels.all(|(key, value)| machine.labels.get(key) == Some(value))
 }

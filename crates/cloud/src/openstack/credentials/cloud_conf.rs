@@ -1,13 +1,16 @@
 //! The `cloud.conf` of cloud-provider-openstack. It has Git's configuration syntax, whose quoting
 //! INI libraries read differently.
 
-use super::{Settings, is_true, setting_name, unusable};
-use crate::Result;
+use super::{Settings, is_true, setting_name};
+use crate::{Error, Result};
+
+/// How every error begins.
+const KEY: &str = "key \"cloud.conf\"";
 
 pub(super) fn parse(text: &str) -> Result<Settings> {
     let (mut settings, mut global) = (Settings::new(), false);
     for (line, number) in text.lines().map(str::trim).zip(1..) {
-        let invalid = |problem| unusable(format!("key \"cloud.conf\": line {number} {problem}"));
+        let invalid = |problem| Error::credentials(format!("{KEY}: line {number} {problem}"));
         if let Some(header) = line.strip_prefix('[') {
             let (name, _) = header.split_once(']').ok_or_else(|| invalid("lacks a ]"))?;
             global = name.trim().eq_ignore_ascii_case("global");
@@ -24,12 +27,12 @@ pub(super) fn parse(text: &str) -> Result<Settings> {
         }
     }
     if settings.is_empty() {
-        return Err(unusable("key \"cloud.conf\" has no [Global] settings"));
+        let message = format!("{KEY} has no [Global] settings");
+        return Err(Error::credentials(message));
     }
     if settings.get("use_clouds").is_some_and(|it| is_true(it)) {
-        return Err(unusable(
-            "key \"cloud.conf\" sets use-clouds; put that file in the key \"clouds.yaml\"",
-        ));
+        let message = format!("{KEY} sets use-clouds; put that file in the key \"clouds.yaml\"");
+        return Err(Error::credentials(message));
     }
     for (trustee, user) in [("trustee_id", "user_id"), ("trustee_password", "password")] {
         if let Some(value) = settings.remove(trustee) {

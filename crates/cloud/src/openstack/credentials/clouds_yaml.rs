@@ -5,8 +5,8 @@ use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 
-use super::{Settings, setting_name, unusable};
-use crate::Result;
+use super::{Settings, setting_name};
+use crate::{Error, Result};
 
 /// How the names of the settings that matter begin. The others may be of any shape.
 const READ: &[&str] = &[
@@ -29,14 +29,15 @@ pub(super) fn parse(key: &str, text: &str) -> Result<BTreeMap<String, Settings>>
     // The parser's own message quotes the file, so only its position is shown.
     let file: Mapping = serde_saphyr::from_str(text).map_err(|error| {
         let place = error.location().map(|at| format!(" at line {}", at.line()));
-        unusable(format!(
+        Error::credentials(format!(
             "key \"{key}\" is not valid YAML of the form clouds: {{NAME: {{auth: ...}}}}{}; \
              check for tabs, repeated keys and values that need quotes",
             place.unwrap_or_default()
         ))
     })?;
     if file.clouds.is_empty() {
-        return Err(unusable(format!("key \"{key}\" has no entry under clouds")));
+        let message = format!("key \"{key}\" has no entry under clouds");
+        return Err(Error::credentials(message));
     }
     let clouds = file.clouds.into_iter();
     Ok(clouds.map(|(name, it)| (name, it.settings)).collect())

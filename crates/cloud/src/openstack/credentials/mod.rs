@@ -10,8 +10,8 @@ use std::collections::BTreeMap;
 use reqwest::Url;
 use serde_json::{Value, json};
 
-use crate::secret::is_loopback;
-use crate::{Error, ErrorKind, Result, SecretData};
+use crate::secret::fit_for_credentials;
+use crate::{Error, Result, SecretData};
 
 /// One cloud's settings, under the names that `clouds.yaml` gives them.
 type Settings = BTreeMap<String, String>;
@@ -40,16 +40,14 @@ impl Clouds {
             let mut clouds = clouds_yaml::parse("clouds.yaml", &public)?;
             if let Some(secure) = text(secret, "secure.yaml")? {
                 for (name, settings) in clouds_yaml::parse("secure.yaml", &secure)? {
-                    clouds
-                        .entry(name)
-                        .and_modify(|public| public.extend(settings));
+                    clouds.entry(name).and_modify(|it| it.extend(settings));
                 }
             }
             return Ok(Self::Named(clouds));
         }
         match text(secret, "cloud.conf")? {
             Some(text) => cloud_conf::parse(&text).map(Self::Single),
-            None => Err(unusable(
+            None => Err(Error::credentials(
                 "key \"clouds.yaml\" or \"cloud.conf\" is needed, and both are missing or empty",
             )),
         }
@@ -59,7 +57,7 @@ impl Clouds {
         let (file, settings) = match (self, cloud) {
             (Self::Single(settings), None) => ("cloud.conf", settings),
             (Self::Single(_), Some(_)) => {
-                return Err(unusable(
+                return Err(Error::credentials(
                     "spec.provider.openstack.cloud names an entry of clouds.yaml, \
                      but the Secret has only cloud.conf",
                 ));
@@ -77,7 +75,7 @@ fn choose<'a>(clouds: &'a BTreeMap<String, Settings>, name: Option<&str>) -> Res
     };
     chosen.ok_or_else(|| {
         let names: Vec<_> = clouds.keys().map(String::as_str).collect();
-        unusable(format!(
+        Error::credentials(format!(
             "spec.provider.openstack.cloud must name one of the clouds in clouds.yaml: {}",
             crate::http::scrub(&names.join(", "), &[])
         ))
@@ -100,7 +98,7 @@ impl Entry<'_> {
             "cloud.conf" => problem.replace('_', "-").replace("project-", "tenant-"),
             _ => problem.into(),
         };
-        unusable(format!("key \"{}\": {problem}", self.file))
+        Error::credentials(format!("key \"{}\": {problem}", self.file))
     }
 
     fn require(&self, key: &str) -> Result<&str> {
@@ -139,11 +137,9 @@ impl Entry<'_> {
     }
 
     fn login(&self) -> Result<(Value, &str)> {
+        let is_application = |key: &String| key.starts_with("application_credential");
         let by_application = match self.get("auth_type").map(str::to_lowercase).as_deref() {
-            None => self
-                .settings
-                .keys()
-                .any(|key| key.starts_with("application_credential")),
+            None => self.settings.keys().any(is_application),
             Some("password" | "v3password") => false,
             Some("v3applicationcredential" | "applicationcredential") => true,
             Some(_) => {
@@ -186,16 +182,13 @@ impl Entry<'_> {
         if let Some(id) = self.get("trust_id") {
             return Ok(json!({"OS-TRUST:trust": {"id": id}}));
         }
-        match (self.get("project_id"), self.get("project_name")) {
-            (Some(id), _) => Ok(json!({"project": {"id": id}})),
-            (None, Some(name)) => {
-                Ok(json!({"project": {"name": name, "domain": self.domain("project_domain")}}))
-            }
-            (None, None) => {
-                Err(self
-                    .invalid("project_id, project_name or trust_id is needed, and all are missing"))
-            }
+        if let Some(id) = self.get("project_id") {
+            return Ok(json!({"project": {"id": id}}));
         }
+        let missing = "project_id, project_name or trust_id is needed, and all are missing";
+        let name = self.get("project_name");
+        let name = name.ok_or_else(|| self.invalid(missing))?;
+        Ok(json!({"project": {"name": name, "domain": self.domain("project_domain")}}))
     }
 
     fn domain(&self, own: &str) -> Value {
@@ -209,15 +202,7 @@ impl Entry<'_> {
 
 /// A URL to which a password or a token may be sent.
 pub(super) fn safe_url(text: &str) -> std::result::Result<Url, &'static str> {
-    let url = Url::parse(text).map_err(|_| "is not a URL")?;
-    if !(url.scheme() == "https" || url.scheme() == "http" && is_loopback(&url)) {
-        return Err("must start with https:// (plain http is for loopback only)");
-    }
-    let has_login = !url.username().is_empty() || url.password().is_some();
-    if has_login || url.query().is_some() || url.fragment().is_some() {
-        return Err("must not hold a login, query or fragment");
-    }
-    Ok(url)
+    fit_for_credentials(Url::parse(text).map_err(|_| "is not a URL")?)
 }
 
 pub(super) fn is_true(text: &str) -> bool {
@@ -248,11 +233,8 @@ fn text(secret: &SecretData, key: &str) -> Result<Option<String>> {
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
         bytes => String::from_utf8(bytes.into()).ok(),
     };
-    let text = text.ok_or_else(|| unusable(format!("key \"{key}\" is not UTF-8 text")))?;
+    let text =
+        text.ok_or_else(|| Error::credentials(format!("key \"{key}\" is not UTF-8 text")))?;
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     Ok(Some(text.replace('\r', "\n")).filter(|text| !text.trim().is_empty()))
-}
-
-fn unusable(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Credentials, message)
 }

@@ -1,6 +1,7 @@
 use noderepair_fuzz::{assert_tame, check, mutated, text};
 
 use super::*;
+use crate::ErrorKind;
 
 const YAML: &str = "\
 clouds:
