@@ -24,14 +24,8 @@ pub struct Backends {
 impl Backends {
     pub fn connect(kube: &Kube, etcd: Credentials) -> Self {
         Self {
-            providers: Arc::new(SecretProviders::new(
-                kube.client.clone(),
-                kube.namespace.clone(),
-            )),
-            bootstrap: Arc::new(Bootstrapper::new(
-                kube.client.clone(),
-                kube.namespace.clone(),
-            )),
+            providers: Arc::new(SecretProviders::new(kube)),
+            bootstrap: Arc::new(Bootstrapper::new(kube)),
             pods: Arc::new(KubePods::new(kube.clone())),
             leftovers: Arc::new(kube.clone()),
             etcd: Arc::new(ClusterEtcd::new(kube.clone(), etcd)),

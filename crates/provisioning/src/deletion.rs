@@ -52,16 +52,13 @@ impl Deletion<'_> {
         for name in self.other_names(fleet) {
             let contents = known(read.get(&name), name.clone())?;
             if !contents.volumes.is_empty() && self.local_volumes == LocalVolumePolicy::Keep {
-                return Continue(Some(format!(
-                    "it holds the local volumes {}, as node {name}",
-                    some_of(&contents.volumes)
-                )));
+                let volumes = some_of(&contents.volumes);
+                let why = format!("it holds the local volumes {volumes}, as node {name}");
+                return Continue(Some(why));
             }
             if !contents.osds.is_empty() {
-                return Continue(Some(format!(
-                    "it holds Ceph OSDs {}, as node {name}",
-                    some_of(&contents.osds)
-                )));
+                let osds = some_of(&contents.osds);
+                return Continue(Some(format!("it holds Ceph OSDs {osds}, as node {name}")));
             }
             // Under a name that another Node has taken, the pods are that Node's.
             if fleet.node(&name).is_none() {
@@ -76,11 +73,8 @@ impl Deletion<'_> {
             self.machine.name,
             some_of(pods)
         );
-        Break(
-            Wait::progress(Reason::RemovingSurplus, "its pods to go", message)
-                .back_off()
-                .into(),
-        )
+        let wait = Wait::progress(Reason::RemovingSurplus, "its pods to go", message);
+        Break(wait.back_off().into())
     }
 
     /// A Node that the machine is, or may be, other than the one that is being retired.
@@ -121,12 +115,29 @@ impl Deletion<'_> {
     }
 }
 
+/// The check for a machine that has no Node. `query` asks for the contents under a name.
+pub fn check_nodeless<Q, A>(
+    machine: &Machine,
+    names: &[String],
+    fleet: &Fleet,
+    read: &ContentsByName,
+    query: fn(String) -> Q,
+) -> Flow<Option<String>, Q, A> {
+    // With no Node, nothing says whose the data is, or whether they would consent to lose it.
+    let deletion = Deletion {
+        machine,
+        names,
+        retiring: None,
+        local_volumes: LocalVolumePolicy::Keep,
+    };
+    let verdict = deletion.check(fleet, read);
+    verdict.map_break(|next| next.map(query, |never| match never {}))
+}
+
 /// A provider allows names that no Node can have, and that must not reach a field selector.
 fn could_name_a_node(name: &str) -> bool {
-    !name.is_empty()
-        && name
-            .chars()
-            .all(|it| it.is_ascii_alphanumeric() || "-._".contains(it))
+    let is_allowed = |it: char| it.is_ascii_alphanumeric() || "-._".contains(it);
+    !name.is_empty() && name.chars().all(is_allowed)
 }
 
 /// Ends by proving the Node cache current, as the check looks for the machine's Nodes there.
@@ -159,10 +170,8 @@ pub async fn read_contents(
     let pods = backends.pods.list(name).await;
     let mut pods = pods.map_err(Wait::api_unavailable)?;
     pods.retain(|pod| !pod.is_node_bound() && !pod.finished);
-    cluster
-        .confirm_current()
-        .await
-        .map_err(Wait::api_unavailable)?;
+    let confirmed = cluster.confirm_current().await;
+    confirmed.map_err(Wait::api_unavailable)?;
     Ok(Contents {
         volumes: volumes.into_iter().map(|volume| volume.name).collect(),
         osds: target.osds.iter().map(|osd| osd.id).collect(),

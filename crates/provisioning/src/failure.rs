@@ -5,6 +5,8 @@ use noderepair_cloud::{Error, ErrorKind};
 use noderepair_fleet::Wait;
 use noderepair_runtime::ApiError;
 
+pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
     pub kind: ErrorKind,
@@ -25,12 +27,10 @@ impl Failure {
             ErrorKind::Rejected | ErrorKind::NoRoom => {
                 Wait::stalled(Reason::ProviderRefused, "the provider", message).back_off()
             }
-            ErrorKind::Throttled => Wait::blocked(
-                Reason::ProviderThrottled,
-                "the provider's rate limit",
-                message,
-            )
-            .back_off(),
+            ErrorKind::Throttled => {
+                let brief = "the provider's rate limit";
+                Wait::blocked(Reason::ProviderThrottled, brief, message).back_off()
+            }
             ErrorKind::Unavailable | ErrorKind::SoldOut | ErrorKind::Unknown => {
                 Wait::blocked(Reason::ProviderUnavailable, "the provider", message).back_off()
             }

@@ -41,14 +41,11 @@ fn patch_since(node: &NodeView, wanted: &Given, had_taints: bool) -> Value {
         ..Given::default()
     });
     let dropped = before.labels.keys().map(|key| (key.clone(), Value::Null));
-    let labels: serde_json::Map<_, _> = dropped
-        .chain(
-            wanted
-                .labels
-                .iter()
-                .map(|(key, value)| (key.clone(), json!(value))),
-        )
-        .collect();
+    let given = wanted
+        .labels
+        .iter()
+        .map(|(key, it)| (key.clone(), json!(it)));
+    let labels: serde_json::Map<_, _> = dropped.chain(given).collect();
     let mut patch = json!({"metadata": {"uid": node.uid, "labels": labels, "annotations": {keys::GIVEN: json!(wanted).to_string()}}});
     if before.taints != wanted.taints {
         patch["spec"]["taints"] = json!(edited(&node.taints, &before.taints, &wanted.taints));

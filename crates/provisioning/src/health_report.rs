@@ -34,19 +34,15 @@ pub async fn run(cluster: Arc<Cluster>, machines: Arc<Machines>) {
         };
         sent.retain(|key, _| reports.contains_key(key));
         let mut failed = false;
-        for (key, (set, provider, report)) in reports
-            .into_iter()
-            .filter(|(key, (.., report))| sent.get(key) != Some(report))
-            .collect::<Vec<_>>()
-        {
+        for (key, (set, provider, report)) in reports {
+            if sent.get(&key) == Some(&report) {
+                continue;
+            }
             let send = async {
                 cluster.confirm_lead().await?;
-                machines
-                    .provider(Some(&provider))
-                    .await?
-                    .report_health(&report)
-                    .await
-                    .map_err(|error| machines.failure(error))
+                let provider = machines.provider(Some(&provider)).await?;
+                let reported = provider.report_health(&report).await;
+                reported.map_err(|error| machines.failure(error))
             };
             let result = send.await.map_err(|failure| failure.wait.message);
             audit(&set, "report health", provider.name(), &result);
@@ -55,13 +51,10 @@ pub async fn run(cluster: Arc<Cluster>, machines: Arc<Machines>) {
                 Err(_) => failed = true,
             }
         }
-        tokio::time::sleep(if failed {
-            AFTER_FAILURE
+        if failed {
+            tokio::time::sleep(AFTER_FAILURE).await;
         } else {
-            BETWEEN_REPORTS
-        })
-        .await;
-        if !failed {
+            tokio::time::sleep(BETWEEN_REPORTS).await;
             changed.notified().await;
         }
     }
@@ -70,32 +63,21 @@ pub async fn run(cluster: Arc<Cluster>, machines: Arc<Machines>) {
 /// Sets with the same provider settings share one report, as they share one cluster.
 fn reports(fleet: &Fleet, now: Time) -> HashMap<String, (String, ProviderSpec, Report)> {
     let mut reports = HashMap::new();
-    for (name, set) in fleet
-        .sets()
-        .filter(|(_, set)| set.object.spec.mode == Mode::Active && !fleet.is_paused(&set.object))
-    {
-        let Some(provider) = set
-            .object
-            .spec
-            .provider
-            .as_ref()
-            .filter(|provider| capabilities(provider).reports_health)
-        else {
+    for (name, set) in fleet.sets() {
+        let spec = &set.object.spec;
+        let is_active = spec.mode == Mode::Active && !fleet.is_paused(&set.object);
+        let wants_report = |it: &&ProviderSpec| is_active && capabilities(it).reports_health;
+        let Some(provider) = spec.provider.as_ref().filter(wants_report) else {
             continue;
         };
         let (.., report) = reports
             .entry(serde_json::json!(provider).to_string())
             .or_insert_with(|| (name.to_owned(), provider.clone(), Report::new()));
-        let cause = |node: &str| {
-            set.findings(node, now)
-                .first()
-                .map_or("unreachable".into(), |finding| finding.cause.clone())
-        };
-        report.extend(
-            set.unhealthy(now)
-                .take(20)
-                .map(|node| (node.to_owned(), cause(node))),
-        );
+        for node in set.unhealthy(now).take(20) {
+            let findings = set.findings(node, now);
+            let cause = findings.first().map_or("unreachable", |it| &it.cause);
+            report.insert(node.to_owned(), cause.to_owned());
+        }
     }
     reports
 }

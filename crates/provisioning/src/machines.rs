@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use noderepair_api::{Duration, Launch, NodeSet, ProviderSpec, Reason, Template, keys};
-
 use noderepair_cloud::{
     ErrorKind, Group, Grouper, LaunchRequest, Launcher, Lifecycle, Machine, Provider, capabilities,
 };
@@ -12,7 +11,8 @@ use noderepair_fleet::{Wait, skew};
 use noderepair_runtime::{ApiError, Cluster, Fact, audit};
 use tokio::sync::OnceCell;
 
-use crate::bootstrap::{Depth, Join};
+use crate::bootstrap::{Depth, Join, oldest_server};
+use crate::failure::Result;
 use crate::launch::{self, Action, Facts, Query};
 use crate::{Backends, Failure, deletion};
 
@@ -46,57 +46,56 @@ impl Machines {
     }
 
     /// Reads the provider's Secret afresh, so that a mended or rotated one takes effect at once.
-    pub async fn provider(
-        &self,
-        spec: Option<&ProviderSpec>,
-    ) -> Result<Arc<dyn Provider>, Failure> {
+    pub async fn provider(&self, spec: Option<&ProviderSpec>) -> Result<Arc<dyn Provider>> {
         let spec = spec.ok_or_else(|| unsupported("the NodeSet has no provider"))?;
-        self.backends
-            .providers
-            .get(spec)
-            .await
-            .map_err(|error| self.failure(error))
+        let provider = self.backends.providers.get(spec).await;
+        provider.map_err(|error| self.failure(error))
     }
 
     pub fn failure(&self, error: noderepair_cloud::Error) -> Failure {
         Failure::of_provider(error, self.cluster.now())
     }
 
+    /// Logs the outcome of a change at the provider.
+    fn audited<T>(
+        &self,
+        by: &str,
+        action: &str,
+        object: &str,
+        result: noderepair_cloud::Result<T>,
+    ) -> Result<T> {
+        audit(by, action, object, &result);
+        result.map_err(|error| self.failure(error))
+    }
+
     /// Verifies, changing nothing, that a new machine could join.
-    pub async fn check_bootstrap(&self, template: &Template, depth: Depth) -> Result<(), Failure> {
+    pub async fn check_bootstrap(&self, template: &Template, depth: Depth) -> Result<()> {
         Ok(self.backends.bootstrap.check(template, depth).await?)
     }
 
     /// Verifies, changing nothing, that a new machine could and may join right now.
-    pub async fn check_launch(&self, template: &Template) -> Result<(), Failure> {
+    pub async fn check_launch(&self, template: &Template) -> Result<()> {
         if template.version.is_some() {
             let served = self.cluster.api.server_version().await?;
             let obstacle = skew::obstacle(template, &self.cluster.fleet(), &served);
             obstacle.map_or(Ok(()), Err)?;
         }
         self.check_bootstrap(template, Depth::Rehearse).await?;
-        let oldest_server = crate::bootstrap::oldest_server(&self.cluster.fleet());
-        self.backends
-            .bootstrap
-            .check_prerequisites(template, &*self.backends.etcd, oldest_server)
-            .await
+        let oldest = oldest_server(&self.cluster.fleet());
+        let (bootstrap, etcd) = (&self.backends.bootstrap, &*self.backends.etcd);
+        bootstrap.check_prerequisites(template, etcd, oldest).await
     }
 
     /// Every machine that this cluster has launched for the set. No other cluster's carry its label.
-    pub async fn of_set(&self, set: &NodeSet) -> Result<Vec<Machine>, Failure> {
+    pub async fn of_set(&self, set: &NodeSet) -> Result<Vec<Machine>> {
         let provider = self.provider(set.spec.provider.as_ref()).await?;
-        let labels = self
-            .set_labels(set.metadata.name.as_deref().unwrap_or_default())
-            .await?;
-        let mut machines = launcher(&*provider)?
-            .list(&labels)
-            .await
-            .map_err(|error| self.failure(error))?;
-        machines.retain(|machine| {
-            labels
-                .iter()
-                .all(|(key, value)| machine.labels.get(key) == Some(value))
-        });
+        let name = set.metadata.name.as_deref().unwrap_or_default();
+        let labels = self.set_labels(name).await?;
+        let listed = launcher(&*provider)?.list(&labels).await;
+        let mut machines = listed.map_err(|error| self.failure(error))?;
+        for (key, value) in &labels {
+            machines.retain(|machine| machine.labels.get(key) == Some(value));
+        }
         Ok(machines)
     }
 
@@ -104,7 +103,7 @@ impl Machines {
         &self,
         spec: Option<&ProviderSpec>,
         node_name: &str,
-    ) -> Result<Vec<Machine>, Failure> {
+    ) -> Result<Vec<Machine>> {
         let named = self.provider(spec).await?.named(node_name).await;
         named.map_err(|error| self.failure(error))
     }
@@ -114,7 +113,7 @@ impl Machines {
         spec: Option<&ProviderSpec>,
         by: &str,
         provider_id: &str,
-    ) -> Result<(), Failure> {
+    ) -> Result<()> {
         let provider = self.provider(spec).await?;
         let deleted = match provider.lifecycle() {
             Lifecycle::Group(grouper) if spec.is_some_and(|it| capabilities(it).detaches) => {
@@ -124,8 +123,7 @@ impl Machines {
             Lifecycle::Group(_) => return Ok(()),
             _ => launcher(&*provider)?.delete(provider_id).await,
         };
-        audit(by, "delete machine", provider_id, &deleted);
-        deleted.map_err(|error| self.failure(error))
+        self.audited(by, "delete machine", provider_id, deleted)
     }
 
     pub async fn force_delete(
@@ -133,30 +131,25 @@ impl Machines {
         spec: Option<&ProviderSpec>,
         by: &str,
         provider_id: &str,
-    ) -> Result<(), Failure> {
-        let deleted = launcher(&*self.provider(spec).await?)?
-            .force_delete(provider_id)
-            .await;
-        audit(by, "force-delete machine", provider_id, &deleted);
-        deleted.map_err(|error| self.failure(error))
+    ) -> Result<()> {
+        let provider = self.provider(spec).await?;
+        let deleted = launcher(&*provider)?.force_delete(provider_id).await;
+        self.audited(by, "force-delete machine", provider_id, deleted)
     }
 
     pub async fn group_of(
         &self,
         spec: Option<&ProviderSpec>,
         provider_id: &str,
-    ) -> Result<Option<Group>, Failure> {
-        grouper(&*self.provider(spec).await?)?
-            .group_of(provider_id)
-            .await
-            .map_err(|error| self.failure(error))
+    ) -> Result<Option<Group>> {
+        let provider = self.provider(spec).await?;
+        let group = grouper(&*provider)?.group_of(provider_id).await;
+        group.map_err(|error| self.failure(error))
     }
 
-    pub async fn group(&self, spec: Option<&ProviderSpec>, id: &str) -> Result<Group, Failure> {
-        grouper(&*self.provider(spec).await?)?
-            .group(id)
-            .await
-            .map_err(|error| self.failure(error))
+    pub async fn group(&self, spec: Option<&ProviderSpec>, id: &str) -> Result<Group> {
+        let group = grouper(&*self.provider(spec).await?)?.group(id).await;
+        group.map_err(|error| self.failure(error))
     }
 
     pub async fn collateral(
@@ -164,11 +157,10 @@ impl Machines {
         spec: Option<&ProviderSpec>,
         group: &Group,
         provider_id: &str,
-    ) -> Result<Option<String>, Failure> {
-        grouper(&*self.provider(spec).await?)?
-            .collateral(group, provider_id)
-            .await
-            .map_err(|error| self.failure(error))
+    ) -> Result<Option<String>> {
+        let provider = self.provider(spec).await?;
+        let collateral = grouper(&*provider)?.collateral(group, provider_id).await;
+        collateral.map_err(|error| self.failure(error))
     }
 
     pub async fn resize(
@@ -177,17 +169,11 @@ impl Machines {
         by: &str,
         group: &Group,
         desired: u32,
-    ) -> Result<(), Failure> {
-        let resized = grouper(&*self.provider(spec).await?)?
-            .resize(group, desired)
-            .await;
-        audit(
-            by,
-            "resize group",
-            &format!("{} from {} to {desired}", group.id, group.desired),
-            &resized,
-        );
-        resized.map_err(|error| self.failure(error))
+    ) -> Result<()> {
+        let provider = self.provider(spec).await?;
+        let resized = grouper(&*provider)?.resize(group, desired).await;
+        let change = format!("{} from {} to {desired}", group.id, group.desired);
+        self.audited(by, "resize group", &change, resized)
     }
 
     pub async fn leave_group(
@@ -197,21 +183,17 @@ impl Machines {
         group: &Group,
         provider_id: &str,
         shrink: bool,
-    ) -> Result<(), Failure> {
-        let removed = grouper(&*self.provider(spec).await?)?
+    ) -> Result<()> {
+        let provider = self.provider(spec).await?;
+        let removed = grouper(&*provider)?
             .remove(group, provider_id, shrink)
             .await;
-        audit(
-            by,
-            if shrink {
-                "shrink group by machine"
-            } else {
-                "replace machine in group"
-            },
-            provider_id,
-            &removed,
-        );
-        removed.map_err(|error| self.failure(error))
+        let action = if shrink {
+            "shrink group by machine"
+        } else {
+            "replace machine in group"
+        };
+        self.audited(by, action, provider_id, removed)
     }
 
     /// The order, addressed to the provider at which the launch was made. If the Secret of that time
@@ -236,34 +218,26 @@ impl Machines {
         order: &Order<'_>,
         facts: &mut Facts,
     ) {
-        let order = &self.addressed(launch, order).await;
+        let (api, spec) = (
+            &self.cluster.api,
+            self.addressed(launch, order).await.provider,
+        );
         match query {
             Query::Machine => {
-                let found = async {
-                    self.find(&*self.provider(order.provider).await?, launch)
-                        .await
-                };
+                let found = async { self.find(&*self.provider(spec).await?, launch).await };
                 facts.machine = Some(found.await.map_err(|failure| failure.wait))
             }
             Query::Node => {
-                facts.node = Some(
-                    self.cluster
-                        .api
-                        .get_node(&launch.name)
-                        .await
-                        .map_err(Wait::api_unavailable),
-                )
+                let node = api.get_node(&launch.name).await;
+                facts.node = Some(node.map_err(Wait::api_unavailable))
             }
             Query::AnySeen(ids) => {
-                let seen = self.sees_any_but(order.provider, ids, launch).await;
+                let seen = self.sees_any_but(spec, ids, launch).await;
                 facts.any_seen = Some(seen.map_err(|failure| failure.wait))
             }
             Query::Group => {
-                facts.group = Some(
-                    self.group(order.provider, &launch.group)
-                        .await
-                        .map_err(|failure| failure.wait),
-                )
+                let group = self.group(spec, &launch.group).await;
+                facts.group = Some(group.map_err(|failure| failure.wait))
             }
             Query::Contents(name) => {
                 let contents = deletion::read_contents(&self.cluster, &self.backends, name).await;
@@ -271,12 +245,9 @@ impl Machines {
             }
             Query::Etcd => facts.etcd = Some(self.backends.etcd.member_health().await),
             Query::Removal => {
-                let removal = self.cluster.api.get_repair(&launch.removed_by).await;
-                facts.removal = Some(
-                    removal
-                        .map(|repair| repair.map(|repair| repair.phase()))
-                        .map_err(Wait::api_unavailable),
-                );
+                let removal = api.get_repair(&launch.removed_by).await;
+                let phase = removal.map(|repair| repair.map(|repair| repair.phase()));
+                facts.removal = Some(phase.map_err(Wait::api_unavailable));
             }
         }
     }
@@ -289,55 +260,46 @@ impl Machines {
         facts: &mut Facts,
     ) {
         let order = &self.addressed(launch, order).await;
-        let result = match &action {
-            Action::Create { .. } => self.create(launch, order).await.map(Some),
-            Action::Adopt { node, patch } => self
-                .cluster
-                .patch_node(order.by, "label new node", node, patch.clone())
-                .await
-                .map(|()| None)
-                .map_err(Failure::from),
-            Action::RevokeJoinToken => self
-                .backends
-                .bootstrap
-                .revoke(&launch.token)
-                .await
-                .map(|()| None)
-                .map_err(Failure::from),
-            Action::Delete => self
-                .delete(order.provider, order.by, &launch.provider_id)
-                .await
-                .map(|()| None),
+        let result = self.perform(&action, launch, order, facts).await;
+        launch::note(launch, facts, action, result, self.cluster.now());
+    }
+
+    /// Returns the machine, if the action made one.
+    async fn perform(
+        &self,
+        action: &Action,
+        launch: &Launch,
+        order: &Order<'_>,
+        facts: &Facts,
+    ) -> Result<Option<Machine>> {
+        let Order { by, provider, .. } = *order;
+        let (cluster, id) = (&self.cluster, &launch.provider_id);
+        match action {
+            Action::Create { .. } => return self.create(launch, order).await.map(Some),
+            Action::Adopt { node, patch } => {
+                let patched = cluster.patch_node(by, "label new node", node, patch.clone());
+                patched.await?
+            }
+            Action::RevokeJoinToken => self.backends.bootstrap.revoke(&launch.token).await?,
+            Action::Delete => self.delete(provider, by, id).await?,
             Action::RemoveMember(member) => {
-                let removed = async {
-                    Ok(self
-                        .backends
-                        .etcd
-                        .remove(order.by, &decided_on(&facts.etcd)?.member_list, *member)
-                        .await?)
-                };
-                removed.await.map(|()| None)
+                let members = &decided_on(&facts.etcd)?.member_list;
+                self.backends.etcd.remove(by, members, *member).await?
             }
             Action::LeaveGroup { shrink } => {
-                let left = async {
-                    self.leave_group(
-                        order.provider,
-                        order.by,
-                        decided_on(&facts.group)?,
-                        &launch.provider_id,
-                        *shrink,
-                    )
-                    .await
-                };
-                left.await.map(|()| None)
+                let group = decided_on(&facts.group)?;
+                self.leave_group(provider, by, group, id, *shrink).await?
             }
-            Action::OpenRemoval => self
-                .open_removal(launch, order)
-                .await
-                .map(|()| None)
-                .map_err(Failure::from),
-        };
-        launch::note(launch, facts, action, result, self.cluster.now());
+            Action::OpenRemoval => {
+                let repair = launch::removal(launch, by, order.set_name);
+                match cluster.open(by, &repair).await {
+                    // Removing the operator retires no node.
+                    Err(error) if error.is_kind_terminating() => {}
+                    opened => opened?,
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// Whether the credentials see any of these machines, which proves that they are the right ones,
@@ -347,7 +309,7 @@ impl Machines {
         spec: Option<&ProviderSpec>,
         provider_ids: &[String],
         missing: &Launch,
-    ) -> Result<bool, Failure> {
+    ) -> Result<bool> {
         let provider = self.provider(spec).await?;
         for id in provider_ids {
             match provider.describe(id).await {
@@ -359,24 +321,18 @@ impl Machines {
         Ok(false)
     }
 
-    async fn find(
-        &self,
-        provider: &dyn Provider,
-        launch: &Launch,
-    ) -> Result<Option<Machine>, Failure> {
+    async fn find(&self, provider: &dyn Provider, launch: &Launch) -> Result<Option<Machine>> {
         let found = if launch.provider_id.is_empty() {
             let labels = BTreeMap::from([(keys::LAUNCH.into(), launch.token.clone())]);
-            launcher(provider)?
-                .list(&labels)
-                .await
-                .map(|machines| machines.into_iter().next())
+            let listed = launcher(provider)?.list(&labels).await;
+            listed.map(|machines| machines.into_iter().next())
         } else {
             provider.describe(&launch.provider_id).await
         };
         found.map_err(|error| self.failure(error))
     }
 
-    async fn create(&self, launch: &Launch, order: &Order<'_>) -> Result<Machine, Failure> {
+    async fn create(&self, launch: &Launch, order: &Order<'_>) -> Result<Machine> {
         let spec = order.set.map(|set| &set.spec);
         let (spec, template) = spec
             .and_then(|spec| Some((spec, spec.template.as_ref()?)))
@@ -402,8 +358,7 @@ impl Machines {
             user_data: self.backends.bootstrap.user_data(template, &join).await?,
         };
         let launched = launcher(&*provider)?.launch(&request).await;
-        audit(order.by, "launch machine", &launch.name, &launched);
-        launched.map_err(|error| self.failure(error))
+        self.audited(order.by, "launch machine", &launch.name, launched)
     }
 
     /// The labels of every machine that this cluster launches for a set.
@@ -415,39 +370,26 @@ impl Machines {
             (keys::NODE_SET.into(), set.into()),
         ]))
     }
-
-    async fn open_removal(&self, launch: &Launch, order: &Order<'_>) -> Result<(), ApiError> {
-        let repair = launch::removal(launch, order.by, order.set_name);
-        match self.cluster.open(order.by, &repair).await {
-            // Removing the operator retires no node.
-            Err(error) if error.is_kind_terminating() => Ok(()),
-            other => other,
-        }
-    }
 }
 
 /// The reading on which a decision was made, which its action needs too.
-pub fn decided_on<T>(fact: &Fact<T>) -> Result<&T, Failure> {
-    match fact {
-        Some(Ok(reading)) => Ok(reading),
-        _ => Err(Wait::progress(
-            Reason::Progressing,
-            "a fresh reading",
-            "Waiting for a fresh reading.",
-        )
-        .poll()
-        .into()),
+pub fn decided_on<T>(fact: &Fact<T>) -> Result<&T> {
+    if let Some(Ok(reading)) = fact {
+        return Ok(reading);
     }
+    let message = "Waiting for a fresh reading.";
+    let wait = Wait::progress(Reason::Progressing, "a fresh reading", message);
+    Err(wait.poll().into())
 }
 
-fn grouper(provider: &dyn Provider) -> Result<&dyn Grouper, Failure> {
+fn grouper(provider: &dyn Provider) -> Result<&dyn Grouper> {
     match provider.lifecycle() {
         Lifecycle::Group(grouper) => Ok(grouper),
         _ => Err(unsupported("this provider has no groups")),
     }
 }
 
-fn launcher(provider: &dyn Provider) -> Result<&dyn Launcher, Failure> {
+fn launcher(provider: &dyn Provider) -> Result<&dyn Launcher> {
     match provider.lifecycle() {
         Lifecycle::Direct(launcher) => Ok(launcher),
         _ => Err(unsupported(

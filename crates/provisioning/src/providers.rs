@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use noderepair_api::ProviderSpec;
 use noderepair_cloud::{Connection, Error, ErrorKind, Provider, Result, SecretData, secret_keys};
-use noderepair_runtime::bounded;
+use noderepair_runtime::{Kube, bounded};
 use parking_lot::Mutex;
 
 const MAX_CONNECTIONS: usize = 64;
@@ -25,10 +25,10 @@ pub(crate) struct SecretProviders {
 }
 
 impl SecretProviders {
-    pub fn new(client: kube::Client, namespace: String) -> Self {
+    pub fn new(kube: &Kube) -> Self {
         Self {
-            secrets: Api::namespaced(client, &namespace),
-            namespace,
+            secrets: Api::namespaced(kube.client.clone(), &kube.namespace),
+            namespace: kube.namespace.clone(),
             connections: Mutex::default(),
         }
     }
@@ -40,10 +40,8 @@ impl Providers for SecretProviders {
     async fn get(&self, spec: &ProviderSpec) -> Result<Arc<dyn Provider>> {
         let keys = secret_keys(spec)?;
         let Some(name) = spec.secret_name() else {
-            let connection = self
-                .connections
-                .lock()
-                .reuse_or_open(spec, SecretData::default());
+            let no_secret = SecretData::default();
+            let connection = self.connections.lock().reuse_or_open(spec, no_secret);
             return connection?.provider(spec);
         };
         let shown = format!("Secret {}/{name}", self.namespace);

@@ -9,10 +9,10 @@ use rustls::server::ParsedCertificate;
 use secrecy::SecretString;
 use serde_json::Value;
 
-use super::BootstrapError;
-use super::cluster_info::{ClusterInfo, pin};
-use super::kubeadm_config::{self, SOURCE};
+use super::cluster_info::pin;
+use super::kubeadm_config::SOURCE;
 use super::stored::Stored;
+use super::{BootstrapError, Result};
 
 const PAIRS: [(&str, &str); 3] = [
     ("ca.crt", "ca.key"),
@@ -30,20 +30,7 @@ const EXTERNAL_ETCD: [(&str, &str); 3] = [
 pub(super) struct Certificates(pub BTreeMap<&'static str, SecretString>);
 
 impl Certificates {
-    pub async fn read(
-        client: &kube::Client,
-        stored: &Stored,
-        cluster: &ClusterInfo,
-    ) -> Result<Self, BootstrapError> {
-        let (_, configuration) = kubeadm_config::read(client).await?;
-        Self::verified(stored, &configuration, &cluster.ca_hashes)
-    }
-
-    fn verified(
-        stored: &Stored,
-        configuration: &Value,
-        ca_hashes: &[String],
-    ) -> Result<Self, BootstrapError> {
+    pub fn verified(stored: &Stored, configuration: &Value, ca_hashes: &[String]) -> Result<Self> {
         if !is_set(&configuration["controlPlaneEndpoint"]) {
             return Err(BootstrapError(format!(
                 "{SOURCE} has no controlPlaneEndpoint, without which kubeadm adds no \
@@ -87,7 +74,7 @@ fn is_set(field: &Value) -> bool {
 
 /// The SubjectPublicKeyInfo of a bare public key, or of a bundle's first certificate, which is the
 /// one that kubeadm signs with.
-fn public_key(stored: &Stored, key: &str) -> Result<Vec<u8>, BootstrapError> {
+fn public_key(stored: &Stored, key: &str) -> Result<Vec<u8>> {
     let pem = stored.text(key)?.as_bytes();
     if key.ends_with(".pub") {
         let info = SubjectPublicKeyInfoDer::from_pem_slice(pem);
@@ -100,7 +87,7 @@ fn public_key(stored: &Stored, key: &str) -> Result<Vec<u8>, BootstrapError> {
     Ok(certificate.subject_public_key_info().to_vec())
 }
 
-fn public_half(stored: &Stored, key: &str) -> Result<Vec<u8>, BootstrapError> {
+fn public_half(stored: &Stored, key: &str) -> Result<Vec<u8>> {
     PrivateKeyDer::from_pem_slice(stored.text(key)?.as_bytes())
         .ok()
         .and_then(|der| any_supported_type(&der).ok())

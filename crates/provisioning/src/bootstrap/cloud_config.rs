@@ -5,8 +5,8 @@ use noderepair_fleet::skew;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::BootstrapError;
 use super::cluster_info::ClusterInfo;
+use super::{BootstrapError, Result};
 
 /// On tmpfs, so that the token does not outlive the first boot there.
 const CONFIG_PATH: &str = "/run/kubeadm/join.yaml";
@@ -26,7 +26,7 @@ pub(super) fn render(
     node: &Node<'_>,
     token: &SecretString,
     certificate_key: Option<&SecretString>,
-) -> Result<SecretString, BootstrapError> {
+) -> Result<SecretString> {
     let mut configuration = join_configuration(kubeadm, cluster, node, token);
     if let Some(key) = certificate_key {
         configuration["controlPlane"] = json!({"certificateKey": key.expose_secret()});
@@ -36,13 +36,8 @@ pub(super) fn render(
             taints(node.taints, certificate_key.is_some());
     }
     let join = format!("kubeadm join --config {CONFIG_PATH}");
-    document(
-        CONFIG_PATH,
-        &configuration,
-        node.version,
-        &kubeadm.pre_join_commands,
-        &join,
-    )
+    let commands = &kubeadm.pre_join_commands;
+    document(CONFIG_PATH, &configuration, node.version, commands, &join)
 }
 
 /// Naming any taint turns off kubeadm's default one for the control plane, so that is named too.
@@ -52,13 +47,9 @@ fn taints(wanted: &[TemplateTaint], control_plane: bool) -> Value {
         value: String::new(),
         effect: TaintEffect::NoSchedule,
     };
-    let named = wanted
-        .iter()
-        .any(|taint| taint.key == default.key && taint.effect == default.effect);
-    let all = wanted
-        .iter()
-        .chain((control_plane && !named).then_some(&default));
-    all.map(|taint| json!(taint)).collect()
+    let is_default = |it: &TemplateTaint| it.key == default.key && it.effect == default.effect;
+    let added = (control_plane && !wanted.iter().any(is_default)).then_some(&default);
+    wanted.iter().chain(added).map(|it| json!(it)).collect()
 }
 
 /// Writes `configuration` to `path` for root alone, runs the user's commands, and then `join`.
@@ -68,7 +59,7 @@ pub(super) fn document(
     version: &str,
     commands: &[String],
     join: &str,
-) -> Result<SecretString, BootstrapError> {
+) -> Result<SecretString> {
     let document = yaml(&json!({
         "write_files": [{
             "path": path,
@@ -117,7 +108,7 @@ fn command_line(version: &str, commands: &[String], join: &str) -> Vec<String> {
     [&shell, commands].concat()
 }
 
-pub(super) fn yaml(value: &Value) -> Result<String, BootstrapError> {
+pub(super) fn yaml(value: &Value) -> Result<String> {
     // Long lines stay whole, to be found by grep on the machine.
     let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
     serde_saphyr::to_string_with_options(value, options)

@@ -13,7 +13,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::server::ParsedCertificate;
 
-use super::BootstrapError;
+use super::{BootstrapError, Result};
 
 const SOURCE: &str = "ConfigMap kube-public/cluster-info";
 const FIX: &str = "run `kubeadm init phase bootstrap-token` on a control-plane node, \
@@ -28,7 +28,7 @@ pub(super) struct ClusterInfo {
 }
 
 impl ClusterInfo {
-    pub async fn read(client: &kube::Client) -> Result<Self, BootstrapError> {
+    pub async fn read(client: &kube::Client) -> Result<Self> {
         let maps = Api::<ConfigMap>::namespaced(client.clone(), "kube-public");
         let map = bounded(maps.get("cluster-info")).await.map_err(|error| {
             BootstrapError(if error.is_not_found() {
@@ -60,7 +60,7 @@ impl ClusterInfo {
     }
 }
 
-pub(super) async fn server_version(client: &kube::Client) -> Result<String, BootstrapError> {
+pub(super) async fn server_version(client: &kube::Client) -> Result<String> {
     let version = bounded(client.apiserver_version()).await.map_err(|error| {
         BootstrapError(format!("cannot read the API server's version: {error}"))
     })?;

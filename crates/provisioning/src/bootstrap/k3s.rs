@@ -5,7 +5,8 @@ use secrecy::SecretString;
 use serde_json::{Map, Value};
 
 use super::stored::Stored;
-use super::{BootstrapError, cloud_config, cluster_info};
+use super::token::is_token_text;
+use super::{BootstrapError, Result, cloud_config, cluster_info};
 
 const CONFIG_PATH: &str = "/etc/rancher/k3s/config.yaml";
 const INSTALLER: &str = "https://get.k3s.io";
@@ -40,7 +41,7 @@ impl<'a> Installation<'a> {
         taints: &[TemplateTaint],
         stored: &Stored,
         version: String,
-    ) -> Result<Self, BootstrapError> {
+    ) -> Result<Self> {
         if !version.contains("+k3s") {
             return Err(BootstrapError(format!(
                 "{version} names no k3s release; set template.version to one, such as {version}+k3s1"
@@ -67,7 +68,7 @@ impl<'a> Installation<'a> {
         })
     }
 
-    pub fn render(mut self, node_name: &str) -> Result<SecretString, BootstrapError> {
+    pub fn render(mut self, node_name: &str) -> Result<SecretString> {
         self.config.insert("node-name".into(), node_name.into());
         let command = match self.role {
             Role::Worker => "agent",
@@ -79,13 +80,8 @@ impl<'a> Installation<'a> {
              INSTALL_K3S_VERSION={} sh /run/k3s-install.sh {command}",
             self.version
         );
-        cloud_config::document(
-            CONFIG_PATH,
-            &self.config.into(),
-            &self.version,
-            self.commands,
-            &join,
-        )
+        let config = self.config.into();
+        cloud_config::document(CONFIG_PATH, &config, &self.version, self.commands, &join)
     }
 }
 
@@ -116,7 +112,7 @@ fn add_taints(config: &mut Map<String, Value>, taints: &[TemplateTaint]) {
     config.insert("node-taint".into(), all.into());
 }
 
-fn extra_config(text: &str) -> Result<Map<String, Value>, BootstrapError> {
+fn extra_config(text: &str) -> Result<Map<String, Value>> {
     let config: Option<Map<String, Value>> = serde_saphyr::from_str(text)
         // The parser's own message would quote the text, which may hold credentials.
         .map_err(|_| BootstrapError(format!("{FIELD}.config is not a YAML mapping")))?;
@@ -138,12 +134,7 @@ fn extra_config(text: &str) -> Result<Map<String, Value>, BootstrapError> {
 fn joins_only_agents(token: &str) -> bool {
     let full = token.strip_prefix("K10").and_then(|it| it.split_once("::"));
     let credentials = full.map_or(token, |(_, credentials)| credentials);
-    let is_part = |part: &str, length| {
-        part.len() == length
-            && part
-                .bytes()
-                .all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9'))
-    };
+    let is_part = |part: &str, length| part.len() == length && is_token_text(part);
     let parts = credentials.split_once('.');
     parts.is_some_and(|(id, secret)| is_part(id, 6) && is_part(secret, 16))
         || (full.is_some() && credentials.starts_with("node:"))

@@ -6,7 +6,7 @@ use kube::{Client, ResourceExt};
 use noderepair_runtime::{ApiError, Collection, audit};
 use serde_json::{Value, json};
 
-use super::BootstrapError;
+use super::{BootstrapError, Result};
 
 pub(super) const SOURCE: &str = "ConfigMap kube-system/kubeadm-config";
 const NAME: &str = "kubeadm-config";
@@ -20,13 +20,13 @@ fn maps(client: &Client) -> Collection<ConfigMap> {
 }
 
 /// The ConfigMap, and the mapping in it.
-pub(super) async fn read(client: &Client) -> Result<(ConfigMap, Value), BootstrapError> {
+pub(super) async fn read(client: &Client) -> Result<(ConfigMap, Value)> {
     let found = find(client).await?;
     found.ok_or_else(|| BootstrapError(format!("{SOURCE} does not exist")))
 }
 
 /// The same, or `None` in a cluster that kubeadm did not make.
-pub(super) async fn find(client: &Client) -> Result<Option<(ConfigMap, Value)>, BootstrapError> {
+pub(super) async fn find(client: &Client) -> Result<Option<(ConfigMap, Value)>> {
     let map = maps(client).get(NAME).await;
     let map = map.map_err(|error| BootstrapError(format!("cannot read {SOURCE}: {error}")))?;
     let Some(map) = map else {
@@ -41,7 +41,7 @@ pub(super) async fn find(client: &Client) -> Result<Option<(ConfigMap, Value)>, 
 }
 
 /// The configured version, if it is the one that the operator wrote.
-pub async fn written_version(client: &Client) -> Result<Option<String>, BootstrapError> {
+pub async fn written_version(client: &Client) -> Result<Option<String>> {
     let (map, configuration) = read(client).await?;
     let written = map.annotations().get(WRITTEN);
     Ok(written
@@ -50,7 +50,7 @@ pub async fn written_version(client: &Client) -> Result<Option<String>, Bootstra
 }
 
 /// Keeps every other key. Comments are lost, as they are whenever kubeadm writes it.
-pub async fn set_version(client: &Client, by: &str, version: &str) -> Result<(), BootstrapError> {
+pub async fn set_version(client: &Client, by: &str, version: &str) -> Result<()> {
     let (map, mut configuration) = read(client).await?;
     if configuration[VERSION] == version {
         return Ok(());

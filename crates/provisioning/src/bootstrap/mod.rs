@@ -17,8 +17,8 @@ use chrono::{DateTime, Utc};
 use noderepair_api::{
     CustomBootstrap, K3sBootstrap, KubeadmBootstrap, Reason, Role, SecretRef, Template,
 };
-use noderepair_fleet::Wait;
-use noderepair_fleet::skew;
+use noderepair_fleet::{Wait, skew};
+use noderepair_runtime::Kube;
 use noderepair_teardown::etcd::Etcd;
 use parking_lot::Mutex;
 use secrecy::SecretString;
@@ -41,15 +41,12 @@ const VERSION_PLACEHOLDER: &str = "@KUBERNETES_VERSION@";
 #[error("{0}")]
 pub struct BootstrapError(pub String);
 
+type Result<T, E = BootstrapError> = std::result::Result<T, E>;
+
 impl From<BootstrapError> for Failure {
     fn from(error: BootstrapError) -> Self {
-        Wait::stalled(
-            Reason::BootstrapUnusable,
-            "usable bootstrap data",
-            error.to_string(),
-        )
-        .back_off()
-        .into()
+        let wait = Wait::stalled(Reason::BootstrapUnusable, "usable bootstrap data", error.0);
+        wait.back_off().into()
     }
 }
 
@@ -67,7 +64,7 @@ pub struct Join<'a> {
 #[async_trait]
 pub trait Bootstrap: Send + Sync {
     /// Verifies, changing nothing, that user data could be made.
-    async fn check(&self, template: &Template, depth: Depth) -> Result<(), BootstrapError>;
+    async fn check(&self, template: &Template, depth: Depth) -> Result<()>;
 
     /// Verifies, changing nothing, that the cluster is prepared for a machine of this template.
     async fn check_prerequisites(
@@ -79,19 +76,15 @@ pub trait Bootstrap: Send + Sync {
 
     /// The machine's user data. Repeating the call keeps its token and certificate key, and
     /// extends the token's life.
-    async fn user_data(
-        &self,
-        template: &Template,
-        join: &Join<'_>,
-    ) -> Result<SecretString, BootstrapError>;
+    async fn user_data(&self, template: &Template, join: &Join<'_>) -> Result<SecretString>;
 
     /// Deletes that launch's bootstrap token, if there is one.
-    async fn revoke(&self, launch_token: &str) -> Result<(), BootstrapError>;
+    async fn revoke(&self, launch_token: &str) -> Result<()>;
 
     /// The version in kubeadm's ClusterConfiguration, if it is the one that the operator wrote.
-    async fn written_version(&self) -> Result<Option<String>, BootstrapError>;
+    async fn written_version(&self) -> Result<Option<String>>;
 
-    async fn set_version(&self, by: &str, version: &str) -> Result<(), BootstrapError>;
+    async fn set_version(&self, by: &str, version: &str) -> Result<()>;
 }
 
 pub(crate) struct Bootstrapper {
@@ -118,7 +111,7 @@ pub enum Depth {
 
 #[async_trait]
 impl Bootstrap for Bootstrapper {
-    async fn check(&self, template: &Template, depth: Depth) -> Result<(), BootstrapError> {
+    async fn check(&self, template: &Template, depth: Depth) -> Result<()> {
         match method(template)? {
             Method::Kubeadm(kubeadm) => {
                 let cluster = ClusterInfo::read(&self.client).await?;
@@ -142,20 +135,14 @@ impl Bootstrap for Bootstrapper {
         etcd: &dyn Etcd,
         oldest_server: Option<Release>,
     ) -> Result<(), Failure> {
-        match template.role {
-            Role::ControlPlane => {
-                self.check_control_plane(template, etcd, oldest_server)
-                    .await
-            }
-            Role::Worker => Ok(()),
+        if template.role == Role::Worker {
+            return Ok(());
         }
+        self.check_control_plane(template, etcd, oldest_server)
+            .await
     }
 
-    async fn user_data(
-        &self,
-        template: &Template,
-        join: &Join<'_>,
-    ) -> Result<SecretString, BootstrapError> {
+    async fn user_data(&self, template: &Template, join: &Join<'_>) -> Result<SecretString> {
         match method(template)? {
             Method::Kubeadm(kubeadm) => {
                 let cluster = ClusterInfo::read(&self.client).await?;
@@ -183,31 +170,31 @@ impl Bootstrap for Bootstrapper {
         }
     }
 
-    async fn revoke(&self, launch_token: &str) -> Result<(), BootstrapError> {
+    async fn revoke(&self, launch_token: &str) -> Result<()> {
         self.tokens.revoke(launch_token).await
     }
 
-    async fn written_version(&self) -> Result<Option<String>, BootstrapError> {
+    async fn written_version(&self) -> Result<Option<String>> {
         kubeadm_config::written_version(&self.client).await
     }
 
-    async fn set_version(&self, by: &str, version: &str) -> Result<(), BootstrapError> {
+    async fn set_version(&self, by: &str, version: &str) -> Result<()> {
         kubeadm_config::set_version(&self.client, by, version).await
     }
 }
 
 impl Bootstrapper {
-    pub fn new(client: kube::Client, namespace: String) -> Self {
+    pub fn new(kube: &Kube) -> Self {
         Self {
-            tokens: Tokens::new(client.clone()),
-            client,
-            namespace,
+            tokens: Tokens::new(kube.client.clone()),
+            client: kube.client.clone(),
+            namespace: kube.namespace.clone(),
             welcomed: Mutex::default(),
         }
     }
 
     /// The version to join with: it begins with `v1.`, and is safe in a shell command.
-    async fn version(&self, template: &Template) -> Result<String, BootstrapError> {
+    async fn version(&self, template: &Template) -> Result<String> {
         let version = match &template.version {
             Some(version) => format!("v{}", version.trim_start_matches('v')),
             None => cluster_info::server_version(&self.client).await?,
@@ -221,19 +208,14 @@ impl Bootstrapper {
         )))
     }
 
-    async fn custom(
-        &self,
-        template: &Template,
-        custom: &CustomBootstrap,
-    ) -> Result<SecretString, BootstrapError> {
+    async fn custom(&self, template: &Template, custom: &CustomBootstrap) -> Result<SecretString> {
         let version = self.version(template).await?;
         let fill = |text: &str| text.replace(VERSION_PLACEHOLDER, &version).into();
         match (&custom.user_data, &custom.user_data_secret_ref) {
             (Some(user_data), None) => Ok(fill(user_data)),
             (None, Some(secret)) => {
-                let stored = self
-                    .stored(secret, &format!("the key {USER_DATA_KEY}"))
-                    .await?;
+                let content = format!("the key {USER_DATA_KEY}");
+                let stored = self.stored(secret, &content).await?;
                 stored.text(USER_DATA_KEY).map(fill)
             }
             _ => Err(BootstrapError(
@@ -249,42 +231,38 @@ impl Bootstrapper {
         role: Role,
         kubeadm: &KubeadmBootstrap,
         cluster: &ClusterInfo,
-    ) -> Result<Option<Certificates>, BootstrapError> {
+    ) -> Result<Option<Certificates>> {
         if role == Role::Worker {
             return Ok(None);
         }
-        let secret = kubeadm.certificates_secret_ref.as_ref().ok_or_else(|| {
-            BootstrapError(
-                "the role ControlPlane needs template.bootstrap.kubeadm.certificatesSecretRef"
-                    .into(),
-            )
-        })?;
-        let stored = self
-            .stored(secret, "the cluster's shared certificates")
-            .await?;
-        Certificates::read(&self.client, &stored, cluster)
-            .await
-            .map(Some)
+        let Some(secret) = &kubeadm.certificates_secret_ref else {
+            let why =
+                "the role ControlPlane needs template.bootstrap.kubeadm.certificatesSecretRef";
+            return Err(BootstrapError(why.into()));
+        };
+        let content = "the cluster's shared certificates";
+        let stored = self.stored(secret, content).await?;
+        let (_, configuration) = kubeadm_config::read(&self.client).await?;
+        Certificates::verified(&stored, &configuration, &cluster.ca_hashes).map(Some)
     }
 
     async fn k3s<'a>(
         &self,
         template: &Template,
         k3s: &'a K3sBootstrap,
-    ) -> Result<k3s::Installation<'a>, BootstrapError> {
-        let stored = self
-            .stored(&k3s.secret_ref, "the keys token and url")
-            .await?;
+    ) -> Result<k3s::Installation<'a>> {
+        let content = "the keys token and url";
+        let stored = self.stored(&k3s.secret_ref, content).await?;
         let version = self.version(template).await?;
         k3s::Installation::new(k3s, template.role, &template.taints, &stored, version)
     }
 
-    async fn stored(&self, secret: &SecretRef, content: &str) -> Result<Stored, BootstrapError> {
+    async fn stored(&self, secret: &SecretRef, content: &str) -> Result<Stored> {
         Stored::read(&self.client, &self.namespace, &secret.name, content).await
     }
 }
 
-fn method(template: &Template) -> Result<Method<'_>, BootstrapError> {
+fn method(template: &Template) -> Result<Method<'_>> {
     let bootstrap = &template.bootstrap;
     match (&bootstrap.kubeadm, &bootstrap.k3s, &bootstrap.custom) {
         (Some(kubeadm), None, None) => Ok(Method::Kubeadm(kubeadm)),

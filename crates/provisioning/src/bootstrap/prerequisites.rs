@@ -106,11 +106,8 @@ impl Bootstrapper {
 
 /// The numbers of `v1.34.3+k3s1` or `3.5.21-0`.
 fn release(version: &str) -> Option<Release> {
-    let numbers = version
-        .trim_start_matches('v')
-        .split(['-', '+', '@'])
-        .next()?;
-    let mut numbers = numbers.split('.').map(|it| it.parse().ok());
+    let mut parts = version.trim_start_matches('v').split(['-', '+', '@']);
+    let mut numbers = parts.next()?.split('.').map(|it| it.parse().ok());
     Some((numbers.next()??, numbers.next()??, numbers.next()??))
 }
 
@@ -134,10 +131,10 @@ fn of_kubeadm(version: &str, configuration: &Value) -> Option<Newcomer> {
         Some((3, minor, _)) => minor,
         _ => {
             let kubernetes = skew::minor(version)?;
-            KUBEADM_ETCD
+            let (_, minor) = KUBEADM_ETCD
                 .iter()
-                .find(|(since, _)| kubernetes >= *since)?
-                .1
+                .find(|(since, _)| kubernetes >= *since)?;
+            *minor
         }
     };
     let asks = ETCD_UPGRADES.iter().any(|(it, _)| minor >= *it);

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use noderepair_runtime::bounded;
 
-use super::BootstrapError;
+use super::{BootstrapError, Result};
 
 pub(super) struct Stored {
     shown: String,
@@ -21,7 +21,7 @@ impl Stored {
         namespace: &str,
         name: &str,
         content: &str,
-    ) -> Result<Self, BootstrapError> {
+    ) -> Result<Self> {
         let shown = format!("Secret {namespace}/{name}");
         let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
         let secret = bounded(secrets.get(name)).await.map_err(|error| {
@@ -35,7 +35,7 @@ impl Stored {
         Ok(Self { shown, data })
     }
 
-    pub fn text(&self, key: &str) -> Result<&str, BootstrapError> {
+    pub fn text(&self, key: &str) -> Result<&str> {
         let bytes = self.data.get(key).map(|value| value.0.as_slice());
         match str::from_utf8(bytes.unwrap_or_default()) {
             Ok(text) if !text.trim().is_empty() => Ok(text),

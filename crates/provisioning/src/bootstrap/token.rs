@@ -12,11 +12,15 @@ use rand::Rng;
 use secrecy::SecretString;
 use serde_json::json;
 
-use super::{BootstrapError, Join};
+use super::{BootstrapError, Join, Result};
 
 pub(super) const NAMESPACE: &str = "kube-system";
 /// The group that kubeadm's own RBAC lets join.
 pub(super) const JOIN_GROUP: &str = "system:bootstrappers:kubeadm:default-node-token";
+pub(super) const DRY_RUN: PostParams = PostParams {
+    dry_run: true,
+    field_manager: None,
+};
 const ALPHABET: &[u8] = b"abcdefghijklmnopqrstuvwxyz0123456789";
 const ID_LENGTH: usize = 6;
 const SECRET_LENGTH: usize = 16;
@@ -33,7 +37,6 @@ pub(super) struct Token {
     pub owner: Option<OwnerReference>,
 }
 
-#[derive(Clone)]
 pub(super) struct Tokens {
     secrets: Api<Secret>,
 }
@@ -46,7 +49,7 @@ impl Tokens {
     }
 
     /// Rehearses a token's life by dry run.
-    pub async fn check(&self) -> Result<(), BootstrapError> {
+    pub async fn check(&self) -> Result<()> {
         let join = Join {
             machine_name: "none",
             launch_token: &random_text(ID_LENGTH),
@@ -54,13 +57,9 @@ impl Tokens {
         };
         let secret = new_secret(&join)?;
         let name = secret.name_any();
-        let dry_run = PostParams {
-            dry_run: true,
-            ..PostParams::default()
-        };
         // These errors leave out the random name, so that a condition showing one stays still.
         let steady = |error: BootstrapError| BootstrapError(error.0.replace(&name, "<token>"));
-        let created = bounded(self.secrets.create(&dry_run, &secret)).await;
+        let created = bounded(self.secrets.create(&DRY_RUN, &secret)).await;
         created.map_err(|error| steady(failed("create", &error)))?;
         self.read(&name).await.map_err(steady)?;
         let dry_run = DeleteParams::default().dry_run();
@@ -68,7 +67,7 @@ impl Tokens {
     }
 
     /// The launch's token, valid until `join.expires` at least.
-    pub async fn ensure(&self, join: &Join<'_>) -> Result<Token, BootstrapError> {
+    pub async fn ensure(&self, join: &Join<'_>) -> Result<Token> {
         let fresh = new_secret(join)?;
         let name = fresh.name_any();
         let secret = match bounded(self.secrets.create(&PostParams::default(), &fresh)).await {
@@ -95,7 +94,7 @@ impl Tokens {
         }
     }
 
-    pub async fn revoke(&self, launch_token: &str) -> Result<(), BootstrapError> {
+    pub async fn revoke(&self, launch_token: &str) -> Result<()> {
         let name = secret_name(token_id(launch_token)?);
         let secret = self.read(&name).await?;
         let Some(secret) = secret.filter(|secret| belongs_to(secret, launch_token)) else {
@@ -111,7 +110,7 @@ impl Tokens {
         Ok(())
     }
 
-    async fn renew(&self, secret: Secret, join: &Join<'_>) -> Result<Secret, BootstrapError> {
+    async fn renew(&self, secret: Secret, join: &Join<'_>) -> Result<Secret> {
         let name = secret.name_any();
         if !belongs_to(&secret, join.launch_token) {
             return Err(BootstrapError(format!(
@@ -133,13 +132,13 @@ impl Tokens {
         Ok(renewed)
     }
 
-    async fn read(&self, name: &str) -> Result<Option<Secret>, BootstrapError> {
+    async fn read(&self, name: &str) -> Result<Option<Secret>> {
         let secret = bounded(self.secrets.get_opt(name)).await;
         secret.map_err(|error| failed("get", &error))
     }
 
     /// Whether there was anything to delete.
-    async fn delete(&self, name: &str, params: &DeleteParams) -> Result<bool, BootstrapError> {
+    async fn delete(&self, name: &str, params: &DeleteParams) -> Result<bool> {
         match bounded(self.secrets.delete(name, params)).await {
             Ok(_) => Ok(true),
             Err(error) if error.is_not_found() => Ok(false),
@@ -148,7 +147,7 @@ impl Tokens {
     }
 }
 
-fn new_secret(join: &Join<'_>) -> Result<Secret, BootstrapError> {
+fn new_secret(join: &Join<'_>) -> Result<Secret> {
     let id = token_id(join.launch_token)?;
     let description = format!("Lets {} join. Made by noderepair.", join.machine_name);
     let data = [
@@ -175,7 +174,7 @@ fn new_secret(join: &Join<'_>) -> Result<Secret, BootstrapError> {
 }
 
 /// Derived from the launch, so that a restarted operator finds the token that it made.
-fn token_id(launch_token: &str) -> Result<&str, BootstrapError> {
+fn token_id(launch_token: &str) -> Result<&str> {
     let id = launch_token.get(..ID_LENGTH);
     id.filter(|_| is_token_text(launch_token)).ok_or_else(|| {
         BootstrapError(format!(
@@ -200,7 +199,7 @@ fn field<'a>(secret: &'a Secret, key: &str) -> Option<&'a str> {
     str::from_utf8(&secret.data.as_ref()?.get(key)?.0).ok()
 }
 
-fn is_token_text(text: &str) -> bool {
+pub(super) fn is_token_text(text: &str) -> bool {
     text.bytes().all(|byte| ALPHABET.contains(&byte))
 }
 

@@ -14,21 +14,17 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::BootstrapError;
 use super::certificates::Certificates;
-use super::token::{JOIN_GROUP, NAMESPACE, Token};
+use super::token::{DRY_RUN, JOIN_GROUP, NAMESPACE, Token};
+use super::{BootstrapError, Result};
 
 const SECRET: &str = "kubeadm-certs";
 const ROLE: &str = "kubeadm:kubeadm-certs";
 const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// Verifies by dry run that the operator may let a joining machine read the upload.
-pub(super) async fn rehearse(client: &Client) -> Result<(), BootstrapError> {
-    let dry_run = PostParams {
-        dry_run: true,
-        ..PostParams::default()
-    };
-    allow_reading(client, &dry_run).await
+pub(super) async fn rehearse(client: &Client) -> Result<()> {
+    allow_reading(client, &DRY_RUN).await
 }
 
 /// Replaces any earlier upload, and returns the key that opens this one.
@@ -36,7 +32,7 @@ pub(super) async fn publish<'a>(
     client: &Client,
     certificates: &Certificates,
     token: &'a Token,
-) -> Result<&'a SecretString, BootstrapError> {
+) -> Result<&'a SecretString> {
     let unusable = || {
         BootstrapError("the launch's bootstrap token has no valid certificate-key; delete its Secret in kube-system to get a new one".into())
     };
@@ -83,7 +79,7 @@ fn encrypt(
     Some(data)
 }
 
-async fn allow_reading(client: &Client, params: &PostParams) -> Result<(), BootstrapError> {
+async fn allow_reading(client: &Client, params: &PostParams) -> Result<()> {
     let role = Role {
         metadata: named(ROLE),
         rules: Some(vec![PolicyRule {
@@ -112,11 +108,7 @@ async fn allow_reading(client: &Client, params: &PostParams) -> Result<(), Boots
 }
 
 /// kubeadm's own upload leaves the same objects behind, and those are kept as they are.
-async fn create_if_absent<K>(
-    client: &Client,
-    params: &PostParams,
-    object: &K,
-) -> Result<(), BootstrapError>
+async fn create_if_absent<K>(client: &Client, params: &PostParams, object: &K) -> Result<()>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
     K: Clone + Debug + Serialize + DeserializeOwned,

@@ -2,16 +2,22 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::{Duration, Launch, LocalVolumePolicy, Phase, Reason, keys};
+use noderepair_api::{Duration, Launch, Phase, Reason, keys};
 use noderepair_cloud::Machine;
 use noderepair_fleet::{CLOCK_SKEW, NodeView, Wait};
 use noderepair_runtime::{known, or_wait};
 use noderepair_teardown::etcd::{Disruption, Match};
 
 use super::{Action, Flow, Query, Snapshot};
-use crate::deletion::Deletion;
+use crate::deletion::check_nodeless;
 
 const DELETE_AGAIN: Duration = Duration::seconds(120);
+
+pub(super) fn await_deletion(launch: &Launch, message: String) -> Flow<()> {
+    let brief = format!("deletion of {}", launch.name);
+    let wait = Wait::progress(Reason::RemovingSurplus, brief, message);
+    Break(wait.poll().into())
+}
 
 impl Snapshot<'_> {
     /// Done once nothing more can be done about the machine.
@@ -27,16 +33,12 @@ impl Snapshot<'_> {
             if self.await_removal(launch)? == Some(Phase::Succeeded) {
                 self.remove_member(launch, false)?;
             }
-        } else if !launch.provider_id.is_empty() {
+        } else if !launch.provider_id.is_empty() || !launch.node_uid.is_empty() {
             // Asked again after the deletion, because the machine may register up to its last moment.
             match self.registered(launch)? {
                 Some(node) => self.remove_in_full(launch, node)?,
+                None if launch.provider_id.is_empty() => self.remove_member(launch, false)?,
                 None => self.delete(launch)?,
-            }
-        } else if !launch.node_uid.is_empty() {
-            match self.registered(launch)? {
-                Some(node) => self.remove_in_full(launch, node)?,
-                None => self.remove_member(launch, false)?,
             }
         }
         launch.discarded_at = Some(self.now);
@@ -44,15 +46,10 @@ impl Snapshot<'_> {
     }
 
     fn registered(&self, launch: &Launch) -> Flow<Option<&NodeView>> {
-        let fresh = known(self.facts.node.as_ref(), Query::Node)?.as_ref();
+        let fresh = self.fresh_node()?;
         let fresh = fresh.filter(|node| launch.made(&node.name, &node.provider_id));
-        Continue(
-            fresh.or(self
-                .fleet
-                .node_of_launch(launch)
-                .map(AsRef::as_ref)
-                .filter(|node| node.name != launch.name)),
-        )
+        let cached = self.fleet.node_of_launch(launch).map(AsRef::as_ref);
+        Continue(fresh.or(cached.filter(|node| node.name != launch.name)))
     }
 
     /// A Node may run pods, so it leaves the way every node does.
@@ -76,31 +73,19 @@ impl Snapshot<'_> {
             "NodeRepair {} is removing the unwanted node {}.",
             launch.removed_by, launch.node_name
         );
-        Break(
-            Wait::progress(
-                Reason::RemovingSurplus,
-                format!("removal of {}", launch.node_name),
-                message,
-            )
-            .into(),
-        )
+        let brief = format!("removal of {}", launch.node_name);
+        Break(Wait::progress(Reason::RemovingSurplus, brief, message).into())
     }
 
     /// Credentials for another project find no machine either.
     pub(super) fn prove_gone(&self, launch: &Launch) -> Flow<()> {
-        let set = self
-            .set
-            .and_then(|set| self.fleet.set(set.metadata.name.as_deref()?));
-        let sibling_machines = set
-            .map(|set| set.sibling_machines(&launch.provider_id))
-            .unwrap_or_default();
+        let set = self.set_name().and_then(|name| self.fleet.set(name));
+        let siblings = set.map(|set| set.sibling_machines(&launch.provider_id));
+        let siblings = siblings.unwrap_or_default();
         if launch.deleted_at.is_some()
             || !launch.group.is_empty()
-            || sibling_machines.is_empty()
-            || *known(
-                self.facts.any_seen.as_ref(),
-                Query::AnySeen(sibling_machines),
-            )?
+            || siblings.is_empty()
+            || *known(self.facts.any_seen.as_ref(), Query::AnySeen(siblings))?
         {
             return Continue(());
         }
@@ -108,15 +93,9 @@ impl Snapshot<'_> {
             "The provider finds no machine {}, but no other machine of the set either. Check that the credentials are for the right project.",
             launch.name
         );
-        Break(
-            Wait::stalled(
-                Reason::MachineNotFound,
-                "proof that the machine is gone",
-                message,
-            )
-            .back_off()
-            .into(),
-        )
+        let brief = "proof that the machine is gone";
+        let wait = Wait::stalled(Reason::MachineNotFound, brief, message);
+        Break(wait.back_off().into())
     }
 
     /// A join that stops halfway leaves a learner, or even a voter, with no Node. It goes before
@@ -139,19 +118,14 @@ impl Snapshot<'_> {
                     "The etcd member of the unwanted machine {} is in doubt: {why}.",
                     launch.name
                 );
-                return Break(
-                    Wait::stalled(Reason::MemberUnmatched, "one matching etcd member", message)
-                        .back_off()
-                        .into(),
-                );
+                let wait =
+                    Wait::stalled(Reason::MemberUnmatched, "one matching etcd member", message);
+                return Break(wait.back_off().into());
             }
         };
         let risk = |why| Wait::blocked(Reason::QuorumAtRisk, "etcd quorum", why).back_off();
-        or_wait(
-            member_list
-                .check(Some(member), Disruption::Remove)
-                .map_err(risk),
-        )?;
+        let verdict = member_list.check(Some(member), Disruption::Remove);
+        or_wait(verdict.map_err(risk))?;
         self.facts.tried.act(Action::RemoveMember(member))
     }
 
@@ -159,31 +133,17 @@ impl Snapshot<'_> {
         if let Some(started_at) = launch.started_at {
             let is_named = machine.name == launch.name
                 || machine.labels.get(keys::LAUNCH) == Some(&launch.token);
-            if !is_named
-                || machine
-                    .created_at
-                    .is_some_and(|it| it + CLOCK_SKEW < started_at)
-            {
+            let is_older = |created_at| created_at + CLOCK_SKEW < started_at;
+            if !is_named || machine.created_at.is_some_and(is_older) {
                 return Continue(Some("it was not made by this launch".into()));
             }
         }
         // A launch of 0.1.0 recorded only its Node's last name.
         let last_name = launch.node_name.clone();
-        launch.note_names(
-            self.fleet
-                .former_names(&machine.provider_id)
-                .chain([&*last_name])
-                .filter(|it| !it.is_empty()),
-        );
-        // With no Node, nothing says whose the data is, or whether they would consent to lose it.
-        let deletion = Deletion {
-            machine,
-            names: &launch.node_names,
-            retiring: None,
-            local_volumes: LocalVolumePolicy::Keep,
-        };
-        let verdict = deletion.check(self.fleet, &self.facts.contents);
-        verdict.map_break(|next| next.map(Query::Contents, |never| match never {}))
+        let former = self.fleet.former_names(&machine.provider_id);
+        launch.note_names(former.chain([&*last_name]).filter(|it| !it.is_empty()));
+        let (names, read) = (&launch.node_names, &self.facts.contents);
+        check_nodeless(machine, names, self.fleet, read, Query::Contents)
     }
 
     fn delete(&self, launch: &mut Launch) -> Flow<()> {
@@ -203,24 +163,14 @@ impl Snapshot<'_> {
             launch.addresses = machine.addresses.iter().map(ToString::to_string).collect();
             self.remove_member(launch, true)?;
         }
-        if launch
-            .deleted_at
-            .is_none_or(|asked| self.now >= asked + DELETE_AGAIN)
-        {
+        let is_overdue = |asked| self.now >= asked + DELETE_AGAIN;
+        if launch.deleted_at.is_none_or(is_overdue) {
             return self.facts.tried.act(Action::Delete);
         }
         let message = format!(
             "The provider is deleting the unwanted machine {} ({}).",
             launch.name, launch.provider_id
         );
-        Break(
-            Wait::progress(
-                Reason::RemovingSurplus,
-                format!("deletion of {}", launch.name),
-                message,
-            )
-            .poll()
-            .into(),
-        )
+        await_deletion(launch, message)
     }
 }

@@ -1,12 +1,13 @@
 //! Machines that a group launches for itself.
 
-use std::ops::ControlFlow::{Break, Continue};
+use std::ops::ControlFlow::Continue;
 
 use noderepair_api::{Duration, Launch, NodeSet, Reason, Time, same_machine};
 use noderepair_cloud::Group;
 use noderepair_fleet::Wait;
 use noderepair_runtime::{known, unless};
 
+use super::discard::await_deletion;
 use super::{Action, Flow, Query, Snapshot};
 
 /// An accepted removal that an idle group has not carried out after this long is sent again.
@@ -34,19 +35,13 @@ pub fn claim(
 }
 
 pub fn has(group: &Group, provider_id: &str) -> bool {
-    group
-        .members
-        .iter()
-        .any(|member| same_machine(member, provider_id))
+    group.members.iter().any(|it| same_machine(it, provider_id))
 }
 
 pub fn unless_busy<Q, A>(group: &Group) -> noderepair_runtime::Flow<(), Q, A> {
     let message = format!("Group {} is being updated.", group.id);
-    unless(
-        group
-            .busy
-            .then(|| Wait::progress(Reason::GroupBusy, "the group's update", message).poll()),
-    )
+    let wait = Wait::progress(Reason::GroupBusy, "the group's update", message);
+    unless(group.busy.then(|| wait.poll()))
 }
 
 impl Snapshot<'_> {
@@ -60,23 +55,13 @@ impl Snapshot<'_> {
             return Continue(());
         }
         unless_busy(group)?;
-        if launch
-            .left_group_at
-            .is_some_and(|asked| self.now < asked + REMOVE_AGAIN)
-        {
+        let is_recent = |asked| self.now < asked + REMOVE_AGAIN;
+        if launch.left_group_at.is_some_and(is_recent) {
             let message = format!(
                 "Group {} is giving up the unwanted machine {}.",
                 group.id, launch.provider_id
             );
-            return Break(
-                Wait::progress(
-                    Reason::RemovingSurplus,
-                    format!("deletion of {}", launch.name),
-                    message,
-                )
-                .poll()
-                .into(),
-            );
+            return await_deletion(launch, message);
         }
         self.facts.tried.act(Action::LeaveGroup {
             shrink: group.desired > launch.group_size,

@@ -6,7 +6,7 @@ use noderepair_api::conditions::moment;
 use noderepair_api::{Duration, Launch, NodeSet, Reason, Role, Time, keys};
 use noderepair_cloud::MachineState;
 use noderepair_fleet::{NodeView, Wait, skew};
-use noderepair_runtime::{Next, known};
+use noderepair_runtime::{Next, known, unless};
 use noderepair_teardown::etcd::{Health, Match};
 use serde_json::json;
 
@@ -43,26 +43,18 @@ impl Snapshot<'_> {
     }
 
     fn create(&self, launch: &mut Launch) -> Flow<()> {
-        let Some((set, template)) = self
-            .set
-            .and_then(|set| Some((set, set.spec.template.as_ref()?)))
-        else {
+        let template = self.set.and_then(|set| set.spec.template.as_ref());
+        let Some((set, template)) = self.set.zip(template) else {
             launch.unwanted = true;
             return Break(Next::Store);
         };
         let allowed =
             template.locations.is_empty() || template.locations.contains(&launch.location);
         let preferred = allowed.then_some(&launch.location);
-        let Some(location) = preferred
-            .into_iter()
-            .chain(&template.locations)
-            .find(|it| !launch.sold_out.contains(it))
-            .cloned()
-        else {
-            return self.fail(
-                launch,
-                format!("no location has a machine to give ({})", launch.message),
-            );
+        let mut candidates = preferred.into_iter().chain(&template.locations);
+        let Some(location) = candidates.find(|it| !launch.sold_out.contains(it)).cloned() else {
+            let why = format!("no location has a machine to give ({})", launch.message);
+            return self.fail(launch, why);
         };
         let action = self.facts.tried.first(Action::Create {
             location: location.clone(),
@@ -88,18 +80,11 @@ impl Snapshot<'_> {
             launch.node_uid.clone_from(&node.uid);
             launch.note_names(node.target().names());
             self.adopt(launch, node)?;
-            if let (Some(wanted), Some(actual)) = (
-                skew::minor(&launch.version),
-                skew::minor(&node.kubelet_version),
-            ) && wanted != actual
-            {
-                return self.fail(
-                    launch,
-                    format!(
-                        "its kubelet is {}, but template.version is {}",
-                        node.kubelet_version, launch.version
-                    ),
-                );
+            let (wanted, actual) = (&launch.version, &node.kubelet_version);
+            let minors = skew::minor(wanted).zip(skew::minor(actual));
+            if minors.is_some_and(|(wanted, actual)| wanted != actual) {
+                let why = format!("its kubelet is {actual}, but template.version is {wanted}");
+                return self.fail(launch, why);
             }
             if let Some(healthy) = self.working_since(launch, node) {
                 let stable = healthy + self.health.stable_for;
@@ -110,15 +95,9 @@ impl Snapshot<'_> {
                     "New node {} is healthy, and counts as joined after {}.",
                     node.name, self.health.stable_for
                 );
-                return Break(
-                    Wait::progress(
-                        Reason::Stabilizing,
-                        format!("{} to stay healthy", node.name),
-                        message,
-                    )
-                    .until(stable)
-                    .into(),
-                );
+                let brief = format!("{} to stay healthy", node.name);
+                let wait = Wait::progress(Reason::Stabilizing, brief, message);
+                return Break(wait.until(stable).into());
             }
         } else if !launch.running {
             match self.machine()? {
@@ -130,10 +109,7 @@ impl Snapshot<'_> {
                     }
                 },
                 None if self.now >= since + LISTING_LAG => {
-                    return self.fail(
-                        launch,
-                        "the provider accepted the machine, but has none".into(),
-                    );
+                    return self.fail(launch, "the provider accepted the machine, but has none");
                 }
                 None => {}
             }
@@ -158,28 +134,17 @@ impl Snapshot<'_> {
                 node.name,
                 moment(deadline)
             );
-            let brief = format!("{} to join", launch.name);
-            let wait = Wait::progress(Reason::AwaitingJoin, brief, message);
-            return Break(wait.until(deadline).poll().into());
+            return Break(awaiting_join(launch, message).until(deadline).poll().into());
         }
-        if let Some(circuit_breaker) = &self.circuit_breaker {
-            return Break(circuit_breaker.clone().into());
-        }
+        unless(self.circuit_breaker.clone())?;
         // The cache may be behind on the role label.
-        let fresh = known(self.facts.node.as_ref(), Query::Node)?.as_ref();
-        match self.control_plane_lack(
-            launch,
-            fresh.filter(|it| it.uid == node.uid).unwrap_or(node),
-        )? {
-            Some(lack) => self.fail(
-                launch,
-                format!(
-                    "the machine registered, but had {lack} within {}",
-                    self.join_timeout
-                ),
-            ),
-            None => Continue(()),
-        }
+        let fresh = self.fresh_node()?.filter(|it| it.uid == node.uid);
+        let Some(lack) = self.control_plane_lack(launch, fresh.unwrap_or(node))? else {
+            return Continue(());
+        };
+        let timeout = self.join_timeout;
+        let why = format!("the machine registered, but had {lack} within {timeout}");
+        self.fail(launch, why)
     }
 
     fn control_plane_lack(&self, launch: &Launch, node: &NodeView) -> Flow<Option<&'static str>> {
@@ -190,24 +155,18 @@ impl Snapshot<'_> {
             return Continue(Some("no control-plane role label"));
         }
         let member_health = known(self.facts.etcd.as_ref(), Query::Etcd)?;
-        let member = match member_health
-            .member_list
-            .matching(&node.name, &node.addresses)
-        {
-            Match::One(id) => member_health.member_list.member(id),
+        let members = &member_health.member_list;
+        let member = match members.matching(&node.name, &node.addresses) {
+            Match::One(id) => members.member(id),
             Match::None | Match::Ambiguous(_) => None,
         };
         let votes = member.is_some_and(|it| !it.learner && it.health == Health::Healthy);
-        Continue(
-            (!votes && member_health.expects_member_on(node)).then_some("no healthy etcd voter"),
-        )
+        let lacks_voter = !votes && member_health.expects_member_on(node);
+        Continue(lacks_voter.then_some("no healthy etcd voter"))
     }
 
     fn join_deadline(&self, since: Time) -> Time {
-        let set = self
-            .set
-            .and_then(|set| set.metadata.name.as_deref())
-            .unwrap_or_default();
+        let set = self.set_name().unwrap_or_default();
         self.fleet.deadline(set, since, self.join_timeout)
     }
 
@@ -218,48 +177,28 @@ impl Snapshot<'_> {
         node: Option<&NodeView>,
     ) -> Flow<()> {
         let deadline = self.join_deadline(since);
-        let shortfall = node
-            .filter(|it| it.is_ready())
-            .and_then(|it| shortfall(self.set, launch, it));
+        let ready = node.filter(|it| it.is_ready());
+        let shortfall = ready.and_then(|it| shortfall(self.set, launch, it));
         if self.now < deadline {
+            let remark = shortfall.map(|it| format!(" It is Ready, but {it}."));
             let message = format!(
                 "Machine {} ({}) has until {} to become a healthy Node.{}",
                 launch.name,
                 launch.provider_id,
                 moment(deadline),
-                shortfall
-                    .map(|it| format!(" It is Ready, but {it}."))
-                    .unwrap_or_default()
+                remark.unwrap_or_default()
             );
-            let wait = Wait::progress(
-                Reason::AwaitingJoin,
-                format!("{} to join", launch.name),
-                message,
-            )
-            .until(deadline);
-            return Break(
-                if node.is_some() || launch.running {
-                    wait
-                } else {
-                    wait.poll()
-                }
-                .into(),
-            );
+            let wait = awaiting_join(launch, message).until(deadline);
+            let is_up = node.is_some() || launch.running;
+            return Break(if is_up { wait } else { wait.poll() }.into());
         }
-        if let Some(circuit_breaker) = &self.circuit_breaker {
-            return Break(circuit_breaker.clone().into());
-        }
+        unless(self.circuit_breaker.clone())?;
         // The cache may be behind, and only the API server can say that the Node is not healthy.
-        let fresh = known(self.facts.node.as_ref(), Query::Node)?.as_ref();
+        let fresh = self.fresh_node()?;
         let fresh = fresh.filter(|node| launch.made(&node.name, &node.provider_id));
         if fresh.is_some_and(|node| self.working_since(launch, node).is_some()) {
-            return Break(
-                Wait::api_unavailable(format!(
-                    "the watch of nodes has not yet shown {}",
-                    launch.name
-                ))
-                .into(),
-            );
+            let why = format!("the watch of nodes has not yet shown {}", launch.name);
+            return Break(Wait::api_unavailable(why).into());
         }
         if fresh.is_some_and(|node| self.fleet.awaits_probe(node, self.health)) {
             return Break(Wait::unprobed(&launch.name).into());
@@ -282,36 +221,29 @@ impl Snapshot<'_> {
             return Continue(());
         }
         // The cache ignores status reports, so its version of the Node is not one to write against.
-        let fresh = known(self.facts.node.as_ref(), Query::Node)?
-            .as_ref()
-            .filter(|fresh| fresh.uid == node.uid);
-        if fresh.is_some_and(|fresh| fresh.annotation(keys::LAUNCH) == Some(&launch.token)) {
+        let fresh = self.fresh_node()?.filter(|fresh| fresh.uid == node.uid);
+        let latest = fresh.unwrap_or(node);
+        if latest.annotation(keys::LAUNCH) == Some(&launch.token) {
             return Continue(());
         }
-        let mut patch = given::first_patch(fresh.unwrap_or(node), launch, self.set);
-        if fresh.unwrap_or(node).provider_id.is_empty() {
+        let mut patch = given::first_patch(latest, launch, self.set);
+        if latest.provider_id.is_empty() {
             patch["spec"]["providerID"] = json!(launch.provider_id);
         }
-        if fresh.unwrap_or(node).awaits_match() {
-            patch["metadata"]["annotations"][keys::MACHINE_ID] = json!(launch.provider_id);
+        let annotations = &mut patch["metadata"]["annotations"];
+        if latest.awaits_match() {
+            annotations[keys::MACHINE_ID] = json!(launch.provider_id);
         }
-        let set = self.set.and_then(|set| set.metadata.name.as_ref());
-        for (key, value) in [
-            (keys::LAUNCH, Some(&launch.token)),
-            (keys::TEMPLATE, Some(&launch.template)),
-            (keys::LOCATION, Some(&launch.location)),
-            (keys::NODE_SET, set),
-        ] {
-            patch["metadata"]["annotations"][key] = json!(value);
-        }
-        self.facts.tried.act(Action::Adopt {
-            node: node.name.clone(),
-            patch,
-        })
+        annotations[keys::LAUNCH] = json!(launch.token);
+        annotations[keys::TEMPLATE] = json!(launch.template);
+        annotations[keys::LOCATION] = json!(launch.location);
+        annotations[keys::NODE_SET] = json!(self.set_name());
+        let node = node.name.clone();
+        self.facts.tried.act(Action::Adopt { node, patch })
     }
+}
 
-    fn fail(&self, launch: &mut Launch, why: String) -> Flow<()> {
-        launch.fail(why, self.now);
-        Break(Next::Store)
-    }
+fn awaiting_join(launch: &Launch, message: String) -> Wait {
+    let brief = format!("{} to join", launch.name);
+    Wait::progress(Reason::AwaitingJoin, brief, message)
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use noderepair_api::{
     Duration, HealthPolicy, Launch, NodeRepair, NodeRepairSpec, NodeSet, Phase, Reason, Step,
-    Steps, Time, Trigger, conditions::moment, keys,
+    Steps, Template, Time, Trigger, conditions::moment, keys,
 };
 use noderepair_cloud::{ErrorKind, Group, Machine};
 use noderepair_fleet::{Fleet, NodeView, Wait};
@@ -132,12 +132,8 @@ pub fn record(set: &NodeSet, location: String, entropy: u128) -> Launch {
             .map(|index| char::from(LETTERS[(entropy.rotate_right(index * 5) & 31) as usize]))
             .collect()
     };
-    let prefix = set
-        .metadata
-        .name
-        .as_deref()
-        .unwrap_or_default()
-        .replace('.', "-");
+    let set_name = set.metadata.name.as_deref().unwrap_or_default();
+    let prefix = set_name.replace('.', "-");
     Launch {
         name: format!("{prefix}-{}", text(17, 8)),
         token: text(0, 20),
@@ -158,9 +154,7 @@ pub fn recover(set: &NodeSet, machine: &Machine) -> Launch {
         epoch: set.launch_epoch(),
         provider: set.spec.provider.clone(),
         control_plane: set.spec.launches_control_plane(),
-        given: template
-            .map(|template| template.given())
-            .unwrap_or_default(),
+        given: template.map(Template::given).unwrap_or_default(),
         location: machine.location.clone().unwrap_or_default(),
         provider_id: machine.provider_id.clone(),
         addresses: machine.addresses.iter().map(ToString::to_string).collect(),
@@ -170,12 +164,12 @@ pub fn recover(set: &NodeSet, machine: &Machine) -> Launch {
 
 /// A join waits for every etcd member, and etcd takes one learner at a time.
 pub fn check_join(member_health: &MemberHealth) -> Result<(), Wait> {
-    let in_the_way = member_health
-        .member_list
-        .members
+    let members = &member_health.member_list.members;
+    let in_the_way: Vec<_> = members
         .iter()
-        .filter(|member| member.learner || member.health != Health::Healthy);
-    let in_the_way: Vec<_> = in_the_way.map(|member| member.label()).collect();
+        .filter(|member| member.learner || member.health != Health::Healthy)
+        .map(|member| member.label())
+        .collect();
     if in_the_way.is_empty() || member_health.external {
         return Ok(());
     }
@@ -183,7 +177,7 @@ pub fn check_join(member_health: &MemberHealth) -> Result<(), Wait> {
         "{} of {} etcd members are down or still joining ({}). No control-plane machine can join until they are mended or removed. \
          For a member whose Node is gone, create a NodeRepair of that name with the step Remove and assumePoweredOff.",
         in_the_way.len(),
-        member_health.member_list.members.len(),
+        members.len(),
         in_the_way.join(", ")
     );
     Err(Wait::blocked(Reason::QuorumAtRisk, "every etcd member", message).back_off())
@@ -220,9 +214,8 @@ pub fn note(
         (Action::OpenRemoval, Ok(_)) => launch.removed_by = removal_name(launch),
         _ => {}
     }
-    facts
-        .tried
-        .note(action, result.err().map(|failure| failure.wait));
+    let failure = result.err().map(|failure| failure.wait);
+    facts.tried.note(action, failure);
     facts.forget_readings();
 }
 
@@ -260,13 +253,25 @@ impl Snapshot<'_> {
         known(self.facts.machine.as_ref(), Query::Machine).map_continue(Option::as_ref)
     }
 
+    /// The Node of the launch's name, as the API server has it.
+    fn fresh_node(&self) -> Flow<Option<&NodeView>> {
+        known(self.facts.node.as_ref(), Query::Node).map_continue(Option::as_ref)
+    }
+
+    fn set_name(&self) -> Option<&str> {
+        self.set?.metadata.name.as_deref()
+    }
+
+    fn fail(&self, launch: &mut Launch, why: impl Into<String>) -> Flow<()> {
+        launch.fail(why, self.now);
+        Break(Next::Store)
+    }
+
     /// Learns what came of a request whose answer was lost. Afterwards the launch has its machine or
     /// the Node that it left, or has provably neither.
     fn resolve_lost_request(&self, launch: &mut Launch) -> Flow<()> {
-        let Some(requested_at) = launch
-            .requested_at
-            .filter(|_| launch.provider_id.is_empty() && launch.node_uid.is_empty())
-        else {
+        let is_lost = launch.provider_id.is_empty() && launch.node_uid.is_empty();
+        let Some(requested_at) = launch.requested_at.filter(|_| is_lost) else {
             return Continue(());
         };
         match self.machine()? {
@@ -277,12 +282,8 @@ impl Snapshot<'_> {
                     launch.name,
                     moment(requested_at + SETTLE)
                 );
-                return Break(
-                    Wait::blocked(Reason::ProviderUnavailable, "the provider", message)
-                        .back_off()
-                        .until(requested_at + SETTLE)
-                        .into(),
-                );
+                let wait = Wait::blocked(Reason::ProviderUnavailable, "the provider", message);
+                return Break(wait.back_off().until(requested_at + SETTLE).into());
             }
             None => {
                 self.prove_gone(launch)?;
@@ -301,12 +302,11 @@ impl Snapshot<'_> {
         let is_older = |node: &&Arc<NodeView>| {
             node.name != launch.name && self.fleet.existed_before(node, started_at)
         };
-        let Some(node) = self
+        let older = self
             .fleet
             .nodes_of_machine(&launch.provider_id)
-            .find(is_older)
-            .cloned()
-        else {
+            .find(is_older);
+        let Some(node) = older.cloned() else {
             return Continue(());
         };
         let why = format!(
@@ -315,14 +315,13 @@ impl Snapshot<'_> {
         );
         (launch.provider_id, launch.addresses, launch.requested_at) = Default::default();
         (launch.node_name, launch.node_uid) = Default::default();
-        launch.fail(why, self.now);
-        Break(Next::Store)
+        self.fail(launch, why)
     }
 
     /// A Node of the launch's name shows that the request did make a machine, which has gone since.
     /// Its provider ID is only the kubelet's word, and is left for the Node's removal to check.
     fn trace_by_node(&self, launch: &mut Launch) -> Flow<()> {
-        let Some(node) = known(self.facts.node.as_ref(), Query::Node)? else {
+        let Some(node) = self.fresh_node()? else {
             launch.requested_at = None;
             return Continue(());
         };

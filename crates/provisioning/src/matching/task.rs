@@ -34,11 +34,8 @@ pub async fn run(cluster: Arc<Cluster>, machines: Arc<Machines>) {
         let mut before = std::mem::take(&mut paused);
         let mut failing = Vec::new();
         for (set, provider, node) in unmatched(&cluster) {
-            let key = (
-                node.uid.clone(),
-                node.addresses.clone(),
-                json!(provider).to_string(),
-            );
+            let settings = json!(provider).to_string();
+            let key = (node.uid.clone(), node.addresses.clone(), settings);
             let pause = match before.remove(&key) {
                 Some((due, pause)) if Instant::now() < due => {
                     paused.insert(key, (due, pause));
@@ -99,7 +96,6 @@ async fn record(
     };
     cluster.confirm_lead().await?;
     let patch = json!({"metadata": {"uid": node.uid, "annotations": {keys::MACHINE_ID: machine}}});
-    Ok(cluster
-        .patch_node(set, "record machine of node", &node.name, patch)
-        .await?)
+    let patched = cluster.patch_node(set, "record machine of node", &node.name, patch);
+    Ok(patched.await?)
 }
