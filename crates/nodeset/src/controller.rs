@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use noderepair_api::{Duration, NodeSet};
+use noderepair_api::{Duration, Launch, NodeSet};
 use noderepair_fleet::NodeView;
 use noderepair_provisioning::Machines;
 use noderepair_runtime::{Change, Cluster, Controller, Queue};
@@ -28,18 +28,15 @@ pub fn controller(
     let context = Arc::new(Context {
         cluster: cluster.clone(),
         scans: Scans::new(cluster.clone(), machines.clone(), scan_interval),
-
         machines,
         readiness: readiness.clone(),
     });
     let waker = queue.waker();
     cluster.listen(move |cluster, change| {
         let wake = |which: &dyn Fn(&NodeSet) -> bool| {
-            cluster
-                .sets
-                .state_filter(which)
-                .iter()
-                .for_each(|set| waker.wake(&set.name_any()))
+            for set in cluster.sets.state_filter(which) {
+                waker.wake(&set.name_any());
+            }
         };
         match change {
             Change::Node { node, sets } => {
@@ -65,11 +62,7 @@ pub fn controller(
 fn concerns(set: &NodeSet, node: &NodeView) -> bool {
     let launched = node.annotation(noderepair_api::keys::NODE_SET) == set.metadata.name.as_deref()
         || node.name.starts_with(&set.name_any().replace('.', "-"));
+    let made = |launch: &Launch| launch.made(&node.name, &node.provider_id);
     set.spec.template.is_some()
-        && (launched
-            || node.is_control_plane()
-            || set
-                .launches()
-                .iter()
-                .any(|launch| launch.made(&node.name, &node.provider_id)))
+        && (launched || node.is_control_plane() || set.launches().iter().any(made))
 }

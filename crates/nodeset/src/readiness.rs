@@ -38,47 +38,33 @@ impl Readiness {
             _ => Depth::Rehearse,
         };
         // An entry that `forget` wipes, so that a Secret which changes during the check is not missed.
-        self.0.lock().insert(
-            name.clone(),
-            Check {
-                version: version.clone(),
-                flaw: None,
-                expires: now,
-            },
-        );
-        let flaw = verify(set, machines, depth)
-            .await
-            .err()
-            .map(|failure| failure.wait);
-        let expires = match &flaw {
+        let mut check = Check {
+            version,
+            flaw: None,
+            expires: now,
+        };
+        self.0.lock().insert(name.clone(), check.clone());
+        let verdict = verify(set, machines, depth).await;
+        check.flaw = verdict.err().map(|failure| failure.wait);
+        check.expires = match &check.flaw {
             None => now + WHILE_USABLE,
             Some(flaw) if flaw.severity == Severity::Stalled => now + WHILE_FAILING,
             Some(flaw) => flaw.until.unwrap_or(now + WHILE_FAILING),
         };
-        let check = Check {
-            version,
-            flaw: flaw.map(|flaw| Wait {
-                until: None,
-                ..flaw
-            }),
-            expires,
-        };
-        self.0
-            .lock()
-            .entry(name)
-            .and_modify(|stored| *stored = check.clone());
+        if let Some(flaw) = &mut check.flaw {
+            flaw.until = None;
+        }
+        if let Some(stored) = self.0.lock().get_mut(&name) {
+            *stored = check.clone();
+        }
         check
     }
 }
 
 async fn verify(set: &NodeSet, machines: &Machines, depth: Depth) -> Result<(), Failure> {
     if let Some(provider) = &set.spec.provider {
-        machines
-            .provider(Some(provider))
-            .await?
-            .check()
-            .await
-            .map_err(|error| machines.failure(error))?;
+        let checked = machines.provider(Some(provider)).await?.check().await;
+        checked.map_err(|error| machines.failure(error))?;
     }
     match &set.spec.template {
         Some(template) => machines.check_bootstrap(template, depth).await,

@@ -38,13 +38,11 @@ async fn reconcile(context: &Context, name: &str) -> Result<Option<Wait>, ApiErr
     let Some(set) = cluster.latest_sets.get(name).map(Arc::unwrap_or_clone) else {
         return Ok(None);
     };
+    let check = context.readiness.of(&set, &context.machines, cluster.now());
     let mut reconciler = SetReconciler {
         context,
         name,
-        check: context
-            .readiness
-            .of(&set, &context.machines, cluster.now())
-            .await,
+        check: check.await,
         stored: set.status.clone(),
         set,
         facts: Facts::default(),
@@ -78,11 +76,8 @@ impl Reconciler for SetReconciler<'_> {
         }
         let cluster = &self.context.cluster;
         cluster.review();
-        let next_scan = self
-            .context
-            .scans
-            .expiry(self.name)
-            .filter(|_| self.facts.machines.is_some());
+        let expiry = self.context.scans.expiry(self.name);
+        let next_scan = expiry.filter(|_| self.facts.machines.is_some());
         let (repairs, fleet, now) = (cluster.cached_repairs(), cluster.fleet(), cluster.now());
         // Until the cache has this spec, its counts are another's. Its arrival wakes the set.
         let state = fleet
@@ -98,17 +93,12 @@ impl Reconciler for SetReconciler<'_> {
             now,
             entropy: cluster.entropy(),
         });
+        let oldest_replacement = status.history.replacements.first();
         let next = match next.unwrap_or_else(|| Wait::progress(Reason::Converged, "", "").into()) {
             Next::Wait(wait) => Next::Wait(
                 wait.until(self.check.expires)
                     .until(next_scan)
-                    .until(
-                        status
-                            .history
-                            .replacements
-                            .first()
-                            .map(|it| it.started_at + HOUR),
-                    )
+                    .until(oldest_replacement.map(|it| it.started_at + HOUR))
                     .until(state.next_review(now)),
             ),
             next => next,
@@ -148,9 +138,9 @@ impl Reconciler for SetReconciler<'_> {
     /// A person may have paused or changed the set since it was read.
     async fn is_current(&mut self) -> Result<bool, ApiError> {
         let fresh = self.context.cluster.api.get_set(self.name).await?;
-        fresh
-            .iter()
-            .for_each(|it| self.context.cluster.latest_sets.note(it));
+        if let Some(fresh) = &fresh {
+            self.context.cluster.latest_sets.note(fresh);
+        }
         self.is_outdated =
             fresh.is_none_or(|it| it.resource_version() != self.set.resource_version());
         Ok(!self.is_outdated)

@@ -76,11 +76,10 @@ impl Facts {
             Query::Machines { .. } => self.fresh_machines = false,
             Query::WrittenVersion => self.written_version = None,
             Query::Contents(name) => drop(self.contents.remove(name)),
-            Query::Launch(token, query) => self
-                .launches
-                .entry(token.clone())
-                .or_default()
-                .forget(query),
+            Query::Launch(token, query) => {
+                let facts = self.launches.entry(token.clone()).or_default();
+                facts.forget(query);
+            }
         }
     }
 }

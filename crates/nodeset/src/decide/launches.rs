@@ -6,7 +6,7 @@ use noderepair_api::conditions::moment;
 use noderepair_api::{Launch, Mode, Reason};
 use noderepair_fleet::{LaunchStreak, Wait, launch_streak};
 use noderepair_provisioning::launch;
-use noderepair_runtime::{Next, known, or_wait};
+use noderepair_runtime::{Next, known, or_wait, unless};
 
 use super::planner::BATCH;
 use super::{Action, Flow, Query, Set, track};
@@ -18,49 +18,33 @@ impl Set<'_> {
 
     /// Verifies that a machine could be launched right now.
     pub(super) fn check_launch(&self) -> Flow {
-        if let Some(obstacle) = self.streak().obstacle(self.object, self.now) {
-            return Break(obstacle.into());
-        }
+        unless(self.streak().obstacle(self.object, self.now))?;
         known(self.facts.launchable.as_ref(), Query::Launchable).map_continue(drop)
     }
 
     /// The control plane changes by one node at a time, and only while every member answers.
     fn check_control_plane(&self) -> Flow {
-        if !self.object.spec.launches_control_plane() {
+        if !self.spec.launches_control_plane() {
             return Continue(());
         }
-        let repair = self
-            .repairs
-            .iter()
-            .find(|repair| repair.state().slot.is_some() && repair.state().target.control_plane);
-        let others = self
-            .world
-            .fleet
-            .sets()
-            .filter(|(name, _)| *name != self.name)
-            .flat_map(|(_, set)| set.object.launches());
-        let joining = others
-            .filter(|launch| launch.control_plane && launch.in_flight())
-            .map(|launch| format!("machine {}", launch.name));
-        if let Some(busy) = repair
-            .map(|repair| format!("NodeRepair {}", repair.name()))
-            .into_iter()
-            .chain(joining)
-            .next()
-        {
-            let message = format!(
-                "The control plane changes by one node at a time, and {busy} is under way."
-            );
-            return Break(
-                Wait::blocked(Reason::ControlPlaneBusy, "", message)
-                    .back_off()
-                    .into(),
-            );
-        }
-        or_wait(launch::check_join(known(
-            self.facts.etcd.as_ref(),
-            Query::Etcd,
-        )?))
+        let mut repairs = self.repairs.iter();
+        let repair =
+            repairs.find(|it| it.state().slot.is_some() && it.state().target.control_plane);
+        let others = self.fleet.sets().filter(|(name, _)| *name != self.name);
+        let mut launches = others.flat_map(|(_, set)| set.object.launches());
+        let launch = launches.find(|launch| launch.control_plane && launch.in_flight());
+        let busy = match (repair, launch) {
+            (Some(repair), _) => format!("NodeRepair {}", repair.name()),
+            (None, Some(launch)) => format!("machine {}", launch.name),
+            (None, None) => {
+                let member_health = known(self.facts.etcd.as_ref(), Query::Etcd)?;
+                return or_wait(launch::check_join(member_health));
+            }
+        };
+        let message =
+            format!("The control plane changes by one node at a time, and {busy} is under way.");
+        let wait = Wait::blocked(Reason::ControlPlaneBusy, "", message);
+        Break(wait.back_off().into())
     }
 
     /// Writes the launches down. The provider is asked after that.
@@ -68,24 +52,17 @@ impl Set<'_> {
         self.missing()?;
         self.check_launch()?;
         // After a failure, no more are risked at once than may still fail.
-        let (failures, in_flight) = (
-            self.streak().failures,
-            self.status
-                .launches
-                .iter()
-                .filter(|launch| launch.in_flight())
-                .count(),
-        );
+        let failures = self.streak().failures;
         let room = if failures == 0 {
             BATCH
         } else {
-            (self
-                .object
+            let may_fail = self
                 .spec
                 .limits
                 .max_failed_launches
-                .saturating_sub(failures) as usize)
-                .saturating_sub(in_flight)
+                .saturating_sub(failures);
+            let in_flight = self.status.launches.iter().filter(|it| it.in_flight());
+            (may_fail as usize).saturating_sub(in_flight.count())
         };
         if room == 0 {
             return Continue(());
@@ -95,24 +72,18 @@ impl Set<'_> {
         self.scan(true)?;
         let lost = self.lost_launches()?;
         let room = room.min(self.missing()?.saturating_sub(lost.len()));
-        if let Some((name, deadline)) = lost
-            .first()
-            .filter(|_| room == 0 || self.object.spec.launches_control_plane())
-        {
+        let control_plane = self.spec.launches_control_plane();
+        if let Some((name, deadline)) = lost.first().filter(|_| room == 0 || control_plane) {
             let message = format!(
                 "Machine {name} has no launch on record, but has until {} to register.",
                 moment(*deadline)
             );
-            return Break(
-                Wait::progress(Reason::AwaitingJoin, "", message)
-                    .until(*deadline)
-                    .into(),
-            );
+            let wait = Wait::progress(Reason::AwaitingJoin, "", message);
+            return Break(wait.until(*deadline).into());
         }
         self.check_control_plane()?;
-        let mut entropy = self.world.entropy;
+        let mut entropy = self.entropy;
         for location in self.plan.launch.iter().take(room) {
-            let control_plane = self.object.spec.launches_control_plane();
             self.status.launches.push(Launch {
                 control_plane,
                 ..launch::record(self.object, location.clone(), entropy)
@@ -126,17 +97,12 @@ impl Set<'_> {
     }
 
     pub(super) fn abandon_launches(&mut self) -> Flow {
-        let (active, observes) = (self.is_active(), self.object.spec.mode == Mode::Observe);
+        let (active, observes) = (self.is_active(), self.spec.mode == Mode::Observe);
         if active && !self.plan.abandon.is_empty() {
             self.confirm()?;
         }
         let mut changed = false;
-        for launch in self
-            .status
-            .launches
-            .iter_mut()
-            .filter(|launch| !launch.unwanted)
-        {
+        for launch in self.status.launches.iter_mut().filter(|it| !it.unwanted) {
             launch.unwanted = (active && self.plan.abandon.contains(&launch.token))
                 || (observes && launch.is_unsent());
             changed |= launch.unwanted;
@@ -168,18 +134,15 @@ impl Set<'_> {
             self.check_launch()?;
             self.check_control_plane()?;
         }
-        let (spec, token) = (&self.object.spec, record.token.clone());
+        let (spec, token) = (self.spec, record.token.clone());
+        let facts = self.facts.launches.get(&token);
         let snapshot = launch::Snapshot {
             set: Some(self.object).filter(|set| set.metadata.deletion_timestamp.is_none()),
             health: &spec.health,
             join_timeout: spec.repair.join_timeout,
-            circuit_breaker: self.world.state.circuit_breaker(self.now),
-            fleet: self.world.fleet,
-            facts: self
-                .facts
-                .launches
-                .get(&token)
-                .unwrap_or(&launch::NOTHING_READ),
+            circuit_breaker: self.state.circuit_breaker(self.now),
+            fleet: self.fleet,
+            facts: facts.unwrap_or(&launch::NOTHING_READ),
             now: self.now,
         };
         let record = &mut self.status.launches[index];
@@ -188,12 +151,9 @@ impl Set<'_> {
         } else {
             snapshot.join(record)
         };
-        flow.map_break(|next| {
-            next.map(
-                |query| Query::Launch(token.clone(), query),
-                |action| Action::Launch(token.clone(), action),
-            )
-        })
+        let query = |query| Query::Launch(token.clone(), query);
+        let action = |action| Action::Launch(token.clone(), action);
+        flow.map_break(|next| next.map(query, action))
     }
 
     /// Keeps only what the count of failed launches is made from.
@@ -206,11 +166,8 @@ impl Set<'_> {
                 || !launch.kept.is_empty()
                 || (launch.epoch == epoch && (launch.failed_at.is_some() || !launch.unwanted))
         });
-        let mut excess = launches
-            .iter()
-            .filter(|launch| ended(launch))
-            .count()
-            .saturating_sub(BATCH);
+        let past = launches.iter().filter(|launch| ended(launch)).count();
+        let mut excess = past.saturating_sub(BATCH);
         launches.retain_mut(|launch| {
             if !ended(launch) {
                 return true;

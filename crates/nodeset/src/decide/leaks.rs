@@ -3,24 +3,21 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::{
-    Launch, Leak, LeakPolicy, LocalVolumePolicy, ProviderKind, Reason, Target, Time, Trigger, keys,
+    Launch, Leak, LeakPolicy, ProviderKind, ProviderSpec, Reason, Target, Time, Trigger, keys,
     same_machine,
 };
 use noderepair_cloud::Machine;
 use noderepair_fleet::{Fleet, NodeView, Wait};
-use noderepair_provisioning::deletion::Deletion;
+use noderepair_provisioning::deletion::check_nodeless;
 use noderepair_provisioning::launch;
-use noderepair_runtime::{Cluster, Next, known};
+use noderepair_runtime::{Cluster, Next, known, unless};
 
 use super::planner::BATCH;
 use super::{Flow, Query, Set};
 
 fn node_of<'a>(fleet: &'a Fleet, machine: &Machine) -> Option<&'a NodeView> {
-    let mut by_id = fleet.nodes_of_machine(&machine.provider_id);
-    by_id
-        .next()
-        .or(fleet.node(&machine.name))
-        .map(AsRef::as_ref)
+    let by_id = fleet.nodes_of_machine(&machine.provider_id).next();
+    by_id.or(fleet.node(&machine.name)).map(AsRef::as_ref)
 }
 
 /// Whether the machine has a Node that a launch has claimed, and so is neither leaked nor lost.
@@ -30,16 +27,13 @@ pub fn is_claimed(fleet: &Fleet, machine: &Machine) -> bool {
 
 impl<'a> Set<'a> {
     pub(super) fn scan(&self, fresh: bool) -> Flow<&'a [Machine]> {
-        let machines = self
-            .facts
-            .machines
-            .as_ref()
-            .filter(|_| self.facts.fresh_machines || !fresh);
+        let will_do = self.facts.fresh_machines || !fresh;
+        let machines = self.facts.machines.as_ref().filter(|_| will_do);
         known(machines, Query::Machines { fresh }).map_continue(|machines| machines.as_slice())
     }
 
     fn node_of(&self, machine: &Machine) -> Option<&'a NodeView> {
-        node_of(self.world.fleet, machine)
+        node_of(self.fleet, machine)
     }
 
     /// Whether a launch or repair is, or was when the scan was made, responsible for the machine.
@@ -49,52 +43,36 @@ impl<'a> Set<'a> {
             launch.in_flight()
                 && (Some(&launch.token) == token || launch.provider_id == machine.provider_id)
         };
+        let is_it = |target: &Target| target.provider_id == machine.provider_id;
         self.status.launches.iter().any(launched)
-            || self
-                .world
-                .state
-                .vanished()
-                .any(|target| target.provider_id == machine.provider_id)
+            || self.state.vanished().any(is_it)
             || self.repairs.iter().any(|repair| {
                 let holds = !repair.phase().is_final() || repair.state().machine_kept().is_some();
-                holds
-                    && (repair.state().target.provider_id == machine.provider_id
-                        || repair.launches().iter().any(launched))
+                holds && (is_it(&repair.state().target) || repair.launches().iter().any(launched))
             })
     }
 
     pub(super) fn find_leaks(&mut self) -> Flow {
-        let spec = &self.object.spec;
-        if spec.provider.as_ref().is_none_or(|provider| {
-            provider.kind() != ProviderKind::Direct || !provider.can_launch()
-        }) {
+        let launches = |it: &ProviderSpec| it.kind() == ProviderKind::Direct && it.can_launch();
+        if !self.spec.provider.as_ref().is_some_and(launches) {
             (self.status.leaks, self.status.leaked_machines) = (Vec::new(), 0);
             return Continue(());
         }
-        if self.world.flaw.is_some() {
+        if self.flaw.is_some() {
             return Continue(());
         }
-        let strays: Vec<_> = self
-            .scan(false)?
-            .iter()
-            .filter(|machine| !self.is_accounted_for(machine))
-            .collect();
-        let leaked: Vec<_> = strays
-            .iter()
-            .filter(|machine| self.node_of(machine).is_none())
-            .collect();
+        let mut strays = Vec::from_iter(self.scan(false)?);
+        strays.retain(|machine| !self.is_accounted_for(machine));
+        let mut leaked = strays.clone();
+        leaked.retain(|machine| self.node_of(machine).is_none());
         let listed = |machine: &Machine| {
-            self.status
-                .leaks
-                .iter()
+            let mut leaks = self.status.leaks.iter();
+            leaks
                 .find(|leak| leak.provider_id == machine.provider_id)
                 .cloned()
         };
         if leaked.len() > self.status.leaked_machines as usize
-            || leaked
-                .iter()
-                .take(BATCH)
-                .any(|machine| listed(machine).is_none())
+            || leaked.iter().take(BATCH).any(|it| listed(it).is_none())
         {
             // An old scan still lists the machines that repairs have deleted since.
             self.scan(true)?;
@@ -113,7 +91,12 @@ impl<'a> Set<'a> {
             .map(|machine| self.with_history(listed(machine).unwrap_or_else(|| leak(machine))))
             .collect();
         self.status.leaked_machines = u32::try_from(leaked.len()).unwrap_or(u32::MAX);
+        self.recover_launch(&strays)
+    }
 
+    /// Records a stray machine that has registered since its launch was lost with the set's status,
+    /// or since its Node was deleted.
+    fn recover_launch(&mut self, strays: &[&Machine]) -> Flow {
         // Recording it again would ask for the same removal again, at every scan.
         let was_spared = |node: &NodeView| {
             self.repairs.iter().any(|repair| {
@@ -129,31 +112,27 @@ impl<'a> Set<'a> {
                     && !was_spared(node)
             })
         };
-        match (strays.iter().find(unclaimed), &spec.template) {
-            // Its launch was lost with the set's status, or its Node was deleted, and it has registered since.
-            (Some(machine), Some(_))
-                if self.is_active()
-                    && !self.status.launches.iter().any(|launch| {
-                        launch.provider_id == machine.provider_id && !self.has_lost_node(launch)
-                    }) =>
-            {
-                self.confirm()?;
-                self.status
-                    .launches
-                    .retain(|it| it.provider_id != machine.provider_id);
-                self.status.launches.push(Launch {
-                    running: true,
-                    ..self.record_of(machine)
-                });
-                Break(Next::Store)
-            }
-            _ => Continue(()),
+        let Some(machine) = strays.iter().find(unclaimed) else {
+            return Continue(());
+        };
+        let id = &machine.provider_id;
+        let records_it = |launch: &Launch| launch.provider_id == *id && !self.has_lost_node(launch);
+        let is_recorded = self.status.launches.iter().any(records_it);
+        if self.spec.template.is_none() || !self.is_active() || is_recorded {
+            return Continue(());
         }
+        self.confirm()?;
+        self.status.launches.retain(|it| it.provider_id != *id);
+        self.status.launches.push(Launch {
+            running: true,
+            ..self.record_of(machine)
+        });
+        Break(Next::Store)
     }
 
     /// Whether the launch has ended, and the Node that it knew is not the one that its machine has now.
     fn has_lost_node(&self, launch: &Launch) -> bool {
-        let node = self.world.fleet.node_of_launch(launch);
+        let node = self.fleet.node_of_launch(launch);
         !launch.in_flight()
             && !launch.has_join_token
             && node.is_some_and(|node| node.uid != launch.node_uid)
@@ -162,33 +141,20 @@ impl<'a> Set<'a> {
     /// Adds what launches, repairs and the cache remember of a machine, which the leak may outlast.
     fn with_history(&self, mut leak: Leak) -> Leak {
         let is_it = |id: &str| same_machine(id, &leak.provider_id);
-        let launches = self
-            .repairs
-            .iter()
-            .flat_map(|it| it.launches())
-            .chain(&self.status.launches);
+        let by_repairs = self.repairs.iter().flat_map(|it| it.launches());
+        let launches = by_repairs.chain(&self.status.launches);
         let launches = launches.filter(|launch| is_it(&launch.provider_id));
         let targets = self.repairs.iter().map(|it| &it.state().target);
-        let names = (launches
-            .flat_map(|launch| &launch.node_names)
-            .map(String::as_str))
-        .chain(
-            targets
-                .filter(|it| is_it(&it.provider_id))
-                .flat_map(Target::names),
-        )
-        .chain(self.world.fleet.former_names(&leak.provider_id));
-        let mut names: Vec<_> = names
-            .filter(|it| *it != leak.name)
-            .map(String::from)
-            .collect();
-        names.append(&mut leak.node_names);
-        names.sort();
-        names.dedup();
-        Leak {
-            node_names: names,
-            ..leak
-        }
+        let targets = targets.filter(|it| is_it(&it.provider_id));
+        let names = launches
+            .flat_map(|launch| launch.node_names.iter().map(String::as_str))
+            .chain(targets.flat_map(Target::names))
+            .chain(self.fleet.former_names(&leak.provider_id))
+            .filter(|it| *it != leak.name);
+        leak.node_names.extend(names.map(String::from));
+        leak.node_names.sort();
+        leak.node_names.dedup();
+        leak
     }
 
     /// After a restore without status, a machine on its way in looks like a leak. Each has until
@@ -201,17 +167,9 @@ impl<'a> Set<'a> {
             })
         };
         let leaks = self.status.leaks.iter().filter(launched);
-        Continue(
-            leaks
-                .map(|leak| {
-                    (
-                        leak.name.as_str(),
-                        leak.since + self.object.spec.repair.join_timeout,
-                    )
-                })
-                .filter(|(_, deadline)| self.now < *deadline)
-                .collect(),
-        )
+        let timeout = self.spec.repair.join_timeout;
+        let deadlines = leaks.map(|leak| (leak.name.as_str(), leak.since + timeout));
+        Continue(deadlines.filter(|(_, due)| self.now < *due).collect())
     }
 
     fn record_of(&self, machine: &Machine) -> Launch {
@@ -227,73 +185,46 @@ impl<'a> Set<'a> {
     /// A leak leaves the way an unwanted launch does, which looks for its Node and its etcd member once more.
     pub(super) fn delete_leaks(&mut self) -> Flow {
         // A repair that cannot be read may have launched any of them.
-        let is_unidentified = self
-            .repairs
-            .iter()
-            .any(|it| Cluster::is_stand_in(it) && !it.phase().is_final());
-        if self.object.spec.leaked_machines != LeakPolicy::Delete
-            || self.world.flaw.is_some()
-            || is_unidentified
+        let mut repairs = self.repairs.iter();
+        let is_unidentified = repairs.any(|it| Cluster::is_stand_in(it) && !it.phase().is_final());
+        if self.spec.leaked_machines != LeakPolicy::Delete || self.flaw.is_some() || is_unidentified
         {
             return Continue(());
         }
         let mut next = None;
         for index in 0..self.status.leaks.len() {
-            let Leak {
-                provider_id,
-                node_names,
-                since,
-                kept,
-                ..
-            } = self.status.leaks[index].clone();
-            let due =
-                self.world
-                    .fleet
-                    .deadline(self.name, since, self.object.spec.repair.join_timeout);
+            let leak = self.status.leaks[index].clone();
+            let timeout = self.spec.repair.join_timeout;
+            let due = self.fleet.deadline(self.name, leak.since, timeout);
             if self.now < due {
                 next = Some(due).into_iter().chain(next).min();
                 continue;
             }
-            if !kept.is_empty() && !self.facts.fresh_machines {
+            if !leak.kept.is_empty() && !self.facts.fresh_machines {
                 continue;
             }
-            if let Some(circuit_breaker) = self.world.state.circuit_breaker(self.now) {
-                return Break(circuit_breaker.into());
-            }
+            unless(self.state.circuit_breaker(self.now))?;
             let machines = self.scan(true)?;
             self.confirm()?;
-            let Some(machine) = machines.iter().find(|it| it.provider_id == provider_id) else {
+            let id = &leak.provider_id;
+            let Some(machine) = machines.iter().find(|it| it.provider_id == *id) else {
                 continue;
             };
-            let deletion = Deletion {
-                machine,
-                names: &node_names,
-                retiring: None,
-                local_volumes: LocalVolumePolicy::Keep,
-            };
-            let verdict = deletion.check(self.world.fleet, &self.facts.contents);
-            match verdict.map_break(|next| next.map(Query::Contents, |never| match never {}))? {
-                Some(why) => self.status.leaks[index].kept = why,
-                None => {
-                    self.status
-                        .launches
-                        .retain(|it| it.in_flight() || it.provider_id != provider_id);
-                    self.status.launches.push(Launch {
-                        unwanted: true,
-                        message: "it belonged to no Node, launch or repair".into(),
-                        node_names,
-                        ..self.record_of(machine)
-                    });
-                    return Break(Next::Store);
-                }
+            let (names, read) = (&leak.node_names, &self.facts.contents);
+            if let Some(why) = check_nodeless(machine, names, self.fleet, read, Query::Contents)? {
+                self.status.leaks[index].kept = why;
+                continue;
             }
+            let launches = &mut self.status.launches;
+            launches.retain(|it| it.in_flight() || it.provider_id != *id);
+            self.status.launches.push(Launch {
+                unwanted: true,
+                message: "it belonged to no Node, launch or repair".into(),
+                node_names: leak.node_names,
+                ..self.record_of(machine)
+            });
+            return Break(Next::Store);
         }
-        next.map_or(Continue(()), |due| {
-            Break(
-                Wait::progress(Reason::RemovingSurplus, "", "")
-                    .until(due)
-                    .into(),
-            )
-        })
+        unless(next.map(|due| Wait::progress(Reason::RemovingSurplus, "", "").until(due)))
     }
 }

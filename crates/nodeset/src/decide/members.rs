@@ -6,7 +6,7 @@ use noderepair_api::conditions::some_of;
 use noderepair_api::{Given, Launch, NodeSet, Reason, keys};
 use noderepair_fleet::{Fleet, NodeView, Wait};
 use noderepair_provisioning::given;
-use noderepair_runtime::Next;
+use noderepair_runtime::{Next, unless};
 use serde_json::{Value, json};
 
 use super::{Action, Flow, Set};
@@ -54,22 +54,16 @@ pub fn relabelling(set: &NodeSet, fleet: &Fleet, node: &NodeView) -> Option<Valu
 
 impl<'a> Set<'a> {
     pub(super) fn relabel(&self) -> Flow {
-        let (fleet, state) = (self.world.fleet, self.world.state);
-        let Some(template) = &self.object.spec.template else {
+        let (fleet, state) = (self.fleet, self.state);
+        let Some(template) = &self.spec.template else {
             return Continue(());
         };
         let current = json!(template.given()).to_string();
         let template_changed = fleet.given_by(self.name).any(|it| it != current);
-        let members = template_changed
-            .then(|| state.nodes())
-            .into_iter()
-            .flatten();
+        let members = template_changed.then(|| state.nodes());
         // A node that has been replaced since it left would make the set shed another.
-        let is_full = self
-            .object
-            .spec
-            .replicas
-            .is_some_and(|it| self.plan.size >= it as usize);
+        let replicas = self.spec.replicas;
+        let is_full = replicas.is_some_and(|it| self.plan.size >= it as usize);
         let is_replaced = |node: &NodeView| {
             is_full
                 && has_lost_a_label(node)
@@ -77,6 +71,8 @@ impl<'a> Set<'a> {
                 && !state.is_on_trial(node)
         };
         let mut stale: Vec<_> = members
+            .into_iter()
+            .flatten()
             .chain(state.unselected().filter(|node| !is_replaced(node)))
             .filter(|node| relabelling(self.object, fleet, node).is_some())
             .map(|node| (node.name.clone(), node.uid.clone()))
@@ -91,7 +87,7 @@ impl<'a> Set<'a> {
 
     /// The launched nodes that no set selects, and that nobody has held or is seeing to.
     fn excluded(&self) -> Vec<&'a NodeView> {
-        let (fleet, state) = (self.world.fleet, self.world.state);
+        let (fleet, state) = (self.fleet, self.state);
         let is_leaving = |node: &NodeView| {
             let mut repairs = self.repairs.iter();
             node.deleting || repairs.any(|it| it.node_uid() == node.uid && it.state().committed())
@@ -106,7 +102,7 @@ impl<'a> Set<'a> {
     /// A node that the selector excludes soon after it joined, with no edit of the set, was a failed
     /// launch. Its successors would go the same way, so it must count toward `maxFailedLaunches`.
     pub(super) fn take_back_excluded(&mut self) -> Flow {
-        let window = self.object.spec.repair.relapse_window;
+        let window = self.spec.repair.relapse_window;
         let mut results = self.status.history.launches.iter();
         let mut excluded = self.excluded();
         excluded.retain(|node| !has_lost_a_label(node));
@@ -120,14 +116,8 @@ impl<'a> Set<'a> {
         else {
             return Continue(());
         };
-        if let Some(wait) = self
-            .world
-            .state
-            .circuit_breaker(self.now)
-            .or(self.streak().stop(self.object))
-        {
-            return Break(wait.into());
-        }
+        unless(self.state.circuit_breaker(self.now))?;
+        unless(self.streak().stop(self.object))?;
         self.confirm()?;
         let mut launch = Launch {
             name: result.name.clone(),
@@ -137,10 +127,8 @@ impl<'a> Set<'a> {
             control_plane: node.is_control_plane(),
             ..Launch::default()
         };
-        launch.fail(
-            "its Node got a label that the set's selector excludes",
-            self.now,
-        );
+        let why = "its Node got a label that the set's selector excludes";
+        launch.fail(why, self.now);
         self.status.launches.retain(|it| it.token != launch.token);
         self.status.launches.push(launch);
         Break(Next::Store)
@@ -149,7 +137,7 @@ impl<'a> Set<'a> {
     /// How many machines the set lacks. It launches none in the place of an excluded node, which may
     /// be serving, and whose successor might be excluded too.
     pub(super) fn missing(&self) -> Flow<usize> {
-        let wanted = self.object.spec.replicas.unwrap_or_default() as usize;
+        let wanted = self.spec.replicas.unwrap_or_default() as usize;
         let excluded = self.excluded();
         let missing = wanted.saturating_sub(self.plan.size + excluded.len());
         if missing == 0 {

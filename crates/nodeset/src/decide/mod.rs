@@ -12,12 +12,11 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use noderepair_api::{
-    Mode, NodeRepair, NodeRepairSpec, NodeSet, NodeSetStatus, Reason, Record, Step, Steps, Time,
-    Trigger,
+    Launch, Mode, NodeRepair, NodeRepairSpec, NodeSet, NodeSetSpec, NodeSetStatus, Reason, Record,
+    Step, Steps, Time, Trigger,
 };
 use noderepair_fleet::{Fleet, SetState, Wait, history, incident_name};
-
-use noderepair_runtime::{Cluster, Next, known};
+use noderepair_runtime::{Cluster, Next, known, unless};
 
 pub use facts::{Action, Facts, Query};
 pub use leaks::is_claimed;
@@ -46,32 +45,30 @@ pub struct Snapshot<'a> {
 pub type Decision = noderepair_runtime::Decision<NodeSetStatus, Query, Action>;
 
 pub fn decide(snapshot: &Snapshot<'_>) -> Decision {
-    let fresh = snapshot
-        .facts
-        .repairs
-        .as_ref()
-        .and_then(|repairs| repairs.as_deref().ok());
-    let (repairs, status) = (
-        fresh.unwrap_or(snapshot.repairs),
-        snapshot.set.status.clone().unwrap_or_default(),
-    );
-    let plan = planner::plan(
-        snapshot.set,
-        snapshot.state,
-        snapshot.fleet,
-        repairs,
-        snapshot.now,
-    );
-    let name = snapshot.set.metadata.name.as_deref().unwrap_or_default();
+    let Snapshot {
+        set,
+        state,
+        fleet,
+        now,
+        ..
+    } = *snapshot;
+    let repairs = match &snapshot.facts.repairs {
+        Some(Ok(fresh)) => fresh,
+        _ => snapshot.repairs,
+    };
     let mut set = Set {
-        world: snapshot,
-        object: snapshot.set,
-        name,
+        object: set,
+        spec: &set.spec,
+        name: set.metadata.name.as_deref().unwrap_or_default(),
+        state,
+        fleet,
+        flaw: snapshot.flaw,
         facts: snapshot.facts,
         repairs,
-        now: snapshot.now,
-        plan,
-        status,
+        now,
+        entropy: snapshot.entropy,
+        plan: planner::plan(set, state, fleet, repairs, now),
+        status: set.status.clone().unwrap_or_default(),
         waits: Vec::new(),
         side_waits: Vec::new(),
     };
@@ -84,19 +81,38 @@ pub fn decide(snapshot: &Snapshot<'_>) -> Decision {
 
 /// One decision in the making.
 struct Set<'a> {
-    world: &'a Snapshot<'a>,
     object: &'a NodeSet,
+    spec: &'a NodeSetSpec,
     name: &'a str,
+    state: &'a SetState,
+    fleet: &'a Fleet,
+    flaw: Option<&'a Wait>,
     facts: &'a Facts,
     /// Fresh if this reconcile has listed them, and otherwise cached.
     repairs: &'a [Arc<NodeRepair>],
     now: Time,
+    entropy: u128,
     plan: Plan,
     status: NodeSetStatus,
     /// What keeps the set from its size and template. No track waits for another.
     waits: Vec<Wait>,
     /// Waits that say nothing about that.
     side_waits: Vec<Wait>,
+}
+
+/// Whether the machine is on its way in.
+fn is_joining(launch: &Launch) -> bool {
+    launch.in_flight() && !launch.unwanted
+}
+
+/// The launches of every set, and of every repair that has not ended.
+fn all_launches<'a>(
+    fleet: &'a Fleet,
+    repairs: &'a [Arc<NodeRepair>],
+) -> impl Iterator<Item = &'a Launch> {
+    let by_sets = fleet.sets().flat_map(|(_, set)| set.object.launches());
+    let open = repairs.iter().filter(|repair| !repair.phase().is_final());
+    by_sets.chain(open.flat_map(|repair| repair.launches()))
 }
 
 /// Notes a track's wait and goes on. Anything else has to happen first.
@@ -126,7 +142,7 @@ impl Set<'_> {
         }
         let leaks = self.find_leaks();
         track(&mut self.side_waits, leaks)?;
-        if let Some(pause) = self.world.fleet.paused(Some(self.object)) {
+        if let Some(pause) = self.fleet.paused(Some(self.object)) {
             self.waits.push(pause);
         } else {
             self.abandon_launches()?;
@@ -143,17 +159,13 @@ impl Set<'_> {
                 track(&mut self.side_waits, leaks)?;
             }
         }
-        self.waits
-            .iter()
-            .chain(&self.side_waits)
-            .cloned()
-            .reduce(Wait::and)
-            .map_or(Continue(()), |wait| Break(wait.into()))
+        let waits = self.waits.iter().chain(&self.side_waits);
+        unless(waits.cloned().reduce(Wait::and))
     }
 
     fn is_active(&self) -> bool {
-        self.object.spec.mode == Mode::Active
-            && !self.world.fleet.is_paused(self.object)
+        self.spec.mode == Mode::Active
+            && !self.fleet.is_paused(self.object)
             && self.object.metadata.deletion_timestamp.is_none()
     }
 
@@ -166,41 +178,25 @@ impl Set<'_> {
         // First, because a set whose selector changed with its labels has no members until then.
         self.relabel()?;
         self.take_back_excluded()?;
-        if self.plan.launch.is_empty()
-            && self.plan.remove.is_empty()
-            && self.plan.replace.is_empty()
-        {
-            let obstacle = self.plan.obstacle.clone();
-            return obstacle.map_or_else(|| self.unless_excluded(), |it| Break(it.into()));
+        let plan = &self.plan;
+        if plan.launch.is_empty() && plan.remove.is_empty() && plan.replace.is_empty() {
+            unless(plan.obstacle.clone())?;
+            return self.unless_excluded();
         }
-        if let Some(flaw) = report::spec_flaw(self.object, self.world.state, self.world.fleet)
-            .or(self.world.flaw.cloned())
-        {
-            return Break(flaw.into());
-        }
-        if !self.plan.launch.is_empty() {
+        unless(self.any_flaw())?;
+        if !plan.launch.is_empty() {
             return self.record_launches();
         }
-        if let Some(circuit_breaker) = self.world.state.circuit_breaker(self.now) {
-            return Break(circuit_breaker.into());
-        }
-        if !self.plan.replace.is_empty() {
+        unless(self.state.circuit_breaker(self.now))?;
+        if !plan.replace.is_empty() {
             self.check_launch()?;
         }
         self.confirm()?;
-        let removals = self
-            .plan
-            .remove
-            .iter()
-            .map(|victim| self.repair(victim, Trigger::ScaleDown, Step::Remove));
-        let replacements = self
-            .plan
-            .replace
-            .iter()
-            .map(|victim| self.repair(victim, Trigger::Rollout, Step::Replace));
-        self.facts
-            .tried
-            .act(Action::Open(removals.chain(replacements).collect()))
+        let remove = |victim| self.repair(victim, Trigger::ScaleDown, Step::Remove);
+        let replace = |victim| self.repair(victim, Trigger::Rollout, Step::Replace);
+        let removals = plan.remove.iter().map(remove);
+        let repairs = removals.chain(plan.replace.iter().map(replace)).collect();
+        self.facts.tried.act(Action::Open(repairs))
     }
 
     fn repair(&self, victim: &Victim, trigger: Trigger, step: Step) -> NodeRepair {
@@ -211,12 +207,8 @@ impl Set<'_> {
             steps: Some(Steps(vec![step])),
             ..NodeRepairSpec::default()
         };
-        NodeRepair::opened(
-            &incident_name(&victim.name, &victim.uid, self.repairs),
-            spec,
-            self.name,
-            &victim.why,
-        )
+        let name = incident_name(&victim.name, &victim.uid, self.repairs);
+        NodeRepair::opened(&name, spec, self.name, &victim.why)
     }
 
     /// Takes back the repairs that the spec no longer calls for. One that has committed ignores this.

@@ -4,10 +4,13 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use kube::ResourceExt;
 use noderepair_api::conditions::some_of;
-use noderepair_api::{NodeRepair, NodeSet, Phase, Reason, Step, Strategy, Time, Trigger, keys};
+use noderepair_api::{
+    Launch, NodeRepair, NodeSet, NodeSetSpec, Phase, Reason, Step, Strategy, Time, Trigger, keys,
+};
 use noderepair_fleet::{Census, Fleet, NodeView, SetState, Wait};
+
+use super::{all_launches, is_joining};
 
 #[cfg(test)]
 mod tests;
@@ -19,6 +22,8 @@ pub const BATCH: usize = 20;
 pub struct Plan {
     /// Counts a node and its replacement once.
     pub size: usize,
+    /// `replicas`, or the present size if that is not set.
+    pub wanted: usize,
     /// How many nodes were made from an older template.
     pub outdated: usize,
     /// Where each new machine should go; empty text leaves it to the provider.
@@ -41,7 +46,9 @@ pub struct Victim {
 }
 
 struct Planner<'a> {
-    set: &'a NodeSet,
+    name: &'a str,
+    spec: &'a NodeSetSpec,
+    launches: &'a [Launch],
     state: &'a SetState,
     fleet: &'a Fleet,
     all_repairs: &'a [Arc<NodeRepair>],
@@ -60,24 +67,25 @@ pub fn plan(
     repairs: &[Arc<NodeRepair>],
     now: Time,
 ) -> Plan {
-    let name = set.name_any();
+    let name = set.metadata.name.as_deref().unwrap_or_default();
     let own: Vec<_> = repairs
         .iter()
         .map(Arc::as_ref)
         .filter(|repair| repair.set_name() == name && !repair.spec.dry_run)
         .collect();
     let census = Census::take(state, fleet, &own, set.launches());
-    let mut undecided: Vec<_> = own
-        .into_iter()
-        .filter(|repair| !repair.phase().is_final() && !repair.state().committed())
-        .collect();
+    let mut undecided = own;
+    undecided.retain(|repair| !repair.phase().is_final() && !repair.state().committed());
     undecided.sort_by_key(|repair| repair.seniority());
     let plan = Plan {
         size: census.size(),
+        wanted: set.spec.replicas.map_or(census.size(), |it| it as usize),
         ..Plan::default()
     };
     let mut planner = Planner {
-        set,
+        name,
+        spec: &set.spec,
+        launches: set.launches(),
         state,
         fleet,
         all_repairs: repairs,
@@ -87,9 +95,8 @@ pub fn plan(
         now,
         plan,
     };
-    planner.plan.outdated = planner
-        .census
-        .count_made_from(|template| planner.is_outdated_template(template));
+    let is_outdated = |template: Option<&str>| planner.is_outdated_template(template);
+    planner.plan.outdated = planner.census.count_made_from(is_outdated);
     planner.resize();
     planner.roll();
     planner.plan
@@ -105,13 +112,22 @@ impl<'a> Planner<'a> {
     }
 
     fn is_outdated_template(&self, made_from: Option<&str>) -> bool {
-        let adopted = self.set.spec.rollout.replace_adopted;
+        let adopted = self.spec.rollout.replace_adopted;
         !self.template.is_empty() && made_from.map_or(adopted, |hash| hash != self.template)
     }
 
     fn is_control_plane(&self) -> bool {
         let is_ours = |node: &Arc<NodeView>| self.census.node(&node.name).is_some();
-        self.set.spec.launches_control_plane() || self.fleet.control_plane().any(is_ours)
+        self.spec.launches_control_plane() || self.fleet.control_plane().any(is_ours)
+    }
+
+    /// How many of its nodes the set may change at once.
+    fn at_once(&self) -> usize {
+        if self.is_control_plane() { 1 } else { BATCH }
+    }
+
+    fn locations(&self) -> &'a [String] {
+        self.spec.template.as_ref().map_or(&[], |it| &it.locations)
     }
 
     fn counts(&self, repair: &NodeRepair) -> bool {
@@ -136,20 +152,12 @@ impl<'a> Planner<'a> {
     }
 
     fn is_held(&self, name: &str) -> bool {
-        self.state
-            .node(name)
-            .is_some_and(|node| node.hold().is_some() || node.deleting)
-            || self.fleet.contested().contains(name)
+        let is_held = |node: &Arc<NodeView>| node.hold().is_some() || node.deleting;
+        self.state.node(name).is_some_and(is_held) || self.fleet.contested().contains(name)
     }
 
     fn location(&self, node: &'a NodeView) -> &'a str {
-        let listed = |location: &&str| {
-            self.set
-                .spec
-                .template
-                .as_ref()
-                .is_some_and(|template| template.locations.iter().any(|it| it == location))
-        };
+        let listed = |location: &&str| self.locations().iter().any(|it| it == location);
         let labelled = [keys::ZONE, keys::REGION]
             .into_iter()
             .filter_map(|key| node.labels.get(key))
@@ -161,41 +169,21 @@ impl<'a> Planner<'a> {
     }
 
     fn crowding(&self, nodes: impl Iterator<Item = &'a NodeView>) -> HashMap<&'a str, usize> {
-        let joining = self
-            .set
-            .launches()
-            .iter()
-            .filter(|launch| launch.in_flight() && !launch.unwanted);
+        let joining = self.launches.iter().filter(|it| is_joining(it));
+        let joining = joining.map(|launch| launch.location.as_str());
         let mut counts = HashMap::new();
-        for location in nodes
-            .map(|node| self.location(node))
-            .chain(joining.map(|launch| launch.location.as_str()))
-        {
+        for location in nodes.map(|node| self.location(node)).chain(joining) {
             *counts.entry(location).or_default() += 1;
         }
         counts
     }
 
     fn resize(&mut self) {
-        let (size, wanted) = (
-            self.plan.size,
-            self.set
-                .spec
-                .replicas
-                .map_or(self.plan.size, |replicas| replicas as usize),
-        );
+        let (size, wanted) = (self.plan.size, self.plan.wanted);
         let mut excess = size.saturating_sub(wanted);
         // Machines that have not joined go first, the newest of them first.
-        let joining = self
-            .set
-            .launches()
-            .iter()
-            .rev()
-            .filter(|launch| launch.in_flight() && !launch.unwanted);
-        self.plan.abandon = joining
-            .take(excess)
-            .map(|launch| launch.token.clone())
-            .collect();
+        let joining = self.launches.iter().rev().filter(|it| is_joining(it));
+        self.plan.abandon = joining.take(excess).map(|it| it.token.clone()).collect();
         excess -= self.plan.abandon.len();
 
         // A person who removes a node while lowering `replicas` has chosen the victim.
@@ -205,13 +193,9 @@ impl<'a> Planner<'a> {
                 && self.counts(repair)
         };
         let own = self.opened(Trigger::ScaleDown);
-        let mut doomed: Vec<_> = self
-            .undecided
-            .iter()
-            .filter(removes)
-            .filter(|repair| !own.contains(repair))
-            .map(|repair| repair.node_name())
-            .collect();
+        let chosen = self.undecided.iter().filter(removes);
+        let chosen = chosen.filter(|repair| !own.contains(repair));
+        let mut doomed: Vec<_> = chosen.map(|repair| repair.node_name()).collect();
         doomed.sort_unstable();
         doomed.dedup();
         excess = excess.saturating_sub(doomed.len());
@@ -234,24 +218,12 @@ impl<'a> Planner<'a> {
         if missing == 0 {
             return;
         }
-        let in_flight = self
-            .set
-            .launches()
-            .iter()
-            .filter(|launch| launch.in_flight())
-            .count();
-        let room = if self.is_control_plane() { 1 } else { BATCH }.saturating_sub(in_flight);
-        let locations = self
-            .set
-            .spec
-            .template
-            .as_ref()
-            .map_or(&[][..], |template| &template.locations);
+        let in_flight = self.launches.iter().filter(|it| it.in_flight()).count();
+        let room = self.at_once().saturating_sub(in_flight);
         let mut crowding = self.crowding(self.census.nodes());
         for _ in 0..missing.min(room) {
-            let emptiest = locations.iter().min_by_key(|location| {
-                crowding.get(location.as_str()).copied().unwrap_or_default()
-            });
+            let crowd = |it: &&String| crowding.get(it.as_str()).copied().unwrap_or_default();
+            let emptiest = self.locations().iter().min_by_key(crowd);
             let emptiest = emptiest.map_or("", String::as_str);
             *crowding.entry(emptiest).or_default() += 1;
             self.plan.launch.push(emptiest.into());
@@ -259,7 +231,7 @@ impl<'a> Planner<'a> {
     }
 
     fn shrink(&mut self, excess: usize, mut doomed: Vec<&'a str>) {
-        let room = if self.is_control_plane() { 1 } else { BATCH }.saturating_sub(doomed.len());
+        let room = self.at_once().saturating_sub(doomed.len());
         if excess == 0 || room == 0 {
             return;
         }
@@ -282,7 +254,7 @@ impl<'a> Planner<'a> {
             let why = format!(
                 "the set has {} nodes and replicas is {}; this one is {rank}",
                 self.plan.size,
-                self.set.spec.replicas.unwrap_or_default()
+                self.spec.replicas.unwrap_or_default()
             );
             self.plan.remove.push(Victim {
                 name: name.into(),
@@ -294,16 +266,8 @@ impl<'a> Planner<'a> {
     }
 
     fn pending_join(&self) -> Option<&'a str> {
-        let by_sets = self.fleet.sets().flat_map(|(_, set)| set.object.launches());
-        let by_repairs = self
-            .all_repairs
-            .iter()
-            .filter(|repair| !repair.phase().is_final())
-            .flat_map(|repair| repair.launches());
-        by_sets
-            .chain(by_repairs)
-            .find(|launch| launch.in_flight() && !launch.unwanted)
-            .map(|launch| launch.name.as_str())
+        let joining = all_launches(self.fleet, self.all_repairs).find(|it| is_joining(it));
+        joining.map(|launch| launch.name.as_str())
     }
 
     fn next_victim(
@@ -311,19 +275,12 @@ impl<'a> Planner<'a> {
         doomed: &[&str],
         unhealthy: &[&str],
     ) -> Option<(&'a str, &'a str, &'static str)> {
-        if let Some(target) = self
-            .census
-            .vanished
-            .iter()
-            .find(|target| !doomed.contains(&target.node_name.as_str()))
-        {
+        let mut vanished = self.census.vanished.iter();
+        if let Some(target) = vanished.find(|it| !doomed.contains(&it.node_name.as_str())) {
             return Some((&target.node_name, &target.node_uid, "already gone"));
         }
-        let staying = || {
-            self.census
-                .nodes()
-                .filter(|node| !doomed.contains(&node.name.as_str()))
-        };
+        let stays = |node: &&NodeView| !doomed.contains(&node.name.as_str());
+        let staying = || self.census.nodes().filter(stays);
         let crowding = self.crowding(staying());
         let candidates = staying()
             .filter(|node| !self.is_held(&node.name) && !self.is_last_api_server(node, doomed));
@@ -356,33 +313,21 @@ impl<'a> Planner<'a> {
     }
 
     fn explain_no_victim(&self, doomed: &[&str]) -> Wait {
-        let mut held: Vec<_> = self
-            .census
-            .nodes()
-            .map(|node| node.name.as_str())
-            .filter(|name| self.is_held(name) && !doomed.contains(name))
-            .collect();
+        let mut held: Vec<_> = self.census.nodes().map(|node| node.name.as_str()).collect();
+        held.retain(|name| self.is_held(name) && !doomed.contains(name));
         held.sort_unstable();
         if held.is_empty() {
-            Wait::stalled(
-                Reason::LastControlPlane,
-                "",
-                "The set is too large, but the last API server is never removed. Raise spec.replicas.",
-            )
-        } else {
-            Wait::blocked(
-                Reason::Held,
-                "",
-                format!(
-                    "The set is too large, but the nodes that could go are left alone: {}.",
-                    some_of(held)
-                ),
-            )
+            let message = "The set is too large, but the last API server is never removed. Raise spec.replicas.";
+            return Wait::stalled(Reason::LastControlPlane, "", message);
         }
+        let held = some_of(held);
+        let message =
+            format!("The set is too large, but the nodes that could go are left alone: {held}.");
+        Wait::blocked(Reason::Held, "", message)
     }
 
     fn roll(&mut self) {
-        let rolling = self.set.spec.rollout.strategy == Strategy::Rolling;
+        let rolling = self.spec.rollout.strategy == Strategy::Rolling;
         for repair in self.opened(Trigger::Rollout) {
             match self.state.node(repair.node_name()) {
                 _ if !rolling => self.withdraw(repair, "rollout.strategy is None"),
@@ -396,30 +341,18 @@ impl<'a> Planner<'a> {
             }
         }
         // Sizing comes first: it may remove an outdated node, or show that the template is bad.
-        let at_size = self
-            .set
-            .spec
-            .replicas
-            .is_none_or(|replicas| replicas as usize == self.plan.size)
-            && self.census.joining == 0;
+        let at_size = self.plan.wanted == self.plan.size && self.census.joining == 0;
         if !rolling || !at_size || self.plan.outdated == 0 {
             return;
         }
         let surges = |repair: &&Arc<NodeRepair>| {
             let replaces = repair.spec.trigger == Trigger::Rollout || !repair.launches().is_empty();
-            repair.set_name() == self.set.metadata.name.as_deref().unwrap_or_default()
-                && !repair.phase().is_final()
-                && replaces
+            repair.set_name() == self.name && !repair.phase().is_final() && replaces
         };
         let allowed = if self.is_control_plane() {
             1
         } else {
-            self.set
-                .spec
-                .rollout
-                .max_surge
-                .of(self.plan.size)
-                .min(BATCH)
+            self.spec.rollout.max_surge.of(self.plan.size).min(BATCH)
         };
         let room = allowed.saturating_sub(self.all_repairs.iter().filter(surges).count());
         // A node that is drained or has failed its repair is cordoned and waiting: replacing it is the cure.
@@ -437,14 +370,9 @@ impl<'a> Planner<'a> {
         if due.is_empty() && !skipped.is_empty() && room == allowed {
             let mut names: Vec<_> = skipped.iter().map(|node| &node.name).collect();
             names.sort_unstable();
-            self.plan.obstacle = Some(Wait::blocked(
-                Reason::Held,
-                "",
-                format!(
-                    "The outdated nodes are held or under another repair: {}.",
-                    some_of(names)
-                ),
-            ));
+            let names = some_of(names);
+            let message = format!("The outdated nodes are held or under another repair: {names}.");
+            self.plan.obstacle = Some(Wait::blocked(Reason::Held, "", message));
         }
         due.sort_by_key(|node| (node.is_ready(), node.created_at, &node.name));
         let victim = |node: &NodeView| {

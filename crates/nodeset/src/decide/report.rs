@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use kube::ResourceExt;
-use noderepair_api::conditions::{self, Builder, some_of};
-use noderepair_api::{
-    HeldNode, Mode, NodeRepair, NodeSet, NodeSetStatus, Phase, Reason, Strategy, Trigger,
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use noderepair_api::conditions::{
+    self, BREAKER_OPEN, Builder, CONVERGED, EVEN_ETCD_MEMBERS, NODES_HEALTHY, READY, RECONCILING,
+    STALLED, some_of,
 };
-use noderepair_fleet::{Fleet, SetState, Severity, Wait};
+use noderepair_api::{HeldNode, Mode, NodeRepair, NodeSetStatus, Phase, Reason, Strategy, Trigger};
+use noderepair_fleet::{Severity, Wait};
 use noderepair_runtime::Next;
 
-use super::{Action, Query, Set};
+use super::{Action, Query, Set, is_joining};
 
 #[cfg(test)]
 mod tests;
@@ -24,120 +25,91 @@ impl Set<'_> {
         if !matches!(next, None | Some(Next::Wait(_))) {
             return self.status;
         }
-        let (spec, state) = (&self.object.spec, self.world.state);
+        let (spec, state) = (self.spec, self.state);
         let count = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
-        let acting = self
-            .repairs
-            .iter()
-            .filter(|repair| repair.set_name() == self.name && repair.is_acting());
+        let own = self.repairs.iter().filter(|it| it.set_name() == self.name);
+        let repairing = own.filter(|it| it.is_acting() && it.phase() != Phase::Drained);
+        let held = state.held().map(|(name, reason)| HeldNode {
+            name: name.into(),
+            reason,
+        });
         self.status.observed_generation = self.object.metadata.generation.unwrap_or_default();
         NodeSetStatus {
             nodes: count(state.nodes().len()),
             desired_nodes: spec.replicas.unwrap_or(count(self.plan.size)),
             ready_nodes: count(state.ready()),
             unhealthy_nodes: count(state.unhealthy(self.now).count()),
-            repairing_nodes: count(
-                acting
-                    .filter(|repair| repair.phase() != Phase::Drained)
-                    .count(),
-            ),
+            repairing_nodes: count(repairing.count()),
             outdated_nodes: count(self.plan.outdated),
             steps: spec.steps(),
             selector: spec.selector.to_query(),
-            held: state
-                .held()
-                .take(LISTED)
-                .map(|(name, reason)| HeldNode {
-                    name: name.into(),
-                    reason,
-                })
-                .collect(),
+            held: held.take(LISTED).collect(),
             vanished: state.vanished().take(LISTED).cloned().collect(),
             failed_launches: self.streak().failures,
-            plan: if spec.mode == Mode::Observe {
-                self.describe_plan()
-            } else {
-                Vec::new()
-            },
+            plan: self.describe_plan(),
             conditions: self.conditions(),
             ..self.status
         }
     }
 
     fn describe_plan(&self) -> Vec<String> {
-        let (plan, spec) = (&self.plan, &self.object.spec);
-        let launches = plan.launch.iter().map(|location| {
-            if location.is_empty() {
-                "launch a machine".into()
-            } else {
-                format!("launch a machine in {location}")
-            }
-        });
-        let removals = plan
-            .remove
-            .iter()
-            .map(|victim| format!("remove node {}: {}", victim.name, victim.why));
-        let replacements = plan
-            .replace
-            .iter()
-            .map(|victim| format!("replace node {}: {}", victim.name, victim.why));
-        let mut lines: Vec<_> = launches.chain(removals).chain(replacements).collect();
-        let resized = spec
-            .replicas
-            .map_or(0, |replicas| plan.size.abs_diff(replicas as usize));
-        let rolled = if spec.rollout.strategy == Strategy::Rolling {
-            plan.outdated
-        } else {
-            0
-        };
-        lines.extend((resized + rolled > lines.len()).then(|| {
-            format!(
-                "then go on until the set has {} nodes, and {rolled} outdated ones are gone",
-                spec.replicas.unwrap_or(plan.size as u32)
-            )
+        let (plan, spec, mut lines) = (&self.plan, self.spec, Vec::new());
+        if spec.mode != Mode::Observe {
+            return lines;
+        }
+        lines.extend(plan.launch.iter().map(|location| match location.as_str() {
+            "" => "launch a machine".into(),
+            _ => format!("launch a machine in {location}"),
         }));
-        lines.extend(
-            plan.obstacle
-                .as_ref()
-                .map(|obstacle| format!("blocked: {}", obstacle.message)),
-        );
+        for (verb, victims) in [("remove", &plan.remove), ("replace", &plan.replace)] {
+            for victim in victims {
+                lines.push(format!("{verb} node {}: {}", victim.name, victim.why));
+            }
+        }
+        let (wanted, rolled) = (self.plan.wanted, self.to_roll());
+        if plan.size.abs_diff(wanted) + rolled > lines.len() {
+            lines.push(format!(
+                "then go on until the set has {wanted} nodes, and {rolled} outdated ones are gone"
+            ));
+        }
+        if let Some(obstacle) = &plan.obstacle {
+            lines.push(format!("blocked: {}", obstacle.message));
+        }
         lines
+    }
+
+    /// How many nodes a rollout has yet to replace.
+    fn to_roll(&self) -> usize {
+        match self.spec.rollout.strategy {
+            Strategy::Rolling => self.plan.outdated,
+            Strategy::None => 0,
+        }
     }
 
     /// How the set differs from its spec, and what it is waiting for; `None` if it does not.
     fn divergence(&self) -> Option<Wait> {
-        let (spec, size) = (&self.object.spec, self.plan.size);
-        let joining = self
-            .status
-            .launches
-            .iter()
-            .filter(|launch| launch.in_flight() && !launch.unwanted)
-            .count();
+        let (size, wanted, launches) = (self.plan.size, self.plan.wanted, &self.status.launches);
+        let joining = launches.iter().filter(|it| is_joining(it)).count();
         let opened = |repair: &&Arc<NodeRepair>| {
             repair.set_name() == self.name
                 && !repair.phase().is_final()
                 && matches!(repair.spec.trigger, Trigger::Rollout | Trigger::ScaleDown)
         };
         let repair = self.repairs.iter().filter(opened).min_by_key(|repair| {
-            (
-                !conditions::is_true(&repair.state().conditions, conditions::STALLED),
-                repair.seniority(),
-            )
+            let is_stalled = conditions::is_true(&repair.state().conditions, STALLED);
+            (!is_stalled, repair.seniority())
         });
-        let wanted = spec.replicas.map_or(size, |replicas| replicas as usize);
+        let joined = size.saturating_sub(joining);
         let (reason, gap) = match repair.map(|repair| repair.spec.trigger) {
             _ if size < wanted || joining > 0 => (
                 Reason::ScalingUp,
-                format!(
-                    "The set has {} of {wanted} nodes.",
-                    size.saturating_sub(joining)
-                ),
+                format!("The set has {joined} of {wanted} nodes."),
             ),
             _ if size > wanted => (
                 Reason::ScalingDown,
                 format!("The set has {size} nodes, and replicas is {wanted}."),
             ),
-            _ if spec.rollout.strategy == Strategy::Rolling && self.plan.outdated > 0 => (
+            _ if self.to_roll() > 0 => (
                 Reason::RollingOut,
                 format!("{} of {size} nodes are outdated.", self.plan.outdated),
             ),
@@ -149,7 +121,7 @@ impl Set<'_> {
                 Reason::ScalingDown,
                 "The last surplus node is leaving.".into(),
             ),
-            None if self.status.launches.iter().any(|launch| launch.in_flight()) => (
+            None if launches.iter().any(|launch| launch.in_flight()) => (
                 Reason::ScalingDown,
                 "An unwanted machine is being taken back.".into(),
             ),
@@ -158,189 +130,120 @@ impl Set<'_> {
                 return waits.find(|it| it.reason == Reason::NodesExcluded).cloned();
             }
         };
-        if spec.mode == Mode::Observe {
-            return Some(Wait::progress(
-                Reason::Observing,
-                "",
-                format!("{gap} status.plan lists what Active mode would do."),
-            ));
+        if self.spec.mode == Mode::Observe {
+            let message = format!("{gap} status.plan lists what Active mode would do.");
+            return Some(Wait::progress(Reason::Observing, "", message));
         }
         let stalled_repair = repair.and_then(|repair| {
-            let stall = conditions::find(&repair.state().conditions, conditions::STALLED)?;
-            Some(Wait::stalled(
-                reason,
-                "",
-                format!("NodeRepair {} is stalled: {}", repair.name(), stall.message),
-            ))
+            let stall = conditions::find(&repair.state().conditions, STALLED)?;
+            let message = format!("NodeRepair {} is stalled: {}", repair.name(), stall.message);
+            Some(Wait::stalled(reason, "", message))
         });
-        Some(
-            match self
-                .waits
-                .iter()
-                .cloned()
-                .chain(stalled_repair)
-                .reduce(Wait::and)
-            {
-                Some(wait) if wait.severity == Severity::Progress => {
-                    Wait::progress(reason, "", format!("{gap} {}", wait.message))
-                }
-                Some(wait) => Wait {
-                    message: format!("{gap} {}", wait.message),
-                    ..wait
-                },
-                None => Wait::progress(reason, "", gap),
-            },
-        )
+        let waits = self.waits.iter().cloned().chain(stalled_repair);
+        let Some(wait) = waits.reduce(Wait::and) else {
+            return Some(Wait::progress(reason, "", gap));
+        };
+        let message = format!("{gap} {}", wait.message);
+        Some(match wait.severity {
+            Severity::Progress => Wait::progress(reason, "", message),
+            _ => Wait { message, ..wait },
+        })
     }
 
-    fn conditions(&self) -> Vec<k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition> {
-        let (set, state) = (self.object, self.world.state);
-        let flaw = spec_flaw(set, state, self.world.fleet).or(self.world.flaw.cloned());
-        let divergence = self.divergence();
-        let mut report = Builder::new(
-            &self.status.conditions,
-            self.status.observed_generation,
-            self.now,
-        );
-        match &flaw {
-            Some(flaw) => report.set(conditions::READY, false, flaw.reason, &flaw.message),
-            None if set.spec.steps().is_empty() => report.set(
-                conditions::READY,
-                true,
-                Reason::Usable,
-                "The set is usable, but has no provider and names no steps.",
-            ),
-            None => report.set(
-                conditions::READY,
-                true,
-                Reason::Usable,
-                "The spec and the provider are usable.",
-            ),
+    fn conditions(&self) -> Vec<Condition> {
+        let (status, state) = (&self.status, self.state);
+        let (flaw, divergence) = (self.any_flaw(), self.divergence());
+        let mut report = Builder::new(&status.conditions, status.observed_generation, self.now);
+        if let Some(flaw) = &flaw {
+            report.set(READY, false, flaw.reason, &flaw.message);
+        } else if self.spec.steps().is_empty() {
+            let message = "The set is usable, but has no provider and names no steps.";
+            report.set(READY, true, Reason::Usable, message);
+        } else {
+            let message = "The spec and the provider are usable.";
+            report.set(READY, true, Reason::Usable, message);
         }
-        let pursued = divergence.as_ref().filter(|_| self.is_active());
-        match flaw
-            .iter()
-            .chain(&self.streak().stop(set))
-            .chain(pursued)
-            .cloned()
+        let stop = self.streak().stop(self.object);
+        let pursued = divergence.clone().filter(|_| self.is_active());
+        match [flaw, stop, pursued]
+            .into_iter()
+            .flatten()
             .reduce(Wait::and)
         {
             Some(wait) if wait.severity == Severity::Stalled => {
-                report.set(conditions::STALLED, true, wait.reason, &wait.message)
+                report.set(STALLED, true, wait.reason, &wait.message)
             }
-            Some(wait) => report.set(conditions::RECONCILING, true, wait.reason, &wait.message),
+            Some(wait) => report.set(RECONCILING, true, wait.reason, &wait.message),
             None => {}
         }
-        match &divergence {
-            Some(wait) => report.set(conditions::CONVERGED, false, wait.reason, &wait.message),
-            None => report.set(
-                conditions::CONVERGED,
-                true,
-                Reason::Converged,
-                "No machine has to be launched, removed or rolled.",
-            ),
+        if let Some(wait) = divergence {
+            report.set(CONVERGED, false, wait.reason, &wait.message);
+        } else {
+            let message = "No machine has to be launched, removed or rolled.";
+            report.set(CONVERGED, true, Reason::Converged, message);
         }
-        match state.unhealthy(self.now).count() {
-            0 => report.set(
-                conditions::NODES_HEALTHY,
-                true,
-                Reason::AllHealthy,
-                "No node is unhealthy.",
-            ),
-            count => {
-                let message = format!(
-                    "{count} of {} nodes are unhealthy: {}.",
-                    state.size(),
-                    some_of(state.unhealthy(self.now))
-                );
-                report.set(
-                    conditions::NODES_HEALTHY,
-                    false,
-                    Reason::NodesUnhealthy,
-                    &message,
-                );
-            }
+        let count = state.unhealthy(self.now).count();
+        if count == 0 {
+            let message = "No node is unhealthy.";
+            report.set(NODES_HEALTHY, true, Reason::AllHealthy, message);
+        } else {
+            let (size, names) = (state.size(), some_of(state.unhealthy(self.now)));
+            let message = format!("{count} of {size} nodes are unhealthy: {names}.");
+            report.set(NODES_HEALTHY, false, Reason::NodesUnhealthy, &message);
         }
-        match state.circuit_breaker(self.now) {
-            Some(circuit_breaker) => report.set(
-                conditions::BREAKER_OPEN,
-                state.is_breaker_open(),
-                circuit_breaker.reason,
-                &circuit_breaker.message,
-            ),
-            None => report.set(
-                conditions::BREAKER_OPEN,
-                false,
-                Reason::WithinLimits,
-                "Nothing holds repairs back.",
-            ),
+        if let Some(wait) = state.circuit_breaker(self.now) {
+            let is_open = state.is_breaker_open();
+            report.set(BREAKER_OPEN, is_open, wait.reason, &wait.message);
+        } else {
+            let message = "Nothing holds repairs back.";
+            report.set(BREAKER_OPEN, false, Reason::WithinLimits, message);
         }
-        if let Some(members) = self
-            .control_plane_size()
-            .filter(|members| *members > 0 && members % 2 == 0)
+        if let Some(members @ 1..) = self.control_plane_size()
+            && members % 2 == 0
         {
             let message = format!(
                 "The control plane will have {members} nodes. With an etcd member on each, that survives no more failures than {} would.",
                 members - 1
             );
-            report.set(
-                conditions::EVEN_ETCD_MEMBERS,
-                true,
-                Reason::EvenEtcdMembers,
-                &message,
-            );
+            report.set(EVEN_ETCD_MEMBERS, true, Reason::EvenEtcdMembers, &message);
         }
         report.finish()
     }
 
     /// How many control-plane nodes the cluster will have, if this set sizes any.
     fn control_plane_size(&self) -> Option<usize> {
-        let replicas = self
-            .object
-            .spec
-            .replicas
-            .filter(|_| self.object.spec.launches_control_plane())?;
-        let elsewhere = self.world.fleet.control_plane().filter(|node| {
-            self.world.state.node(&node.name).is_none() && !self.world.state.is_on_trial(node)
-        });
+        let (spec, state) = (self.spec, self.state);
+        let replicas = spec.replicas.filter(|_| spec.launches_control_plane())?;
+        let nodes = self.fleet.control_plane();
+        let elsewhere = nodes.filter(|it| state.node(&it.name).is_none() && !state.is_on_trial(it));
         Some(replicas as usize + elsewhere.count())
     }
-}
 
-/// What is wrong with the spec, beyond what its schema can tell.
-pub(super) fn spec_flaw(set: &NodeSet, state: &SetState, fleet: &Fleet) -> Option<Wait> {
-    let (spec, name) = (&set.spec, set.name_any());
-    let by_rule = spec
-        .health
-        .conditions
-        .iter()
-        .map(|rule| &rule.steps)
-        .chain(spec.health.endpoints.iter().map(|endpoint| &endpoint.steps));
-    let mut steps = spec
-        .steps()
-        .into_iter()
-        .chain(by_rule.flatten().flat_map(|steps| steps.iter().copied()));
-    if let Some(why) = steps.find_map(|step| spec.obstacle(step)) {
-        return Some(Wait::stalled(
-            Reason::StepUnsupported,
-            "",
-            format!("{why}."),
-        ));
+    /// What is wrong with the spec, beyond what its schema can tell, or else with the provider or
+    /// the bootstrap data.
+    pub(super) fn any_flaw(&self) -> Option<Wait> {
+        let (spec, fleet) = (self.spec, self.fleet);
+        let by_condition = spec.health.conditions.iter().map(|rule| &rule.steps);
+        let by_endpoint = spec.health.endpoints.iter().map(|endpoint| &endpoint.steps);
+        let by_rule = by_condition.chain(by_endpoint).flatten();
+        let by_rule = by_rule.flat_map(|steps| steps.iter().copied());
+        let mut steps = spec.steps().into_iter().chain(by_rule);
+        if let Some(why) = steps.find_map(|step| spec.obstacle(step)) {
+            let message = format!("{why}.");
+            return Some(Wait::stalled(Reason::StepUnsupported, "", message));
+        }
+        let mut nodes = Vec::from_iter(fleet.contested());
+        nodes.retain(|node| self.state.node(node).is_some());
+        if nodes.is_empty() {
+            return self.flaw.cloned();
+        }
+        let sets = nodes.iter().flat_map(|node| fleet.sets_of(node));
+        let rivals: BTreeSet<_> = sets.filter(|set| *set != self.name).collect();
+        let message = format!(
+            "NodeSet {} also selects {}, which neither set repairs. Narrow a selector.",
+            some_of(rivals),
+            some_of(&nodes)
+        );
+        Some(Wait::stalled(Reason::Overlap, "", message))
     }
-    let nodes: Vec<_> = fleet
-        .contested()
-        .iter()
-        .filter(|node| state.node(node).is_some())
-        .collect();
-    let rivals: BTreeSet<_> = nodes
-        .iter()
-        .flat_map(|node| fleet.sets_of(node))
-        .filter(|set| *set != name)
-        .collect();
-    let message = format!(
-        "NodeSet {} also selects {}, which neither set repairs. Narrow a selector.",
-        some_of(rivals),
-        some_of(&nodes)
-    );
-    (!nodes.is_empty()).then(|| Wait::stalled(Reason::Overlap, "", message))
 }

@@ -5,7 +5,7 @@ use std::ops::ControlFlow::Continue;
 use noderepair_api::{NodeSet, Template};
 use noderepair_runtime::known;
 
-use super::{Action, Flow, Query, Set};
+use super::{Action, Flow, Query, Set, all_launches};
 
 fn kubeadm_control_plane(set: &NodeSet) -> Option<&Template> {
     let template = set.spec.template.as_ref();
@@ -23,17 +23,10 @@ impl Set<'_> {
     /// A control-plane launch writes its version there. Once no node runs that version and no
     /// template asks for it, the newest that does run takes its place.
     pub(super) fn set_version_back(&self) -> Flow {
-        let fleet = self.world.fleet;
-        let by_sets = fleet.sets().flat_map(|(_, set)| set.object.launches());
-        let open = self
-            .repairs
-            .iter()
-            .filter(|repair| !repair.phase().is_final());
-        let mut launches = by_sets
-            .chain(&self.status.launches)
-            .chain(open.flat_map(|repair| repair.launches()));
+        let fleet = self.fleet;
+        let mut launches = all_launches(fleet, self.repairs).chain(&self.status.launches);
         if kubeadm_control_plane(self.object).is_none()
-            || self.world.flaw.is_some()
+            || self.flaw.is_some()
             || launches.any(|launch| launch.control_plane && launch.in_flight())
         {
             return Continue(());
@@ -42,25 +35,17 @@ impl Set<'_> {
         else {
             return Continue(());
         };
-        let running = || {
-            fleet
-                .control_plane()
-                .filter(|node| node.runs_api_server())
-                .map(|node| &node.kubelet_version)
-        };
+        let servers = fleet.control_plane().filter(|node| node.runs_api_server());
+        let running: Vec<_> = servers.map(|node| &node.kubelet_version).collect();
         let wanted = fleet
             .sets()
             .filter_map(|(_, set)| kubeadm_control_plane(&set.object)?.version.as_ref());
-        if running()
-            .chain(wanted)
-            .any(|version| numbers(version) == numbers(written))
-        {
+        let mut in_use = running.iter().copied().chain(wanted);
+        if in_use.any(|version| numbers(version) == numbers(written)) {
             return Continue(());
         }
-        let Some(newest) = running()
-            .filter(|version| !version.is_empty())
-            .max_by_key(|version| numbers(version))
-        else {
+        let reported = running.into_iter().filter(|version| !version.is_empty());
+        let Some(newest) = reported.max_by_key(|version| numbers(version)) else {
             return Continue(());
         };
         self.confirm()?;

@@ -2,7 +2,6 @@
 
 use noderepair_api::keys;
 use noderepair_fleet::Wait;
-
 use noderepair_provisioning::launch;
 use noderepair_runtime::{ApiError, audit};
 use serde_json::json;
@@ -17,9 +16,8 @@ impl SetReconciler<'_> {
             let mut launches = self.set.status.iter_mut().flat_map(|it| &mut it.launches);
             if let Some(launch) = launches.find(|launch| launch.token == token) {
                 let facts = self.facts.launches.entry(token).or_default();
-                machines
-                    .act(action, launch, &order(self.name, &set), facts)
-                    .await;
+                let order = order(self.name, &set);
+                machines.act(action, launch, &order, facts).await;
             }
         } else {
             let result = self.perform(&action).await.map_err(Wait::api_unavailable);
@@ -33,13 +31,8 @@ impl SetReconciler<'_> {
             let mut launches = self.set.status.iter_mut().flat_map(|it| &mut it.launches);
             if let Some(launch) = launches.find(|launch| launch.token == token) {
                 let facts = self.facts.launches.entry(token).or_default();
-                launch::note(
-                    launch,
-                    facts,
-                    action,
-                    Err(why.into()),
-                    self.context.cluster.now(),
-                );
+                let now = self.context.cluster.now();
+                launch::note(launch, facts, action, Err(why.into()), now);
             }
         } else {
             self.facts.tried.note(action, Some(why));
@@ -63,41 +56,28 @@ impl SetReconciler<'_> {
             }
             Action::Withdraw(repairs) => {
                 for (repair, why) in repairs {
-                    let patched = cluster
-                        .api
-                        .patch_repair(
-                            repair,
-                            json!({"metadata": {"annotations": {keys::CANCEL: why}}}),
-                        )
-                        .await;
+                    let patch = json!({"metadata": {"annotations": {keys::CANCEL: why}}});
+                    let patched = cluster.api.patch_repair(repair, patch).await;
                     audit(self.name, "withdraw repair", repair, &patched);
                     patched?;
                 }
             }
             Action::Relabel(nodes) => {
                 for (name, uid) in nodes {
-                    let node = cluster
-                        .api
-                        .get_node(name)
-                        .await?
-                        .filter(|node| node.uid == *uid);
+                    let node = cluster.api.get_node(name).await?;
+                    let node = node.filter(|node| node.uid == *uid);
                     let patch =
                         node.and_then(|node| relabelling(&self.set, &cluster.fleet(), &node));
                     if let Some(patch) = patch {
-                        cluster
-                            .patch_node(self.name, "relabel node", name, patch)
-                            .await?;
+                        let patched = cluster.patch_node(self.name, "relabel node", name, patch);
+                        patched.await?;
                     }
                 }
             }
             Action::SetVersion(version) => {
-                self.context
-                    .machines
-                    .backends
-                    .bootstrap
-                    .set_version(self.name, version)
-                    .await
-                    .map_err(|error| ApiError::new(error.to_string()))?;
+                let bootstrap = &self.context.machines.backends.bootstrap;
+                let written = bootstrap.set_version(self.name, version).await;
+                written.map_err(|error| ApiError::new(error.to_string()))?;
             }
             Action::Launch(..) => {}
         }

@@ -1,66 +1,45 @@
 //! A set's Events and log lines.
 
 use kube::Resource;
-use noderepair_api::conditions;
+use noderepair_api::{Launch, conditions};
 
 use super::SetReconciler;
 
 impl SetReconciler<'_> {
     /// Tells of each failed launch and new leak, and of each condition that has turned bad, or good again.
     pub(super) fn announce(&self) {
-        let (before, Some(status)) = (self.stored.clone().unwrap_or_default(), &self.set.status)
-        else {
+        let Some(status) = &self.set.status else {
             return;
         };
+        let before = self.stored.clone().unwrap_or_default();
         let events = &self.context.cluster.events;
         let warn = |reason: &str, message: &str| {
             tracing::warn!(set = self.name, reason, "{message}");
             events.warning(self.set.object_ref(&()), reason, message);
         };
-        for launch in status
-            .launches
-            .iter()
-            .filter(|launch| launch.failed_at.is_some())
-        {
-            if before
-                .launches
-                .iter()
-                .any(|was| was.token == launch.token && was.failed_at.is_none())
-            {
-                warn(
-                    "LaunchFailed",
-                    &format!("Machine {} failed: {}", launch.name, launch.message),
-                );
+        for launch in status.launches.iter().filter(|it| it.failed_at.is_some()) {
+            let had_not_failed =
+                |was: &Launch| was.token == launch.token && was.failed_at.is_none();
+            if before.launches.iter().any(had_not_failed) {
+                let message = format!("Machine {} failed: {}", launch.name, launch.message);
+                warn("LaunchFailed", &message);
             }
         }
         for launch in status.launches.iter().filter(|it| !it.kept.is_empty()) {
-            if !before
-                .launches
-                .iter()
-                .any(|was| was.token == launch.token && !was.kept.is_empty())
-            {
-                warn(
-                    "Kept",
-                    &format!(
-                        "The unwanted machine {} is not deleted, because {}.",
-                        launch.name, launch.kept
-                    ),
-                );
+            let was_kept = |was: &Launch| was.token == launch.token && !was.kept.is_empty();
+            if !before.launches.iter().any(was_kept) {
+                let (name, why) = (&launch.name, &launch.kept);
+                let message = format!("The unwanted machine {name} is not deleted, because {why}.");
+                warn("Kept", &message);
             }
         }
-        for leak in status.leaks.iter().filter(|leak| {
-            before
-                .leaks
-                .iter()
-                .all(|was| was.provider_id != leak.provider_id)
-        }) {
-            warn(
-                "MachineLeaked",
-                &format!(
-                    "Machine {} ({}) belongs to no Node, launch or repair.",
-                    leak.name, leak.provider_id
-                ),
-            );
+        for leak in &status.leaks {
+            let (name, id) = (&leak.name, &leak.provider_id);
+            if before.leaks.iter().all(|was| was.provider_id != *id) {
+                let message =
+                    format!("Machine {name} ({id}) belongs to no Node, launch or repair.");
+                warn("MachineLeaked", &message);
+            }
         }
         let watched = [
             (conditions::READY, "False"),
@@ -69,12 +48,10 @@ impl SetReconciler<'_> {
             (conditions::EVEN_ETCD_MEMBERS, "True"),
         ];
         for (type_, bad) in watched {
-            let (was, Some(is)) = (
-                conditions::find(&before.conditions, type_),
-                conditions::find(&status.conditions, type_),
-            ) else {
+            let Some(is) = conditions::find(&status.conditions, type_) else {
                 continue;
             };
+            let was = conditions::find(&before.conditions, type_);
             let repeats_ready = type_ == conditions::STALLED
                 && !conditions::is_true(&status.conditions, conditions::READY);
             if is.status == bad && was.is_none_or(|was| was.reason != is.reason) && !repeats_ready {

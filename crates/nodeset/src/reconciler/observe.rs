@@ -1,18 +1,14 @@
 //! Reads what a set's decision asks for.
 
 use noderepair_fleet::Wait;
-
 use noderepair_provisioning::{Failure, deletion};
 
 use super::{SetReconciler, order};
-use crate::controller::Context;
 use crate::decide::Query;
 
 impl SetReconciler<'_> {
     pub(super) async fn observe(&mut self, query: Query) {
-        let Context {
-            cluster, machines, ..
-        } = self.context;
+        let (cluster, machines) = (&self.context.cluster, &self.context.machines);
         match query {
             Query::Confirmation => {
                 // In this order, so that the cache has the Nodes of every repair that the list shows ended.
@@ -23,13 +19,11 @@ impl SetReconciler<'_> {
                 self.facts.repairs = Some(confirmed.await.map_err(Wait::api_unavailable));
             }
             Query::Launchable => {
-                self.facts.launchable = Some(match &self.set.spec.template {
-                    Some(template) => machines
-                        .check_launch(template)
-                        .await
-                        .map_err(|failure| failure.wait),
+                let verdict = match &self.set.spec.template {
+                    Some(template) => machines.check_launch(template).await,
                     None => Ok(()),
-                });
+                };
+                self.facts.launchable = Some(verdict.map_err(|failure| failure.wait));
             }
             Query::WrittenVersion => {
                 let written = machines.backends.bootstrap.written_version().await;
@@ -47,20 +41,10 @@ impl SetReconciler<'_> {
                 self.facts.contents.insert(name, contents);
             }
             Query::Launch(token, query) => {
-                if let Some(launch) = self
-                    .set
-                    .launches()
-                    .iter()
-                    .find(|launch| launch.token == token)
-                {
-                    machines
-                        .observe(
-                            &query,
-                            launch,
-                            &order(self.name, &self.set),
-                            self.facts.launches.entry(token).or_default(),
-                        )
-                        .await;
+                if let Some(launch) = self.set.launches().iter().find(|it| it.token == token) {
+                    let order = order(self.name, &self.set);
+                    let facts = self.facts.launches.entry(token).or_default();
+                    machines.observe(&query, launch, &order, facts).await;
                 }
             }
         }

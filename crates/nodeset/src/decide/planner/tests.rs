@@ -1,5 +1,6 @@
 //! The planner against a small world in which launches and repairs advance in any order.
 
+use kube::ResourceExt;
 use noderepair_api::{Decision, Launch, NodeRepairSpec, NodeSetStatus, Status, Steps};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -221,6 +222,7 @@ impl World {
             let plan = self.step();
             let nothing = Plan {
                 size: plan.size,
+                wanted: plan.wanted,
                 ..Plan::default()
             };
             (idle && plan == nothing).then_some(plan)

@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
-use noderepair_api::{Duration, Time, keys};
+use noderepair_api::{Duration, NodeSet, Time, keys};
 use noderepair_cloud::{Machine, MachineState};
+use noderepair_fleet::Fleet;
 use serde_json::{Value, from_value, json};
 
 use super::*;
