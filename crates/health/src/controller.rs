@@ -12,7 +12,7 @@ use noderepair_runtime::{
     Reconciler, known, reconcile,
 };
 
-use crate::decide::decide;
+use crate::decide::{Verdict, decide};
 
 /// The set is judged again after this many, as the breaker may have opened meanwhile.
 const OPENED_AT_ONCE: usize = 20;
@@ -24,11 +24,11 @@ pub fn controller(cluster: Arc<Cluster>) -> Controller<NodeSet> {
         Change::Node { sets, .. } => sets.iter().for_each(|set| waker.wake(set)),
         Change::Breaker(set) => waker.wake(set),
         Change::Secret => {}
-        Change::Everything | Change::Repair { .. } => cluster
-            .sets
-            .state()
-            .iter()
-            .for_each(|set| waker.wake(&set.name_any())),
+        Change::Everything | Change::Repair { .. } => {
+            for set in cluster.sets.state() {
+                waker.wake(&set.name_any());
+            }
+        }
     });
     let (sets, context) = (cluster.sets.clone(), cluster.clone());
     Controller::new("health", &cluster, queue, sets, move |set| {
@@ -128,32 +128,21 @@ impl Reconciler for HealthReconciler<'_> {
 
 impl HealthReconciler<'_> {
     fn next(&self) -> Flow<(), Watching, Vec<NodeRepair>> {
-        let cluster = self.cluster;
+        let (cluster, set) = (self.cluster, self.set.name_any());
         cluster.review();
         let repairs = cluster.cached_repairs();
-        let mut verdict = decide(
-            &self.set.name_any(),
-            &cluster.fleet(),
-            &repairs,
-            cluster.now(),
-        );
-        verdict
-            .open
-            .retain(|repair| !self.tried.contains(repair.node_name()));
-        verdict.open.truncate(OPENED_AT_ONCE);
-        if !verdict.open.is_empty() {
+        let Verdict { mut open, next } = decide(&set, &cluster.fleet(), &repairs, cluster.now());
+        open.retain(|repair| !self.tried.contains(repair.node_name()));
+        open.truncate(OPENED_AT_ONCE);
+        if !open.is_empty() {
             known(self.watching.as_ref(), Watching)?;
-            return Break(Next::Act(verdict.open));
+            return Break(Next::Act(open));
         }
-        let wait = Wait::progress(Reason::TimerRunning, "", "").until(verdict.next);
-        Break(
-            if self.must_retry {
-                wait.back_off()
-            } else {
-                wait
-            }
-            .into(),
-        )
+        let wait = Wait::progress(Reason::TimerRunning, "", "").until(next);
+        if self.must_retry {
+            return Break(wait.back_off().into());
+        }
+        Break(wait.into())
     }
 
     /// Returns false if the cache turned out to be behind, or kured has the node.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use noderepair_api::{Mode, NodeRepair, NodeRepairSpec, Phase, Time, Trigger};
-use noderepair_fleet::{Finding, Fleet, SetState};
+use noderepair_fleet::{Finding, Fleet, incident_name};
 
 #[derive(Debug, Default)]
 pub struct Verdict {
@@ -26,33 +26,33 @@ pub fn decide(name: &str, fleet: &Fleet, repairs: &[Arc<NodeRepair>], now: Time)
     {
         return verdict;
     }
-    for node in set
-        .unhealthy(now)
-        .filter(|node| !fleet.contested().contains(*node))
-    {
+    let contested = fleet.contested();
+    for node in set.unhealthy(now).filter(|node| !contested.contains(*node)) {
         let uid = match (set.node(node), fleet.vanished(node)) {
             (Some(view), _) if view.hold().is_none() && !view.deleting => &view.uid,
             (None, Some((_, target))) => &target.node_uid,
             _ => continue,
         };
-        let (due, running): (Vec<_>, Vec<_>) = set
-            .findings(node, now)
-            .into_iter()
-            .partition(|finding| finding.due <= now);
-        verdict.next = running
-            .iter()
-            .map(|finding| finding.due)
-            .chain(verdict.next)
-            .min();
-        if let Some(finding) = due.first()
-            && !repairs
-                .iter()
-                .any(|repair| speaks_for(repair, node, uid, finding))
-        {
-            verdict
-                .open
-                .push(repair_for(name, set, node, uid, finding, repairs));
+        let findings = set.findings(node, now);
+        let running = findings.iter().map(|it| it.due).filter(|due| *due > now);
+        verdict.next = running.chain(verdict.next).min();
+        let Some(finding) = findings.iter().find(|it| it.due <= now) else {
+            continue;
+        };
+        if repairs.iter().any(|it| speaks_for(it, node, uid, finding)) {
+            continue;
         }
+        let spec = NodeRepairSpec {
+            node_name: node.into(),
+            node_uid: uid.into(),
+            trigger: Trigger::Health,
+            steps: finding.steps.clone(),
+            dry_run: set.object.spec.mode == Mode::Observe,
+            ..NodeRepairSpec::default()
+        };
+        let incident = incident_name(node, uid, repairs);
+        let repair = NodeRepair::opened(&incident, spec, name, &finding.cause);
+        verdict.open.push(repair);
     }
     verdict
 }
@@ -78,30 +78,6 @@ fn speaks_for(repair: &NodeRepair, node: &str, uid: &str, finding: &Finding) -> 
         }
         _ => true,
     }
-}
-
-fn repair_for(
-    set_name: &str,
-    set: &SetState,
-    node: &str,
-    uid: &str,
-    finding: &Finding,
-    repairs: &[Arc<NodeRepair>],
-) -> NodeRepair {
-    let spec = NodeRepairSpec {
-        node_name: node.into(),
-        node_uid: uid.into(),
-        trigger: Trigger::Health,
-        steps: finding.steps.clone(),
-        dry_run: set.object.spec.mode == Mode::Observe,
-        ..NodeRepairSpec::default()
-    };
-    NodeRepair::opened(
-        &noderepair_fleet::incident_name(node, uid, repairs),
-        spec,
-        set_name,
-        &finding.cause,
-    )
 }
 
 #[cfg(test)]

@@ -20,26 +20,23 @@ pub async fn run(cluster: Arc<Cluster>, retention: Retention) {
     let notifier = ended.clone();
     cluster.listen(move |_, change| match change {
         Change::Everything => notifier.notify_one(),
-        Change::Repair {
-            after: Some(repair),
-            ..
-        } if repair.phase().is_final() => notifier.notify_one(),
+        Change::Repair { after, .. } if after.is_some_and(|it| it.phase().is_final()) => {
+            notifier.notify_one()
+        }
         _ => {}
     });
     loop {
         let repairs = cluster.repairs.state();
         let expired = expired(&repairs, &cluster.fleet(), retention, cluster.now());
-        for repair in expired
-            .into_iter()
-            .filter(|_| cluster.not_ready_reason().is_none())
-        {
+        for repair in expired {
+            if cluster.not_ready_reason().is_some() {
+                continue;
+            }
             if cluster.confirm_lead().await.is_err() {
                 break;
             }
-            let deleted = cluster
-                .api
-                .delete_repair(repair.name(), &repair.uid().unwrap_or_default())
-                .await;
+            let uid = repair.uid().unwrap_or_default();
+            let deleted = cluster.api.delete_repair(repair.name(), &uid).await;
             audit(repair.set_name(), "prune repair", repair.name(), &deleted);
         }
         // Looking costs no request, so a plain interval does.
@@ -63,14 +60,12 @@ fn expired<'a>(
         .filter_map(|repair| Some((repair.state().finished_at?, repair.as_ref())))
         .collect();
     ended.sort_by_key(|(finished, _)| std::cmp::Reverse(*finished));
-    let surplus = ended
+    // Newest first, so those that are kept are at the front.
+    let young = ended.partition_point(|(finished, _)| now < *finished + retention.age);
+    ended
         .into_iter()
-        .enumerate()
-        .filter(|(rank, (finished, _))| {
-            *rank >= retention.count || now >= *finished + retention.age
-        });
-    surplus
-        .map(|(_, (_, repair))| repair)
+        .skip(young.min(retention.count))
+        .map(|(_, repair)| repair)
         .filter(|repair| !repair.is_deleting() && !is_evidence(repair, repairs, fleet, now))
         .collect()
 }
@@ -78,12 +73,9 @@ fn expired<'a>(
 /// Whether forgetting the repair would lift a limit, or lose track of a machine.
 fn is_evidence(repair: &NodeRepair, repairs: &[Arc<NodeRepair>], fleet: &Fleet, now: Time) -> bool {
     let state = repair.state();
+    let launches = &state.machine.launches;
     if state.machine_kept().is_some()
-        || state
-            .machine
-            .launches
-            .iter()
-            .any(|launch| !launch.kept.is_empty())
+        || launches.iter().any(|launch| !launch.kept.is_empty())
         || (state.phase == Phase::Failed && state.released_at.is_none())
     {
         return true;
@@ -91,11 +83,10 @@ fn is_evidence(repair: &NodeRepair, repairs: &[Arc<NodeRepair>], fleet: &Fleet, 
     let Some(set) = fleet.set(repair.set_name()).map(|set| &set.object) else {
         return false;
     };
-    let recent =
-        |time: Option<Time>, window: Duration| time.is_some_and(|time| now < time + window);
+    let window = set.spec.repair.relapse_window;
     let may_relapse = state.phase == Phase::Succeeded
         && repair.spec.trigger == Trigger::Health
-        && recent(state.finished_at, set.spec.repair.relapse_window);
+        && state.finished_at.is_some_and(|at| now < at + window);
     may_relapse || !is_in_history(set, repair, repairs, now)
 }
 

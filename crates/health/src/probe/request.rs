@@ -94,10 +94,9 @@ fn url(trust: &Trust, address: SocketAddr, path: &str) -> Result<Url, &'static s
     if !path.starts_with('/') {
         return Err("a path does not start with /");
     }
-    let scheme = if matches!(trust, Trust::Plain) {
-        "http"
-    } else {
-        "https"
+    let scheme = match trust {
+        Trust::Plain => "http",
+        Trust::Unverified { .. } | Trust::Verified { .. } => "https",
     };
     let Some(name) = server_name(trust) else {
         return Url::parse(&format!("{scheme}://{address}{path}"))

@@ -64,10 +64,9 @@ impl Trust {
             .await
             .map_err(|error| unread(&shown, &error))?;
         let roots = map.data.and_then(|data| certificates(data.get("ca.crt")?));
+        let missing = || Unusable::Wrong(format!("{shown} has no PEM certificate under ca.crt"));
         Ok(Self::Verified {
-            roots: roots.ok_or_else(|| {
-                Unusable::Wrong(format!("{shown} has no PEM certificate under ca.crt"))
-            })?,
+            roots: roots.ok_or_else(missing)?,
             server_name: tls.server_name,
             authorization: None,
         })
@@ -86,12 +85,10 @@ impl Trust {
                 .and_then(bearer)
                 .ok_or_else(|| format!("has no one-line token under {TOKEN}"))
         });
+        let server_name = tls.server_name.as_deref().or(text(SERVER_NAME));
         Ok(Self::Verified {
             roots,
-            server_name: tls
-                .server_name
-                .clone()
-                .or(text(SERVER_NAME).map(Into::into)),
+            server_name: server_name.map(Into::into),
             authorization: authorization.transpose()?,
         })
     }
@@ -116,8 +113,8 @@ fn unread(shown: &str, error: &ApiError) -> Unusable {
     }
 }
 
-fn certificates(pem: &(impl AsRef<[u8]> + ?Sized)) -> Option<Vec<Certificate>> {
-    Certificate::from_pem_bundle(pem.as_ref())
+fn certificates(pem: &str) -> Option<Vec<Certificate>> {
+    Certificate::from_pem_bundle(pem.as_bytes())
         .ok()
         .filter(|roots| !roots.is_empty())
 }
