@@ -1,14 +1,15 @@
 //! The connection to the API server.
 
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::Arc;
 
 use anyhow::Context;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
+use noderepair_runtime::{Cluster, Kube, Replica, SystemClock};
 
 /// Which cluster the process talks to.
-#[derive(Default, clap::Args)]
+#[derive(clap::Args)]
 pub struct Choice {
     /// The kubeconfig file, in place of $KUBECONFIG, ~/.kube/config or in-cluster credentials.
     #[arg(long, global = true, value_name = "FILE")]
@@ -16,13 +17,6 @@ pub struct Choice {
     /// The kubeconfig's context, in place of its current one.
     #[arg(long, global = true)]
     context: Option<String>,
-}
-
-static CHOICE: OnceLock<Choice> = OnceLock::new();
-
-/// Fixes the cluster for every later `client()`.
-pub fn choose(choice: Choice) {
-    CHOICE.get_or_init(|| choice);
 }
 
 /// For every TLS connection of the process, and so before the first.
@@ -34,11 +28,17 @@ pub fn choose_cryptography() {
     let _already_installed = rustls::crypto::ring::default_provider().install_default();
 }
 
-pub async fn client() -> anyhow::Result<Client> {
-    let mut config = config(CHOICE.get_or_init(Choice::default)).await?;
+pub async fn client(choice: &Choice) -> anyhow::Result<Client> {
+    let mut config = config(choice).await?;
     // kube would retry a 429 for minutes, and a 429 is how a PodDisruptionBudget says no.
     config.default_retry = false;
     Client::try_from(config).context("cannot use the cluster's credentials")
+}
+
+/// Its caches stay empty until `kube` watches for it.
+pub fn cluster(kube: &Kube, replica: Replica) -> Arc<Cluster> {
+    let clock = Arc::new(SystemClock::start());
+    Cluster::new(Arc::new(kube.clone()), clock, replica)
 }
 
 /// A named file or context never falls back on another cluster.

@@ -12,8 +12,12 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use commands::output::{Exit, Format, Output, describe, remark};
+use commands::output::{Exit, Output, describe, remark};
 use commands::{Session, check, cleanup, explain, import, pause, repair, status};
+use noderepair_api::Step::{self, Drain, PowerCycle, Reboot, Remove, Replace};
+
+/// Every step, for the command line and for the metrics' labels.
+const STEPS: [Step; 5] = [Drain, Reboot, PowerCycle, Replace, Remove];
 
 const EXIT_CODES: &str = "Exit codes:
   0  done, and all is well
@@ -33,7 +37,7 @@ struct Cli {
     namespace: String,
     /// How the result is printed.
     #[arg(short, long, global = true, value_enum, default_value = "text")]
-    output: Format,
+    output: Output,
     #[command(subcommand)]
     command: Command,
 }
@@ -78,7 +82,7 @@ fn parse() -> Result<Cli, clap::Error> {
     let matches = command.try_get_matches_from_mut(std::env::args_os())?;
     let cli = Cli::from_arg_matches(&matches)?;
     let has_no_result = matches!(cli.command, Command::Run(_) | Command::Completions { .. });
-    if has_no_result && cli.output == Format::Json {
+    if has_no_result && cli.output == Output::Json {
         let message = "this command has no JSON result; for JSON logs, use run --log-format json";
         return Err(command.error(ErrorKind::ArgumentConflict, message));
     }
@@ -86,11 +90,10 @@ fn parse() -> Result<Cli, clap::Error> {
 }
 
 async fn dispatch(cli: Cli) -> anyhow::Result<Exit> {
-    connect::choose(cli.cluster);
-    let output = Output::new(cli.output);
+    let output = cli.output;
     let session = async || {
         anyhow::Ok(Session {
-            client: connect::client().await?,
+            client: connect::client(&cli.cluster).await?,
             namespace: cli.namespace,
             program: names().1,
             output,
@@ -107,19 +110,17 @@ async fn dispatch(cli: Cli) -> anyhow::Result<Exit> {
         Command::Import(options) => import::run(output, &options),
         Command::Crds => {
             let crds = noderepair_api::crds().into_iter().map(|(_, crd)| crd);
-            output
-                .manifests(&crds.collect::<Vec<_>>())
-                .map(|()| Exit::Good)
+            output.manifests(&crds.collect::<Vec<_>>())?;
+            Ok(Exit::Good)
         }
         Command::Completions { shell } => {
             // The generator panics if it cannot write, as on a closed pipe.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), names().0, &mut script);
-            output
-                .line(String::from_utf8_lossy(&script).trim_end())
-                .map(|()| Exit::Good)
+            output.line(String::from_utf8_lossy(&script).trim_end())?;
+            Ok(Exit::Good)
         }
-        Command::Run(options) => run::run(options).await.map(|()| Exit::Good),
+        Command::Run(options) => run::run(&cli.cluster, options).await.map(|()| Exit::Good),
     }
 }
 

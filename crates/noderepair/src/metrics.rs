@@ -3,6 +3,7 @@
 //! Gauges are read from the caches at each scrape, on every replica. Counters move on the leader.
 
 use std::collections::HashMap;
+use std::fmt::{self, Debug};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -12,7 +13,7 @@ use noderepair_runtime::{Change, Cluster};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Registry, Unit};
 
@@ -37,13 +38,7 @@ impl Metrics {
             entered: Mutex::default(),
         });
         // A counter that first appears at one hides that event from `increase()`.
-        for step in [
-            Step::Drain,
-            Step::Reboot,
-            Step::PowerCycle,
-            Step::Replace,
-            Step::Remove,
-        ] {
+        for step in crate::STEPS {
             for outcome in [Phase::Succeeded, Phase::Failed, Phase::Cancelled] {
                 drop(metrics.finished.get_or_create(&ending(Some(step), outcome)));
             }
@@ -74,72 +69,50 @@ impl Metrics {
             return;
         };
         if let Some(since) = since {
-            self.durations
-                .get_or_create(&vec![("phase", format!("{:?}", before.phase()))])
-                .observe((now - since).as_seconds_f64());
+            let phase = vec![("phase", format!("{:?}", before.phase()))];
+            let seconds = (now - since).as_seconds_f64();
+            self.durations.get_or_create(&phase).observe(seconds);
         }
         if after.is_some_and(|repair| repair.phase().is_final()) {
-            self.finished
-                .get_or_create(&ending(repair.state().step, repair.phase()))
-                .inc();
+            let labels = ending(repair.state().step, repair.phase());
+            self.finished.get_or_create(&labels).inc();
         }
     }
 
-    pub fn render(&self) -> Result<String, std::fmt::Error> {
+    pub fn render(&self) -> Result<String, fmt::Error> {
         let mut registry = Registry::with_prefix("noderepair");
-        registry.register(
-            "repairs_finished",
-            "Repairs that have ended, by their last step and outcome",
-            self.finished.clone(),
-        );
-        registry.register_with_unit(
-            "phase_duration",
-            "How long repairs stayed in each phase",
-            Unit::Seconds,
-            self.durations.clone(),
-        );
+        let help = "Repairs that have ended, by their last step and outcome";
+        registry.register("repairs_finished", help, self.finished.clone());
+        let help = "How long repairs stayed in each phase";
+        let durations = self.durations.clone();
+        registry.register_with_unit("phase_duration", help, Unit::Seconds, durations);
         let calls = Family::<Labels, Counter>::default();
         for (result, count) in noderepair_cloud::calls() {
-            calls
-                .get_or_create(&vec![("result", result.into())])
-                .inc_by(count);
+            let labels = vec![("result", result.into())];
+            calls.get_or_create(&labels).inc_by(count);
         }
-        registry.register(
-            "cloud_calls",
-            "Requests sent to providers, by result",
-            calls,
-        );
+        let help = "Requests sent to providers, by result";
+        registry.register("cloud_calls", help, calls);
         self.register_reconciles(&mut registry);
         self.register_repairs(&mut registry);
         self.register_sets(&mut registry);
-        let (cluster, paused) = (&self.cluster, self.cluster.fleet().paused(None).is_some());
-        gauge(
-            &mut registry,
-            "leader",
-            "Whether this replica may act",
-            cluster.leadership.leads(),
-        );
-        gauge(
-            &mut registry,
-            "ready",
-            "Whether this replica's watches are current",
-            cluster.unready().is_none(),
-        );
-        gauge(
-            &mut registry,
-            "paused",
-            "Whether the whole cluster is paused",
-            paused,
-        );
+        let paused = self.cluster.fleet().paused(None).is_some();
+        let leads = self.cluster.leadership.leads();
+        let ready = self.cluster.unready().is_none();
+        for (name, help, value) in [
+            ("leader", "Whether this replica may act", leads),
+            ("ready", "Whether this replica's watches are current", ready),
+            ("paused", "Whether the whole cluster is paused", paused),
+        ] {
+            registry.register(name, help, ConstGauge::new(i64::from(value)));
+        }
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text)
     }
 
     fn register_reconciles(&self, registry: &mut Registry) {
-        let (counts, errors) = (
-            Family::<Labels, Counter>::default(),
-            Family::<Labels, Counter>::default(),
-        );
+        let counts = Family::<Labels, Counter>::default();
+        let errors = Family::<Labels, Counter>::default();
         let seconds = Family::<Labels, Counter<f64, AtomicU64>>::default();
         for (name, total) in self.cluster.reconciles.lock().iter() {
             let labels = vec![("controller", (*name).into())];
@@ -148,93 +121,52 @@ impl Metrics {
             seconds.get_or_create(&labels).inc_by(total.seconds);
         }
         registry.register("reconciles", "Reconciles, by controller", counts);
-        registry.register(
-            "reconcile_errors",
-            "Reconciles that the API server cut short, by controller",
-            errors,
-        );
-        registry.register_with_unit(
-            "reconcile",
-            "Time spent in reconciles, by controller",
-            Unit::Seconds,
-            seconds,
-        );
+        let help = "Reconciles that the API server cut short, by controller";
+        registry.register("reconcile_errors", help, errors);
+        let help = "Time spent in reconciles, by controller";
+        registry.register_with_unit("reconcile", help, Unit::Seconds, seconds);
     }
 
     fn register_repairs(&self, registry: &mut Registry) {
         let mut repairs = self.cluster.repairs.state();
         repairs.retain(|repair| !repair.spec.dry_run && repair.state().released_at.is_none());
-        let open = || repairs.iter().filter(|repair| !repair.phase().is_final());
-        tally(
-            registry,
-            "repairs",
-            "Repairs that have not ended",
-            "phase",
-            open().map(|repair| repair.phase()),
-        );
-        let obstacles =
-            open().filter_map(|repair| reason(&repair.state().conditions, conditions::SUCCEEDED));
-        tally(
-            registry,
-            "repairs_blocked",
-            "Repairs that something holds back",
-            "reason",
-            obstacles.filter(|reason| reason.is_obstacle()),
-        );
-        let stalls = repairs
-            .iter()
-            .filter_map(|repair| reason(&repair.state().conditions, conditions::STALLED));
-        tally(
-            registry,
-            "repairs_stalled",
-            "Repairs that need a person, Failed ones included",
-            "reason",
-            stalls,
-        );
+        let all = || repairs.iter().map(|repair| repair.state());
+        let open = || all().filter(|status| !status.phase.is_final());
+
+        let phases = tally("phase", open().map(|status| status.phase));
+        registry.register("repairs", "Repairs that have not ended", phases);
+
+        let waits = open().filter_map(|status| reason(&status.conditions, conditions::SUCCEEDED));
+        let blocked = tally("reason", waits.filter(|reason| reason.is_obstacle()));
+        let help = "Repairs that something holds back";
+        registry.register("repairs_blocked", help, blocked);
+
+        let stalls = all().filter_map(|status| reason(&status.conditions, conditions::STALLED));
+        let help = "Repairs that need a person, Failed ones included";
+        registry.register("repairs_stalled", help, tally("reason", stalls));
     }
 
     fn register_sets(&self, registry: &mut Registry) {
         let sets = self.cluster.sets.state();
         let statuses = || sets.iter().filter_map(|set| set.status.as_ref());
-        let sum =
-            |count: fn(&NodeSetStatus) -> u32| statuses().map(count).map(i64::from).sum::<i64>();
-        gauge(
-            registry,
-            "nodes",
-            "Nodes that a NodeSet selects",
-            sum(|status| status.nodes),
-        );
-        gauge(
-            registry,
-            "unhealthy_nodes",
-            "Nodes that count toward a breaker",
-            sum(|status| status.unhealthy_nodes),
-        );
-        gauge(
-            registry,
-            "outdated_nodes",
-            "Nodes made from an older template",
-            sum(|status| status.outdated_nodes),
-        );
-        gauge(
-            registry,
-            "leaked_machines",
-            "Machines that belong to no Node, launch or repair",
-            sum(|status| status.leaked_machines),
-        );
-        gauge(
-            registry,
-            "breakers_open",
-            "NodeSets whose breaker is open",
-            sum(|status| conditions::is_true(&status.conditions, conditions::BREAKER_OPEN).into()),
-        );
-        tally(
-            registry,
-            "nodesets_stalled",
-            "NodeSets that need a person",
-            "reason",
-            statuses().filter_map(|status| reason(&status.conditions, conditions::STALLED)),
-        );
+        let mut sum = |name: &str, help: &str, count: fn(&NodeSetStatus) -> u32| {
+            let total: i64 = statuses().map(count).map(i64::from).sum();
+            registry.register(name, help, ConstGauge::new(total));
+        };
+        sum("nodes", "Nodes that a NodeSet selects", |it| it.nodes);
+        let help = "Nodes that count toward a breaker";
+        sum("unhealthy_nodes", help, |it| it.unhealthy_nodes);
+        let help = "Nodes made from an older template";
+        sum("outdated_nodes", help, |it| it.outdated_nodes);
+        let help = "Machines that belong to no Node, launch or repair";
+        sum("leaked_machines", help, |it| it.leaked_machines);
+        sum("breakers_open", "NodeSets whose breaker is open", |it| {
+            conditions::is_true(&it.conditions, conditions::BREAKER_OPEN).into()
+        });
+
+        let stalls = statuses().filter_map(|it| reason(&it.conditions, conditions::STALLED));
+        let help = "NodeSets that need a person";
+        registry.register("nodesets_stalled", help, tally("reason", stalls));
     }
 }
 
@@ -249,24 +181,12 @@ fn reason(all: &[Condition], type_: &str) -> Option<Reason> {
     Reason::parse(&conditions::find(all, type_)?.reason)
 }
 
-fn gauge(registry: &mut Registry, name: &str, help: &str, value: impl Into<i64>) {
-    let gauge = Gauge::<i64>::default();
-    gauge.set(value.into());
-    registry.register(name, help, gauge);
-}
-
-fn tally(
-    registry: &mut Registry,
-    name: &str,
-    help: &str,
-    label: &'static str,
-    values: impl Iterator<Item = impl std::fmt::Debug>,
-) {
+/// How often each value occurs.
+fn tally(label: &'static str, values: impl Iterator<Item = impl Debug>) -> Family<Labels, Gauge> {
     let family = Family::<Labels, Gauge>::default();
     for value in values {
-        family
-            .get_or_create(&vec![(label, format!("{value:?}"))])
-            .inc();
+        let labels = vec![(label, format!("{value:?}"))];
+        family.get_or_create(&labels).inc();
     }
-    registry.register(name, help, family);
+    family
 }

@@ -2,18 +2,18 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use futures::FutureExt;
+use futures::future::LocalBoxFuture;
 use noderepair_api::Duration;
 use noderepair_cleanup::CleanupController;
 use noderepair_drain::DrainController;
-use noderepair_health::Retention;
+use noderepair_health::{self as health, Retention};
 use noderepair_lifecycle::controller;
 use noderepair_machine::MachineController;
-use noderepair_provisioning::{Backends, Machines};
-use noderepair_runtime::{Cluster, Election, Kube, Replica, SystemClock, side_by_side};
+use noderepair_provisioning::{Backends, Machines, health_report, matching};
+use noderepair_repair::Controller as RepairController;
+use noderepair_runtime::{Election, Kube, Replica, side_by_side};
 use noderepair_teardown::etcd::Credentials;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -60,7 +60,7 @@ pub struct Options {
     history_count: usize,
 }
 
-pub async fn run(options: Options) -> anyhow::Result<()> {
+pub async fn run(choice: &connect::Choice, options: Options) -> anyhow::Result<()> {
     ensure!(
         (Duration::seconds(1)..=Duration::seconds(290)).contains(&options.watch_period),
         "--watch-period must be from 1s to 290s"
@@ -77,68 +77,41 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let listener = TcpListener::bind(options.listen)
         .await
         .with_context(|| format!("cannot listen on {}", options.listen))?;
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
-    let kube = Kube::new(
-        connect::client().await?,
-        options.namespace.clone(),
-        options.watch_period.to_std(),
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let (client, namespace) = (connect::client(choice).await?, options.namespace);
+    let kube = Kube::new(client, namespace.clone(), options.watch_period.to_std());
     let replica = Replica {
         identity: options.leader_elect.then(Election::new_identity),
-        node: options.node_name.clone(),
+        node: options.node_name,
         seed: None,
     };
-    let cluster = Cluster::new(
-        Arc::new(kube.clone()),
-        Arc::new(SystemClock::start()),
-        replica,
-    );
+    let cluster = connect::cluster(&kube, replica);
     let election = Election::new(cluster.clone(), &kube, options.lease_duration.to_std());
-    tracing::info!(
-        version = env!("CARGO_PKG_VERSION"),
-        namespace = options.namespace,
-        "starting"
-    );
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace, "starting");
 
     let controllers = async {
-        let etcd = options.etcd_cert_dir.map_or(
-            Credentials::Secret(options.etcd_secret),
-            Credentials::Folder,
-        );
+        let secret = Credentials::Secret(options.etcd_secret);
+        let etcd = options.etcd_cert_dir.map_or(secret, Credentials::Folder);
         let machines = Machines::new(cluster.clone(), Backends::connect(&kube, etcd));
         let retention = Retention {
             age: options.history_age,
             count: options.history_count,
         };
-        side_by_side([
-            noderepair_health::controller(cluster.clone())
-                .run()
-                .boxed_local(),
-            noderepair_health::run_probes(cluster.clone(), kube.clone()).boxed_local(),
-            noderepair_health::run_pruning(cluster.clone(), retention).boxed_local(),
-            noderepair_provisioning::health_report::run(cluster.clone(), machines.clone())
-                .boxed_local(),
-            noderepair_provisioning::matching::run(cluster.clone(), machines.clone()).boxed_local(),
-            controller::<noderepair_repair::Controller>(cluster.clone(), machines.clone())
-                .run()
-                .boxed_local(),
-            controller::<DrainController>(cluster.clone(), machines.clone())
-                .run()
-                .boxed_local(),
-            controller::<MachineController>(cluster.clone(), machines.clone())
-                .run()
-                .boxed_local(),
-            controller::<CleanupController>(cluster.clone(), machines.clone())
-                .run()
-                .boxed_local(),
-            noderepair_nodeset::controller(cluster.clone(), machines, options.leak_scan_interval)
-                .run()
-                .boxed_local(),
-        ])
-        .await;
+        let leak_scans = options.leak_scan_interval;
+        let loops: Vec<LocalBoxFuture<()>> = vec![
+            Box::pin(health::controller(cluster.clone()).run()),
+            Box::pin(health::run_probes(cluster.clone(), kube.clone())),
+            Box::pin(health::run_pruning(cluster.clone(), retention)),
+            Box::pin(health_report::run(cluster.clone(), machines.clone())),
+            Box::pin(matching::run(cluster.clone(), machines.clone())),
+            Box::pin(controller::<RepairController>(cluster.clone(), machines.clone()).run()),
+            Box::pin(controller::<DrainController>(cluster.clone(), machines.clone()).run()),
+            Box::pin(controller::<MachineController>(cluster.clone(), machines.clone()).run()),
+            Box::pin(controller::<CleanupController>(cluster.clone(), machines.clone()).run()),
+            Box::pin(noderepair_nodeset::controller(cluster.clone(), machines, leak_scans).run()),
+        ];
+        side_by_side(loops).await;
     };
     let elect = async {
         match &election {

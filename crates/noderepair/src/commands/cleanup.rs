@@ -5,7 +5,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use kube::core::DeserializeGuard;
-use noderepair_api::{Launch, NodeRepair, NodeSet, keys};
+use noderepair_api::{Attempt, Launch, NodeRepair, NodeSet, Request, keys};
 use noderepair_fleet::NodeView;
 use noderepair_pods::node_patch::{self, NodePatch};
 use noderepair_runtime::{ApiError, Collection, PAUSE};
@@ -45,7 +45,8 @@ struct Item {
 }
 
 pub async fn run(session: &Session, options: Options) -> Result<Exit> {
-    let presence = if options.yes && !options.force {
+    let must_be_gone = options.yes && !options.force;
+    let presence = if must_be_gone {
         Presence::verify(session).await?
     } else {
         Presence::read(session).await?
@@ -53,7 +54,7 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
     let mut warnings = Vec::new();
     if let Some(operator) = presence.running() {
         let evidence = &operator.evidence;
-        if options.yes && !options.force {
+        if must_be_gone {
             bail!(
                 "nothing was removed, as an operator is still running ({evidence}); uninstall it first, or add --force"
             );
@@ -64,25 +65,19 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
     }
     let mut leftovers = patches_on_nodes(session, &mut warnings).await?;
     for repair in if_installed(repairs(session).list().await)? {
-        if repair
-            .finalizers()
-            .iter()
-            .any(|it| keys::FINALIZERS.contains(&it.as_str()))
-        {
+        if repair.finalizers().iter().any(|it| is_ours(it)) {
             leftovers.push(Leftover::Finalizer(repair.name_any()));
         }
         warnings.extend(repair.0.iter().flat_map(loose_ends));
     }
-    let sets = Collection::<DeserializeGuard<NodeSet>>::all::<NodeSet>(&session.client);
-    for set in if_installed(sets.list().await)?
-        .iter()
-        .flat_map(|set| &set.0)
-    {
+    let sets = if_installed(session.all::<DeserializeGuard<NodeSet>>().list().await)?;
+    for set in sets.iter().flat_map(|set| &set.0) {
         warnings.extend(stray_machines(&set.name_any(), set.launches()));
     }
     // An operator that is only scaled down must still find its pause.
-    if !presence.0.iter().any(|it| it.running || it.workload) {
-        let lease = leases(session).get(LEASE).await?;
+    let sightings = &presence.sightings;
+    if !sightings.iter().any(|it| it.running || it.workload) {
+        let lease = session.own::<Lease>().get(LEASE).await?;
         leftovers.extend(lease.and_then(|it| it.uid()).map(Leftover::Lease));
         leftovers.extend(Pause::read(session).await?.map(Leftover::Pause));
     }
@@ -105,34 +100,26 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
     if items.is_empty() {
         lines.push("There is nothing to remove.".into());
     } else if !options.yes {
-        lines.push(format!(
-            "To remove these: {}",
-            session.command("cleanup --yes")
-        ));
+        let command = session.command("cleanup --yes");
+        lines.push(format!("To remove these: {command}"));
     }
-    session
-        .output
-        .result(&json!({"leftovers": items, "warnings": warnings}), &lines)?;
-    Ok(if items.iter().all(|item| item.removed) {
-        Exit::Good
-    } else {
-        Exit::Bad
-    })
+    let result = json!({"leftovers": items, "warnings": warnings});
+    session.output.result(&result, &lines)?;
+    let is_clean = items.iter().all(|item| item.removed);
+    Ok(if is_clean { Exit::Good } else { Exit::Bad })
+}
+
+fn is_ours(finalizer: &str) -> bool {
+    keys::FINALIZERS.contains(&finalizer)
 }
 
 async fn patches_on_nodes(session: &Session, warnings: &mut Vec<String>) -> Result<Vec<Leftover>> {
     let mut leftovers = Vec::new();
     for node in nodes(session).list().await? {
-        let own = NodePatch::ALL
-            .into_iter()
-            .filter(|change| change.owner(&node).is_some());
-        leftovers.extend(own.map(|change| Leftover::NodePatch(node.name.clone(), change)));
-        if NodePatch::ALL
-            .iter()
-            .any(|change| change.owner(&node).is_some())
-            && node.is_unreachable()
-        {
-            let name = &node.name;
+        let (name, mut own) = (&node.name, NodePatch::ALL.to_vec());
+        own.retain(|change| change.owner(&node).is_some());
+        leftovers.extend(own.iter().map(|it| Leftover::NodePatch(name.clone(), *it)));
+        if !own.is_empty() && node.is_unreachable() {
             warnings.push(format!(
                 "Node {name} is silent in the middle of a repair; its machine may be off."
             ));
@@ -154,66 +141,50 @@ fn loose_ends(repair: &NodeRepair) -> Vec<String> {
     if status.machine.auto_healing_suspended.is_some() {
         warnings.push(format!("Repair {name} suspended the health checks of the group of machine {machine}. Resume its HealthCheck and ReplaceUnhealthy processes, and remove its noderepair.dev tags."));
     }
-    if let Some(group) = status
-        .machine
-        .group
-        .as_ref()
-        .filter(|group| unfinished && group.grew && group.left_at.is_none())
-    {
+    let group = status.machine.group.as_ref();
+    if let Some(group) = group.filter(|it| unfinished && it.grew && it.left_at.is_none()) {
         warnings.push(format!(
             "Repair {name} may have left group {} one machine above its size of {}.",
             group.id, group.desired
         ));
     }
-    let left_off = status
-        .attempts
-        .iter()
-        .rev()
-        .find(|it| it.machine.power_off.is_some())
-        .is_some_and(|it| {
-            let accepted = |request: &noderepair_api::Request| request.accepted_at.is_some();
-            !it.machine
-                .power_on
-                .iter()
-                .chain(&it.machine.delete)
-                .any(accepted)
-        });
     if let Some(why) = status.machine_kept() {
         warnings.push(format!(
             "Repair {name} kept the machine of node {node} ({machine}), powered off: {why}"
         ));
-    } else if left_off && unfinished {
+    } else if unfinished && is_left_off(&status.attempts) {
         warnings.push(format!("Repair {name} asked for the machine of node {node} ({machine}) to be powered off, and nothing will power it on or delete it."));
     }
     warnings
 }
 
+/// Whether the latest power-off has no accepted power-on or deletion after it.
+fn is_left_off(attempts: &[Attempt]) -> bool {
+    let accepted = |request: &Request| request.accepted_at.is_some();
+    let mut machines = attempts.iter().map(|attempt| &attempt.machine);
+    let latest = machines.rfind(|it| it.power_off.is_some());
+    latest.is_some_and(|it| !it.power_on.iter().chain(&it.delete).any(accepted))
+}
+
 fn stray_machines(by: &str, launches: &[Launch]) -> Vec<String> {
-    let stray = launches
-        .iter()
-        .filter(|it| it.in_flight() && !it.is_unsent());
-    stray
-        .map(|it| {
-            format!(
-                "Machine {}, launched by {by}, has neither joined nor been taken back.",
-                it.name
-            )
-        })
-        .collect()
+    let is_stray = |launch: &&Launch| launch.in_flight() && !launch.is_unsent();
+    let warning = |Launch { name, .. }: &Launch| {
+        format!("Machine {name}, launched by {by}, has neither joined nor been taken back.")
+    };
+    launches.iter().filter(is_stray).map(warning).collect()
 }
 
 impl Leftover {
     fn describe(&self, namespace: &str) -> String {
         match self {
-            Self::NodePatch(node, NodePatch::Cordon) => format!("the cordon on Node {node}"),
-            Self::NodePatch(node, NodePatch::OutOfService) => {
-                format!("the out-of-service taint on Node {node}")
-            }
-            Self::NodePatch(node, NodePatch::Cancelling) => {
-                format!("the note of a cancelled repair on Node {node}")
-            }
-            Self::NodePatch(node, NodePatch::ScaleDownDisabled) => {
-                format!("the scale-down-disabled annotation on Node {node}")
+            Self::NodePatch(node, change) => {
+                let what = match change {
+                    NodePatch::Cordon => "cordon",
+                    NodePatch::OutOfService => "out-of-service taint",
+                    NodePatch::Cancelling => "note of a cancelled repair",
+                    NodePatch::ScaleDownDisabled => "scale-down-disabled annotation",
+                };
+                format!("the {what} on Node {node}")
             }
             Self::Finalizer(repair) => format!("the finalizer on NodeRepair {repair}"),
             Self::Lease(_) => format!("Lease {namespace}/{LEASE}"),
@@ -222,20 +193,14 @@ impl Leftover {
     }
 
     async fn remove(&self, session: &Session) -> Result<(), ApiError> {
-        let mut result = Ok(());
-        for _ in 0..TRIES {
-            result = self.try_to_remove(session).await;
-            if !result.as_ref().is_err_and(ApiError::is_conflict) {
-                break;
+        let mut tries = 1;
+        loop {
+            match self.try_to_remove(session).await {
+                Err(error) if error.is_conflict() && tries < TRIES => tries += 1,
+                Err(error) if error.is_not_found() => return Ok(()),
+                result => return result,
             }
         }
-        result.or_else(|error| {
-            if error.is_not_found() {
-                Ok(())
-            } else {
-                Err(error)
-            }
-        })
     }
 
     /// Reads afresh, and writes to that version only, so that nobody else's entry is lost.
@@ -243,27 +208,22 @@ impl Leftover {
         match self {
             Self::NodePatch(name, change) => {
                 let node = nodes(session).get(name).await?;
-                if let Some(patch) = node
-                    .and_then(|node| node_patch::remove(&node, &[*change], change.owner(&node)?))
-                {
+                let undo = |node| node_patch::remove(node, &[*change], change.owner(node)?);
+                if let Some(patch) = node.as_ref().and_then(undo) {
                     nodes(session).patch(name, patch).await?;
                 }
             }
             Self::Finalizer(name) => {
                 if let Some(repair) = repairs(session).get(name).await? {
-                    let others: Vec<_> = repair
-                        .finalizers()
-                        .iter()
-                        .filter(|it| !keys::FINALIZERS.contains(&it.as_str()))
-                        .collect();
-                    let metadata =
-                        json!({"resourceVersion": repair.resource_version(), "finalizers": others});
-                    repairs(session)
-                        .patch(name, json!({"metadata": metadata}))
-                        .await?;
+                    let mut others = repair.finalizers().to_vec();
+                    others.retain(|it| !is_ours(it));
+                    let version = repair.resource_version();
+                    let patch =
+                        json!({"metadata": {"resourceVersion": version, "finalizers": others}});
+                    repairs(session).patch(name, patch).await?;
                 }
             }
-            Self::Lease(uid) => leases(session).delete(LEASE, uid, None).await?,
+            Self::Lease(uid) => session.own::<Lease>().delete(LEASE, uid, None).await?,
             Self::Pause(pause) => pause.end(session).await?,
         }
         Ok(())
@@ -286,8 +246,4 @@ fn nodes(session: &Session) -> Collection<NodeView> {
 
 fn repairs(session: &Session) -> Collection<DeserializeGuard<NodeRepair>> {
     Collection::all::<NodeRepair>(&session.client)
-}
-
-fn leases(session: &Session) -> Collection<Lease> {
-    Collection::within::<Lease>(&session.client, &session.namespace)
 }

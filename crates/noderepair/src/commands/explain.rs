@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use noderepair_api::conditions::{self, from_k8s, moment, some_of};
 use noderepair_api::{Mode, NodeRepair, NodeSet, Phase, Reason, Time, keys};
-use noderepair_runtime::{Collection, kured};
+use noderepair_runtime::kured;
 use serde::Serialize;
 
 use super::Session;
@@ -47,139 +47,109 @@ struct Inquiry<'a> {
     snapshot: &'a Snapshot,
     name: &'a str,
     node: Option<Node>,
+    /// The first of its sets, which the remedies name.
+    set: Option<&'a NodeSet>,
     found: Explanation,
 }
 
 pub async fn run(session: &Session, options: Options) -> Result<Exit> {
     let (snapshot, name) = (Snapshot::read(session).await?, options.node.as_str());
-    let node = Collection::<Node>::all::<Node>(&session.client)
-        .get(name)
-        .await?;
+    let node = session.all::<Node>().get(name).await?;
+    let (sets, repairs) = (snapshot.sets_of(name), snapshot.repairs_of(name));
     ensure!(
-        node.is_some()
-            || !snapshot.sets_of(name).is_empty()
-            || !snapshot.repairs_of(name).is_empty(),
+        node.is_some() || !sets.is_empty() || !repairs.is_empty(),
         "there is no Node {name}, and no repair of one"
     );
-    let found = Explanation {
-        node: name.into(),
-        ..Explanation::default()
-    };
     let mut inquiry = Inquiry {
         session,
         snapshot: &snapshot,
         name,
         node,
-        found,
+        set: sets.first().copied(),
+        found: Explanation {
+            node: name.into(),
+            sets: sets.iter().map(|set| set.name_any()).collect(),
+            timeline: repairs.iter().flat_map(|it| timeline::of(it)).collect(),
+            ..Explanation::default()
+        },
     };
-    inquiry.follow();
+    inquiry.follow(&sets, &repairs);
     // Somebody who may not read these still gets the rest.
-    if kured::rebooting(&session.client)
-        .await
-        .is_ok_and(|held| held.iter().any(|it| it == name))
-    {
-        inquiry.because(
-            Reason::Held,
-            "kured holds its reboot lock for this node.",
-            None,
-        );
+    let rebooting = kured::rebooting(&session.client).await.unwrap_or_default();
+    if rebooting.iter().any(|it| it == name) {
+        let message = "kured holds its reboot lock for this node.";
+        inquiry.because(Reason::Held, message, None);
     }
-    if let Ok(presence) = Presence::read(session).await
-        && !presence.runs_in(&session.namespace)
-    {
-        inquiry.because("NoOperator", presence.describe(&session.namespace), None);
+    if let Some(absence) = Presence::absence(session).await {
+        inquiry.because("NoOperator", &absence, None);
     }
-    session
-        .output
-        .result(&inquiry.found, &inquiry.found.lines())?;
+    let found = inquiry.found;
+    session.output.result(&found, &found.lines())?;
     Ok(Exit::Good)
 }
 
 impl Inquiry<'_> {
     /// The first word on a reason stands: the repair's own, if it gives one.
-    fn because(
-        &mut self,
-        reason: impl ToString,
-        message: impl Into<String>,
-        command: Option<String>,
-    ) {
-        let (reason, message) = (reason.to_string(), message.into());
+    fn because(&mut self, reason: impl ToString, message: &str, command: Option<String>) {
+        let reason = reason.to_string();
         if self.found.reasons.iter().all(|why| why.reason != reason) {
             self.found.reasons.push(Why {
                 reason,
-                message,
+                message: message.into(),
                 command,
             });
         }
     }
 
-    fn follow(&mut self) {
-        let (sets, repairs) = (
-            self.snapshot.sets_of(self.name),
-            self.snapshot.repairs_of(self.name),
-        );
-        self.found.sets = sets.iter().map(|set| set.name_any()).collect();
-        self.found.timeline = repairs
-            .iter()
-            .flat_map(|repair| timeline::of(repair))
-            .collect();
+    /// A reason that no repair gives, with its remedy.
+    fn obstacle(&mut self, reason: Reason, message: &str) {
+        self.because(reason, message, self.remedy(reason, ""));
+    }
+
+    fn follow(&mut self, sets: &[&NodeSet], repairs: &[&NodeRepair]) {
         let open = repairs.iter().filter(|repair| is_open(repair));
         let current = open.max_by_key(|it| (it.is_acting(), !it.spec.dry_run, it.seniority()));
         if let Some(repair) = current {
-            self.tell_of_repair(repair, sets.first().copied());
+            self.tell_of_repair(repair);
         }
-        let state = match sets[..] {
+        let state = match sets {
             [] if self.node.is_none() => "no longer exists",
             [] => {
-                self.because(
-                    "NoNodeSet",
-                    "No NodeSet selects it, so its health is not watched.",
-                    None,
-                );
+                let message = "No NodeSet selects it, so its health is not watched.";
+                self.because("NoNodeSet", message, None);
                 "is not watched"
             }
             [set] => self.tell_of_health(set, current.is_some()),
             _ => {
-                let message = format!(
-                    "NodeSets {} all select it, so none repairs it.",
-                    some_of(&self.found.sets)
-                );
-                self.because(
-                    Reason::Overlap,
-                    message,
-                    self.remedy(Reason::Overlap, "", Some(sets[0])),
-                );
+                let names = some_of(&self.found.sets);
+                let message = format!("NodeSets {names} all select it, so none repairs it.");
+                self.obstacle(Reason::Overlap, &message);
                 "is not repaired"
             }
         };
-        self.tell_of_obstacles(sets.first().copied());
+        self.tell_of_obstacles();
         self.found.timeline.sort_by_key(|entry| entry.at);
-        let name = self.name;
+        let node = self.name;
         self.found.summary = match current {
             Some(repair) => {
-                let step = repair.state().step.map(|step| format!(", at step {step}"));
-                format!(
-                    "Node {name} has the repair {}: {:?}{}.",
-                    repair.name(),
-                    repair.phase(),
-                    step.unwrap_or_default()
-                )
+                let (name, phase, step) = (repair.name(), repair.phase(), repair.state().step);
+                let step = step.map_or(String::new(), |step| format!(", at step {step}"));
+                format!("Node {node} has the repair {name}: {phase:?}{step}.")
             }
-            None => format!("Node {name} {state}, and no repair is open."),
+            None => format!("Node {node} {state}, and no repair is open."),
         };
     }
 
-    fn tell_of_repair(&mut self, repair: &NodeRepair, set: Option<&NodeSet>) {
+    fn tell_of_repair(&mut self, repair: &NodeRepair) {
         let Some(word) = last_word(repair) else {
             return self.because("Unseen", "The operator has not yet seen the repair.", None);
         };
-        let command =
-            Reason::parse(&word.reason).and_then(|it| self.remedy(it, repair.name(), set));
+        let command = Reason::parse(&word.reason).and_then(|it| self.remedy(it, repair.name()));
         let mut message = word.message.clone();
         if repair.phase() == Phase::Planned && !repair.state().plan.is_empty() {
             message = format!("{message} The plan: {}.", repair.state().plan.join("; "));
         }
-        self.because(&word.reason, message, command);
+        self.because(&word.reason, &message, command);
         self.found.estimated_deadline = timeline::deadline(repair);
     }
 
@@ -188,19 +158,16 @@ impl Inquiry<'_> {
         let (set_name, health) = (set.name_any(), &set.spec.health);
         let broken = self.broken_rules(set);
         let names_node = |message: &str| {
-            message
-                .split([' ', ',', '(', ')'])
-                .any(|word| word.trim_end_matches('.') == self.name)
+            let mut words = message.split([' ', ',', '(', ')']);
+            words.any(|word| word.trim_end_matches('.') == self.name)
         };
         let counted = set_condition(set, conditions::NODES_HEALTHY)
             .filter(|it| it.status == "False" && names_node(&it.message));
         let state = match (broken.iter().min_by_key(|(_, due)| due), counted) {
             _ if self.node.is_none() => {
-                self.because(
-                    "Vanished",
-                    format!("Its Node was deleted, which NodeSet {set_name} treats as a failure."),
-                    None,
-                );
+                let message =
+                    format!("Its Node was deleted, which NodeSet {set_name} treats as a failure.");
+                self.because("Vanished", &message, None);
                 "has vanished"
             }
             (Some((cause, due)), _) => {
@@ -216,7 +183,7 @@ impl Inquiry<'_> {
                     "It breaks no condition now, but the operator counts it, as for a failing endpoint or flapping: {}",
                     counted.message
                 );
-                self.because("Unhealthy", message, None);
+                self.because("Unhealthy", &message, None);
                 "is unhealthy"
             }
             (None, None) if health.endpoints.is_empty() && health.flapping.is_none() => {
@@ -227,20 +194,13 @@ impl Inquiry<'_> {
         if set.spec.mode == Mode::Observe {
             let message =
                 format!("NodeSet {set_name} is in Observe mode, and opens only dry runs.");
-            self.because(
-                Reason::Observing,
-                message,
-                self.remedy(Reason::Observing, "", Some(set)),
-            );
+            self.obstacle(Reason::Observing, &message);
         }
         if !health.open_repairs {
             let message =
                 format!("NodeSet {set_name} leaves the opening of repairs to another checker.");
-            self.because(
-                "OpenRepairsOff",
-                message,
-                Some(self.session.command(&format!("repair {}", self.name))),
-            );
+            let command = self.session.command(&format!("repair {}", self.name));
+            self.because("OpenRepairsOff", &message, Some(command));
         }
         state
     }
@@ -250,63 +210,45 @@ impl Inquiry<'_> {
         let Some(view) = self.snapshot.fleet.node(self.name) else {
             return Vec::new();
         };
-        let reported = self
-            .node
-            .as_ref()
-            .and_then(|it| it.status.as_ref()?.conditions.as_deref());
+        let status = self.node.as_ref().and_then(|it| it.status.as_ref());
+        let reported = status.and_then(|it| it.conditions.as_deref());
         let breaker = set_condition(set, conditions::BREAKER_OPEN);
-        let restarted = breaker
-            .map(|it| from_k8s(&it.last_transition_time))
-            .unwrap_or_default();
+        let restarted = breaker.map_or(Time::default(), |it| from_k8s(&it.last_transition_time));
         let judged_from = view.created_at + set.spec.health.new_node_grace;
         let mut broken = Vec::new();
         for rule in &set.spec.health.conditions {
-            let Some(status) = view
-                .condition(&rule.type_)
-                .filter(|it| rule.statuses.contains(it))
-            else {
+            let (type_, patience) = (&rule.type_, rule.for_);
+            let status = view.condition(type_);
+            let Some(status) = status.filter(|it| rule.statuses.contains(it)) else {
                 continue;
             };
-            let condition = reported
-                .into_iter()
-                .flatten()
-                .find(|it| it.type_ == rule.type_);
+            let condition = reported.and_then(|all| all.iter().find(|it| it.type_ == *type_));
             let changed = condition.and_then(|it| it.last_transition_time.as_ref());
             let since = changed.map_or(view.created_at, from_k8s);
-            let what = format!("the Node says that {} became {status:?}", rule.type_);
+            let what = format!("the Node says that {type_} became {status:?}");
             self.found.timeline.push(Entry { at: since, what });
-            let mut cause = format!(
-                "{} is {status:?}, which calls for a repair after {}.",
-                rule.type_, rule.for_
-            );
+            let mut cause =
+                format!("{type_} is {status:?}, which calls for a repair after {patience}.");
             if self.snapshot.now < judged_from {
-                cause = format!(
-                    "{cause} The Node is new, and is not judged until {}.",
-                    moment(judged_from)
-                );
+                let until = moment(judged_from);
+                cause = format!("{cause} The Node is new, and is not judged until {until}.");
             }
-            broken.push((cause, (since.max(restarted) + rule.for_).max(judged_from)));
+            broken.push((cause, (since.max(restarted) + patience).max(judged_from)));
         }
         broken
     }
 
-    fn tell_of_obstacles(&mut self, set: Option<&NodeSet>) {
-        let snapshot = self.snapshot;
-        let mut obstacles = Vec::new();
-        obstacles.extend(
-            snapshot
-                .pause
-                .as_ref()
-                .map(|pause| (Reason::Paused, pause.to_string())),
-        );
-        obstacles.extend(
-            snapshot
-                .fleet
-                .paused(set)
-                .map(|wait| (wait.reason, wait.message)),
-        );
+    fn tell_of_obstacles(&mut self) {
+        let (snapshot, set) = (self.snapshot, self.set);
+        if let Some(pause) = &snapshot.pause {
+            self.obstacle(Reason::Paused, &pause.to_string());
+        }
+        if let Some(wait) = snapshot.fleet.paused(set) {
+            self.obstacle(wait.reason, &wait.message);
+        }
         if let Some(why) = snapshot.fleet.node(self.name).and_then(|node| node.hold()) {
-            obstacles.push((Reason::Held, format!("It is left alone while it is {why}.")));
+            let message = format!("It is left alone while it is {why}.");
+            self.obstacle(Reason::Held, &message);
         }
         let state = set.and_then(|set| snapshot.fleet.set(&set.name_any()));
         let breaker = state
@@ -317,31 +259,26 @@ impl Inquiry<'_> {
             self.found.estimated_deadline = None;
         }
         for type_ in [conditions::BREAKER_OPEN, conditions::READY] {
-            let condition = set.and_then(|set| set_condition(set, type_));
-            obstacles.extend(condition.and_then(|it| {
-                Some((
-                    Reason::parse(&it.reason).filter(|it| it.is_obstacle())?,
-                    it.message.clone(),
-                ))
-            }));
+            if let Some(condition) = set.and_then(|set| set_condition(set, type_))
+                && let Some(reason) = Reason::parse(&condition.reason).filter(|it| it.is_obstacle())
+            {
+                self.obstacle(reason, &condition.message);
+            }
         }
-        obstacles.extend(breaker.map(|wait| (wait.reason, wait.message)));
-        for (reason, message) in obstacles {
-            self.because(reason, message, self.remedy(reason, "", set));
+        if let Some(wait) = breaker {
+            self.obstacle(wait.reason, &wait.message);
         }
     }
 
     /// The command that ends a wait, or shows what would. `repair` is empty if none gives the reason.
-    fn remedy(&self, reason: Reason, repair: &str, set: Option<&NodeSet>) -> Option<String> {
+    fn remedy(&self, reason: Reason, repair: &str) -> Option<String> {
         use Reason::*;
-        let (node, set) = (self.name, set.map(ResourceExt::name_any));
+        let (node, set) = (self.name, self.set.map(ResourceExt::name_any));
         let patch = |kind: &str, name: &str, spec: &str| {
             format!("kubectl patch {kind} {name} --type merge -p '{{\"spec\":{spec}}}'")
         };
-        let annotated = self
-            .node
-            .as_ref()
-            .is_some_and(|it| it.annotations().contains_key(keys::HOLD));
+        let annotations = self.node.as_ref().map(ResourceExt::annotations);
+        let annotated = annotations.is_some_and(|it| it.contains_key(keys::HOLD));
         Some(match reason {
             Paused if self.snapshot.pause.is_some() => self.session.command("resume"),
             Paused => patch("nodeset", &set?, r#"{"paused":false}"#),
@@ -365,11 +302,8 @@ impl Inquiry<'_> {
             | MemberUnmatched | ProviderIdUnusable => self.session.command("check"),
             _ if repair.is_empty() => return None,
             BudgetExhausted | PodBlocksDrain | DrainTimedOut => {
-                let force = patch(
-                    "noderepair",
-                    repair,
-                    r#"{"drain":{"timeout":"0s","onTimeout":"Force"}}"#,
-                );
+                let spec = r#"{"drain":{"timeout":"0s","onTimeout":"Force"}}"#;
+                let force = patch("noderepair", repair, spec);
                 format!("{force}  # a last resort: it overrides PodDisruptionBudgets")
             }
             FenceNeeded | MachineNotFound => {
@@ -401,11 +335,9 @@ impl Explanation {
         }
         if !self.timeline.is_empty() {
             lines.extend([String::new(), "Timeline:".into()]);
-            lines.extend(
-                self.timeline
-                    .iter()
-                    .map(|it| format!("  {}  {}", moment(it.at), it.what)),
-            );
+            for Entry { at, what } in &self.timeline {
+                lines.push(format!("  {}  {what}", moment(*at)));
+            }
         }
         lines
     }

@@ -12,8 +12,9 @@ mod snapshot;
 pub mod status;
 mod timeline;
 
-use kube::Client;
-use noderepair_runtime::ApiError;
+use kube::{Client, Resource};
+use noderepair_runtime::{ApiError, Collection};
+use serde::de::DeserializeOwned;
 
 use output::Output;
 
@@ -28,6 +29,16 @@ pub struct Session {
 }
 
 impl Session {
+    /// The objects of a kind, in every namespace.
+    fn all<K: Resource<DynamicType = ()> + DeserializeOwned>(&self) -> Collection<K> {
+        Collection::all::<K>(&self.client)
+    }
+
+    /// The objects of a kind, in the operator's namespace.
+    fn own<K: Resource<DynamicType = ()> + DeserializeOwned>(&self) -> Collection<K> {
+        Collection::within::<K>(&self.client, &self.namespace)
+    }
+
     /// A command of this binary, as advice gives it.
     fn command(&self, arguments: &str) -> String {
         match self.namespace.as_str() {

@@ -18,19 +18,12 @@ pub enum Exit {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
+pub enum Output {
     Text,
     Json,
 }
 
-#[derive(Clone, Copy)]
-pub struct Output(Format);
-
 impl Output {
-    pub fn new(format: Format) -> Self {
-        Self(format)
-    }
-
     /// A reader that has left is no error: the work goes on, and the exit code still tells of it.
     pub fn line(self, text: impl Display) -> Result<()> {
         match writeln!(io::stdout(), "{text}") {
@@ -40,33 +33,31 @@ impl Output {
     }
 
     pub fn result(self, value: &impl Serialize, lines: &[String]) -> Result<()> {
-        match self.0 {
-            Format::Json => self.line(serde_json::to_string_pretty(value)?),
-            Format::Text => lines.iter().try_for_each(|line| self.line(printable(line))),
+        match self {
+            Self::Json => self.line(serde_json::to_string_pretty(value)?),
+            Self::Text => lines.iter().try_for_each(|line| self.line(printable(line))),
         }
     }
 
     /// Keeps out of the way of a JSON result.
     pub fn progress(self, text: &str) -> Result<()> {
-        match self.0 {
-            Format::Json => remark(text),
-            Format::Text => self.line(printable(text))?,
+        match self {
+            Self::Json => remark(text),
+            Self::Text => self.line(printable(text))?,
         }
         Ok(())
     }
 
     /// Objects, as `kubectl apply -f -` takes them.
     pub fn manifests(self, objects: &[Value]) -> Result<()> {
-        match self.0 {
-            Format::Json => self.result(
-                &json!({"apiVersion": "v1", "kind": "List", "items": objects}),
-                &[],
-            ),
-            Format::Text => objects.iter().try_for_each(|object| {
-                self.line(format_args!(
-                    "---\n{}",
-                    serde_saphyr::to_string(object)?.trim_end()
-                ))
+        match self {
+            Self::Json => {
+                let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+                self.result(&list, &[])
+            }
+            Self::Text => objects.iter().try_for_each(|object| {
+                let yaml = serde_saphyr::to_string(object)?;
+                self.line(format_args!("---\n{}", yaml.trim_end()))
             }),
         }
     }
@@ -90,18 +81,19 @@ pub fn describe(error: &anyhow::Error) -> String {
     texts.join(": ")
 }
 
-pub fn table<const N: usize>(head: [&str; N], rows: Vec<[String; N]>) -> Vec<String> {
+pub fn table<const N: usize>(
+    head: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Vec<String> {
     let rows: Vec<_> = [head.map(String::from)].into_iter().chain(rows).collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
         let cells = rows.iter().map(|row| row[column].chars().count());
         cells.max().unwrap_or_default()
     });
     let line = |row: &[String; N]| {
-        let cells = row.iter().zip(widths);
-        let cells: Vec<_> = cells
-            .map(|(cell, width)| format!("{cell:width$}"))
-            .collect();
-        cells.join("   ").trim_end().to_owned()
+        let pad = |(cell, width): (&String, usize)| format!("{cell:width$}   ");
+        let cells: String = row.iter().zip(widths).map(pad).collect();
+        cells.trim_end().to_owned()
     };
     rows.iter().map(line).collect()
 }

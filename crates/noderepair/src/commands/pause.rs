@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use noderepair_api::conditions::moment;
-use noderepair_runtime::{ApiError, Collection, PAUSE};
+use noderepair_runtime::{ApiError, PAUSE};
 use serde::Serialize;
 use serde_json::json;
 
@@ -34,23 +34,19 @@ pub struct Pause {
 
 impl Pause {
     pub async fn read(session: &Session) -> Result<Option<Self>, ApiError> {
-        Ok(maps(session).get(PAUSE).await?.map(Self::from))
+        Ok(session.own::<ConfigMap>().get(PAUSE).await?.map(Self::from))
     }
 
     pub async fn end(&self, session: &Session) -> Result<(), ApiError> {
-        maps(session).delete(PAUSE, &self.uid, None).await
+        let maps = session.own::<ConfigMap>();
+        maps.delete(PAUSE, &self.uid, None).await
     }
 }
 
 impl From<ConfigMap> for Pause {
     fn from(map: ConfigMap) -> Self {
-        let value = |key: &str| {
-            map.data
-                .as_ref()?
-                .get(key)
-                .filter(|it| !it.is_empty())
-                .cloned()
-        };
+        let data = map.data.clone().unwrap_or_default();
+        let value = |key: &str| data.get(key).filter(|it| !it.is_empty()).cloned();
         let created = || map.creation_timestamp().map(|time| time.0.to_string());
         Self {
             reason: value("reason").unwrap_or_else(|| "no reason given".into()),
@@ -62,26 +58,19 @@ impl From<ConfigMap> for Pause {
 
 impl fmt::Display for Pause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "Every repair is paused, since {} ({}).",
-            self.since, self.reason
-        )
+        let Self { since, reason, .. } = self;
+        write!(f, "Every repair is paused, since {since} ({reason}).")
     }
-}
-
-fn maps(session: &Session) -> Collection<ConfigMap> {
-    Collection::within::<ConfigMap>(&session.client, &session.namespace)
 }
 
 pub async fn pause(session: &Session, options: Options) -> Result<Exit> {
     if !options.force {
-        let (presence, namespace) = (Presence::read(session).await?, &session.namespace);
-        let found = presence.describe(namespace);
+        let presence = Presence::read(session).await?;
+        let found = presence.describe();
         // An operator that is down finds the pause when it returns.
-        let is_down = presence.within(namespace).is_some() && presence.running().is_none();
+        let is_down = presence.here().is_some() && presence.running().is_none();
         ensure!(
-            presence.runs_in(namespace) || is_down,
+            presence.runs_here() || is_down,
             "nothing was paused. {found} If one does read this namespace, add --force."
         );
         if is_down {
@@ -91,7 +80,7 @@ pub async fn pause(session: &Session, options: Options) -> Result<Exit> {
     let since = moment(chrono::Utc::now());
     let data = json!({"reason": options.reason.unwrap_or_default(), "since": since});
     let map = json!({"metadata": {"name": PAUSE}, "data": data});
-    let (pause, changed) = match maps(session).create(PAUSE, &map).await {
+    let (pause, changed) = match session.own::<ConfigMap>().create(PAUSE, &map).await {
         Ok(created) => (created.into(), true),
         Err(error) if error.is_conflict() => (Pause::read(session).await?.ok_or(error)?, false),
         Err(error) => return Err(error.into()),
@@ -101,13 +90,10 @@ pub async fn pause(session: &Session, options: Options) -> Result<Exit> {
     } else {
         "That pause was there already, and is left as it is."
     };
-    session.output.result(
-        &json!({"paused": true, "changed": changed, "pause": pause}),
-        &[
-            format!("{pause} {effect}"),
-            format!("To go on: {}", session.command("resume")),
-        ],
-    )?;
+    let result = json!({"paused": true, "changed": changed, "pause": pause});
+    let resume = format!("To go on: {}", session.command("resume"));
+    let lines = [format!("{pause} {effect}"), resume];
+    session.output.result(&result, &lines)?;
     Ok(Exit::Good)
 }
 
@@ -121,9 +107,9 @@ pub async fn resume(session: &Session) -> Result<Exit> {
         None => {
             let presence = Presence::read(session).await?;
             ensure!(
-                presence.runs_in(&session.namespace) || presence.running().is_none(),
+                presence.runs_here() || presence.running().is_none(),
                 "nothing was resumed. {}",
-                presence.describe(&session.namespace)
+                presence.describe()
             );
             "There is no cluster-wide pause in this namespace."
         }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
@@ -29,8 +28,12 @@ pub struct Sighting {
     pub workload: bool,
 }
 
-/// Running ones first.
-pub struct Presence(pub Vec<Sighting>);
+pub struct Presence {
+    /// Where the operator is expected.
+    namespace: String,
+    /// Running ones first.
+    pub sightings: Vec<Sighting>,
+}
 
 impl Presence {
     /// Trusts this computer's clock to say whether a Lease is fresh.
@@ -39,12 +42,13 @@ impl Presence {
             let until = renewal(lease).and_then(|at| at.checked_add(duration(lease)).ok());
             holder(lease).is_some() && until.is_some_and(|until| Timestamp::now() < until)
         };
-        let leases = leases(session).await?;
-        Self::gather(
-            session,
-            leases.iter().map(|it| of_lease(it, fresh(it))).collect(),
-        )
-        .await
+        Self::gather(session, &leases(session).await?, fresh).await
+    }
+
+    /// What to say if no operator runs in its namespace. Somebody who may not look is told nothing.
+    pub async fn absence(session: &Session) -> Option<String> {
+        let presence = Self::read(session).await.ok()?;
+        (!presence.runs_here()).then(|| presence.describe())
     }
 
     /// Trusts no clock: a held Lease is watched until it is renewed, or its duration has passed.
@@ -68,14 +72,15 @@ impl Presence {
             tokio::time::sleep(Duration::from_millis(500)).await;
             latest = leases(session).await?;
         }
-        Self::gather(
-            session,
-            latest.iter().map(|it| of_lease(it, renewed(it))).collect(),
-        )
-        .await
+        Self::gather(session, &latest, renewed).await
     }
 
-    async fn gather(session: &Session, mut sightings: Vec<Sighting>) -> Result<Self, ApiError> {
+    async fn gather(
+        session: &Session,
+        leases: &[Lease],
+        is_live: impl Fn(&Lease) -> bool,
+    ) -> Result<Self, ApiError> {
+        let mut sightings: Vec<_> = leases.iter().map(|it| of_lease(it, is_live(it))).collect();
         for pod in anywhere::<Pod>(session, |all| all.labels(LABEL)).await? {
             let phase = pod.status.as_ref().and_then(|it| it.phase.as_deref());
             if phase == Some("Running") {
@@ -86,23 +91,29 @@ impl Presence {
             sightings.push(sighting(&deployment, false, "exists"));
         }
         sightings.sort_by_key(|sighting| !sighting.running);
-        Ok(Self(sightings))
+        Ok(Self {
+            namespace: session.namespace.clone(),
+            sightings,
+        })
     }
 
-    pub fn within(&self, namespace: &str) -> Option<&Sighting> {
-        self.0.iter().find(|it| it.namespace == namespace)
+    pub fn here(&self) -> Option<&Sighting> {
+        self.sightings
+            .iter()
+            .find(|it| it.namespace == self.namespace)
     }
 
     pub fn running(&self) -> Option<&Sighting> {
-        self.0.iter().find(|it| it.running)
+        self.sightings.iter().find(|it| it.running)
     }
 
-    pub fn runs_in(&self, namespace: &str) -> bool {
-        self.within(namespace).is_some_and(|it| it.running)
+    pub fn runs_here(&self) -> bool {
+        self.here().is_some_and(|it| it.running)
     }
 
-    pub fn describe(&self, namespace: &str) -> String {
-        match (self.within(namespace), self.running()) {
+    pub fn describe(&self) -> String {
+        let namespace = &self.namespace;
+        match (self.here(), self.running()) {
             (Some(here), _) if here.running => format!("The operator runs: {}.", here.evidence),
             (_, Some(other)) => format!(
                 "No operator runs in namespace {namespace}, but {}. Use -n {}.",
@@ -117,18 +128,12 @@ impl Presence {
 }
 
 /// In every namespace, or in the operator's for somebody who may see no other.
-async fn anywhere<K>(
+async fn anywhere<K: Resource<DynamicType = ()> + DeserializeOwned>(
     session: &Session,
     narrow: impl Fn(Collection<K>) -> Collection<K>,
-) -> Result<Vec<K>, ApiError>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + DeserializeOwned,
-{
-    match narrow(Collection::all::<K>(&session.client)).list().await {
-        Err(error) if error.code() == Some(403) => {
-            let own = Collection::within::<K>(&session.client, &session.namespace);
-            narrow(own).list().await
-        }
+) -> Result<Vec<K>, ApiError> {
+    match narrow(session.all()).list().await {
+        Err(error) if error.code() == Some(403) => narrow(session.own()).list().await,
         listed => listed,
     }
 }

@@ -6,7 +6,6 @@ use noderepair_api::conditions::{moment, some_of};
 use noderepair_api::{
     Duration, NodeRepair, NodeRepairSpec, Phase, Reason, Step, Steps, Trigger, keys,
 };
-use noderepair_runtime::Collection;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Session;
@@ -39,63 +38,46 @@ pub struct Options {
 }
 
 fn step(text: &str) -> Result<Step, String> {
-    [
-        Step::Drain,
-        Step::Reboot,
-        Step::PowerCycle,
-        Step::Replace,
-        Step::Remove,
-    ]
-    .into_iter()
-    .find(|step| step.to_string().eq_ignore_ascii_case(text.trim()))
-    .ok_or_else(|| "the steps are Drain, Reboot, PowerCycle, Replace and Remove".into())
+    crate::STEPS
+        .into_iter()
+        .find(|step| step.to_string().eq_ignore_ascii_case(text.trim()))
+        .ok_or_else(|| "the steps are Drain, Reboot, PowerCycle, Replace and Remove".into())
 }
 
 pub async fn run(session: &Session, options: Options) -> Result<Exit> {
     let snapshot = Snapshot::read(session).await?;
     let request = request(session, &snapshot, &options)?;
-    if let Ok(presence) = Presence::read(session).await
-        && !presence.runs_in(&session.namespace)
-    {
-        remark(format_args!(
-            "warning: {}",
-            presence.describe(&session.namespace)
-        ));
+    if let Some(absence) = Presence::absence(session).await {
+        remark(format_args!("warning: {absence}"));
     }
     if let Some(pause) = &snapshot.pause {
         remark(format_args!("warning: {pause}"));
     }
     // Set up first, so that an interrupt never leaves a dry run behind.
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let repairs = Collection::<NodeRepair>::all::<NodeRepair>(&session.client);
+    let repairs = session.all::<NodeRepair>();
     let mut repair = repairs.create("", &request).await?;
-    let (name, explain) = (
-        repair.name_any(),
-        session.command(&format!("explain {}", options.node)),
-    );
+    let (name, output) = (repair.name_any(), session.output);
+    let explain = session.command(&format!("explain {}", options.node));
     if !options.dry_run {
         let cancel = format!("kubectl annotate noderepair {name} {}=REASON", keys::CANCEL);
-        session.output.progress(&format!(
-            "Created NodeRepair {name}. To cancel it: {cancel}"
-        ))?;
+        let created = format!("Created NodeRepair {name}. To cancel it: {cancel}");
+        output.progress(&created)?;
         if !options.wait {
-            session
-                .output
-                .result(&repair, &[format!("To follow it: {explain}")])?;
+            output.result(&repair, &[format!("To follow it: {explain}")])?;
             return Ok(Exit::Good);
         }
     }
     let timeout = options.timeout.or(options.dry_run.then_some(PLAN_TIMEOUT));
     let timeout = timeout.map_or(std::time::Duration::MAX, Duration::to_std);
     let exit = tokio::select! {
-        ended = follow(session, &repairs, &mut repair) => ended,
+        ended = follow(session, &mut repair) => ended,
         () = tokio::time::sleep(timeout) => Ok(Exit::Unknown),
         _ = interrupt.recv() => Ok(Exit::Unknown),
     };
     if options.dry_run {
-        repairs
-            .delete(&name, &repair.uid().unwrap_or_default(), None)
-            .await?;
+        let uid = repair.uid().unwrap_or_default();
+        repairs.delete(&name, &uid, None).await?;
     }
     let exit = exit?;
     let mut lines = repair.state().plan.clone();
@@ -111,33 +93,29 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
             "The repair is still open, and goes on when it can. See: {explain}"
         )),
     });
-    session.output.result(&repair, &lines)?;
+    output.result(&repair, &lines)?;
     Ok(exit)
 }
 
 /// Refuses what would only leave a repair waiting, or repair the node twice.
 fn request(session: &Session, snapshot: &Snapshot, options: &Options) -> Result<NodeRepair> {
-    let (node, fleet) = (&options.node, &snapshot.fleet);
+    let (node, steps, fleet) = (&options.node, &options.steps, &snapshot.fleet);
     let vanished = || fleet.vanished(node).map(|(_, target)| &target.node_uid);
     let uid = fleet.node(node).map(|view| &view.uid).or_else(vanished);
     let uid = uid.with_context(|| format!("there is no Node {node}"))?;
     match snapshot.sets_of(node)[..] {
         [] => {
             let needs_set = |step: &Step| !matches!(step, Step::Drain | Step::Remove);
-            if options.steps.is_empty() || options.steps.iter().any(needs_set) {
+            if steps.is_empty() || steps.iter().any(needs_set) {
                 bail!("no NodeSet selects node {node}, so only --steps Drain or Remove can work");
             }
         }
         [set] => {
             let name = set.name_any();
-            if let Some(why) = options
-                .steps
-                .iter()
-                .find_map(|step| set.spec.obstacle(*step))
-            {
+            if let Some(why) = steps.iter().find_map(|step| set.spec.obstacle(*step)) {
                 bail!("NodeSet {name} cannot do that: {why}");
             }
-            if options.steps.is_empty() && set.spec.steps().is_empty() {
+            if steps.is_empty() && set.spec.steps().is_empty() {
                 bail!("NodeSet {name} has no steps; give --steps, or give the set a provider");
             }
         }
@@ -154,15 +132,13 @@ fn request(session: &Session, snapshot: &Snapshot, options: &Options) -> Result<
         && !options.dry_run
     {
         let explain = session.command(&format!("explain {node}"));
-        bail!(
-            "node {node} already has the repair {}; see: {explain}",
-            other.name()
-        );
+        let other = other.name();
+        bail!("node {node} already has the repair {other}; see: {explain}");
     }
     let spec = NodeRepairSpec {
         node_name: node.clone(),
         node_uid: uid.clone(),
-        steps: (!options.steps.is_empty()).then(|| Steps(options.steps.clone())),
+        steps: (!steps.is_empty()).then(|| Steps(steps.clone())),
         dry_run: options.dry_run,
         ..NodeRepairSpec::default()
     };
@@ -174,14 +150,10 @@ fn request(session: &Session, snapshot: &Snapshot, options: &Options) -> Result<
 }
 
 /// Keeps `repair` current, so that a caller who stops waiting has the latest that was seen.
-async fn follow(
-    session: &Session,
-    repairs: &Collection<NodeRepair>,
-    repair: &mut NodeRepair,
-) -> Result<Exit> {
+async fn follow(session: &Session, repair: &mut NodeRepair) -> Result<Exit> {
     let (name, mut told) = (repair.name_any(), String::new());
     loop {
-        let (news, exit) = match repairs.get(&name).await {
+        let (news, exit) = match session.all::<NodeRepair>().get(&name).await {
             Ok(Some(latest)) if latest.uid() == repair.uid() => {
                 *repair = latest;
                 (progress(repair), verdict(repair))
@@ -193,9 +165,8 @@ async fn follow(
             Err(error) => (format!("Still trying: {error}"), None),
         };
         if news != told && !repair.spec.dry_run {
-            session
-                .output
-                .progress(&format!("{}  {news}", moment(chrono::Utc::now())))?;
+            let now = moment(chrono::Utc::now());
+            session.output.progress(&format!("{now}  {news}"))?;
         }
         told = news;
         match exit {

@@ -64,10 +64,8 @@ impl Snapshot {
     }
 
     pub fn repairs_of(&self, node: &str) -> Vec<&NodeRepair> {
-        self.repairs
-            .iter()
-            .filter(|it| it.node_name() == node)
-            .collect()
+        let repairs = self.repairs.iter();
+        repairs.filter(|it| it.node_name() == node).collect()
     }
 }
 
@@ -95,24 +93,20 @@ where
     K: Resource<DynamicType = ()> + DeserializeOwned,
 {
     let kind = K::kind(&());
-    let listed = match Collection::<DeserializeGuard<K>>::all::<K>(&session.client)
-        .list()
-        .await
-    {
+    let listed = match session.all::<DeserializeGuard<K>>().list().await {
         Err(error) if error.is_not_found() => bail!(
             "the {kind} kind is not installed; install it with: {} crds | kubectl apply --server-side -f -",
             session.program
         ),
         listed => listed?,
     };
-    let read = |object: DeserializeGuard<K>| {
+    let mut objects = Vec::new();
+    for object in listed {
         let name = object.name_any();
-        let warn = |flaw: &_| remark(format_args!("warning: {kind} {name} is ignored: {flaw}"));
-        object
-            .0
-            .map_err(|invalid| invalid.error)
-            .inspect_err(warn)
-            .ok()
-    };
-    Ok(listed.into_iter().filter_map(read).collect())
+        match object.0.map_err(|invalid| invalid.error) {
+            Ok(object) => objects.push(object),
+            Err(flaw) => remark(format_args!("warning: {kind} {name} is ignored: {flaw}")),
+        }
+    }
+    Ok(objects)
 }

@@ -18,16 +18,14 @@ pub async fn run(session: &Session) -> Result<Exit> {
     let repairs: Vec<_> = snapshot.repairs.iter().filter(|it| is_open(it)).collect();
 
     let mut problems: Vec<_> = sets.iter().flat_map(|set| set_problems(set)).collect();
-    for repair in repairs
-        .iter()
-        .filter(|it| is_stalled(it) && !it.spec.dry_run)
-    {
+    let needs_person = |repair: &NodeRepair| is_stalled(repair) && !repair.spec.dry_run;
+    for repair in repairs.iter().filter(|it| needs_person(it)) {
         let message = last_word(repair).map_or("", |word| &word.message);
         problems.push(format!("NodeRepair {}: {message}", repair.name()));
     }
-    let running = presence.runs_in(&session.namespace);
+    let running = presence.runs_here();
 
-    let mut lines = vec![presence.describe(&session.namespace)];
+    let mut lines = vec![presence.describe()];
     if let Some(pause) = &snapshot.pause {
         lines.push(format!("{pause} To go on: {}", session.command("resume")));
     }
@@ -44,35 +42,29 @@ pub async fn run(session: &Session) -> Result<Exit> {
             "REPAIRING",
             "HEALTH",
         ];
-        lines.extend(table(head, sets.iter().map(|set| set_row(set)).collect()));
+        lines.extend(table(head, sets.iter().map(|set| set_row(set))));
     }
     lines.push(String::new());
     if repairs.is_empty() {
         lines.push("No repair is open.".into());
     } else {
         let head = ["REPAIR", "NODE", "STEP", "PHASE", "WAITING FOR"];
-        lines.extend(table(
-            head,
-            repairs.iter().map(|it| repair_row(it)).collect(),
-        ));
+        lines.extend(table(head, repairs.iter().map(|it| repair_row(it))));
     }
     if !problems.is_empty() {
         lines.extend([String::new(), "A person is needed:".into()]);
         lines.extend(problems.iter().map(|problem| format!("  {problem}")));
     }
     let result = json!({
-        "operator": {"running": running, "sightings": presence.0},
+        "operator": {"running": running, "sightings": presence.sightings},
         "pause": snapshot.pause,
         "sets": sets.iter().map(|set| set_json(set)).collect::<Vec<_>>(),
         "repairs": repairs,
         "problems": problems,
     });
     session.output.result(&result, &lines)?;
-    Ok(if running && problems.is_empty() {
-        Exit::Good
-    } else {
-        Exit::Bad
-    })
+    let is_well = running && problems.is_empty();
+    Ok(if is_well { Exit::Good } else { Exit::Bad })
 }
 
 fn set_problems(set: &NodeSet) -> Vec<String> {
@@ -96,6 +88,7 @@ fn set_row(set: &NodeSet) -> [String; 7] {
     let health = set_condition(set, NODES_HEALTHY);
     let count = |count: u32| health.map_or("-".into(), |_| count.to_string());
     let paused = if set.spec.paused { " (paused)" } else { "" };
+    let summary = health.map_or("not yet seen by the operator", |it| &it.message);
     [
         set.name_any(),
         format!("{:?}{paused}", set.spec.mode),
@@ -103,9 +96,7 @@ fn set_row(set: &NodeSet) -> [String; 7] {
         count(status.ready_nodes),
         count(status.unhealthy_nodes),
         count(status.repairing_nodes),
-        health.map_or("not yet seen by the operator".into(), |it| {
-            it.message.clone()
-        }),
+        summary.into(),
     ]
 }
 

@@ -17,129 +17,89 @@ pub fn of(repair: &NodeRepair) -> Vec<Entry> {
         Some(cause) => format!("opened, because {cause}"),
         None => format!("created ({:?})", repair.spec.trigger),
     };
-    let mut events = vec![(
-        repair.metadata.creation_timestamp.as_ref().map(from_k8s),
-        opened,
-    )];
+    let mut entries = Vec::new();
+    let mut add = |at: Option<Time>, what: String| {
+        let what = format!("{}: {what}", repair.name());
+        entries.extend(at.map(|at| Entry { at, what }));
+    };
+    let created = repair.metadata.creation_timestamp.as_ref();
+    add(created.map(from_k8s), opened);
     for attempt in &status.attempts {
-        let step = attempt.step;
-        events.extend(milestones(attempt).map(|(at, what)| (at, format!("{step}: {what}"))));
+        for (at, what) in milestones(attempt) {
+            add(at, format!("{}: {what}", attempt.step));
+        }
     }
     for launch in &status.machine.launches {
-        let name = &launch.name;
-        events.extend([
-            (launch.requested_at, format!("machine {name} was asked for")),
-            (launch.joined_at, format!("machine {name} had joined")),
-            (
-                launch.failed_at,
-                format!("machine {name} failed: {}", launch.message),
-            ),
-            (
-                launch.discarded_at,
-                format!("machine {name} was taken back"),
-            ),
-        ]);
+        let (name, why) = (&launch.name, &launch.message);
+        for (at, what) in [
+            (launch.requested_at, "was asked for"),
+            (launch.joined_at, "had joined"),
+            (launch.failed_at, &format!("failed: {why}")),
+            (launch.discarded_at, "was taken back"),
+        ] {
+            add(at, format!("machine {name} {what}"));
+        }
     }
     if let Some(outcome) = &status.outcome {
-        events.push((
-            status.finished_at,
-            format!("{:?}: {}", outcome.phase, outcome.message),
-        ));
+        let what = format!("{:?}: {}", outcome.phase, outcome.message);
+        add(status.finished_at, what);
     }
-    let entry = |(at, what): (Option<Time>, String)| {
-        Some(Entry {
-            at: at?,
-            what: format!("{}: {what}", repair.name()),
-        })
-    };
-    events.into_iter().filter_map(entry).collect()
+    entries
 }
 
-fn milestones(attempt: &Attempt) -> impl Iterator<Item = (Option<Time>, &'static str)> {
+fn milestones(attempt: &Attempt) -> impl IntoIterator<Item = (Option<Time>, &'static str)> {
+    let (drain, machine, cleanup) = (&attempt.drain, &attempt.machine, &attempt.cleanup);
     let asked = |request: &Option<Request>| request.as_ref().map(|it| it.requested_at);
-    let disposal = if attempt.machine.machine_kept.is_empty() {
+    let disposal = if machine.machine_kept.is_empty() {
         "the machine was dealt with"
     } else {
         "the machine was kept"
     };
     [
         (attempt.started_at, "began"),
-        (attempt.drain.draining_since, "the drain began"),
-        (attempt.drain.drained_at, "the node was drained"),
-        (asked(&attempt.machine.reboot), "a reboot was asked for"),
+        (drain.draining_since, "the drain began"),
+        (drain.drained_at, "the node was drained"),
+        (asked(&machine.reboot), "a reboot was asked for"),
+        (cleanup.member_removed_at, "the etcd member was gone"),
+        (asked(&machine.power_off), "a power-off was asked for"),
+        (machine.fenced_at, "the machine was fenced"),
+        (machine.released_at, "the pods were released"),
+        (cleanup.purged_at, "the OSDs were purged"),
+        (asked(&machine.power_on), "a power-on was asked for"),
         (
-            attempt.cleanup.member_removed_at,
-            "the etcd member was gone",
-        ),
-        (
-            asked(&attempt.machine.power_off),
-            "a power-off was asked for",
-        ),
-        (attempt.machine.fenced_at, "the machine was fenced"),
-        (attempt.machine.released_at, "the pods were released"),
-        (attempt.cleanup.purged_at, "the OSDs were purged"),
-        (asked(&attempt.machine.power_on), "a power-on was asked for"),
-        (
-            asked(&attempt.machine.delete),
+            asked(&machine.delete),
             "the machine's deletion was asked for",
         ),
-        (attempt.machine.disposed_at, disposal),
-        (attempt.cleanup.retired_at, "the node was retired"),
+        (machine.disposed_at, disposal),
+        (cleanup.retired_at, "the node was retired"),
     ]
-    .into_iter()
 }
 
 /// The earliest time-out that is running. A pause, breaker or outage moves it later.
 pub fn deadline(repair: &NodeRepair) -> Option<Entry> {
     let status = repair.state();
-    let policy = &status
-        .policy
-        .as_ref()
-        .filter(|_| repair.is_acting())?
-        .repair;
-    let attempt = status.attempts.last()?;
-    let power = attempt
-        .machine
-        .power_on
-        .as_ref()
-        .or(attempt.machine.reboot.as_ref());
-    let booting = power
-        .and_then(|it| it.accepted_at)
-        .filter(|_| status.phase == Phase::Rebooting);
-    let has_next = status.steps.last() != Some(&Step::Drain);
-    let resting = attempt
-        .drain
-        .drained_at
-        .filter(|_| status.phase == Phase::Drained && has_next);
-    let draining = attempt
-        .drain
-        .draining_since
-        .filter(|_| status.phase == Phase::Draining);
-    let joining = status
-        .machine
-        .launches
-        .iter()
-        .find(|it| it.in_flight() && !it.unwanted);
-    let drain = repair.spec.drain.over(policy.drain);
+    let policy = status.policy.as_ref().filter(|_| repair.is_acting())?;
+    let Attempt { drain, machine, .. } = status.attempts.last()?;
+    let power = machine.power_on.as_ref().or(machine.reboot.as_ref());
+    let (recovering, draining) = match status.phase {
+        Phase::Rebooting => (power.and_then(|it| it.accepted_at), None),
+        Phase::Drained if status.steps.last() != Some(&Step::Drain) => (drain.drained_at, None),
+        Phase::Draining => (None, drain.draining_since),
+        _ => (None, None),
+    };
+    let mut launches = status.machine.launches.iter();
+    let launch = launches.find(|it| it.in_flight() && !it.unwanted);
+    let joining = launch.and_then(|it| it.waiting_since);
+    let drain_timeout = repair.spec.drain.over(policy.repair.drain).timeout;
     [
-        (
-            booting.or(resting),
-            policy.reboot_timeout,
-            "rebootTimeout ends",
-        ),
-        (draining, drain.timeout, "drain.timeout ends"),
-        (
-            joining.and_then(|it| it.waiting_since),
-            policy.join_timeout,
-            "joinTimeout ends",
-        ),
+        (recovering, policy.repair.reboot_timeout, "rebootTimeout"),
+        (draining, drain_timeout, "drain.timeout"),
+        (joining, policy.repair.join_timeout, "joinTimeout"),
     ]
     .into_iter()
-    .filter_map(|(since, timeout, what)| {
-        Some(Entry {
-            at: since? + timeout,
-            what: what.into(),
-        })
+    .filter_map(|(since, timeout, name)| {
+        let (at, what) = (since? + timeout, format!("{name} ends"));
+        Some(Entry { at, what })
     })
     .min_by_key(|entry| entry.at)
 }

@@ -20,42 +20,34 @@ pub async fn check(
     for (name, set) in snapshot.fleet.sets() {
         let (least, size) = (set.object.spec.limits.min_ready as usize, set.size());
         if size > 0 && least >= size {
-            let message = format!(
+            report.warn(format!(
                 "NodeSet {name} has {size} nodes and a limits.minReady of {least}, so no Ready node may be drained or rebooted."
-            );
-            report.add(Level::Warning, message);
+            ));
         }
     }
-    let budgets = Collection::<PodDisruptionBudget>::all::<PodDisruptionBudget>(&session.client);
-    for budget in budgets.list().await? {
+    for budget in session.all::<PodDisruptionBudget>().list().await? {
         let status = budget.status.clone().unwrap_or_default();
         let (needed, expected) = (status.desired_healthy, status.expected_pods);
-        let selector = budget
-            .spec
-            .clone()
-            .and_then(|spec| Selector::try_from(spec.selector?).ok());
+        let selector = budget.spec.clone().and_then(|spec| spec.selector);
+        let selector = selector.and_then(|it| Selector::try_from(it).ok());
         let Some(selector) = selector.filter(|_| expected > 0 && needed >= expected) else {
             continue;
         };
         let namespace = budget.namespace().unwrap_or_default();
         let pods = Collection::<Pod>::within::<Pod>(&session.client, &namespace);
         let pods = pods.labels(&selector.to_string()).list().await?;
-        let hosts = pods
+        let nodes: BTreeSet<_> = pods
             .iter()
             .filter(|pod| is_evicted(pod))
-            .filter_map(|pod| pod.spec.as_ref()?.node_name.as_deref());
-        let nodes: BTreeSet<_> = hosts
+            .filter_map(|pod| pod.spec.as_ref()?.node_name.as_deref())
             .filter(|node| !snapshot.sets_of(node).is_empty())
             .collect();
         if nodes.is_empty() {
             continue;
         }
         let forces = |set: &NodeSet| set.spec.repair.drain.on_timeout == OnTimeout::Force;
-        let (level, effect) = if nodes
-            .iter()
-            .flat_map(|node| snapshot.sets_of(node))
-            .all(forces)
-        {
+        let mut sets = nodes.iter().flat_map(|node| snapshot.sets_of(node));
+        let (level, effect) = if sets.all(forces) {
             (Level::Warning, "is forced after drain.timeout")
         } else {
             (Level::Failed, "never ends")
@@ -71,14 +63,9 @@ pub async fn check(
 }
 
 fn is_evicted(pod: &Pod) -> bool {
-    let phase = pod
-        .status
-        .as_ref()
-        .and_then(|status| status.phase.as_deref());
+    let phase = pod.status.as_ref().and_then(|it| it.phase.as_deref());
+    let mut owners = pod.owner_references().iter();
     !matches!(phase, Some("Succeeded" | "Failed"))
         && pod.labels().get(keys::DRAIN).is_none_or(|it| it != "skip")
-        && pod
-            .owner_references()
-            .iter()
-            .all(|it| !matches!(it.kind.as_str(), "DaemonSet" | "Node"))
+        && owners.all(|it| !matches!(it.kind.as_str(), "DaemonSet" | "Node"))
 }

@@ -2,21 +2,13 @@
 
 use noderepair_teardown::etcd::{Disruption, Etcd, Match};
 
-use super::{Level, Report, Snapshot};
+use super::{Report, Snapshot};
 
 pub async fn check(snapshot: &Snapshot, etcd: &dyn Etcd, report: &mut Report) {
-    let mut servers: Vec<_> = snapshot
-        .fleet
-        .nodes()
-        .filter(|it| it.is_control_plane())
-        .collect();
-    servers.sort_by_key(|node| &node.name);
+    let servers: Vec<_> = snapshot.fleet.control_plane().collect();
     let is_watched = |name: &str| !snapshot.sets_of(name).is_empty();
     if !servers.iter().any(|node| is_watched(&node.name)) {
-        return report.add(
-            Level::Ok,
-            "No set selects a control-plane node, so etcd is not needed.",
-        );
+        return report.ok("No set selects a control-plane node, so etcd is not needed.");
     }
     let member_health = match etcd.member_health().await {
         Ok(member_health) => member_health,
@@ -31,39 +23,29 @@ pub async fn check(snapshot: &Snapshot, etcd: &dyn Etcd, report: &mut Report) {
         match member_list.matching(name, &node.addresses) {
             Match::One(id) => matched.push(id),
             _ if !is_watched(name) => {}
-            Match::Ambiguous(why) => report.add(
-                Level::Failed,
-                format!("The member of node {name} is in doubt: {why}."),
-            ),
-            Match::None if expected => report.add(
-                Level::Failed,
-                format!("No member matches node {name} by name or by address."),
-            ),
+            Match::Ambiguous(why) => {
+                report.fail(format!("The member of node {name} is in doubt: {why}."))
+            }
+            Match::None if expected => report.fail(format!(
+                "No member matches node {name} by name or by address."
+            )),
             Match::None => {}
         }
     }
-    for member in member_list
-        .members
-        .iter()
-        .filter(|it| !member_health.external && !matched.contains(&it.id))
-    {
-        report.add(
-            Level::Warning,
-            format!("Member {} belongs to no node.", member.label()),
-        );
+    let members = &member_list.members;
+    for member in members {
+        if !member_health.external && !matched.contains(&member.id) {
+            report.warn(format!("Member {} belongs to no node.", member.label()));
+        }
     }
-    if let Some(why) = matched
-        .iter()
-        .find_map(|id| member_list.check(Some(*id), Disruption::Stop).err())
-    {
-        report.add(
-            Level::Warning,
-            format!("Not every control-plane node could be rebooted now: {why}."),
-        );
+    let obstacle = |id: &_| member_list.check(Some(*id), Disruption::Stop).err();
+    if let Some(why) = matched.iter().find_map(obstacle) {
+        report.warn(format!(
+            "Not every control-plane node could be rebooted now: {why}."
+        ));
     }
+    let (matched, all) = (matched.len(), members.len());
     report.otherwise(format!(
-        "etcd answers, and {} of its {} members are matched to nodes.",
-        matched.len(),
-        member_list.members.len()
+        "etcd answers, and {matched} of its {all} members are matched to nodes."
     ));
 }

@@ -65,11 +65,9 @@ pub fn read(manifest: &str) -> Result<Vec<Right>, ApiError> {
         .map_err(|error| ApiError::new(format!("cannot read the chart's roles: {error}")))?;
     let mut rights = Vec::new();
     for Object { metadata, rules } in objects {
-        rights.extend(
-            rules
-                .iter()
-                .flat_map(|rule| spell_out(rule, &metadata.namespace)),
-        );
+        for rule in rules {
+            rights.extend(spell_out(&rule, &metadata.namespace));
+        }
     }
     Ok(rights)
 }

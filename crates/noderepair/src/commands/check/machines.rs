@@ -7,14 +7,12 @@ use kube::ResourceExt;
 use noderepair_api::NodeSet;
 use noderepair_api::conditions::some_of;
 use noderepair_cloud::{ErrorKind, Machine, Provider, capabilities};
-use noderepair_fleet::Wait;
-use noderepair_fleet::{Fleet, NodeView, skew};
-use noderepair_provisioning::Machines;
+use noderepair_fleet::{Fleet, NodeView, Wait, skew};
 use noderepair_provisioning::bootstrap::{Depth, oldest_server};
-use noderepair_provisioning::matching;
+use noderepair_provisioning::{Machines, matching};
 use noderepair_runtime::bounded;
 
-use super::{Level, Report, Session, Snapshot};
+use super::{Report, Session, Snapshot};
 
 const CALLS_AT_ONCE: usize = 4;
 
@@ -25,38 +23,28 @@ pub async fn check(
     set: &NodeSet,
     report: &mut Report,
 ) {
-    let subject = format!("NodeSet {}", set.name_any());
+    let (fleet, subject) = (&snapshot.fleet, format!("NodeSet {}", set.name_any()));
     report.on("credentials");
     if let Some(spec) = &set.spec.provider {
         let accepted = async {
             let provider = machines.provider(Some(spec)).await?;
-            let checked = provider.check().await;
-            checked
-                .map(|()| provider)
-                .map_err(|error| machines.failure(error))
+            match provider.check().await {
+                Ok(()) => Ok(provider),
+                Err(error) => Err(machines.failure(error)),
+            }
         };
         match accepted.await {
             Ok(provider) => {
-                report.add(
-                    Level::Ok,
-                    format!("{subject}: {} accepts the credentials.", spec.name()),
-                );
-                map_nodes(
-                    &snapshot.fleet,
-                    machines,
-                    &*provider,
-                    set,
-                    report.on("machines"),
-                )
-                .await;
+                let name = spec.name();
+                report.ok(format!("{subject}: {name} accepts the credentials."));
+                map_nodes(fleet, machines, &*provider, set, report.on("machines")).await;
             }
             Err(failure) => report.obstacle(&subject, &failure.wait),
         }
     } else {
-        report.add(
-            Level::Warning,
-            format!("{subject} has no provider, so it cannot reboot, fence or replace a machine."),
-        );
+        report.warn(format!(
+            "{subject} has no provider, so it cannot reboot, fence or replace a machine."
+        ));
     }
     let Some(template) = &set.spec.template else {
         return;
@@ -64,24 +52,19 @@ pub async fn check(
     report.on("join");
     let joinable = async {
         machines.check_bootstrap(template, Depth::Rehearse).await?;
-        let backends = &machines.backends;
-        backends
-            .bootstrap
-            .check_prerequisites(template, &*backends.etcd, oldest_server(&snapshot.fleet))
-            .await
+        let (bootstrap, etcd) = (&machines.backends.bootstrap, &*machines.backends.etcd);
+        let oldest = oldest_server(fleet);
+        bootstrap.check_prerequisites(template, etcd, oldest).await
     };
     match joinable.await {
-        Ok(()) => report.add(
-            Level::Ok,
-            format!("{subject}: a new machine's user data can be made."),
-        ),
+        Ok(()) => report.ok(format!("{subject}: a new machine's user data can be made.")),
         Err(failure) => report.obstacle(&subject, &failure.wait),
     }
     if template.version.is_some() {
         match bounded(session.client.apiserver_version()).await {
             Ok(served) => {
-                if let Some(wait) = skew::obstacle(template, &snapshot.fleet, &served.git_version) {
-                    report.add(Level::Warning, format!("{subject}: {}", wait.message));
+                if let Some(wait) = skew::obstacle(template, fleet, &served.git_version) {
+                    report.warn(format!("{subject}: {}", wait.message));
                 }
             }
             Err(error) => report.unless_made(Err(error)),
@@ -97,11 +80,8 @@ async fn map_nodes(
     report: &mut Report,
 ) {
     let set_name = set.name_any();
-    let mut nodes: Vec<_> = fleet
-        .set(&set_name)
-        .into_iter()
-        .flat_map(|set| set.nodes())
-        .collect();
+    let state = fleet.set(&set_name);
+    let mut nodes: Vec<_> = state.into_iter().flat_map(|set| set.nodes()).collect();
     nodes.sort_by_key(|node| &node.name);
     let mut answers = stream::iter(&nodes)
         .map(|node| async move {
@@ -116,12 +96,11 @@ async fn map_nodes(
                 };
                 id.clone_from(&matching::pick(&node.target(), &named)?.provider_id);
             }
-            let answer = if id.is_empty() {
-                None
-            } else {
-                Some(provider.describe(&id).await)
-            };
-            Ok::<_, Wait>((node, id, answer))
+            if id.is_empty() {
+                return Ok((node, id, None));
+            }
+            let answer = provider.describe(&id).await;
+            Ok::<_, Wait>((node, id, Some(answer)))
         })
         .buffered(CALLS_AT_ONCE);
     let mut mapped = 0;
@@ -129,7 +108,7 @@ async fn map_nodes(
         let (node, id, answer) = match answered {
             Ok(answered) => answered,
             Err(unmatched) => {
-                report.add(Level::Failed, unmatched.message);
+                report.fail(unmatched.message);
                 continue;
             }
         };
@@ -152,49 +131,34 @@ async fn map_nodes(
             Some(Ok(Some(machine))) => {
                 mapped += 1;
                 if let Some(why_not) = unverified(node, &machine) {
-                    report.add(Level::Warning, format!("Node {name} names the machine {id}, but {why_not}. Make sure that it is the right one."));
+                    report.warn(format!("Node {name} names the machine {id}, but {why_not}. Make sure that it is the right one."));
                 }
                 continue;
             }
         };
-        report.add(Level::Failed, format!("Node {name} {flaw}."));
+        report.fail(format!("Node {name} {flaw}."));
     }
     if mapped == nodes.len() {
-        report.add(
-            Level::Ok,
-            format!("NodeSet {set_name}: each of its {mapped} nodes has a machine."),
-        );
+        report.ok(format!(
+            "NodeSet {set_name}: each of its {mapped} nodes has a machine."
+        ));
     }
 }
 
 /// A wrong providerID would have a repair power off somebody else's machine.
 fn unverified(node: &NodeView, machine: &Machine) -> Option<String> {
-    let own: Vec<IpAddr> = node
-        .addresses
-        .iter()
-        .filter_map(|it| it.parse().ok())
-        .collect();
-    if !own.is_empty() && !machine.addresses.is_empty() {
+    let (name, addresses) = (&machine.name, &machine.addresses);
+    let own = node.addresses.iter().filter_map(|it| it.parse().ok());
+    let own: Vec<IpAddr> = own.collect();
+    if !own.is_empty() && !addresses.is_empty() {
         // Names often differ by design, so a shared address settles it.
-        return (!own
-            .iter()
-            .any(|address| machine.addresses.contains(address)))
-        .then(|| {
-            format!(
-                "that is {} at {}, and the Node is at {}",
-                machine.name,
-                some_of(&machine.addresses),
-                some_of(&own)
-            )
-        });
+        let is_shared = own.iter().any(|address| addresses.contains(address));
+        let (at, own) = (some_of(addresses), some_of(own));
+        return (!is_shared).then(|| format!("that is {name} at {at}, and the Node is at {own}"));
     }
     let host = |name: &str| name.split('.').next().map(str::to_ascii_lowercase);
-    (!machine.name.is_empty() && host(&machine.name) != host(&node.name)).then(|| {
-        format!(
-            "that is called {}, and there are no addresses to compare",
-            machine.name
-        )
-    })
+    (!name.is_empty() && host(name) != host(&node.name))
+        .then(|| format!("that is called {name}, and there are no addresses to compare"))
 }
 
 #[cfg(test)]

@@ -9,14 +9,14 @@ mod rivals;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use kube::ResourceExt;
 use noderepair_api::conditions::some_of;
 use noderepair_fleet::{Severity, Wait};
 use noderepair_provisioning::{Backends, Machines};
-use noderepair_runtime::{ApiError, Cluster, Kube, Replica, SystemClock};
+use noderepair_runtime::{ApiError, Kube, Replica};
 use noderepair_teardown::etcd::Credentials;
 use serde::Serialize;
 use serde_json::json;
@@ -25,6 +25,7 @@ use super::Session;
 use super::output::{Exit, table};
 use super::presence::Presence;
 use super::snapshot::Snapshot;
+use crate::connect;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -81,14 +82,23 @@ impl Report {
         });
     }
 
+    fn ok(&mut self, message: impl Into<String>) {
+        self.add(Level::Ok, message);
+    }
+
+    fn warn(&mut self, message: impl Into<String>) {
+        self.add(Level::Warning, message);
+    }
+
+    fn fail(&mut self, message: impl Into<String>) {
+        self.add(Level::Failed, message);
+    }
+
     /// Says that all is well, unless this check has found otherwise.
     fn otherwise(&mut self, message: impl Into<String>) {
-        if self
-            .findings
-            .iter()
-            .all(|it| it.check != self.check || it.level == Level::Ok)
-        {
-            self.add(Level::Ok, message);
+        let mut own = self.findings.iter().filter(|it| it.check == self.check);
+        if own.all(|it| it.level == Level::Ok) {
+            self.ok(message);
         }
     }
 
@@ -114,29 +124,17 @@ impl Report {
 
 pub async fn run(session: &Session, options: Options) -> Result<Exit> {
     let snapshot = Snapshot::read(session).await?;
+    let namespace = &session.namespace;
     // Its watches are never started.
-    let kube = Kube::new(
-        session.client.clone(),
-        session.namespace.clone(),
-        std::time::Duration::ZERO,
-    );
-    let cluster = Cluster::new(
-        Arc::new(kube.clone()),
-        Arc::new(SystemClock::start()),
-        Replica::default(),
-    );
+    let kube = Kube::new(session.client.clone(), namespace.clone(), Duration::ZERO);
+    let cluster = connect::cluster(&kube, Replica::default());
     let identity = match &options.operator_user {
         Some(user) => rbac::Identity::user(user),
-        None => rbac::Identity::service_account(&session.namespace, &options.service_account),
+        None => rbac::Identity::service_account(namespace, &options.service_account),
     };
     let secret = Credentials::Secret(options.etcd_secret);
-    let machines = Machines::new(
-        cluster,
-        Backends::connect(
-            &kube,
-            options.etcd_cert_dir.map_or(secret, Credentials::Folder),
-        ),
-    );
+    let credentials = options.etcd_cert_dir.map_or(secret, Credentials::Folder);
+    let machines = Machines::new(cluster, Backends::connect(&kube, credentials));
 
     let mut report = Report::default();
     let made = operator(session, &snapshot, report.on("operator")).await;
@@ -155,10 +153,8 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
 
     let [failed, unknown, warnings] =
         [Level::Failed, Level::Unknown, Level::Warning].map(|it| report.count(it));
-    let mut lines = table(
-        ["RESULT", "CHECK", "FINDING"],
-        report.findings.iter().map(row).collect(),
-    );
+    let rows = report.findings.iter().map(row);
+    let mut lines = table(["RESULT", "CHECK", "FINDING"], rows);
     lines.push(String::new());
     lines.push(format!(
         "Failed: {failed}. Could not be checked: {unknown}. Warnings: {warnings}."
@@ -188,68 +184,54 @@ async fn operator(
     report: &mut Report,
 ) -> Result<(), ApiError> {
     if let Some(pause) = &snapshot.pause {
-        report.add(Level::Warning, pause.to_string());
+        report.warn(pause.to_string());
     }
     let presence = Presence::read(session).await?;
-    let level = if presence.runs_in(&session.namespace) {
-        Level::Ok
+    if presence.runs_here() {
+        report.ok(presence.describe());
     } else {
-        Level::Warning
-    };
-    report.add(level, presence.describe(&session.namespace));
+        report.warn(presence.describe());
+    }
     Ok(())
 }
 
 fn sets(snapshot: &Snapshot, report: &mut Report) {
     let fleet = &snapshot.fleet;
     if fleet.sets().next().is_none() {
-        return report.add(
-            Level::Warning,
-            "There is no NodeSet, so no node is watched.",
-        );
+        return report.warn("There is no NodeSet, so no node is watched.");
     }
     let mut overlaps = BTreeMap::<_, Vec<_>>::new();
     for node in fleet.contested() {
-        overlaps
-            .entry(some_of(fleet.sets_of(node)))
-            .or_default()
-            .push(node);
+        let sets = some_of(fleet.sets_of(node));
+        overlaps.entry(sets).or_default().push(node);
     }
     for (sets, nodes) in overlaps {
-        let message = format!(
-            "NodeSets {sets} overlap, so none of them repairs {}.",
-            some_of(nodes)
-        );
-        report.add(Level::Failed, message);
+        let nodes = some_of(nodes);
+        report.fail(format!(
+            "NodeSets {sets} overlap, so none of them repairs {nodes}."
+        ));
     }
     for (_, set) in fleet.sets() {
         let (name, spec) = (set.object.name_any(), &set.object.spec);
         if set.size() == 0 && spec.replicas.is_none() {
-            report.add(Level::Warning, format!("NodeSet {name} selects no node."));
+            report.warn(format!("NodeSet {name} selects no node."));
         }
         if spec.steps().is_empty() {
-            report.add(
-                Level::Warning,
-                format!("NodeSet {name} has no steps: give it a provider, or repair.steps."),
-            );
+            report.warn(format!(
+                "NodeSet {name} has no steps: give it a provider, or repair.steps."
+            ));
         }
-        let own = spec.health.conditions.iter().map(|rule| &rule.steps);
-        let own = own.chain(spec.health.endpoints.iter().map(|rule| &rule.steps));
-        let mut steps = own
-            .chain([&spec.repair.steps])
-            .flatten()
-            .flat_map(|steps| steps.iter());
+        let lists = spec.health.conditions.iter().map(|rule| &rule.steps);
+        let lists = lists.chain(spec.health.endpoints.iter().map(|rule| &rule.steps));
+        let lists = lists.chain([&spec.repair.steps]).flatten();
+        let mut steps = lists.flat_map(|steps| steps.iter());
         if let Some(why) = steps.find_map(|step| spec.obstacle(*step)) {
-            report.add(Level::Failed, format!("NodeSet {name}: {why}."));
+            report.fail(format!("NodeSet {name}: {why}."));
         }
     }
-    let (all, watched) = (
-        fleet.nodes().count(),
-        fleet
-            .nodes()
-            .filter(|it| fleet.sets_of(&it.name).next().is_some())
-            .count(),
-    );
+    let all = fleet.nodes().count();
+    let is_watched = |name: &str| fleet.sets_of(name).next().is_some();
+    let watched = fleet.nodes().filter(|it| is_watched(&it.name)).count();
     report.otherwise(format!(
         "{watched} of {all} nodes are in a set, and none is in two."
     ));

@@ -11,7 +11,7 @@ use noderepair_runtime::{ApiError, Collection};
 use serde_json::{Value, json};
 
 use super::grants::{self, Right};
-use super::{Level, Report, Session, Snapshot};
+use super::{Report, Session, Snapshot};
 
 pub struct Identity {
     user: String,
@@ -42,38 +42,26 @@ pub async fn check(
     identity: &Identity,
     report: &mut Report,
 ) -> Result<(), ApiError> {
-    let osds =
-        Collection::<Deployment>::all::<Deployment>(&session.client).labels("app=rook-ceph-osd");
-    let rook: BTreeSet<_> = osds
-        .list()
-        .await?
-        .iter()
-        .filter_map(ResourceExt::namespace)
-        .collect();
+    let osds = session.all::<Deployment>().labels("app=rook-ceph-osd");
+    let osds = osds.list().await?;
+    let rook: BTreeSet<_> = osds.iter().filter_map(ResourceExt::namespace).collect();
     let reviews = Collection::<Value>::all::<SubjectAccessReview>(&session.client);
     let (user, mut purposes) = (&identity.user, Vec::new());
     for (purpose, rights) in needs(snapshot, &session.namespace, &rook)? {
-        let denials = stream::iter(rights)
-            .map(|right| denied(&reviews, identity, right))
-            .buffered(8);
-        let denials: Vec<_> = denials.try_collect().await?;
-        let denials: Vec<_> = denials.into_iter().flatten().collect();
+        let answers = stream::iter(rights).map(|right| denied(&reviews, identity, right));
+        let answers: Vec<_> = answers.buffered(8).try_collect().await?;
+        let denials: Vec<_> = answers.into_iter().flatten().collect();
         if !denials.is_empty() {
-            report.add(
-                Level::Failed,
-                format!(
-                    "For {purpose}, {user} must be allowed to: {}.",
-                    denials.join("; ")
-                ),
-            );
+            let denials = denials.join("; ");
+            report.fail(format!(
+                "For {purpose}, {user} must be allowed to: {denials}."
+            ));
         }
         purposes.push(purpose);
     }
     purposes.dedup();
-    report.otherwise(format!(
-        "{user} has the rights for {}.",
-        purposes.join(", ")
-    ));
+    let purposes = purposes.join(", ");
+    report.otherwise(format!("{user} has the rights for {purposes}."));
     Ok(())
 }
 
@@ -83,18 +71,11 @@ async fn denied(
     identity: &Identity,
     right: Right,
 ) -> Result<Option<String>, ApiError> {
-    let Right {
-        verbs,
-        group,
-        resource,
-        subresource,
-        namespace,
-        name,
-    } = &right;
     let mut missing = Vec::new();
-    for verb in verbs {
+    for verb in &right.verbs {
         let review = json!({"spec": {"user": identity.user, "groups": identity.groups, "resourceAttributes": {
-            "verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace, "name": name,
+            "verb": verb, "group": right.group, "resource": right.resource, "subresource": right.subresource,
+            "namespace": right.namespace, "name": right.name,
         }}});
         if reviews.create("", &review).await?["status"]["allowed"] != true {
             missing.push(verb.as_str());
@@ -131,24 +112,18 @@ fn needs(
     let mut joins = grants::read(grants::CONTROL_PLANE)?;
     let binding = take(&mut joins, |it| it.resource == "clusterrolebindings");
     let config = take(&mut joins, |it| it.resource == "configmaps");
+    let bootstrap = grants::read(grants::BOOTSTRAP)?;
+    let volumes = grants::read(grants::DISCARD_VOLUMES)?;
     let mut needs = vec![
         (true, "every repair", base),
         (launches, "launching machines", cluster_id),
-        (
-            any(uses_kubeadm),
-            "kubeadm joins",
-            grants::read(grants::BOOTSTRAP)?,
-        ),
+        (any(uses_kubeadm), "kubeadm joins", bootstrap),
         (uploads, "control-plane joins", joins),
         (adds_servers, "control-plane joins", binding),
         (kubeadm_servers, "control-plane nodes", config),
         (k3s, "k3s nodes", grants::read(grants::K3S)?),
         (probes, "probes", cluster_ca),
-        (
-            discards,
-            "discarding local volumes",
-            grants::read(grants::DISCARD_VOLUMES)?,
-        ),
+        (discards, "discarding local volumes", volumes),
     ];
     for namespace in rook {
         let mut ceph = grants::ceph(namespace)?;

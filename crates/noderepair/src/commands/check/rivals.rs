@@ -16,11 +16,8 @@ pub async fn check(
     report: &mut Report,
 ) -> Result<(), ApiError> {
     let list = async |path: &str| {
-        if_installed(
-            Collection::<Value>::at(&session.client, format!("/apis/{path}"))
-                .list()
-                .await,
-        )
+        let objects = Collection::<Value>::at(&session.client, format!("/apis/{path}"));
+        if_installed(objects.list().await)
     };
     let all: Vec<_> = snapshot.sets().collect();
     for (kind, plural) in [("Deployment", "deployments"), ("DaemonSet", "daemonsets")] {
@@ -38,7 +35,7 @@ pub async fn check(
         if !checks.is_empty() {
             // A management cluster's checks are mostly about other clusters' machines.
             let names = some_of(checks.iter().map(shown));
-            report.add(Level::Warning, format!("Cluster API MachineHealthChecks exist ({names}). Make sure that none covers a set's nodes."));
+            report.warn(format!("Cluster API MachineHealthChecks exist ({names}). Make sure that none covers a set's nodes."));
             break;
         }
     }
@@ -59,23 +56,18 @@ fn judge_workload(kind: &str, workload: &Value, sets: &[&NodeSet], report: &mut 
     let name = shown(workload);
     for container in items(&workload["spec"]["template"]["spec"]["containers"]) {
         let image = container["image"].as_str().unwrap_or_default();
-        let program = image
-            .rsplit('/')
-            .next()
-            .and_then(|last| last.split([':', '@']).next());
+        let last = image.rsplit('/').next().unwrap_or_default();
         let settings = || format!("{}{}", container["env"], container["args"]);
-        match program.unwrap_or_default() {
+        match last.split([':', '@']).next().unwrap_or_default() {
             rival @ ("magnum-auto-healer" | "draino") => report.add(
                 gravity(sets),
                 format!("{kind} {name} runs {rival}, which also acts on unhealthy nodes. Stop it before a set is Active."),
             ),
             // It has other duties, and acts on nodes only if its configuration says so.
-            "ekco" => report.add(
-                Level::Warning,
+            "ekco" => report.warn(
                 format!("{kind} {name} runs ekco. Turn off its purge_dead_nodes and clear_dead_nodes before a set is Active."),
             ),
-            friend @ ("kured" | "cluster-autoscaler") => report.add(
-                Level::Ok,
+            friend @ ("kured" | "cluster-autoscaler") => report.ok(
                 format!("{kind} {name} runs {friend}; the nodes that it is at work on are left alone."),
             ),
             _ if image.contains("karpenter") && settings().contains("NodeRepair=true") => report.add(
@@ -101,30 +93,21 @@ fn judge_node_health_check(check: &Value, snapshot: &Snapshot, report: &mut Repo
     if sets.is_empty() {
         return;
     }
-    let subject = format!(
-        "NodeHealthCheck {name} covers nodes of NodeSet {}",
-        some_of(names)
-    );
+    let names = some_of(names);
+    let subject = format!("NodeHealthCheck {name} covers nodes of NodeSet {names}");
     let escalating = items(&spec["escalatingRemediations"]).map(|it| &it["remediationTemplate"]);
     let mut kinds = escalating
         .chain([&spec["remediationTemplate"]])
         .filter_map(|it| it["kind"].as_str());
-    match kinds.find(|kind| *kind != "NodeRepairTemplate") {
-        Some(kind) => report.add(
-            gravity(&sets),
-            format!("{subject}, and remediates them with a {kind}."),
+    let (level, verdict) = match kinds.find(|kind| *kind != "NodeRepairTemplate") {
+        Some(kind) => (gravity(&sets), format!("remediates them with a {kind}.")),
+        None if sets.iter().any(|set| set.spec.health.open_repairs) => (
+            Level::Warning,
+            "both open repairs. Set health.openRepairs to false.".into(),
         ),
-        None if sets.iter().any(|set| set.spec.health.open_repairs) => {
-            report.add(
-                Level::Warning,
-                format!("{subject}, and both open repairs. Set health.openRepairs to false."),
-            );
-        }
-        None => report.add(
-            Level::Ok,
-            format!("{subject}, and has this operator repair them."),
-        ),
-    }
+        None => (Level::Ok, "has this operator repair them.".into()),
+    };
+    report.add(level, format!("{subject}, and {verdict}"));
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

@@ -18,10 +18,8 @@ pub const KEYS: [&str; 6] = [
 
 pub fn convert(mut config: Settings, import: &mut Import) -> Result<()> {
     let toleration = config.duration("node_unreachable_toleration", Duration::minutes(60))?;
-    let (purges, clears) = (
-        config.flag("purge_dead_nodes", false)?,
-        config.flag("clear_dead_nodes", false)?,
-    );
+    let purges = config.flag("purge_dead_nodes", false)?;
+    let clears = config.flag("clear_dead_nodes", false)?;
     let keeps_rook = config.flag("maintain_rook_storage_nodes", false)?;
 
     let mut spec = json!({

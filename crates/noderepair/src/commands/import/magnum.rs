@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use noderepair_api::Duration;
 use serde_json::{Value, json};
 
-use super::{Import, Role, Settings, condition};
+use super::{Import, Role, STATUSES, Settings, condition};
 
 /// Any of these marks a config as magnum-auto-healer's.
 pub const KEYS: [&str; 2] = ["cluster-name", "healthcheck"];
@@ -20,9 +20,7 @@ pub fn convert(mut config: Settings, import: &mut Import) -> Result<()> {
     // Observe mode is its dry run, and is set regardless.
     config.flag("dry-run", false)?;
     if config.take("openstack").is_some() {
-        import
-            .dropped
-            .push("openstack (credentials are never copied)".into());
+        import.omit("openstack", "credentials are never copied");
     }
     import.note(
         "create the Secret openstack in the operator's namespace, with the cloud's credentials.",
@@ -52,16 +50,13 @@ pub fn convert(mut config: Settings, import: &mut Import) -> Result<()> {
                     endpoints.push(endpoint(&mut params, endpoints.len() + 1, every, import)?);
                 }
                 _ => {
-                    import.dropped.push(format!(
-                        "{} (magnum-auto-healer has no such check for these nodes)",
-                        check.path("")
-                    ));
+                    let why = "magnum-auto-healer has no such check for these nodes";
+                    import.omit(&check.path(""), why);
                     continue;
                 }
             }
-            import
-                .dropped
-                .extend(params.rest().into_iter().chain(check.rest()));
+            import.dropped.extend(params.rest());
+            import.dropped.extend(check.rest());
         }
         ensure!(
             conditions.len() <= 32 && endpoints.len() <= 8,
@@ -82,37 +77,28 @@ pub fn convert(mut config: Settings, import: &mut Import) -> Result<()> {
             "repair": {"rebootTimeout": reboot_timeout},
         }))?;
     }
-    import
-        .dropped
-        .extend(all_checks.rest().into_iter().chain(config.rest()));
+    import.dropped.extend(all_checks.rest());
+    import.dropped.extend(config.rest());
     Ok(())
 }
 
 fn node_conditions(params: &mut Settings) -> Result<Vec<Value>> {
     let patience = params.duration("unhealthy-duration", PATIENCE)?;
-    let (good, mut bad) = (
-        params.texts("ok-values", &["True"])?,
-        params.texts("error-values", &[])?,
-    );
+    let good = params.texts("ok-values", &["True"])?;
+    let mut bad = params.texts("error-values", &[])?;
     if bad.is_empty() {
-        let all = ["True", "False", "Unknown"].map(String::from);
+        bad = STATUSES.map(String::from).to_vec();
         ensure!(
-            good.iter().all(|it| all.contains(it)),
-            "{} must list True, False or Unknown",
-            params.path("ok-values")
+            good.iter().all(|it| bad.contains(it)),
+            params.must("ok-values", "list True, False or Unknown")
         );
-        bad = all
-            .into_iter()
-            .filter(|status| !good.contains(status))
-            .collect();
+        bad.retain(|status| !good.contains(status));
     }
     bad.sort();
     bad.dedup();
     let types = params.texts("types", &["Ready"])?;
-    let conditions: Result<_> = types
-        .iter()
-        .map(|type_| condition(type_, &bad, patience))
-        .collect();
+    let rule = |type_: &String| condition(type_, &bad, patience);
+    let conditions: Result<_> = types.iter().map(rule).collect();
     conditions.with_context(|| params.path(""))
 }
 
@@ -122,44 +108,29 @@ fn endpoint(
     interval: Duration,
     import: &mut Import,
 ) -> Result<Value> {
-    let scheme = params
-        .text("protocol")?
-        .map_or("HTTPS".into(), |it| it.to_ascii_uppercase());
+    let scheme = params.text("protocol")?;
+    let scheme = scheme.as_deref().unwrap_or("HTTPS").to_ascii_uppercase();
     ensure!(
         ["HTTP", "HTTPS"].contains(&scheme.as_str()),
-        "{} must be HTTP or HTTPS",
-        params.path("protocol")
+        params.must("protocol", "be HTTP or HTTPS")
     );
     let port: Option<NonZeroU16> = params.parsed("port", "a port")?;
-    let paths = params.texts("endpoints", &["/healthz"])?;
-    let paths: Vec<_> = paths
-        .iter()
-        .map(|path| format!("/{}", path.trim_start_matches('/')))
-        .collect();
+    let mut paths = params.texts("endpoints", &["/healthz"])?;
+    for path in &mut paths {
+        *path = format!("/{}", path.trim_start_matches('/'));
+    }
     let is_plain =
         |path: &String| path.len() <= 256 && path.chars().all(|it| it.is_ascii_graphic());
     ensure!(
         paths.len() <= 8 && paths.iter().all(is_plain),
-        "{} must list at most 8 URL paths",
-        params.path("endpoints")
+        params.must("endpoints", "list at most 8 URL paths")
     );
-    let code = |text: &String| {
-        text.parse::<u16>()
-            .ok()
-            .filter(|code| (200..600).contains(code))
-    };
-    let codes: Option<Vec<_>> = params
-        .texts("ok-codes", &["200"])?
-        .iter()
-        .map(code)
-        .collect();
-    let codes = codes.filter(|codes| codes.len() <= 16);
-    let codes = codes.with_context(|| {
-        format!(
-            "{} must list at most 16 codes from 200 to 599",
-            params.path("ok-codes")
-        )
-    })?;
+    let code = |text: &String| text.parse().ok().filter(|it| (200..600).contains(it));
+    let codes = params.texts("ok-codes", &["200"])?;
+    let codes: Option<Vec<u16>> = codes.iter().map(code).collect();
+    let codes = codes
+        .filter(|codes| codes.len() <= 16)
+        .with_context(|| params.must("ok-codes", "list at most 16 codes from 200 to 599"))?;
     let allowed = interval.clamp(Duration::seconds(1), Duration::minutes(10));
     if allowed != interval {
         import.note(format!(
@@ -182,10 +153,10 @@ fn endpoint(
         }
         // magnum-auto-healer verifies no certificate.
         ("HTTPS", false) => endpoint["tls"] = json!({"insecureSkipVerify": true}),
-        (_, true) => import.dropped.push(format!(
-            "{} (a token is never sent over HTTP)",
-            params.path("require-token")
-        )),
+        (_, true) => import.omit(
+            &params.path("require-token"),
+            "a token is never sent over HTTP",
+        ),
         (_, false) => {}
     }
     Ok(endpoint)

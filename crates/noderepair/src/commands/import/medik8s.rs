@@ -1,6 +1,6 @@
 //! A medik8s NodeHealthCheck.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use noderepair_api::{Amount, Duration, keys};
 use serde_json::{Value, json};
 
@@ -9,14 +9,10 @@ use super::{Import, Settings, condition};
 const EXCLUDED: &str = "remediation.medik8s.io/exclude-from-remediation";
 
 pub fn convert(check: &Value, import: &mut Import) -> Result<()> {
-    let name = check["metadata"]["name"]
-        .as_str()
-        .context("a NodeHealthCheck has no metadata.name")?;
-    ensure!(
-        check["spec"].is_object(),
-        "NodeHealthCheck {name} has no spec"
-    );
-    let mut given = Settings::new(&format!("{name}: spec"), check["spec"].clone())?;
+    let (name, given) = (check["metadata"]["name"].as_str(), &check["spec"]);
+    let name = name.context("a NodeHealthCheck has no metadata.name")?;
+    ensure!(given.is_object(), "NodeHealthCheck {name} has no spec");
+    let mut given = Settings::new(&format!("{name}: spec"), given.clone())?;
     let mut spec = json!({
         "selector": selector(given.map("selector")?)?,
         "health": {"conditions": conditions(&mut given, import)?},
@@ -46,16 +42,13 @@ pub fn convert(check: &Value, import: &mut Import) -> Result<()> {
         // A negative healthyDelay waits for a person, which no duration does.
         match given.text(key)?.map(|text| text.parse::<Duration>()) {
             Some(Ok(duration)) => spec[section][field] = json!(duration),
-            Some(Err(why)) => import.dropped.push(format!("{} ({why})", given.path(key))),
+            Some(Err(why)) => import.omit(&given.path(key), &why.to_string()),
             None => {}
         }
     }
     for key in ["remediationTemplate", "escalatingRemediations"] {
         if given.take(key).is_some() {
-            import.dropped.push(format!(
-                "{} (give the set a provider and repair.steps)",
-                given.path(key)
-            ));
+            import.omit(&given.path(key), "give the set a provider and repair.steps");
         }
     }
     import.dropped.extend(given.rest());
@@ -72,12 +65,10 @@ fn selector(mut given: Settings) -> Result<Value> {
         }
         None => Vec::new(),
     };
-    match labels {
-        Some(labels) => selector["matchLabels"] = labels,
-        None if expressions.is_empty() => {
-            expressions.push(json!({"key": keys::HOSTNAME, "operator": "Exists"}))
-        }
-        None => {}
+    if let Some(labels) = labels {
+        selector["matchLabels"] = labels;
+    } else if expressions.is_empty() {
+        expressions.push(json!({"key": keys::HOSTNAME, "operator": "Exists"}));
     }
     expressions.push(json!({"key": EXCLUDED, "operator": "NotIn", "values": ["true"]}));
     selector["matchExpressions"] = expressions.into();
@@ -94,13 +85,10 @@ fn selector(mut given: Settings) -> Result<Value> {
 fn conditions(given: &mut Settings, import: &mut Import) -> Result<Vec<Value>> {
     let mut rules: Vec<(String, Duration, Vec<String>)> = Vec::new();
     for mut entry in given.maps("unhealthyConditions")? {
-        let parts = (
-            entry.text("type")?,
-            entry.text("status")?,
-            entry.parsed("duration", "a duration such as 300s")?,
-        );
-        let (Some(type_), Some(status), Some(patience)) = parts else {
-            anyhow::bail!("{} needs type, status and duration", entry.path(""));
+        let (type_, status) = (entry.text("type")?, entry.text("status")?);
+        let patience = entry.parsed("duration", "a duration such as 300s")?;
+        let (Some(type_), Some(status), Some(patience)) = (type_, status, patience) else {
+            bail!("{} needs type, status and duration", entry.path(""));
         };
         match rules
             .iter_mut()
@@ -113,11 +101,8 @@ fn conditions(given: &mut Settings, import: &mut Import) -> Result<Vec<Value>> {
         import.dropped.extend(entry.rest());
     }
     if rules.is_empty() {
-        rules.push((
-            "Ready".into(),
-            Duration::minutes(5),
-            vec!["False".into(), "Unknown".into()],
-        ));
+        let not_ready = vec!["False".into(), "Unknown".into()];
+        rules.push(("Ready".into(), Duration::minutes(5), not_ready));
     }
     ensure!(rules.len() <= 32, "a NodeSet takes at most 32 conditions");
     rules
@@ -133,23 +118,17 @@ fn max_unhealthy(given: &mut Settings, import: &mut Import) -> Result<Option<Amo
         };
         let value = text.parse::<u16>().map_or(json!(text), Value::from);
         let amount = serde_json::from_value(value).ok().map(Some);
-        amount.with_context(|| {
-            format!(
-                "{} must be a count or a percentage, not {text:?}",
-                given.path(key)
-            )
-        })
+        let path = given.path(key);
+        amount.with_context(|| format!("{path} must be a count or a percentage, not {text:?}"))
     };
     Ok(match (amount("minHealthy")?, amount("maxUnhealthy")?) {
-        (Some(_), Some(_)) => anyhow::bail!("{} excludes maxUnhealthy", given.path("minHealthy")),
+        (Some(_), Some(_)) => bail!("{} excludes maxUnhealthy", given.path("minHealthy")),
         (None, limit @ Some(_)) => limit,
         (None, None) => Some(Amount::Percent(49)),
         (Some(Amount::Percent(healthy)), None) => Some(Amount::Percent(100 - healthy)),
         (Some(Amount::Count(_)), None) => {
-            import.dropped.push(format!(
-                "{} as a count (set limits.maxUnhealthy to the set's size less that count)",
-                given.path("minHealthy")
-            ));
+            let why = "set limits.maxUnhealthy to the set's size less that count";
+            import.omit(&format!("{} as a count", given.path("minHealthy")), why);
             None
         }
     })

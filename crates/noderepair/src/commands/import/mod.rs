@@ -9,7 +9,7 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use noderepair_api::{Duration, NodeSetSpec};
+use noderepair_api::{Duration, NodeSetSpec, Operator};
 use serde_json::{Value, json};
 
 use super::output::{Exit, Output, remark};
@@ -17,6 +17,7 @@ use settings::Settings;
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 const MASTER: &str = "node-role.kubernetes.io/master";
+const STATUSES: [&str; 3] = ["True", "False", "Unknown"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -40,22 +41,19 @@ enum Role {
 
 pub fn run(output: Output, options: &Options) -> Result<Exit> {
     let mut import = Import::default();
+    let file = options.file.display();
     read(options)
-        .and_then(|text| parse(&text))
-        .and_then(|documents| documents.into_iter().try_for_each(|it| import.document(it)))
-        .with_context(|| format!("cannot import {}", options.file.display()))?;
-    import
-        .dropped
-        .iter()
-        .for_each(|it| remark(format_args!("no counterpart: {it}")));
-    import
-        .notes
-        .iter()
-        .for_each(|it| remark(format_args!("note: {it}")));
+        .and_then(|text| import.documents(parse(&text)?))
+        .with_context(|| format!("cannot import {file}"))?;
+    for setting in &import.dropped {
+        remark(format_args!("no counterpart: {setting}"));
+    }
+    for note in &import.notes {
+        remark(format_args!("note: {note}"));
+    }
     ensure!(
         !import.sets.is_empty(),
-        "{} holds no magnum-auto-healer config, ekco config or NodeHealthCheck that checks any node",
-        options.file.display()
+        "{file} holds no magnum-auto-healer config, ekco config or NodeHealthCheck that checks any node"
     );
     output.manifests(&import.sets)?;
     Ok(Exit::Good)
@@ -88,22 +86,22 @@ fn parse(text: &str) -> Result<Vec<Value>> {
 }
 
 impl Import {
+    fn documents(&mut self, documents: Vec<Value>) -> Result<()> {
+        documents.into_iter().try_for_each(|it| self.document(it))
+    }
+
     fn document(&mut self, document: Value) -> Result<()> {
         match document["kind"].as_str() {
             Some("NodeHealthCheck") => medik8s::convert(&document, self)?,
             Some(kind) if kind.ends_with("List") => {
-                for item in document["items"].as_array().into_iter().flatten() {
-                    self.document(item.clone())?;
-                }
+                self.documents(document["items"].as_array().cloned().unwrap_or_default())?;
             }
             Some("ConfigMap") => {
-                let data = document["data"].as_object().into_iter().flatten();
-                for (key, text) in
-                    data.filter(|(key, _)| key.ends_with(".yaml") || key.ends_with(".yml"))
-                {
-                    let inner = parse(text.as_str().unwrap_or_default())
-                        .with_context(|| format!("in data.{key}"))?;
-                    inner.into_iter().try_for_each(|it| self.document(it))?;
+                for (key, text) in document["data"].as_object().into_iter().flatten() {
+                    if key.ends_with(".yaml") || key.ends_with(".yml") {
+                        let inner = parse(text.as_str().unwrap_or_default());
+                        self.documents(inner.with_context(|| format!("in data.{key}"))?)?;
+                    }
                 }
             }
             Some(kind) => self.note(format!("a {kind} in the file is ignored.")),
@@ -118,6 +116,10 @@ impl Import {
             }
         }
         Ok(())
+    }
+
+    fn omit(&mut self, setting: &str, why: &str) {
+        self.dropped.push(format!("{setting} ({why})"));
     }
 
     fn note(&mut self, note: impl Into<String>) {
@@ -142,10 +144,7 @@ impl Import {
         let typed: NodeSetSpec = serde_json::from_value(spec.clone())
             .with_context(|| format!("NodeSet {name} would be invalid"))?;
         for it in &typed.selector.match_expressions {
-            let takes_values = matches!(
-                it.operator,
-                noderepair_api::Operator::In | noderepair_api::Operator::NotIn
-            );
+            let takes_values = matches!(it.operator, Operator::In | Operator::NotIn);
             ensure!(
                 takes_values != it.values.is_empty(),
                 "the selector's values for {} do not suit {:?}",
@@ -160,13 +159,10 @@ impl Import {
     fn add_role(&mut self, role: Role, mut spec: Value) -> Result<()> {
         let label = |key, operator| json!({"key": key, "operator": operator});
         let (name, expressions) = match role {
-            Role::Worker => (
-                "workers",
-                vec![
-                    label(CONTROL_PLANE, "DoesNotExist"),
-                    label(MASTER, "DoesNotExist"),
-                ],
-            ),
+            Role::Worker => {
+                let absent = [CONTROL_PLANE, MASTER].map(|key| label(key, "DoesNotExist"));
+                ("workers", absent.to_vec())
+            }
             Role::ControlPlane => {
                 self.note(format!("control-plane selects {CONTROL_PLANE}; change that if your nodes have only {MASTER}."));
                 ("control-plane", vec![label(CONTROL_PLANE, "Exists")])
@@ -179,10 +175,7 @@ impl Import {
 
 /// One entry of `health.conditions`.
 fn condition(type_: &str, statuses: &[String], patience: Duration) -> Result<Value> {
-    if let Some(other) = statuses
-        .iter()
-        .find(|it| !["True", "False", "Unknown"].contains(&it.as_str()))
-    {
+    if let Some(other) = statuses.iter().find(|it| !STATUSES.contains(&it.as_str())) {
         bail!("the status {other:?} of {type_} must be True, False or Unknown");
     }
     ensure!(
@@ -210,8 +203,7 @@ mod tests {
 
     fn assert_harmless(documents: Result<Vec<Value>>) {
         let mut import = Import::default();
-        let outcome =
-            documents.and_then(|all| all.into_iter().try_for_each(|it| import.document(it)));
+        let outcome = documents.and_then(|all| import.documents(all));
         for set in &import.sets {
             let spec: NodeSetSpec = serde_json::from_value(set["spec"].clone()).unwrap();
             assert_eq!(spec.mode, noderepair_api::Mode::Observe);

@@ -28,11 +28,13 @@ impl Settings {
         format!("{}.{key}", self.path).trim_matches('.').into()
     }
 
-    fn spelling(&self, key: &str) -> Option<String> {
-        self.unread
-            .keys()
-            .find(|it| it.eq_ignore_ascii_case(key))
-            .cloned()
+    /// Says what is wrong with a setting.
+    pub fn must(&self, key: &str, rule: &str) -> String {
+        format!("{} must {rule}", self.path(key))
+    }
+
+    fn spelling(&self, key: &str) -> Option<&String> {
+        self.unread.keys().find(|it| it.eq_ignore_ascii_case(key))
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -40,22 +42,14 @@ impl Settings {
     }
 
     pub fn take(&mut self, key: &str) -> Option<Value> {
-        self.unread
-            .remove(&self.spelling(key)?)
-            .filter(|it| !it.is_null())
+        let key = self.spelling(key)?.clone();
+        self.unread.remove(&key).filter(|it| !it.is_null())
     }
 
     pub fn text(&mut self, key: &str) -> Result<Option<String>> {
-        let text = |value| {
-            scalar(value).with_context(|| format!("{} must be a single value", self.path(key)))
-        };
-        let value = self
-            .spelling(key)
-            .and_then(|key| self.unread.get(&key))
-            .filter(|it| !it.is_null());
-        let text = value.cloned().map(text).transpose();
-        self.take(key);
-        text
+        let value = self.take(key);
+        let text = |value| scalar(value).with_context(|| self.must(key, "be a single value"));
+        value.map(text).transpose()
     }
 
     pub fn parsed<T: FromStr>(&mut self, key: &str, expected: &str) -> Result<Option<T>> {
@@ -68,9 +62,8 @@ impl Settings {
     }
 
     pub fn duration(&mut self, key: &str, default: Duration) -> Result<Duration> {
-        Ok(self
-            .parsed(key, "a duration such as 90s or 1h30m")?
-            .unwrap_or(default))
+        let given = self.parsed(key, "a duration such as 90s or 1h30m")?;
+        Ok(given.unwrap_or(default))
     }
 
     pub fn flag(&mut self, key: &str, default: bool) -> Result<bool> {
@@ -94,7 +87,7 @@ impl Settings {
 
     pub fn texts(&mut self, key: &str, default: &[&str]) -> Result<Vec<String>> {
         let texts: Option<Vec<_>> = self.list(key).into_iter().map(scalar).collect();
-        let texts = texts.with_context(|| format!("{} must list single values", self.path(key)))?;
+        let texts = texts.with_context(|| self.must(key, "list single values"))?;
         Ok(if texts.is_empty() {
             default.iter().map(|it| it.to_string()).collect()
         } else {
