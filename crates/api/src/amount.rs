@@ -1,15 +1,17 @@
 //! A count of nodes, or a percentage of a set.
 
-use std::{borrow::Cow, fmt};
+use std::borrow::Cow;
 
+use derive_more::Display;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "IntOrString", into = "IntOrString")]
 pub enum Amount {
     Count(u32),
+    #[display("{_0}%")]
     Percent(u32),
 }
 
@@ -21,15 +23,6 @@ impl Amount {
             Self::Percent(percent) => (total * percent as usize).div_ceil(100),
         }
         .max(1)
-    }
-}
-
-impl fmt::Display for Amount {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Count(count) => write!(f, "{count}"),
-            Self::Percent(percent) => write!(f, "{percent}%"),
-        }
     }
 }
 

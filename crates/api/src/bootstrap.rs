@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use kube::KubeSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::apply;
 
 use crate::SecretRef;
 
 /// How a new machine joins the cluster. Set exactly one field.
+#[apply(Option => #[serde(default, skip_serializing_if = "Option::is_none")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
 #[x_kube(validation = Rule::new("[has(self.kubeadm), has(self.k3s), has(self.custom)].exists_one(set, set)")
@@ -16,15 +18,12 @@ pub struct Bootstrap {
     /// Runs `kubeadm join` through cloud-init, with a short-lived token made for that machine.
     /// The API server's address and CA come from the ConfigMap kube-public/cluster-info.
     /// `kubeadm: {}` is enough for an image that has kubeadm, the kubelet and a container runtime.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kubeadm: Option<KubeadmBootstrap>,
     /// Installs k3s through cloud-init and joins as an agent, or as a server if the role is
     /// ControlPlane. It never starts a new cluster.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub k3s: Option<K3sBootstrap>,
     /// Hands the machine your own user data, with each `@KUBERNETES_VERSION@` replaced by
     /// `template.version`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub custom: Option<CustomBootstrap>,
 }
 

@@ -1,12 +1,14 @@
 //! What a node holds of a Ceph cluster that Rook runs.
 
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::is_default;
 
 /// An OSD whose data lives on the machine's own disks.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Display, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[display("osd.{id}")]
 #[serde(rename_all = "camelCase")]
 pub struct Osd {
     /// The OSD's number. Ceph gives it to another OSD once this one is purged.
@@ -21,10 +23,4 @@ pub struct Osd {
     pub deployment: String,
     /// The host bucket that holds it in the CRUSH map.
     pub crush_host: String,
-}
-
-impl std::fmt::Display for Osd {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "osd.{}", self.id)
-    }
 }

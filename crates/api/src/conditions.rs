@@ -1,5 +1,8 @@
 //! Standard conditions, following kstatus.
 
+use std::fmt::Display;
+
+use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, Condition};
 use k8s_openapi::jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -89,24 +92,18 @@ pub fn shorten(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {
         return text.into();
     }
-    format!(
-        "{}...",
-        &text[..text.floor_char_boundary(bytes.saturating_sub(3))]
-    )
+    let kept = text.floor_char_boundary(bytes.saturating_sub(3));
+    format!("{}...", &text[..kept])
 }
 
 /// Names the first few of many things, and counts the rest.
-pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
+pub fn some_of(names: impl IntoIterator<Item = impl Display>) -> String {
     const SHOWN: usize = 5;
     let mut names = names.into_iter();
-    let shown: Vec<_> = names
-        .by_ref()
-        .take(SHOWN)
-        .map(|name| name.to_string())
-        .collect();
+    let shown = names.by_ref().take(SHOWN).join(", ");
     match names.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
+        0 => shown,
+        more => format!("{shown} and {more} more"),
     }
 }
 

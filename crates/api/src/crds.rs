@@ -1,5 +1,6 @@
 //! The CustomResourceDefinitions, as `crds/` holds them.
 
+use itertools::Itertools;
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
@@ -19,27 +20,26 @@ pub fn crds() -> Vec<(&'static str, Value)> {
     schema["properties"]["spec"]["default"] = json!({"dryRun": false});
     schema["required"] = json!([]);
 
-    let mut crds = vec![
-        ("noderepairs.yaml", node_repair),
-        ("nodesets.yaml", node_set),
-    ];
-    for (_, crd) in &mut crds {
+    for crd in [&mut node_repair, &mut node_set] {
         let status = &mut root(crd)["properties"]["status"];
-        strip(status, "default");
+        walk(status, &|schema| drop(schema.remove("default")));
         // Without this, kstatus would call an object that the operator has not seen yet current.
         status["default"] = json!({"observedGeneration": -1});
         normalize(root(crd));
     }
     // A null would take the default, and an unset template variable would make a dry run real.
-    let spec = &mut root(&mut crds[0].1)["properties"]["spec"];
+    let spec = &mut root(&mut node_repair)["properties"]["spec"];
     spec["properties"]["dryRun"]["nullable"] = json!(true);
     if let Value::Array(rules) = &mut spec["x-kubernetes-validations"] {
         rules.push(json!({"rule": "has(self.dryRun)", "message": "dryRun must be true or false, not empty", "fieldPath": ".dryRun"}));
     }
     let mut template = json!(NodeRepairTemplate::crd());
     normalize(root(&mut template));
-    crds.insert(1, ("noderepairtemplates.yaml", template));
-    crds
+    vec![
+        ("noderepairs.yaml", node_repair),
+        ("noderepairtemplates.yaml", template),
+        ("nodesets.yaml", node_set),
+    ]
 }
 
 pub fn render_crd(crd: &Value) -> Result<String, impl std::error::Error + use<>> {
@@ -67,10 +67,6 @@ fn walk(schema: &mut Value, visit: &impl Fn(&mut serde_json::Map<String, Value>)
     }
 }
 
-fn strip(schema: &mut Value, keyword: &str) {
-    walk(schema, &|schema| drop(schema.remove(keyword)));
-}
-
 /// Removes what Rust's types leave in a schema and Kubernetes has no use for.
 fn normalize(schema: &mut Value) {
     walk(schema, &|schema| {
@@ -82,20 +78,14 @@ fn normalize(schema: &mut Value) {
         if schema.get("required") == Some(&json!([])) {
             schema.remove("required");
         }
-        if schema
-            .get("format")
-            .and_then(Value::as_str)
-            .is_some_and(|format| format.starts_with("uint"))
-        {
+        let format = schema.get("format").and_then(Value::as_str);
+        if format.is_some_and(|format| format.starts_with("uint")) {
             schema.insert("format".into(), json!("int32"));
         }
         // Doc comments are wrapped for Rust; `kubectl explain` wraps for itself.
         if let Some(Value::String(text)) = schema.get_mut("description") {
-            *text = text
-                .split("\n\n")
-                .map(|paragraph| paragraph.replace('\n', " "))
-                .collect::<Vec<_>>()
-                .join("\n\n");
+            let mut paragraphs = text.split("\n\n").map(|it| it.replace('\n', " "));
+            *text = paragraphs.join("\n\n");
         }
     });
 }

@@ -4,14 +4,15 @@ use std::{borrow::Cow, fmt, ops::Add, str::FromStr};
 
 use chrono::TimeDelta;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde_with::SerializeDisplay;
 
 use crate::Time;
 
 const LONGEST: std::time::Duration = std::time::Duration::from_secs(87_600 * 3600);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, Deserialize)]
+#[serde(try_from = "String")]
 pub struct Duration(TimeDelta);
 
 impl Duration {
@@ -52,9 +53,7 @@ impl FromStr for Duration {
         if !plausible {
             return Err(invalid());
         }
-        let parsed = text
-            .parse::<kube::core::Duration>()
-            .map_err(|_| invalid())?;
+        let parsed: kube::core::Duration = text.parse().map_err(|_| invalid())?;
         let parsed = std::time::Duration::from(parsed);
         match TimeDelta::from_std(parsed) {
             // No finer than it is written, so that a stored copy equals its original.
@@ -87,12 +86,6 @@ impl TryFrom<String> for Duration {
 
     fn try_from(text: String) -> Result<Self, String> {
         text.parse()
-    }
-}
-
-impl From<Duration> for String {
-    fn from(duration: Duration) -> Self {
-        duration.to_string()
     }
 }
 

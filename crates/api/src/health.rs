@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::apply;
 
 use crate::{Duration, SecretRef, Steps, is_default};
 
@@ -188,6 +189,7 @@ pub enum Scheme {
     Https,
 }
 
+#[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -203,19 +205,15 @@ pub enum Scheme {
 pub struct EndpointTls {
     /// A Secret in the operator's namespace, whose `probe-ca.crt` is trusted in place of the
     /// cluster's CA. It may also hold `probe-token` and `probe-server-name`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<SecretRef>,
     /// The DNS name that the certificate must hold, in place of the node's address. Never looked up.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(
         length(max = 253),
         regex(pattern = r"^([a-z0-9][-a-z0-9]*[.])*[a-z][-a-z0-9]*$")
     )]
     pub server_name: Option<String>,
     /// Send the Secret's `probe-token` as a bearer token.
-    #[serde(skip_serializing_if = "is_default")]
     pub send_token: bool,
     /// Accept any certificate.
-    #[serde(skip_serializing_if = "is_default")]
     pub insecure_skip_verify: bool,
 }

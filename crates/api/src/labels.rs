@@ -42,14 +42,10 @@ impl Labels {
 impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         let mut pairs: Vec<_> = pairs.into_iter().collect();
+        // The sort is stable, and the first of each key is kept.
+        pairs.reverse();
         pairs.sort_by(|a, b| a.0.as_ref().cmp(b.0.as_ref()));
-        pairs.dedup_by(|later, kept| {
-            let repeated = later.0.as_ref() == kept.0.as_ref();
-            if repeated {
-                std::mem::swap(later, kept);
-            }
-            repeated
-        });
+        pairs.dedup_by(|a, b| a.0.as_ref() == b.0.as_ref());
         let lengths: Box<[_]> = (pairs.iter())
             .map(|(key, value)| (key.as_ref().len(), value.as_ref().len()))
             .collect();

@@ -2,109 +2,86 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::apply;
 
 use crate::{Given, ProviderSpec, Time, is_default, is_placeholder, same_machine};
 
+#[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Launch {
     /// The machine's name.
+    #[serde_with(skip_apply)]
     pub name: String,
     /// Labels the machine, so that it is found again after a crash. Not a secret.
+    #[serde_with(skip_apply)]
     pub token: String,
     /// Labels the machine too, so that a repair that is restored from a backup finds it.
-    #[serde(skip_serializing_if = "is_default")]
     pub replaces: String,
     /// The version of the NodeSet under which a failure counts toward `maxFailedLaunches`.
+    #[serde_with(skip_apply)]
     pub epoch: String,
     /// The provider that was asked. The machine is looked for there, even if the NodeSet has moved to
     /// another since.
-    #[serde(skip_serializing_if = "is_default")]
     #[schemars(schema_with = "crate::repair_status::opaque")]
     pub provider: Option<ProviderSpec>,
     /// Where the machine is, or is to be tried first.
-    #[serde(skip_serializing_if = "is_default")]
     pub location: String,
     /// The locations that had no machine to give.
-    #[serde(skip_serializing_if = "is_default")]
     pub sold_out: Vec<String>,
     /// The group that launched the machine, where the provider has groups.
-    #[serde(skip_serializing_if = "is_default")]
     pub group: String,
     /// That group's size without this machine's surge.
-    #[serde(skip_serializing_if = "is_default")]
     pub group_size: u32,
     /// Whether the machine joins the control plane, and so may leave an etcd member behind.
-    #[serde(skip_serializing_if = "is_default")]
     pub control_plane: bool,
     /// The hash of the template that the machine is made from.
-    #[serde(skip_serializing_if = "is_default")]
     pub template: String,
     /// The Kubernetes version that its kubelet must have.
-    #[serde(skip_serializing_if = "is_default")]
     pub version: String,
     /// The labels and taints for the machine's Node.
-    #[serde(skip_serializing_if = "is_default")]
     pub given: Given,
     /// When the provider was first asked. A Node or a machine that is older is not this launch's.
-    #[serde(skip_serializing_if = "is_default")]
     pub started_at: Option<Time>,
     /// When the provider was asked, unless it is known to have refused.
-    #[serde(skip_serializing_if = "is_default")]
     pub requested_at: Option<Time>,
     /// The machine that the provider made.
-    #[serde(rename = "providerID", skip_serializing_if = "is_default")]
+    #[serde(rename = "providerID")]
     pub provider_id: String,
     /// The machine's IP addresses.
-    #[serde(skip_serializing_if = "is_default")]
     pub addresses: Vec<String>,
     /// Whether the provider has reported the machine running.
-    #[serde(skip_serializing_if = "is_default")]
     pub running: bool,
     /// When `joinTimeout` began to run.
-    #[serde(skip_serializing_if = "is_default")]
     pub waiting_since: Option<Time>,
     /// The name of the Node that the machine registered.
-    #[serde(skip_serializing_if = "is_default")]
     pub node_name: String,
     /// The UID of that Node.
-    #[serde(rename = "nodeUID", skip_serializing_if = "is_default")]
+    #[serde(rename = "nodeUID")]
     pub node_uid: String,
     /// Every name by which the cluster has known the machine, other than its own.
-    #[serde(skip_serializing_if = "is_default")]
     pub node_names: Vec<String>,
     /// When the Node had been healthy for `stableFor`.
-    #[serde(skip_serializing_if = "is_default")]
     pub joined_at: Option<Time>,
     /// Whether a join token for the machine may still exist.
-    #[serde(skip_serializing_if = "is_default")]
     pub has_join_token: bool,
     /// When the launch failed.
-    #[serde(skip_serializing_if = "is_default")]
     pub failed_at: Option<Time>,
     /// Why it failed, in the provider's words where it gave any, or why the machine was left.
-    #[serde(skip_serializing_if = "is_default")]
     pub message: String,
     /// Whether the provider refused for want of room, as when a quota is spent.
-    #[serde(skip_serializing_if = "is_default")]
     pub no_room: bool,
     /// Why the unwanted machine was not deleted.
-    #[serde(skip_serializing_if = "is_default")]
     pub kept: String,
     /// Whether the machine is unwanted, having failed or become surplus.
-    #[serde(skip_serializing_if = "is_default")]
     pub unwanted: bool,
     /// When the provider accepted the machine's removal from its group.
-    #[serde(skip_serializing_if = "is_default")]
     pub left_group_at: Option<Time>,
     /// When the provider accepted the machine's deletion.
-    #[serde(skip_serializing_if = "is_default")]
     pub deleted_at: Option<Time>,
     /// The NodeRepair that removes the machine, which had registered a Node.
-    #[serde(skip_serializing_if = "is_default")]
     pub removed_by: String,
     /// When nothing was left to do about the unwanted machine.
-    #[serde(skip_serializing_if = "is_default")]
     pub discarded_at: Option<Time>,
 }
 

@@ -1,8 +1,9 @@
 //! The NodeRepair kind.
 
-use kube::CustomResource;
+use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::apply;
 
 use crate::{
     Attempt, CephClusterNodes, CephPolicy, CleanupPolicy, DrainPolicy, Duration, Launch,
@@ -86,20 +87,18 @@ pub enum Trigger {
     External,
 }
 
+#[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct CleanupOverride {
     /// Keep: a machine with a bound local volume is powered off but not deleted. Discard: the
     /// machine is deleted, and so are the claims bound to its disks.
-    #[serde(skip_serializing_if = "is_default")]
     pub local_volumes: Option<LocalVolumePolicy>,
     /// Keep: a machine with Ceph OSDs is powered off but not deleted. Purge: its OSDs are removed
     /// once Ceph calls that safe, and then the machine is deleted.
-    #[serde(skip_serializing_if = "is_default")]
     pub ceph: Option<CephPolicy>,
     /// Remove: a purge takes the node out of the CephCluster's `spec.storage.nodes`. Keep: the list
     /// is left alone, for those who keep it in Git.
-    #[serde(skip_serializing_if = "is_default")]
     pub ceph_cluster_nodes: Option<CephClusterNodes>,
 }
 
@@ -113,24 +112,20 @@ impl CleanupOverride {
     }
 }
 
+#[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct DrainOverride {
     /// How long the drain may take before `onTimeout` applies.
-    #[serde(skip_serializing_if = "is_default")]
     pub timeout: Option<Duration>,
     /// Wait: stay blocked and say so. Force: delete the remaining pods, each with its own grace
     /// period, overriding PodDisruptionBudgets.
-    #[serde(skip_serializing_if = "is_default")]
     pub on_timeout: Option<OnTimeout>,
     /// Pods with no controller, which nothing would re-create: Block or Evict.
-    #[serde(skip_serializing_if = "is_default")]
     pub bare_pods: Option<PodPolicy>,
     /// Pods with an emptyDir volume, whose contents an eviction discards: Evict or Block.
-    #[serde(skip_serializing_if = "is_default")]
     pub empty_dir: Option<PodPolicy>,
     /// How long to wait for volumes to detach once the pods have left.
-    #[serde(skip_serializing_if = "is_default")]
     pub volume_timeout: Option<Duration>,
 }
 
@@ -173,21 +168,13 @@ impl NodeRepair {
         let annotated = self
             .annotation(keys::CHECKED_NODE)
             .filter(|_| self.spec.trigger == Trigger::External);
-        let given = [&self.spec.node_name, &self.state().target.node_name]
-            .into_iter()
-            .find(|name| !name.is_empty());
-        given
-            .map(String::as_str)
-            .or(annotated)
-            .unwrap_or(self.name())
+        let given = [&*self.spec.node_name, &self.state().target.node_name];
+        let given = given.into_iter().find(|name| !name.is_empty());
+        given.or(annotated).unwrap_or(self.name())
     }
 
     fn annotation(&self, key: &str) -> Option<&str> {
-        self.metadata
-            .annotations
-            .as_ref()?
-            .get(key)
-            .map(String::as_str)
+        self.annotations().get(key).map(String::as_str)
     }
 
     /// The UID of the Node to repair; empty until it is known.
@@ -203,12 +190,10 @@ impl NodeRepair {
     /// The set that the repair belongs to; empty if none, or not yet known.
     pub fn set_name(&self) -> &str {
         let recorded = &self.state().node_set;
-        let labelled = || self.metadata.labels.as_ref()?.get(keys::NODE_SET);
-        if recorded.is_empty() {
-            labelled().unwrap_or(recorded)
-        } else {
-            recorded
+        if !recorded.is_empty() {
+            return recorded;
         }
+        self.labels().get(keys::NODE_SET).unwrap_or(recorded)
     }
 
     /// The status, which is empty until the operator has seen the repair.
@@ -262,11 +247,7 @@ impl NodeRepair {
             phase if phase.is_final() => false,
             _ if status.committed() => {
                 status.step == Some(Step::Replace)
-                    && status
-                        .machine
-                        .launches
-                        .iter()
-                        .all(|it| it.joined_at.is_none())
+                    && self.launches().iter().all(|it| it.joined_at.is_none())
             }
             _ => status.decision.is_none() && status.attempts.iter().any(disrupted),
         };
@@ -291,12 +272,7 @@ impl NodeRepair {
 
     /// Orders repairs oldest first.
     pub fn seniority(&self) -> (Option<crate::Time>, &str) {
-        (
-            self.metadata
-                .creation_timestamp
-                .as_ref()
-                .map(conditions::from_k8s),
-            self.name(),
-        )
+        let created = self.metadata.creation_timestamp.as_ref();
+        (created.map(conditions::from_k8s), self.name())
     }
 }

@@ -3,6 +3,7 @@
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::apply;
 
 use crate::{
     Amount, CleanupPolicy, HealthPolicy, Launch, Limits, NodeSelector, NodeSetStatus, ProviderKind,
@@ -15,6 +16,7 @@ const LAUNCHES: &str = "has(self.provider.hetzner) && has(self.provider.hetzner.
     || has(self.provider.webhook) && has(self.provider.webhook.server)";
 
 /// The nodes to look after, and how.
+#[apply(Option => #[serde(default, skip_serializing_if = "Option::is_none")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "noderepair.dev",
@@ -70,7 +72,6 @@ pub struct NodeSetSpec {
     #[serde(default)]
     pub paused: bool,
     /// Where the machines run. Without one, only Drain and Remove are possible.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provider: Option<ProviderSpec>,
     /// When a node counts as unhealthy, and as recovered.
     #[serde(default)]
@@ -85,7 +86,6 @@ pub struct NodeSetSpec {
     #[serde(default)]
     pub limits: Limits,
     /// How many nodes the set keeps. When left out, nodes are replaced but the set is never resized.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 10000))]
     pub replicas: Option<u32>,
     /// Whether nodes made from an older template are replaced.
@@ -97,7 +97,6 @@ pub struct NodeSetSpec {
     #[serde(default)]
     pub leaked_machines: LeakPolicy,
     /// What new machines are made from. Needed only to launch machines.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub template: Option<Template>,
 }
 
@@ -176,13 +175,8 @@ impl NodeSetSpec {
             "version": template.version.as_deref().map(|version| version.trim_start_matches('v')),
         });
         shape.sort_all_objects();
-        format!(
-            "{:.10}",
-            hex::encode(ring::digest::digest(
-                &ring::digest::SHA256,
-                shape.to_string().as_bytes()
-            ))
-        )
+        let hash = ring::digest::digest(&ring::digest::SHA256, shape.to_string().as_bytes());
+        format!("{:.10}", hex::encode(hash))
     }
 
     /// Why this set cannot do a step, if it cannot.
@@ -217,11 +211,8 @@ impl NodeSet {
     pub fn launch_epoch(&self) -> String {
         let generation = self.metadata.generation.unwrap_or_default();
         let uid = self.uid().unwrap_or_default();
-        let reset = self
-            .annotations()
-            .get(keys::RESET_LAUNCHES)
-            .map_or("", String::as_str);
-        let reset: String = reset.chars().take(128).collect();
-        format!("{uid:.8}/{generation}/{reset}")
+        let reset = self.annotations().get(keys::RESET_LAUNCHES);
+        let reset = reset.map_or("", String::as_str);
+        format!("{uid:.8}/{generation}/{reset:.128}")
     }
 }

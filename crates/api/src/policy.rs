@@ -1,13 +1,14 @@
 //! How nodes are repaired, and how many at once.
 
-use std::{borrow::Cow, fmt, ops::Deref};
+use std::borrow::Cow;
 
+use derive_more::{Deref, Display};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::{Amount, Duration};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Step {
     Drain,
     Reboot,
@@ -23,23 +24,10 @@ impl Step {
     }
 }
 
-impl fmt::Display for Step {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
-}
-
 /// Steps to try, in order.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Deref, PartialEq, Serialize, Deserialize)]
+#[deref(forward)]
 pub struct Steps(pub Vec<Step>);
-
-impl Deref for Steps {
-    type Target = [Step];
-
-    fn deref(&self) -> &[Step] {
-        &self.0
-    }
-}
 
 impl JsonSchema for Steps {
     fn schema_name() -> Cow<'static, str> {
@@ -158,23 +146,17 @@ pub struct CleanupPolicy {
 
 impl CleanupPolicy {
     /// Keeps whatever either policy keeps.
-    pub fn and(self, other: Self) -> Self {
-        fn either<T: PartialEq>(keep: T, one: T, other: T) -> T {
-            if other == keep { keep } else { one }
+    pub fn and(mut self, other: Self) -> Self {
+        if other.local_volumes == LocalVolumePolicy::Keep {
+            self.local_volumes = LocalVolumePolicy::Keep;
         }
-        Self {
-            local_volumes: either(
-                LocalVolumePolicy::Keep,
-                self.local_volumes,
-                other.local_volumes,
-            ),
-            ceph: either(CephPolicy::Keep, self.ceph, other.ceph),
-            ceph_cluster_nodes: either(
-                CephClusterNodes::Keep,
-                self.ceph_cluster_nodes,
-                other.ceph_cluster_nodes,
-            ),
+        if other.ceph == CephPolicy::Keep {
+            self.ceph = CephPolicy::Keep;
         }
+        if other.ceph_cluster_nodes == CephClusterNodes::Keep {
+            self.ceph_cluster_nodes = CephClusterNodes::Keep;
+        }
+        self
     }
 }
 

@@ -4,58 +4,48 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::apply;
 
 use crate::{Launch, Time, is_default};
 
+#[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct DrainProgress {
     /// When the drain began, from which its timeout runs.
-    #[serde(skip_serializing_if = "is_default")]
     pub draining_since: Option<Time>,
     /// When the last pod had left.
-    #[serde(skip_serializing_if = "is_default")]
     pub emptied_at: Option<Time>,
     /// When the volumes had detached too, or the wait for them ran out.
-    #[serde(skip_serializing_if = "is_default")]
     pub drained_at: Option<Time>,
 }
 
+#[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct MachineProgress {
     /// The node's boot ID just before its power was touched.
-    #[serde(rename = "bootID", skip_serializing_if = "is_default")]
+    #[serde(rename = "bootID")]
     pub boot_id: String,
     /// The request to reboot or reset the machine.
-    #[serde(skip_serializing_if = "is_default")]
     pub reboot: Option<Request>,
     /// Whether that request was to power on a machine that was off.
-    #[serde(skip_serializing_if = "is_default")]
     pub boots_from_off: bool,
     /// The request to cut its power.
-    #[serde(skip_serializing_if = "is_default")]
     pub power_off: Option<Request>,
     /// When its power was first to be cut.
-    #[serde(skip_serializing_if = "is_default")]
     pub stopping_since: Option<Time>,
     /// When the machine was confirmed off or gone, or assumed to be off.
-    #[serde(skip_serializing_if = "is_default")]
     pub fenced_at: Option<Time>,
     /// When the node's pods had been deleted, for their controllers to start them elsewhere.
-    #[serde(skip_serializing_if = "is_default")]
     pub released_at: Option<Time>,
     /// The request to restore the machine's power.
-    #[serde(skip_serializing_if = "is_default")]
     pub power_on: Option<Request>,
     /// The request to delete the machine.
-    #[serde(skip_serializing_if = "is_default")]
     pub delete: Option<Request>,
     /// When the machine was confirmed deleted, or found to be one that cannot be.
-    #[serde(skip_serializing_if = "is_default")]
     pub disposed_at: Option<Time>,
     /// Why the machine was left powered off rather than deleted.
-    #[serde(skip_serializing_if = "is_default")]
     pub machine_kept: String,
 }
 
@@ -66,26 +56,21 @@ impl MachineProgress {
     }
 }
 
+#[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct CleanupProgress {
     /// When the node's etcd member was confirmed gone.
-    #[serde(skip_serializing_if = "is_default")]
     pub member_removed_at: Option<Time>,
     /// When kubeadm's and k3s's records of the node were gone.
-    #[serde(skip_serializing_if = "is_default")]
     pub deregistered_at: Option<Time>,
     /// Why kubeadm's ClusterStatus was left untouched.
-    #[serde(skip_serializing_if = "is_default")]
     pub cluster_status_flaw: String,
     /// When the node's OSDs were confirmed gone from Ceph.
-    #[serde(skip_serializing_if = "is_default")]
     pub purged_at: Option<Time>,
     /// When the claims bound to the machine's disks were deleted.
-    #[serde(skip_serializing_if = "is_default")]
     pub claims_deleted_at: Option<Time>,
     /// When the Node was gone and nothing of it was left to clean up.
-    #[serde(skip_serializing_if = "is_default")]
     pub retired_at: Option<Time>,
 }
 
@@ -104,35 +89,30 @@ pub struct MachineStatus {
     pub auto_healing_suspended: Option<Request>,
 }
 
+#[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Controllers {
     /// The controller that cordons and drains the node.
-    #[serde(skip_serializing_if = "is_default")]
     pub drain: ControllerStatus,
     /// The controller that reboots, fences, launches and deletes machines.
-    #[serde(skip_serializing_if = "is_default")]
     pub machine: ControllerStatus,
     /// The controller that removes the node from etcd, kubeadm, Ceph and Kubernetes.
-    #[serde(skip_serializing_if = "is_default")]
     pub cleanup: ControllerStatus,
 }
 
+#[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ControllerStatus {
     /// The index in `attempts` that this entry and the controller's conditions describe.
-    #[serde(skip_serializing_if = "is_default")]
     #[schemars(with = "Option<u32>")]
     pub attempt: Option<usize>,
     /// What the controller waits for, if it waits.
-    #[serde(skip_serializing_if = "is_default")]
     pub waiting: Option<Waiting>,
     /// Whether it is about to act, and needs the repair to hold a `maxConcurrent` slot for that.
-    #[serde(skip_serializing_if = "is_default")]
     pub needs_slot: bool,
     /// Whether it has seen the outcome, and only takes back what it did.
-    #[serde(skip_serializing_if = "is_default")]
     pub finalizing: bool,
 }
 
@@ -184,6 +164,7 @@ impl Request {
     }
 }
 
+#[apply(Option => #[serde(skip_serializing_if = "Option::is_none")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct GroupRecord {
@@ -195,7 +176,6 @@ pub struct GroupRecord {
     #[serde(skip_serializing_if = "is_default")]
     pub members: Vec<String>,
     /// The request to grow the group by one, until its new member has been claimed.
-    #[serde(skip_serializing_if = "is_default")]
     pub growth: Option<Request>,
     /// Whether the repair has ever asked the group to grow.
     #[serde(skip_serializing_if = "is_default")]
@@ -204,9 +184,7 @@ pub struct GroupRecord {
     #[serde(skip_serializing_if = "is_default")]
     pub asked: bool,
     /// The request to take the machine out of the group.
-    #[serde(skip_serializing_if = "is_default")]
     pub removal: Option<Request>,
     /// When the group no longer listed the machine.
-    #[serde(skip_serializing_if = "is_default")]
     pub left_at: Option<Time>,
 }

@@ -1,10 +1,10 @@
 //! Every reason that a condition or an Event gives. `docs/reasons.md` explains each.
 
-use std::fmt;
+use derive_more::Display;
 
 macro_rules! reasons {
     ($($group:ident: [$($reason:ident),* $(,)?]),* $(,)?) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Hash)]
         pub enum Reason { $($($reason),*),* }
 
         enum Group { $($group),* }
@@ -62,11 +62,5 @@ impl Reason {
     /// Whether an unfinished repair that gives this reason is held back, rather than on its way.
     pub fn is_obstacle(self) -> bool {
         matches!(self.group(), Group::HeldBack | Group::NeedsAPerson)
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
     }
 }

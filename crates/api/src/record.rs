@@ -40,17 +40,13 @@ impl NodeRepair {
         if status.started() || status.outcome.is_some() || self.spec.dry_run {
             return None;
         }
-        match self.record() {
-            Some(record) => {
-                let is_other = self.metadata.uid.as_ref() != Some(&record.uid)
-                    || record.status.outcome.is_some();
-                (record.name == self.name() && is_other).then_some(record)
-            }
-            None => self
-                .labels()
-                .contains_key(VELERO_RESTORE)
-                .then(Record::default),
-        }
+        let Some(record) = self.record() else {
+            let restored = self.labels().contains_key(VELERO_RESTORE);
+            return restored.then(Record::default);
+        };
+        let is_other =
+            self.metadata.uid.as_ref() != Some(&record.uid) || record.status.outcome.is_some();
+        (record.name == self.name() && is_other).then_some(record)
     }
 
     /// The annotation's value for this status, if that is not what it holds. Only what changes

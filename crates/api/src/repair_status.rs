@@ -3,6 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::apply;
 
 use crate::{
     CleanupPolicy, CleanupProgress, Controllers, DrainProgress, HealthPolicy, MachineProgress,
@@ -10,75 +11,60 @@ use crate::{
 };
 
 /// How far the repair has come.
+#[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct NodeRepairStatus {
     /// The generation of the spec that this status describes.
+    #[serde_with(skip_apply)]
     pub observed_generation: i64,
     /// Where the repair stands. Succeeded, Failed and Cancelled are final.
+    #[serde_with(skip_apply)]
     pub phase: Phase,
     /// The step that is running, is next, or ended the repair.
-    #[serde(skip_serializing_if = "is_default")]
     pub step: Option<Step>,
     /// What the repair waits for, in a few words. The Succeeded condition has the whole story.
-    #[serde(skip_serializing_if = "is_default")]
     pub waiting_for: String,
     /// The NodeSet that the node belongs to.
-    #[serde(skip_serializing_if = "is_default")]
     pub node_set: String,
     /// The node's identity, which is what every action names.
-    #[serde(skip_serializing_if = "is_default")]
     pub target: Target,
     /// For a dry run: what would be done, to what.
-    #[serde(skip_serializing_if = "is_default")]
     pub plan: Vec<String>,
     /// The steps tried and still to try. Unless the repair names its own, they follow the NodeSet's
     /// until it commits.
-    #[serde(skip_serializing_if = "is_default")]
     pub steps: Vec<Step>,
     /// The NodeSet's settings, copied so that the repair can end without it.
-    #[serde(skip_serializing_if = "is_default")]
     #[schemars(schema_with = "opaque")]
     pub policy: Option<Policy>,
     /// Which of the set's `maxConcurrent` slots the repair holds.
-    #[serde(skip_serializing_if = "is_default")]
     pub slot: Option<Slot>,
     /// Which kind of slot the repair is queuing for.
-    #[serde(skip_serializing_if = "is_default")]
     pub queued_for: Option<Slot>,
     /// Whether the node was unhealthy before the repair began. Such a repair goes first.
-    #[serde(skip_serializing_if = "is_default")]
     pub node_was_unhealthy: bool,
     /// Whether the repair takes back an unwanted new machine, which no limit delays.
-    #[serde(skip_serializing_if = "is_default")]
     pub surplus: bool,
     /// One entry for each step that was begun or skipped, oldest first.
-    #[serde(skip_serializing_if = "is_default")]
     pub attempts: Vec<Attempt>,
     #[serde(flatten)]
+    #[serde_with(skip_apply)]
     pub machine: MachineStatus,
     /// What each controller waits for. The Succeeded condition sums them up.
-    #[serde(skip_serializing_if = "is_default")]
     pub controllers: Controllers,
     /// The kubelet's Lease as last read, to tell whether it is still being renewed.
-    #[serde(skip_serializing_if = "is_default")]
     pub lease: Option<LeaseSighting>,
     /// Committed: the repair will finish, even if deleted. Cancelled: it takes back what it did.
     /// Written once.
-    #[serde(skip_serializing_if = "is_default")]
     pub decision: Option<Decision>,
     /// How the repair ends, once that is settled.
-    #[serde(skip_serializing_if = "is_default")]
     pub outcome: Option<Outcome>,
     /// When the repair reached a final phase.
-    #[serde(skip_serializing_if = "is_default")]
     pub finished_at: Option<Time>,
     /// When a Failed repair stopped holding its node, which had recovered, gone or been taken over.
-    #[serde(skip_serializing_if = "is_default")]
     pub released_at: Option<Time>,
     /// Succeeded is Unknown until the end, and says what the repair waits for. Stalled: a person is
     /// needed. Each stage of the running step, such as Drained or Fenced, has a condition too.
-    #[serde(skip_serializing_if = "is_default")]
     #[schemars(schema_with = "conditions::schema")]
     pub conditions: Vec<Condition>,
 }
@@ -86,9 +72,7 @@ pub struct NodeRepairStatus {
 impl NodeRepairStatus {
     /// Whether the repair has been admitted, and so may have touched something.
     pub fn started(&self) -> bool {
-        self.attempts
-            .iter()
-            .any(|attempt| attempt.started_at.is_some())
+        self.attempts.iter().any(|it| it.started_at.is_some())
     }
 
     /// Whether the repair has ended, and holds no node.
@@ -102,10 +86,8 @@ impl NodeRepairStatus {
 
     /// Why the retired machine was not deleted, if it was not.
     pub fn machine_kept(&self) -> Option<&str> {
-        self.attempts
-            .last()
-            .map(|attempt| attempt.machine.machine_kept.as_str())
-            .filter(|why| !why.is_empty())
+        let why = &self.attempts.last()?.machine.machine_kept;
+        (!why.is_empty()).then_some(why)
     }
 }
 

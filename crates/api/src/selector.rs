@@ -87,10 +87,8 @@ impl NodeSelector {
             .iter()
             .map(|(key, value)| Expression::Equal(key.clone(), value.clone()));
         let expressions = self.match_expressions.iter().map(|requirement| {
-            let (key, values) = (
-                requirement.key.clone(),
-                requirement.values.iter().cloned().collect(),
-            );
+            let key = requirement.key.clone();
+            let values = requirement.values.iter().cloned().collect();
             match requirement.operator {
                 Operator::In => Expression::In(key, values),
                 Operator::NotIn => Expression::NotIn(key, values),

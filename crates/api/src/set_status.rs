@@ -3,10 +3,12 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::apply;
 
 use crate::{History, Launch, Step, Target, Time, conditions, is_default};
 
 /// What the operator sees of the set.
+#[apply(Vec => #[serde(skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct NodeSetStatus {
@@ -23,13 +25,10 @@ pub struct NodeSetStatus {
     /// How many nodes a repair is acting on.
     pub repairing_nodes: u32,
     /// The steps of a repair that names none.
-    #[serde(skip_serializing_if = "is_default")]
     pub steps: Vec<Step>,
     /// The first 20 nodes that are left alone, and why.
-    #[serde(skip_serializing_if = "is_default")]
     pub held: Vec<HeldNode>,
     /// The first 20 members whose Node something else deleted, until a repair has dealt with them.
-    #[serde(skip_serializing_if = "is_default")]
     pub vanished: Vec<Target>,
     /// How many nodes were made from an older template.
     #[serde(skip_serializing_if = "is_default")]
@@ -38,16 +37,13 @@ pub struct NodeSetStatus {
     #[serde(skip_serializing_if = "is_default")]
     pub selector: String,
     /// In Observe mode: what would be launched, removed or replaced.
-    #[serde(skip_serializing_if = "is_default")]
     pub plan: Vec<String>,
     /// The machines that the set is launching or taking back, and the last few that ended.
-    #[serde(skip_serializing_if = "is_default")]
     pub launches: Vec<Launch>,
     /// How many machines carry the set's labels but belong to no Node, launch or repair.
     #[serde(skip_serializing_if = "is_default")]
     pub leaked_machines: u32,
     /// The first 20 of those.
-    #[serde(skip_serializing_if = "is_default")]
     pub leaks: Vec<Leak>,
     /// How many launches in a row have failed.
     #[serde(skip_serializing_if = "is_default")]
@@ -58,7 +54,6 @@ pub struct NodeSetStatus {
     /// Ready: the spec and the provider are usable. NodesHealthy: no node is unhealthy.
     /// BreakerOpen: repairs are held back. Converged: the set is at its size and on its template.
     /// Stalled: a person is needed.
-    #[serde(skip_serializing_if = "is_default")]
     #[schemars(schema_with = "conditions::schema")]
     pub conditions: Vec<Condition>,
 }

@@ -2,67 +2,57 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::apply;
 
 use crate::{Osd, Time, is_default};
 
+#[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Target {
     /// The Node's name.
+    #[serde_with(skip_apply)]
     pub node_name: String,
     /// The Node's UID. Another Node of the same name is never touched.
-    #[serde(rename = "nodeUID", skip_serializing_if = "is_default")]
+    #[serde(rename = "nodeUID")]
     pub node_uid: String,
     /// The machine, as the Node's `spec.providerID` named it, or as it was matched for stock k3s.
-    #[serde(rename = "providerID", skip_serializing_if = "is_default")]
+    #[serde(rename = "providerID")]
     pub provider_id: String,
     /// When the Node was created. Kept only until its machine has been matched.
-    #[serde(skip_serializing_if = "is_default")]
     pub node_created_at: Option<Time>,
     /// The names of the machine's earlier Nodes, under which it may still hold data.
-    #[serde(skip_serializing_if = "is_default")]
     pub former_names: Vec<String>,
     /// The boot ID before the repair. Another one proves a reboot.
-    #[serde(rename = "bootID", skip_serializing_if = "is_default")]
+    #[serde(rename = "bootID")]
     pub boot_id: String,
     /// The Node's IP addresses.
-    #[serde(skip_serializing_if = "is_default")]
     pub addresses: Vec<String>,
     /// The Node's `kubernetes.io/hostname` label, by which volumes name it.
-    #[serde(skip_serializing_if = "is_default")]
     pub hostname: String,
     /// The Node's `topology.kubernetes.io/zone` label.
-    #[serde(skip_serializing_if = "is_default")]
     pub zone: String,
     /// The Node's `topology.kubernetes.io/region` label.
-    #[serde(skip_serializing_if = "is_default")]
     pub region: String,
     /// Whether the node is part of the control plane.
-    #[serde(skip_serializing_if = "is_default")]
     pub control_plane: bool,
     /// Whether the node runs k3s.
-    #[serde(skip_serializing_if = "is_default")]
     pub k3s: bool,
     /// The node's etcd member, in hexadecimal as etcdctl shows it.
-    #[serde(rename = "etcdMemberID", skip_serializing_if = "is_default")]
+    #[serde(rename = "etcdMemberID")]
     pub etcd_member_id: String,
     /// The etcd cluster of that member, in hexadecimal.
-    #[serde(rename = "etcdClusterID", skip_serializing_if = "is_default")]
+    #[serde(rename = "etcdClusterID")]
     pub etcd_cluster_id: String,
     /// The Ceph OSDs that live on the machine's own disks.
-    #[serde(skip_serializing_if = "is_default")]
     pub osds: Vec<Osd>,
     /// Whether an OSD that can move to another node runs on this one.
-    #[serde(skip_serializing_if = "is_default")]
     pub portable_osds: bool,
     /// The Ceph monitors on the node, as namespace/name.
-    #[serde(skip_serializing_if = "is_default")]
     pub monitors: Vec<String>,
     /// Where the provider runs the machine.
-    #[serde(skip_serializing_if = "is_default")]
     pub location: String,
     /// The bound volumes that live on the machine's own disks.
-    #[serde(skip_serializing_if = "is_default")]
     pub local_volumes: Vec<LocalVolume>,
 }
 

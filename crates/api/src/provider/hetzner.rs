@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kube::KubeSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use serde_with::apply;
 
 use super::{NameOrId, ProviderKind, SecretRef, Settings};
 
@@ -22,6 +23,8 @@ pub struct HetznerSpec {
 }
 
 /// A Hetzner Cloud server to launch.
+#[apply(Option => #[serde(default, skip_serializing_if = "Option::is_none")])]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
 #[x_kube(validation = Rule::new(
@@ -35,20 +38,16 @@ pub struct HetznerServer {
     /// The image, by name (such as `ubuntu-24.04`) or ID. A snapshot has only an ID.
     pub image: NameOrId,
     /// Private networks to attach, each by name or ID.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub networks: Vec<NameOrId>,
     /// SSH keys for root, each by name or ID. With none, Hetzner sets a root password, which the
     /// operator discards.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub ssh_keys: Vec<NameOrId>,
     /// Firewalls to apply, each by name or ID.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub firewalls: Vec<NameOrId>,
     /// The placement group to join, by name or ID.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub placement_group: Option<NameOrId>,
     /// Labels for the server at Hetzner. For labels on the Node, use `template.labels`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -66,18 +65,10 @@ pub struct HetznerServer {
         .message("labels must not use the reserved prefixes noderepair.dev/ and hetzner.cloud/"))]
     pub labels: BTreeMap<String, String>,
     /// Whether the server gets a public IPv4 address. Default: true.
-    #[serde(
-        rename = "publicIPv4",
-        default,
-        skip_serializing_if = "Option::is_none"
-    )]
+    #[serde(rename = "publicIPv4")]
     pub public_ipv4: Option<bool>,
     /// Whether the server gets a public IPv6 network. Default: true.
-    #[serde(
-        rename = "publicIPv6",
-        default,
-        skip_serializing_if = "Option::is_none"
-    )]
+    #[serde(rename = "publicIPv6")]
     pub public_ipv6: Option<bool>,
 }
 

@@ -7,12 +7,13 @@ mod redfish;
 mod webhook;
 
 use std::borrow::Cow;
-use std::fmt;
 
+use derive_more::Display;
 use kube::KubeSchema;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use serde_with::apply;
 
 pub use aws::*;
 pub use hetzner::*;
@@ -32,25 +33,21 @@ pub struct SecretRef {
 }
 
 /// The service that runs the machines. Set exactly one field.
+#[apply(Option => #[serde(default, skip_serializing_if = "Option::is_none")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
 #[x_kube(validation = Rule::new("[has(self.aws), has(self.hetzner), has(self.openstack), has(self.redfish), has(self.webhook)].exists_one(set, set)")
     .message("provider must set exactly one of: aws, hetzner, openstack, redfish, webhook"))]
 pub struct ProviderSpec {
     /// AWS Auto Scaling groups, for Nodes whose providerID is `aws:///<zone>/<instance ID>`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aws: Option<AwsSpec>,
     /// Hetzner Cloud, for Nodes whose providerID is `hcloud://<server ID>`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hetzner: Option<HetznerSpec>,
     /// OpenStack's Nova, Magnum or Heat, for Nodes whose providerID is `openstack:///<server UUID>`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub openstack: Option<OpenStackSpec>,
     /// Bare metal with Redfish BMCs. Power only; machines are found by their Node's name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub redfish: Option<RedfishSpec>,
     /// A service of your own, for Nodes with any providerID that it knows.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub webhook: Option<WebhookSpec>,
 }
 
@@ -83,9 +80,7 @@ impl ProviderSpec {
             name: &'static str,
             settings: &'a Option<impl Settings>,
         ) -> Option<(&'static str, &'a dyn Settings)> {
-            settings
-                .as_ref()
-                .map(|settings| (name, settings as &dyn Settings))
+            Some((name, settings.as_ref()?))
         }
         let all = [
             named("aws", &self.aws),
@@ -130,7 +125,7 @@ impl ProviderSpec {
 }
 
 /// A reference to something at a provider.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum NameOrId {
     Id(u64),
@@ -144,15 +139,6 @@ impl NameOrId {
             Self::Id(id) => Some(*id),
             Self::Name(name) if name.bytes().all(|b| b.is_ascii_digit()) => name.parse().ok(),
             Self::Name(_) => None,
-        }
-    }
-}
-
-impl fmt::Display for NameOrId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Id(id) => id.fmt(f),
-            Self::Name(name) => name.fmt(f),
         }
     }
 }

@@ -3,11 +3,13 @@
 use kube::KubeSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use serde_with::apply;
 
 use super::{ProviderKind, SecretRef, Settings};
 use crate::Duration;
 
 /// An OpenStack project. Its servers stand alone, or belong to a Magnum cluster or a Heat stack.
+#[apply(Option => #[serde(default, skip_serializing_if = "Option::is_none")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
 #[x_kube(validation = Rule::new(
@@ -21,26 +23,23 @@ pub struct OpenStackSpec {
     /// `secure.yaml`) or `cloud.conf`, and, optionally, `ca.crt`.
     pub secret_ref: SecretRef,
     /// The entry of `clouds.yaml` to use. Needed only if it has several.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 255))]
     pub cloud: Option<String>,
     /// The servers to launch with Nova. `template.locations` are availability zones.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server: Option<OpenStackServer>,
     /// Deletes a server that is being retired and has not stopped after this long. Nova forgets a
     /// server whose host is out of reach without stopping it, so its pods may then run twice.
     /// Default: wait for ever.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub force_delete_after: Option<Duration>,
     /// The Magnum cluster that owns the servers, and replaces them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub magnum: Option<MagnumCluster>,
     /// The Heat stack that owns the servers, and replaces them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub heat: Option<HeatStack>,
 }
 
 /// A Nova server to launch.
+#[apply(Option => #[serde(default, skip_serializing_if = "Option::is_none")])]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct OpenStackServer {
@@ -51,19 +50,15 @@ pub struct OpenStackServer {
     #[schemars(length(min = 1, max = 255))]
     pub image: String,
     /// The networks to attach, each by name or ID. Default: the project's only network.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), inner(length(min = 1, max = 255)))]
     pub networks: Vec<String>,
     /// The security groups, each by name or ID. Default: the project's `default` group.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), inner(length(min = 1, max = 255)))]
     pub security_groups: Vec<String>,
     /// The SSH key pair, which must belong to the user of the credentials.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 255))]
     pub key_name: Option<String>,
     /// Boots from a new volume, which is deleted with the server. Default: the flavor's disk.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub root_volume: Option<RootVolume>,
 }
 
