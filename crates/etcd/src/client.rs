@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::select_ok;
 use futures::{FutureExt, StreamExt, stream};
+use itertools::Itertools;
 
 use crate::connection::{Connection, Listing};
 use crate::{Error, Health, Member, MemberList, Tls, Why, wire};
@@ -34,28 +35,22 @@ impl Client {
         for seed in seeds {
             self.tls.endpoint(seed).map_err(Error::Config)?;
         }
-        let seeds = self.probe(seeds.iter().cloned().collect()).await;
+        let seeds = self.probe(seeds).await;
         let cluster_id = prevailing_cluster(&seeds)?;
         let listing = list(&seeds, cluster_id).await?;
-        let committed = answers(&seeds, cluster_id)
-            .map(|it| it.status.committed)
-            .max();
+        let committed = answers(&seeds, cluster_id).map(|it| it.status.committed);
+        let committed = committed.max().unwrap_or_default();
 
         // A seed that was silent a moment ago is not waited for twice.
         let advertised = listing.members.iter().flat_map(|it| &it.client_urls);
-        let urls = advertised
+        let urls: Vec<_> = advertised
             .chain(answers(&seeds, cluster_id).map(|seed| &seed.url))
             .filter(|url| !matches!(seeds.get(*url), Some(Err(_))))
             .cloned()
             .collect();
         let mut probes = seeds;
-        probes.extend(self.probe(urls).await);
-        Ok(member_list(
-            cluster_id,
-            &listing,
-            &probes,
-            committed.unwrap_or_default(),
-        ))
+        probes.extend(self.probe(&urls).await);
+        Ok(member_list(cluster_id, &listing, &probes, committed))
     }
 
     /// Removes a member through another, with no quorum check: see [`MemberList::check`]. Succeeds
@@ -90,16 +85,14 @@ impl Client {
     async fn reach(&self, member_list: &MemberList, id: u64) -> Result<Connection, Error> {
         let member = (member_list.member(id))
             .ok_or_else(|| Error::Unavailable(format!("{id:x} is not a known member").into()))?;
-        let probes = self
-            .probe(member.client_urls.iter().cloned().collect())
-            .await;
+        let probes = self.probe(&member.client_urls).await;
         find(&probes, member_list.cluster_id, id, &member.client_urls)
             .cloned()
             .map_err(|why| Error::Unavailable(why.context(member.label())))
     }
 
-    async fn probe(&self, urls: BTreeSet<String>) -> Probes {
-        stream::iter(urls)
+    async fn probe(&self, urls: &[String]) -> Probes {
+        stream::iter(BTreeSet::from_iter(urls.to_vec()))
             .map(|url| async move {
                 let result = Connection::open(&self.tls, &url).await;
                 (url, result)
@@ -119,23 +112,16 @@ fn prevailing_cluster(seeds: &Probes) -> Result<u64, Error> {
     let mut clusters = BTreeMap::<u64, BTreeSet<u64>>::new();
     for seed in seeds.values().flatten() {
         let header = &seed.status.header;
-        clusters
-            .entry(header.cluster_id)
-            .or_default()
-            .insert(header.member_id);
+        let members = clusters.entry(header.cluster_id).or_default();
+        members.insert(header.member_id);
     }
     let total: usize = clusters.values().map(BTreeSet::len).sum();
-    match clusters
-        .iter()
-        .find(|(_, members)| members.len() * 2 > total)
-    {
-        Some((id, _)) => Ok(*id),
-        None if total == 0 => Err(unavailable("no endpoint answers", seeds)),
-        None => Err(unavailable(
-            "the endpoints are of different clusters",
-            seeds,
-        )),
-    }
+    let what = match clusters.iter().find(|(_, ids)| ids.len() * 2 > total) {
+        Some((id, _)) => return Ok(*id),
+        None if total == 0 => "no endpoint answers",
+        None => "the endpoints are of different clusters",
+    };
+    Err(unavailable(what, seeds))
 }
 
 async fn list(seeds: &Probes, cluster_id: u64) -> Result<Listing, Error> {
@@ -146,27 +132,20 @@ async fn list(seeds: &Probes, cluster_id: u64) -> Result<Listing, Error> {
     if attempts.is_empty() {
         return Err(unavailable("no member that answers has quorum", seeds));
     }
-    match select_ok(attempts).await {
-        Ok((listing, _)) => Ok(listing),
-        Err(why) => Err(unavailable(
-            &format!("no member could prove a quorum: {why}"),
-            seeds,
-        )),
-    }
+    let unproven = |why| unavailable(&format!("no member could prove a quorum: {why}"), seeds);
+    let (listing, _) = select_ok(attempts).await.map_err(unproven)?;
+    Ok(listing)
 }
 
 fn unavailable(what: &str, seeds: &Probes) -> Error {
-    let each: Vec<String> = seeds
-        .iter()
-        .map(|(url, probe)| match probe {
-            Ok(seed) if seed.status.leader == 0 => format!("{url}: has no leader"),
-            Ok(seed) => format!(
-                "{url}: answers for cluster {:x}",
-                seed.status.header.cluster_id
-            ),
-            Err(why) => format!("{url}: {why}"),
-        })
-        .collect();
+    let mut each = seeds.iter().map(|(url, probe)| match probe {
+        Ok(seed) if seed.status.leader == 0 => format!("{url}: has no leader"),
+        Ok(seed) => format!(
+            "{url}: answers for cluster {:x}",
+            seed.status.header.cluster_id
+        ),
+        Err(why) => format!("{url}: {why}"),
+    });
     Error::Unavailable(format!("{what} ({})", each.join("; ")).into())
 }
 

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use itertools::Itertools;
 use url::Url;
 
 use crate::{Member, MemberList};
@@ -46,11 +47,10 @@ impl MemberList {
             [] => return Match::None,
             [member] => member,
             _ => {
-                let all: Vec<String> = candidates.into_iter().map(describe).collect();
                 return Match::Ambiguous(format!(
                     "{} etcd members have the name or an address of {node_name}: {}",
-                    all.len(),
-                    all.join(" and ")
+                    candidates.len(),
+                    candidates.into_iter().map(describe).join(" and ")
                 ));
             }
         };

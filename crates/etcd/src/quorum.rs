@@ -24,12 +24,9 @@ impl MemberList {
         let voters = self.voters().count();
         let answering = self.voters().filter(|voter| voter.is_healthy()).count();
         let quorum = voters / 2 + 1;
-        let refuse = |why: String| {
-            Err(format!(
-                "{answering} of {voters} etcd members answer{}; {why}",
-                self.absentees()
-            ))
-        };
+        let absentees = self.absentees();
+        let count = format!("{answering} of {voters} etcd members answer{absentees}");
+        let refuse = |why: String| Err(format!("{count}; {why}"));
         if answering < quorum {
             return refuse(format!("quorum needs {quorum}"));
         }

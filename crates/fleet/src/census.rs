@@ -29,16 +29,13 @@ impl<'a> Census<'a> {
         launches: &[Launch],
     ) -> Self {
         let open = || repairs.iter().filter(|repair| !repair.phase().is_final());
-        let retired: HashSet<_> = repairs
-            .iter()
-            .filter(|repair| repair.state().committed())
-            .map(|repair| repair.node_uid())
-            .collect();
+        let committed = repairs.iter().filter(|repair| repair.state().committed());
+        let retired: HashSet<_> = committed.map(|repair| repair.node_uid()).collect();
         let own = launches.iter().filter(|launch| launch.in_flight());
         let arriving: Vec<_> = open()
             .flat_map(|repair| repair.launches())
             .filter(|launch| launch.discarded_at.is_none())
-            .chain(own)
+            .chain(own.clone())
             .collect();
         let stays = |name: &str, uid: &str, provider_id: &str| {
             !retired.contains(uid) && !arriving.iter().any(|launch| launch.made(name, provider_id))
@@ -62,14 +59,10 @@ impl<'a> Census<'a> {
                 .filter(|target| stays(&target.node_name, &target.node_uid, &target.provider_id))
                 .collect(),
             replacing: open()
-                .filter(|repair| {
-                    repair.state().committed() && repair.state().step == Some(Step::Replace)
-                })
+                .map(|repair| repair.state())
+                .filter(|status| status.committed() && status.step == Some(Step::Replace))
                 .count(),
-            joining: launches
-                .iter()
-                .filter(|launch| launch.in_flight() && !launch.unwanted)
-                .count(),
+            joining: own.filter(|launch| !launch.unwanted).count(),
         }
     }
 

@@ -60,10 +60,8 @@ impl Fleet {
     pub fn update_node(&mut self, mut view: NodeView, now: Time) -> Option<Touched> {
         let mut touched = Touched::default();
         if let Some(tracked) = self.nodes.get_mut(&view.name) {
-            let version = std::mem::replace(
-                &mut view.resource_version,
-                tracked.view.resource_version.clone(),
-            );
+            let known_version = tracked.view.resource_version.clone();
+            let version = std::mem::replace(&mut view.resource_version, known_version);
             if *tracked.view == view {
                 return None;
             }
@@ -97,15 +95,13 @@ impl Fleet {
             }
         }
         self.note_contest(&view.name);
-        self.nodes.insert(
-            view.name.clone(),
-            Tracked {
-                view,
-                first_seen,
-                watched_since,
-                changed_at,
-            },
-        );
+        let tracked = Tracked {
+            view,
+            first_seen,
+            watched_since,
+            changed_at,
+        };
+        self.nodes.insert(tracked.view.name.clone(), tracked);
         touched.breakers.extend(self.review(now));
         Some(touched)
     }
@@ -137,8 +133,12 @@ impl Fleet {
         Some(tracked)
     }
 
+    fn is_contested(&self, node: &str) -> bool {
+        self.sets_of(node).nth(1).is_some()
+    }
+
     fn note_contest(&mut self, node: &str) {
-        if self.sets_of(node).nth(1).is_some() {
+        if self.is_contested(node) {
             self.contested.insert(node.into());
         } else {
             self.contested.remove(node);
@@ -147,13 +147,9 @@ impl Fleet {
 
     pub fn update_set(&mut self, object: Arc<NodeSet>, now: Time) {
         let name = object.name_any();
-        let known = self
-            .sets
-            .remove(&name)
-            .filter(|known| known.object.metadata.uid == object.metadata.uid);
-        let same_spec = known
-            .as_ref()
-            .is_some_and(|known| known.object.spec == object.spec);
+        let known = self.sets.remove(&name);
+        let known = known.filter(|known| known.object.metadata.uid == object.metadata.uid);
+        let same_spec = known.as_ref().map(|known| &known.object.spec) == Some(&object.spec);
         let mut set = known.unwrap_or_else(|| {
             let set = SetState::new(object.clone(), now);
             set.vanished().for_each(|target| self.former.note(target));
@@ -162,11 +158,9 @@ impl Fleet {
         if set.object.spec.paused && !object.spec.paused {
             set.restart_timers(now);
         }
+        let in_flight = object.launches().iter().filter(|launch| launch.in_flight());
         // No repair can have an empty name.
-        set.put_on_trial(
-            "",
-            object.launches().iter().filter(|launch| launch.in_flight()),
-        );
+        set.put_on_trial("", in_flight);
         set.object = object;
         if !same_spec {
             for tracked in self.nodes.values() {
@@ -186,12 +180,8 @@ impl Fleet {
     }
 
     fn recount_contests(&mut self) {
-        self.contested = self
-            .nodes
-            .keys()
-            .filter(|node| self.sets_of(node).nth(1).is_some())
-            .cloned()
-            .collect();
+        let contested = self.nodes.keys().filter(|node| self.is_contested(node));
+        self.contested = contested.cloned().collect();
     }
 
     /// Takes in what a repair means for its node. `before` is the phase in which it was last seen.
@@ -207,10 +197,8 @@ impl Fleet {
         let given_up = phase == Phase::Failed && repair.state().released_at.is_none();
         if repair.state().committed() || given_up {
             self.dismiss_vanished(uid);
-            if self
-                .node(repair.node_name())
-                .is_some_and(|node| node.uid == uid)
-            {
+            let node = self.node(repair.node_name());
+            if node.is_some_and(|node| node.uid == uid) {
                 self.may_go.insert(uid.into());
             }
         } else if phase == Phase::Failed {
@@ -245,11 +233,8 @@ impl Fleet {
         let Some(set) = self.sets.get_mut(set) else {
             return Default::default();
         };
-        let changed = round
-            .iter()
-            .filter_map(|probe| set.record(rule, probe, now))
-            .collect();
-        (changed, self.review(now))
+        let changed = round.iter().filter_map(|it| set.record(rule, it, now));
+        (changed.collect(), self.review(now))
     }
 
     pub fn forget_repair(&mut self, repair: &NodeRepair) {
@@ -289,11 +274,8 @@ impl Fleet {
         }
         let name = set.filter(|set| set.spec.paused)?.name_any();
         let message = format!("NodeSet {name} is paused. Set its spec.paused to false to go on.");
-        Some(Wait::blocked(
-            Reason::Paused,
-            format!("NodeSet {name} to resume"),
-            message,
-        ))
+        let brief = format!("NodeSet {name} to resume");
+        Some(Wait::blocked(Reason::Paused, brief, message))
     }
 
     pub fn start(&mut self, now: Time) {
@@ -305,15 +287,11 @@ impl Fleet {
     /// A restart of the operator does not, but it may follow an outage that it cannot know of, so a
     /// new process watches for a little while before any deadline passes.
     pub fn deadline(&self, set: &str, since: Time, timeout: Duration) -> Time {
-        let since = self
-            .set(set)
-            .and_then(SetState::restarted_at)
-            .map_or(since, |restarted| restarted.max(since));
+        let restarted = self.set(set).and_then(SetState::restarted_at);
+        let since = restarted.map_or(since, |restarted| restarted.max(since));
         let first_look = (timeout.to_std() / 4).min(std::time::Duration::from_secs(60));
-        (since + timeout).max(
-            self.watching_since
-                .map_or(since, |start| start + first_look),
-        )
+        let looked = self.watching_since.map(|start| start + first_look);
+        (since + timeout).max(looked.unwrap_or(since))
     }
 
     /// After an outage nothing is known of the time between, so every timer starts again.
@@ -349,11 +327,8 @@ impl Fleet {
     /// Whether the Node was there before `time`. Its own timestamp is on another clock, and decides
     /// only by a margin.
     pub fn existed_before(&self, node: &NodeView, time: Time) -> bool {
-        let tracked = self
-            .nodes
-            .get(&node.name)
-            .filter(|it| it.view.uid == node.uid);
-        tracked.is_some_and(|it| it.first_seen < time) || node.created_at + CLOCK_SKEW < time
+        let seen_before = |it: &Tracked| it.view.uid == node.uid && it.first_seen < time;
+        self.nodes.get(&node.name).is_some_and(seen_before) || node.created_at + CLOCK_SKEW < time
     }
 
     pub fn awaiting_match(&self) -> impl Iterator<Item = &Arc<NodeView>> {
@@ -380,14 +355,11 @@ impl Fleet {
 
     /// The Node that a launched machine has registered.
     pub fn node_of_launch(&self, launch: &Launch) -> Option<&Arc<NodeView>> {
-        let by_name = || {
-            self.node(&launch.name)
-                .filter(|node| launch.made(&node.name, &node.provider_id))
-        };
+        let is_made = |node: &&Arc<NodeView>| launch.made(&node.name, &node.provider_id);
         // A machine that has registered again under another name has left a stale Node behind.
         self.nodes_of_machine(&launch.provider_id)
             .min_by_key(|node| (!node.is_ready(), node.uid != launch.node_uid))
-            .or_else(by_name)
+            .or_else(|| self.node(&launch.name).filter(is_made))
     }
 
     pub fn set(&self, name: &str) -> Option<&SetState> {
@@ -413,10 +385,8 @@ impl Fleet {
     /// A vanished member of that name, and its set.
     pub fn vanished(&self, node: &str) -> Option<(&str, &Target)> {
         self.sets().find_map(|(name, set)| {
-            Some((
-                name,
-                set.vanished().find(|target| target.node_name == node)?,
-            ))
+            let target = set.vanished().find(|target| target.node_name == node)?;
+            Some((name, target))
         })
     }
 }

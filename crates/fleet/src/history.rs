@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use kube::ResourceExt;
 use noderepair_api::conditions::moment;
 use noderepair_api::{
@@ -158,27 +159,22 @@ pub fn launch_streak(
         )),
     };
     let results = launch_results(set, &repairs, current);
-    let mut failures = results.into_iter().rev().map_while(failure).fuse();
-    let last = failures.next();
-    let count = u32::try_from(failures.count()).unwrap_or(u32::MAX);
+    let failures: Vec<_> = results.into_iter().rev().map_while(failure).collect();
     LaunchStreak {
-        failures: count.saturating_add(last.is_some().into()),
-        last,
+        failures: u32::try_from(failures.len()).unwrap_or(u32::MAX),
+        last: failures.into_iter().next(),
     }
 }
 
 impl LaunchStreak {
     /// Why launching has stopped, if it has.
     pub fn stop(&self, set: &NodeSet) -> Option<Wait> {
-        let (_, why) = self
-            .last
-            .as_ref()
-            .filter(|_| self.failures >= set.spec.limits.max_failed_launches)?;
+        let limit = set.spec.limits.max_failed_launches;
+        let (_, why) = self.last.as_ref().filter(|_| self.failures >= limit)?;
         let message = format!(
-            "{} launches in a row have failed, and limits.maxFailedLaunches is {}. The last was {why}. Mend the NodeSet, or \
+            "{} launches in a row have failed, and limits.maxFailedLaunches is {limit}. The last was {why}. Mend the NodeSet, or \
              run: kubectl annotate --overwrite nodeset {} {}=$(date +%s)",
             self.failures,
-            set.spec.limits.max_failed_launches,
             set.name_any(),
             keys::RESET_LAUNCHES,
         );
@@ -196,10 +192,8 @@ impl LaunchStreak {
             let pause = Duration::seconds(1 << (2 * self.failures).min(10))
                 .min(set.spec.repair.join_timeout);
             let until = Some(*failed + pause).filter(|until| now < *until)?;
-            let message = format!(
-                "A launch failed: {why}. The next one starts at {}.",
-                moment(until)
-            );
+            let next = moment(until);
+            let message = format!("A launch failed: {why}. The next one starts at {next}.");
             Some(Wait::blocked(Reason::LaunchBackOff, "the next launch", message).until(until))
         })
     }
@@ -208,16 +202,12 @@ impl LaunchStreak {
 /// The name of the next repair for a Node. It follows from the Node and its earlier repairs, so that
 /// opening it twice, from a stale cache or from two processes, makes one object.
 pub fn incident_name(node: &str, uid: &str, repairs: &[Arc<NodeRepair>]) -> String {
-    let mut earlier: Vec<_> = repairs
+    let earlier = repairs
         .iter()
         .filter(|repair| repair.spec.node_uid == uid && repair.cause().is_some())
-        .collect();
-    earlier.sort_by_key(|repair| repair.metadata.uid.as_deref());
+        .filter_map(|repair| repair.metadata.uid.as_deref());
     let stem = node[..node.floor_char_boundary(200)].trim_end_matches(['.', '-']);
-    let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
-    hash.update(uid.as_bytes());
-    earlier
-        .iter()
-        .for_each(|repair| hash.update(repair.uid().unwrap_or_default().as_bytes()));
-    format!("{stem}-{:.6}", hex::encode(hash.finish()))
+    let uids = uid.to_owned() + &earlier.sorted().join("");
+    let hash = ring::digest::digest(&ring::digest::SHA256, uids.as_bytes());
+    format!("{stem}-{:.6}", hex::encode(hash))
 }

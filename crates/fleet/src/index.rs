@@ -61,8 +61,6 @@ impl Index {
 }
 
 fn given(node: &NodeView) -> Option<(String, String)> {
-    Some((
-        node.annotation(keys::NODE_SET)?.into(),
-        node.annotation(keys::GIVEN)?.into(),
-    ))
+    let set = node.annotation(keys::NODE_SET)?;
+    Some((set.into(), node.annotation(keys::GIVEN)?.into()))
 }

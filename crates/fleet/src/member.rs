@@ -34,12 +34,8 @@ pub(crate) fn broken_rules<'a>(
     policy: &'a HealthPolicy,
     node: &'a NodeView,
 ) -> impl Iterator<Item = &'a ConditionRule> {
-    let rules = |ready: bool| {
-        policy
-            .conditions
-            .iter()
-            .filter(move |rule| (rule.type_ == "Ready") == ready)
-    };
+    let all = || policy.conditions.iter();
+    let rules = |ready: bool| all().filter(move |rule| (rule.type_ == "Ready") == ready);
     rules(true).chain(rules(false)).filter(|rule| {
         node.condition(&rule.type_)
             .is_some_and(|status| rule.statuses.contains(&status))
@@ -68,14 +64,10 @@ impl Member {
         let was_sound = !self.breaks_a_rule();
         self.endpoints
             .follow(policy, node.boot_id != self.node.boot_id);
-        let before = std::mem::take(&mut self.failing_since);
-        for rule in broken_rules(policy, &node) {
-            let since = before
-                .iter()
-                .find(|(type_, _)| *type_ == rule.type_)
-                .map_or(now, |(_, since)| *since);
-            self.failing_since.push((rule.type_.clone(), since));
-        }
+        let since = |type_: &str| self.since(type_).unwrap_or(now);
+        self.failing_since = broken_rules(policy, &node)
+            .map(|rule| (rule.type_.clone(), since(&rule.type_)))
+            .collect();
         self.note_flap(was_sound, policy, now);
         if self.node.hold().is_some() && node.hold().is_none() {
             self.restart_timers(now);
@@ -103,15 +95,19 @@ impl Member {
         match &policy.flapping {
             Some(flapping) if self.was_ready && was_sound && self.breaks_a_rule() => {
                 self.failures.push(now);
-                let excess = self
-                    .failures
-                    .len()
-                    .saturating_sub(flapping.failures as usize);
+                let needed = flapping.failures as usize;
+                let excess = self.failures.len().saturating_sub(needed);
                 self.failures.drain(..excess);
             }
             Some(_) => {}
             None => self.failures.clear(),
         }
+    }
+
+    /// Since when a condition of this type has broken a rule.
+    fn since(&self, type_: &str) -> Option<Time> {
+        let entry = self.failing_since.iter().find(|(it, _)| it == type_);
+        entry.map(|(_, since)| *since)
     }
 
     fn breaks_a_rule(&self) -> bool {
@@ -133,10 +129,8 @@ impl Member {
 
     pub fn flapping_until(&self, policy: &HealthPolicy) -> Option<Time> {
         let flapping = policy.flapping.as_ref()?;
-        let index = self
-            .failures
-            .len()
-            .checked_sub(flapping.failures as usize)?;
+        let needed = flapping.failures as usize;
+        let index = self.failures.len().checked_sub(needed)?;
         Some(*self.failures.get(index)? + flapping.within)
     }
 
@@ -149,8 +143,11 @@ impl Member {
     pub fn is_unhealthy(&self, policy: &HealthPolicy, now: Time) -> bool {
         let starting =
             now < self.judged_from(policy) && !self.was_ready && !self.node.is_unreachable();
-        (self.is_failing() && !starting)
-            || self.flapping_until(policy).is_some_and(|until| now < until)
+        (self.is_failing() && !starting) || self.is_flapping(policy, now)
+    }
+
+    fn is_flapping(&self, policy: &HealthPolicy, now: Time) -> bool {
+        self.flapping_until(policy).is_some_and(|until| now < until)
     }
 
     /// Timers run from `restarted` at the earliest.
@@ -166,15 +163,12 @@ impl Member {
         };
         let mut findings: Vec<_> = broken_rules(policy, &self.node)
             .filter_map(|rule| {
-                let (_, since) = self
-                    .failing_since
-                    .iter()
-                    .find(|(type_, _)| *type_ == rule.type_)?;
+                let since = self.since(&rule.type_)?;
                 let status = self.node.condition(&rule.type_)?;
                 Some(Finding {
                     cause: format!("{} was {status:?} for {}", rule.type_, rule.for_),
-                    since: *since,
-                    due: due(*since, rule.for_),
+                    since,
+                    due: due(since, rule.for_),
                     steps: rule.steps.clone(),
                 })
             })
@@ -188,17 +182,13 @@ impl Member {
                 steps: rule.steps.clone(),
             })
         }));
-        if let (Some(flapping), Some(until), Some(last)) = (
-            &policy.flapping,
-            self.flapping_until(policy),
-            self.failures.last(),
-        ) && now < until
+        if let Some(flapping) = &policy.flapping
+            && let Some(last) = self.failures.last()
+            && self.is_flapping(policy, now)
         {
+            let (failures, within) = (flapping.failures, flapping.within);
             findings.push(Finding {
-                cause: format!(
-                    "the node failed {} times within {}",
-                    flapping.failures, flapping.within
-                ),
+                cause: format!("the node failed {failures} times within {within}"),
                 since: *last,
                 due: judged_from.max(*last),
                 steps: None,

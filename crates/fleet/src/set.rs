@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use noderepair_api::conditions::{self, moment};
 use noderepair_api::{Duration, EndpointRule, Launch, Mode, NodeSet, Reason, Target, Time, keys};
 
@@ -112,11 +113,9 @@ impl SetState {
             return None;
         }
         let (policy, name) = (&self.object.spec.health, &probe.node.name);
-        let member = self
-            .members
-            .get_mut(name)
-            .filter(|member| member.node.same_boot(&probe.node))?;
-        if !member.record(rule, &probe.outcome, policy, now) {
+        let member = self.members.get_mut(name)?;
+        if !member.node.same_boot(&probe.node) || !member.record(rule, &probe.outcome, policy, now)
+        {
             return None;
         }
         if member.is_troubled(policy) {
@@ -156,10 +155,9 @@ impl SetState {
         launches: impl Iterator<Item = &'a Launch>,
     ) {
         let launches: Vec<_> = launches.cloned().collect();
-        self.vanished.retain(|_, (target, _)| {
-            launches
-                .iter()
-                .all(|launch| !launch.made(&target.node_name, &target.provider_id))
+        self.forget_vanished(|target| {
+            let made = |launch: &Launch| launch.made(&target.node_name, &target.provider_id);
+            launches.iter().any(made)
         });
         if launches.is_empty() {
             self.on_trial.remove(launcher);
@@ -169,10 +167,8 @@ impl SetState {
     }
 
     pub fn is_on_trial(&self, node: &NodeView) -> bool {
-        self.on_trial
-            .values()
-            .flatten()
-            .any(|launch| launch.made(&node.name, &node.provider_id))
+        let mut launches = self.on_trial.values().flatten();
+        launches.any(|launch| launch.made(&node.name, &node.provider_id))
     }
 
     pub(crate) fn note_vanished(&mut self, node: &NodeView, now: Time) {
@@ -228,26 +224,12 @@ impl SetState {
     /// The next time at which the breaker could change with no event.
     pub fn next_review(&self, now: Time) -> Option<Time> {
         let policy = &self.object.spec.health;
-        let members = self
-            .troubled
-            .iter()
-            .filter_map(|name| self.members.get(name));
-        members
-            .flat_map(|member| {
-                [
-                    member.flapping_until(policy),
-                    Some(member.judged_from(policy)),
-                ]
-            })
-            .chain(
-                self.vanished
-                    .values()
-                    .map(|(_, since)| Some(*since + OBSERVED_VANISHING)),
-            )
-            .chain([self.cooling_until])
-            .flatten()
-            .filter(|time| *time > now)
-            .min()
+        let members = self.troubled.iter().filter_map(|it| self.members.get(it));
+        let flapping = members.clone().filter_map(|it| it.flapping_until(policy));
+        let judged = members.map(|it| it.judged_from(policy));
+        let forgotten = self.vanished.values().map(|it| it.1 + OBSERVED_VANISHING);
+        let times = itertools::chain!(flapping, judged, forgotten, self.cooling_until);
+        times.filter(|time| *time > now).min()
     }
 
     /// Why no repair may open, start, escalate or commit now, unless a person made it.
@@ -305,13 +287,9 @@ impl SetState {
 
     /// A few machines of the set, other than this one, that working credentials should see.
     pub fn sibling_machines(&self, other_than: &str) -> Vec<String> {
-        let mut nodes: Vec<_> = self
-            .nodes()
+        self.nodes()
             .filter(|node| !node.provider_id.is_empty() && node.provider_id != other_than)
-            .collect();
-        nodes.sort_by_key(|node| (!node.is_ready(), &node.name));
-        nodes
-            .into_iter()
+            .sorted_by_key(|node| (!node.is_ready(), &node.name))
             .take(3)
             .map(|node| node.provider_id.clone())
             .collect()
@@ -349,27 +327,25 @@ impl SetState {
         if let Some(member) = self.members.get(name) {
             return member.findings(policy, self.restarted_at, now);
         }
+        let Some(&(_, since)) = self.vanished.get(name) else {
+            return Vec::new();
+        };
         // A vanished Node is timed like a silent one.
         let rule = policy.conditions.iter().find(|rule| {
             rule.type_ == "Ready" && rule.statuses.contains(&noderepair_api::Status::Unknown)
         });
         let patience = rule.map_or(Duration::minutes(5), |rule| rule.for_);
-        let finding = self.vanished.get(name).map(|(_, since)| Finding {
+        vec![Finding {
             cause: format!("the Node was deleted, and stayed away for {patience}"),
-            since: *since,
-            due: self
-                .restarted_at
-                .map_or(*since, |restarted| restarted.max(*since))
-                + patience,
+            since,
+            due: self.restarted_at.map_or(since, |it| it.max(since)) + patience,
             steps: rule.and_then(|rule| rule.steps.clone()),
-        });
-        finding.into_iter().collect()
+        }]
     }
 
     /// Until when a member counts as flapping, which may be in the past.
     pub fn flapping_until(&self, name: &str) -> Option<Time> {
-        self.members
-            .get(name)?
-            .flapping_until(&self.object.spec.health)
+        let policy = &self.object.spec.health;
+        self.members.get(name)?.flapping_until(policy)
     }
 }

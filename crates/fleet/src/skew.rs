@@ -10,11 +10,8 @@ const KUBELET_LAG: u32 = 3;
 /// The 34 of `v1.34.3+k3s1`.
 pub fn minor(version: &str) -> Option<u32> {
     let digits = version.trim_start_matches('v').strip_prefix("1.")?;
-    digits
-        .split(|c: char| !c.is_ascii_digit())
-        .next()?
-        .parse()
-        .ok()
+    let mut numbers = digits.split(|c: char| !c.is_ascii_digit());
+    numbers.next()?.parse().ok()
 }
 
 /// Why a machine of this template may not join now, if it may not.
@@ -24,30 +21,21 @@ pub fn minor(version: &str) -> Option<u32> {
 pub fn obstacle(template: &Template, fleet: &Fleet, served: &str) -> Option<Wait> {
     let wanted = minor(template.version.as_deref()?)?;
     let versions = |control_plane: bool| {
-        let nodes = fleet
+        fleet
             .nodes()
-            .filter(move |node| node.runs_api_server() == control_plane);
-        nodes
+            .filter(move |node| node.runs_api_server() == control_plane)
             .filter_map(|node| Some((minor(&node.kubelet_version)?, format!("node {}", node.name))))
     };
     let served = minor(served).map(|minor| (minor, "the control plane".to_owned()));
-    let ((oldest, oldest_on), (newest, newest_on)) = (
-        versions(true).min().or(served.clone())?,
-        versions(true).max().or(served)?,
-    );
+    let (oldest, oldest_on) = versions(true).min().or(served.clone())?;
+    let (newest, newest_on) = versions(true).max().or(served)?;
     let message = |why: String| format!("template.version is 1.{wanted}, but {why}.");
     let waits = |why| {
         Some(Wait::blocked(Reason::VersionSkew, "other nodes' upgrade", message(why)).back_off())
     };
     let refuses = |why| {
-        Some(
-            Wait::stalled(
-                Reason::VersionSkew,
-                "a version within the skew",
-                message(why),
-            )
-            .back_off(),
-        )
+        let brief = "a version within the skew";
+        Some(Wait::stalled(Reason::VersionSkew, brief, message(why)).back_off())
     };
     match template.role {
         Role::Worker if wanted > oldest => waits(format!(

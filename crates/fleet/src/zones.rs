@@ -34,9 +34,7 @@ impl Zones {
 
     /// The zone's size, if it has two nodes or more and none is reachable.
     pub fn dark(&self, zone: &str) -> Option<usize> {
-        self.0
-            .get(zone)
-            .filter(|(total, silent)| *total >= 2 && total == silent)
-            .map(|(total, _)| *total)
+        let &(total, silent) = self.0.get(zone)?;
+        (total >= 2 && total == silent).then_some(total)
     }
 }

@@ -6,7 +6,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::{Pod, Secret};
+use kube::ResourceExt;
 use noderepair_api::Reason;
 use noderepair_etcd::{Client, Error, Tls};
 pub use noderepair_etcd::{Disruption, Health, Match, Member, MemberList};
@@ -82,12 +84,9 @@ struct Access {
 impl Etcd for ClusterEtcd {
     async fn member_health(&self) -> Result<MemberHealth, Wait> {
         let Access { client, endpoints } = self.access().await?;
-        let pods = Collection::<Pod>::within::<Pod>(&self.kube.client, "kube-system")
-            .labels("component=etcd")
-            .list()
-            .await
-            .map_err(Wait::api_unavailable)?;
-        let hosts = static_pods(&pods);
+        let pods = Collection::within::<Pod>(&self.kube.client, "kube-system");
+        let pods = pods.labels("component=etcd").list().await;
+        let hosts = static_pods(&pods.map_err(Wait::api_unavailable)?);
         let external = !endpoints.is_empty();
         let seeds = if external {
             endpoints
@@ -108,24 +107,16 @@ impl Etcd for ClusterEtcd {
     }
 
     async fn remove(&self, by: &str, member_list: &MemberList, member: u64) -> Result<(), Wait> {
-        let result = self
-            .access()
-            .await?
-            .client
-            .remove(member_list, member)
-            .await;
+        let client = self.access().await?.client;
+        let result = client.remove(member_list, member).await;
         let label = label(member_list, member);
         audit(by, "remove etcd member", &label, &result);
         result.map_err(|error| self.wait(&format!("remove etcd member {label}"), error))
     }
 
     async fn move_leader(&self, by: &str, member_list: &MemberList, to: u64) -> Result<(), Wait> {
-        let result = self
-            .access()
-            .await?
-            .client
-            .move_leader(member_list, to)
-            .await;
+        let client = self.access().await?.client;
+        let result = client.move_leader(member_list, to).await;
         let label = label(member_list, to);
         audit(by, "move etcd leadership", &label, &result);
         result.map_err(|error| self.wait(&format!("move etcd's leadership to {label}"), error))
@@ -141,11 +132,9 @@ impl ClusterEtcd {
     async fn control_plane(&self) -> Result<Vec<NodeView>, Wait> {
         let mut nodes = Vec::new();
         for role in ["control-plane", "master", "etcd"] {
-            let with_role = self
-                .kube
-                .nodes()
-                .labels(&format!("node-role.kubernetes.io/{role}"));
-            nodes.extend(with_role.list().await.map_err(Wait::api_unavailable)?);
+            let label = format!("node-role.kubernetes.io/{role}");
+            let with_role = self.kube.nodes().labels(&label).list().await;
+            nodes.extend(with_role.map_err(Wait::api_unavailable)?);
         }
         Ok(nodes)
     }
@@ -180,12 +169,10 @@ impl ClusterEtcd {
     fn wait(&self, operation: &str, error: Error) -> Wait {
         match error {
             Error::Config(why) => self.no_access(&why.to_string()),
-            Error::Unavailable(why) => Wait::blocked(
-                Reason::EtcdUnavailable,
-                "etcd",
-                format!("Cannot {operation}: {why}."),
-            )
-            .back_off(),
+            Error::Unavailable(why) => {
+                let message = format!("Cannot {operation}: {why}.");
+                Wait::blocked(Reason::EtcdUnavailable, "etcd", message).back_off()
+            }
         }
     }
 }
@@ -206,12 +193,10 @@ impl Access {
 fn from_secret(secret: Option<Secret>) -> Result<Access, String> {
     let mut data = secret.ok_or("it does not exist")?.data.unwrap_or_default();
     data.retain(|_, value| !value.0.is_empty());
-    let missing: Vec<&str> = KEYS
-        .into_iter()
-        .filter(|key| !data.contains_key(*key))
-        .collect();
+    let mut missing = KEYS.into_iter().filter(|key| !data.contains_key(*key));
+    let missing = missing.join(", ");
     if !missing.is_empty() {
-        return Err(format!("it lacks {}", missing.join(", ")));
+        return Err(format!("it lacks {missing}"));
     }
     let mut take = |key: &str| data.remove(key).unwrap_or_default().0;
     Ok(Access::new(KEYS.map(&mut take), &take(ENDPOINTS)))
@@ -252,8 +237,7 @@ fn split_urls(list: &str) -> Vec<String> {
 fn static_pods(pods: &[Pod]) -> BTreeMap<String, Vec<String>> {
     let entry = |pod: &Pod| {
         let node = pod.spec.as_ref()?.node_name.clone()?;
-        let annotations = pod.metadata.annotations.as_ref();
-        let listed = annotations.and_then(|all| all.get(KUBEADM_URLS));
+        let listed = pod.annotations().get(KUBEADM_URLS);
         let mut urls = listed.map(|it| split_urls(it)).unwrap_or_default();
         urls.retain(|url| url.starts_with("https://"));
         (pod.metadata.name == Some(format!("etcd-{node}"))).then_some((node, urls))
@@ -275,15 +259,12 @@ fn seeds(hosts: &BTreeMap<String, Vec<String>>, control_plane: &[NodeView]) -> V
             seeds.extend(node.addresses.iter().filter_map(|address| url(address)));
         }
     }
-    seeds.sort();
-    seeds.dedup();
-    seeds
+    seeds.into_iter().sorted().dedup().collect()
 }
 
 fn label(member_list: &MemberList, id: u64) -> String {
-    member_list
-        .member(id)
-        .map_or_else(|| format!("{id:x}"), Member::label)
+    let member = member_list.member(id);
+    member.map_or_else(|| format!("{id:x}"), Member::label)
 }
 
 #[cfg(test)]

@@ -15,16 +15,12 @@ pub async fn remove_node_password(client: &Client, by: &str, node: &str) -> Resu
     };
     let secrets = Collection::<Secret>::within::<Secret>(client, NAMESPACE);
     let deleted = secrets.delete(&name, &uid, None).await;
-    audit(
-        by,
-        "delete secret",
-        &format!("{NAMESPACE}/{name}"),
-        &deleted,
-    );
+    let object = format!("{NAMESPACE}/{name}");
+    audit(by, "delete secret", &object, &deleted);
     deleted?;
     if uid_of(client, &name).await? == Some(uid) {
         return Err(ApiError::new(format!(
-            "Secret {NAMESPACE}/{name} is still there after its deletion; a finalizer may hold it"
+            "Secret {object} is still there after its deletion; a finalizer may hold it"
         )));
     }
     Ok(())

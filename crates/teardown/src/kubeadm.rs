@@ -32,23 +32,21 @@ pub async fn prune_cluster_status(
     addresses: &[String],
 ) -> Result<Pruned, ApiError> {
     let maps = Collection::<ConfigMap>::within::<ConfigMap>(client, "kube-system");
+    let nodes = Collection::<NodeView>::all::<Node>(client);
     let object = format!("kube-system/{CONFIG_MAP}");
     for _ in 0..ATTEMPTS {
         let map = maps.get(CONFIG_MAP).await?.unwrap_or_default();
         let Some(text) = map.data.as_ref().and_then(|data| data.get(KEY)) else {
             return Ok(Pruned::Done);
         };
-        let present = Collection::<NodeView>::all::<Node>(client)
-            .get(node)
-            .await?;
+        let present = nodes.get(node).await?;
         let successor = gained(addresses, &present.unwrap_or_default().addresses);
         let text = match without(text, node, &successor) {
             Ok(Some(text)) => text,
             Ok(None) => return Ok(Pruned::Done),
             Err(why) => {
-                return Ok(Pruned::Unparsable(format!(
-                    "{KEY} in ConfigMap {object}: {why}"
-                )));
+                let flaw = format!("{KEY} in ConfigMap {object}: {why}");
+                return Ok(Pruned::Unparsable(flaw));
             }
         };
         let patch = json!({
@@ -78,15 +76,9 @@ fn gained(old: &[String], present: &[String]) -> Vec<IpAddr> {
 /// The document in its proper form and without the node, or `None` if it needs no change.
 /// Comments are lost, as they are whenever kubeadm writes it.
 fn without(text: &str, node: &str, successor: &[IpAddr]) -> Result<Option<String>, String> {
+    let first_line = |text: String| text.lines().next().unwrap_or_default().to_owned();
     let document: Option<Value> = serde_saphyr::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| {
-            error
-                .to_string()
-                .lines()
-                .next()
-                .unwrap_or_default()
-                .to_owned()
-        })?;
+        .map_err(|error| first_line(error.to_string()))?;
     let mut status = mapping(document, "the document")?;
 
     // Some tools wrote every key in lower case, and the type under `typemeta`. The proper form wins.
@@ -110,10 +102,8 @@ fn without(text: &str, node: &str, successor: &[IpAddr]) -> Result<Option<String
     let Some(entry) = endpoints.remove(node) else {
         return Ok(None);
     };
-    let advertised = entry["advertiseAddress"]
-        .as_str()
-        .and_then(|it| it.parse().ok());
-    if advertised.is_some_and(|ip| successor.contains(&ip)) {
+    let advertised = entry["advertiseAddress"].as_str().unwrap_or_default();
+    if advertised.parse().is_ok_and(|ip| successor.contains(&ip)) {
         return Ok(None);
     }
     status.insert(ENDPOINTS.into(), endpoints.into());

@@ -27,25 +27,18 @@ fn is_pinned_to(volume: &PersistentVolume, place: &str) -> bool {
 
 /// Each CSI driver has keys of its own, such as `topology.ebs.csi.aws.com/zone`.
 fn names_a_place(key: &str) -> bool {
-    ["/zone", "/region", "/location"]
-        .iter()
-        .any(|end| key.ends_with(end))
+    let ends = ["/zone", "/region", "/location"];
+    ends.iter().any(|end| key.ends_with(end))
 }
 
 /// Whether every way to satisfy the volume's node affinity needs a label that `such` accepts.
 fn is_bound_and_pinned(volume: &PersistentVolume, such: impl Fn(&str, &str) -> bool) -> bool {
-    let affinity = volume
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
-    let terms = affinity.map_or(&[][..], |it| &it.node_selector_terms);
+    let affinity = || volume.spec.as_ref()?.node_affinity.as_ref();
+    let required = affinity().and_then(|it| it.required.as_ref());
+    let terms = required.map_or(&[][..], |it| &it.node_selector_terms);
     let pins = |term: &NodeSelectorTerm| {
-        let mut requirements = term
-            .match_expressions
-            .iter()
-            .chain(&term.match_fields)
-            .flatten();
-        requirements.any(|requirement| {
+        let requirements = term.match_expressions.iter().chain(&term.match_fields);
+        requirements.flatten().any(|requirement| {
             let values = requirement.values.as_deref().unwrap_or_default();
             requirement.operator == "In"
                 && !values.is_empty()
@@ -81,14 +74,10 @@ pub async fn discard_claims(
 ) -> Result<(), ApiError> {
     for volume in volumes {
         let (namespace, name) = (&volume.claim_namespace, &volume.claim_name);
-        let claims =
-            Collection::<PersistentVolumeClaim>::within::<PersistentVolumeClaim>(client, namespace);
+        let claims = Collection::within::<PersistentVolumeClaim>(client, namespace);
+        let claim: Option<PersistentVolumeClaim> = claims.get(name).await?;
         // A claim of the same name but another UID is the new one, and its pod is welcome.
-        if claims
-            .get(name)
-            .await?
-            .is_some_and(|claim| claim.metadata.uid.as_ref() != Some(&volume.claim_uid))
-        {
+        if claim.is_some_and(|claim| claim.metadata.uid.as_ref() != Some(&volume.claim_uid)) {
             continue;
         }
         let pods = Collection::<Pod>::within::<Pod>(client, namespace).fields("spec.nodeName=");
@@ -96,19 +85,11 @@ pub async fn discard_claims(
         let deleted = claims.delete(name, &volume.claim_uid, None).await;
         audit(by, "delete claim", &format!("{namespace}/{name}"), &deleted);
         deleted?;
-        for pod in unscheduled
-            .iter()
-            .filter(|pod| !pod.owner_references().is_empty() && uses(pod, name))
-        {
-            let deleted = pods
-                .delete(&pod.name_any(), &pod.uid().unwrap_or_default(), None)
-                .await;
-            audit(
-                by,
-                "delete pod",
-                &format!("{namespace}/{}", pod.name_any()),
-                &deleted,
-            );
+        let waits = |pod: &&Pod| !pod.owner_references().is_empty() && uses(pod, name);
+        for pod in unscheduled.iter().filter(waits) {
+            let (pod, uid) = (pod.name_any(), pod.uid().unwrap_or_default());
+            let deleted = pods.delete(&pod, &uid, None).await;
+            audit(by, "delete pod", &format!("{namespace}/{pod}"), &deleted);
             deleted?;
         }
     }
@@ -116,11 +97,9 @@ pub async fn discard_claims(
 }
 
 fn uses(pod: &Pod, claim: &str) -> bool {
-    let volumes = pod
-        .spec
-        .iter()
-        .flat_map(|spec| spec.volumes.iter().flatten());
+    let volumes = pod.spec.iter().flat_map(|spec| &spec.volumes);
     volumes
+        .flatten()
         .filter_map(|volume| volume.persistent_volume_claim.as_ref())
         .any(|source| source.claim_name == claim)
 }

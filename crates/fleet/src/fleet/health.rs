@@ -6,6 +6,14 @@ use super::{Fleet, Tracked};
 use crate::NodeView;
 use crate::member::broken_rules;
 
+impl Tracked {
+    /// When such a condition last changed, or else since when the node has been watched.
+    fn steady_since(&self, such: impl Fn(&str) -> bool) -> Time {
+        let changes = self.changed_at.iter().filter(|(type_, _)| such(type_));
+        changes.fold(self.watched_since, |latest, (_, time)| latest.max(*time))
+    }
+}
+
 impl Fleet {
     /// Since when the node's Ready condition has been what it is, as far as the operator has seen.
     pub fn ready_changed_at(&self, node: &NodeView) -> Option<Time> {
@@ -14,12 +22,7 @@ impl Fleet {
                 && tracked.view.condition("Ready") == node.condition("Ready")
         };
         let tracked = self.nodes.get(&node.name).filter(same)?;
-        let changes = tracked
-            .changed_at
-            .iter()
-            .filter(|(type_, _)| type_ == "Ready")
-            .map(|(_, time)| *time);
-        changes.chain([tracked.watched_since]).max()
+        Some(tracked.steady_since(|type_| type_ == "Ready"))
     }
 
     /// Since when this boot of the node has been Ready, broken no rule and passed every probe, if
@@ -31,14 +34,12 @@ impl Fleet {
         if !healthy(node) {
             return None;
         }
-        let passing = self
-            .probed(node, policy)
-            .map(|rule| {
-                self.sets
-                    .values()
-                    .find_map(|set| set.endpoints(node)?.passing_since(rule))
-            })
-            .collect::<Option<Vec<_>>>()?;
+        let passing_since = |rule| {
+            let mut sets = self.sets.values();
+            sets.find_map(|set| set.endpoints(node)?.passing_since(rule))
+        };
+        let passing = self.probed(node, policy).map(passing_since);
+        let passing = passing.collect::<Option<Vec<_>>>()?;
         let timed = |tracked: &&Tracked| tracked.view.same_boot(node) && healthy(&tracked.view);
         let Some(tracked) = self.nodes.get(&node.name).filter(timed) else {
             return Some(now);
@@ -46,12 +47,8 @@ impl Fleet {
         let watched = |type_: &str| {
             type_ == "Ready" || policy.conditions.iter().any(|rule| rule.type_ == type_)
         };
-        let changes = tracked
-            .changed_at
-            .iter()
-            .filter(|(type_, _)| watched(type_))
-            .map(|(_, time)| *time);
-        changes.chain(passing).chain([tracked.watched_since]).max()
+        let steady_since = tracked.steady_since(watched);
+        passing.into_iter().chain([steady_since]).max()
     }
 
     /// Whether nothing is known to be wrong with the node, but an endpoint has no result yet. Such

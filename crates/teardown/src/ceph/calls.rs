@@ -11,56 +11,33 @@ use super::toolbox::{Reply, Toolbox};
 use super::{Action, Facts, Group, Query, Rook, osd_names};
 
 pub async fn observe(rook: &dyn Rook, query: &Query, target: &Target, facts: &mut Facts) {
-    match query {
-        Query::Daemons => {
-            facts.daemons = Some(rook.daemons().await.map_err(Wait::api_unavailable));
-        }
+    let toolbox = async |namespace: &str| Toolbox::find(rook, namespace, target).await;
+    match query.clone() {
+        Query::Daemons => facts.daemons = Some(rook.daemons().await.map_err(Wait::api_unavailable)),
         Query::CephClusters { namespace } => {
-            let clusters = rook
-                .clusters(namespace)
-                .await
-                .map_err(Wait::api_unavailable);
-            facts.clusters.insert(namespace.clone(), clusters);
+            let clusters = rook.clusters(&namespace).await;
+            let clusters = clusters.map_err(Wait::api_unavailable);
+            facts.clusters.insert(namespace, clusters);
         }
         Query::OsdMap { namespace } => {
-            let map = async {
-                let toolbox = Toolbox::find(rook, namespace, target).await?;
-                let (osds, tree) =
-                    tokio::try_join!(toolbox.read("osd info"), toolbox.read("osd tree"))?;
-                Ok(OsdMap { osds, tree })
-            };
-            facts.osd_maps.insert(namespace.clone(), map.await);
+            let map = async { osd_map(&toolbox(&namespace).await?).await }.await;
+            facts.osd_maps.insert(namespace, map);
         }
         Query::OsdHosts { namespace } => {
-            let hosts = async {
-                let toolbox = Toolbox::find(rook, namespace, target).await?;
-                toolbox.read("node ls osd").await
-            };
-            facts.osd_hosts.insert(namespace.clone(), hosts.await);
+            let hosts = async { toolbox(&namespace).await?.read("node ls osd").await }.await;
+            facts.osd_hosts.insert(namespace, hosts);
         }
         Query::Quorum { namespace } => {
-            let quorum = async {
-                Toolbox::find(rook, namespace, target)
-                    .await?
-                    .read("quorum_status")
-                    .await
-            };
-            facts.quorums.insert(namespace.clone(), quorum.await);
+            let quorum = async { toolbox(&namespace).await?.read("quorum_status").await }.await;
+            facts.quorums.insert(namespace, quorum);
         }
         Query::OkToStop { namespace, group } => {
-            let verdict =
-                async { ok_to_stop(&Toolbox::find(rook, namespace, target).await?, group).await };
-            facts
-                .verdicts
-                .insert((namespace.clone(), group.clone()), verdict.await);
+            let verdict = async { ok_to_stop(&toolbox(&namespace).await?, &group).await }.await;
+            facts.verdicts.insert((namespace, group), verdict);
         }
         Query::SafeToDestroy { namespace, ids } => {
-            let safety = async {
-                safe_to_destroy(&Toolbox::find(rook, namespace, target).await?, ids).await
-            };
-            facts
-                .safety
-                .insert((namespace.clone(), ids.clone()), safety.await);
+            let safety = async { safe_to_destroy(&toolbox(&namespace).await?, &ids).await }.await;
+            facts.safety.insert((namespace, ids), safety);
         }
     }
 }
@@ -69,74 +46,43 @@ pub async fn observe(rook: &dyn Rook, query: &Query, target: &Target, facts: &mu
 pub async fn act(rook: &dyn Rook, by: &str, action: Action, target: &Target, facts: &mut Facts) {
     let result = perform(rook, &action, target).await;
     let (verb, object) = match &action {
-        Action::MarkOut { namespace, ids } => {
-            ("mark OSDs out", format!("{namespace}/{}", osd_names(ids)))
-        }
-        Action::Purge {
-            namespace,
-            id,
-            uuid,
-        } => ("purge OSD", format!("{namespace}/osd.{id} ({uuid})")),
-        Action::RemoveCrushHost { namespace, host } => {
-            ("remove CRUSH host", format!("{namespace}/{host}"))
-        }
-        Action::DeleteDeployment {
-            namespace, name, ..
-        } => ("delete deployment", format!("{namespace}/{name}")),
-        Action::SetStorageNodes {
-            namespace, name, ..
-        } => (
-            "remove node from CephCluster",
-            format!("{namespace}/{name}"),
-        ),
+        Action::MarkOut { ids, .. } => ("mark OSDs out", osd_names(ids)),
+        Action::Purge { id, uuid, .. } => ("purge OSD", format!("osd.{id} ({uuid})")),
+        Action::RemoveCrushHost { host, .. } => ("remove CRUSH host", host.clone()),
+        Action::DeleteDeployment { name, .. } => ("delete deployment", name.clone()),
+        Action::SetStorageNodes { name, .. } => ("remove node from CephCluster", name.clone()),
     };
-    audit(
-        by,
-        verb,
-        &object,
-        &result.as_ref().map_err(|wait| &wait.message),
-    );
+    let object = format!("{}/{object}", action.namespace());
+    let outcome = result.as_ref().map_err(|wait| &wait.message);
+    audit(by, verb, &object, &outcome);
     facts.tried.note(action, result.err());
     facts.forget_readings();
 }
 
 async fn perform(rook: &dyn Rook, action: &Action, target: &Target) -> Result<(), Wait> {
-    let toolbox = async |namespace: &str| Toolbox::find(rook, namespace, target).await;
+    let namespace = action.namespace();
+    let toolbox = || Toolbox::find(rook, namespace, target);
     match action {
-        Action::MarkOut { namespace, ids } => toolbox(namespace)
-            .await?
-            .run("osd out", &numbers(ids))
-            .await
-            .map(drop),
-        // Not forced, so that Ceph checks once more as it purges.
-        Action::Purge { namespace, id, .. } => {
-            match toolbox(namespace)
-                .await?
-                .ask("osd purge", &numbers(&[*id]))
-                .await?
-            {
-                Reply::Done(_) => Ok(()),
-                Reply::Refused(words) => {
-                    let message =
-                        format!("Ceph in {namespace} refuses to purge osd.{id}: {words}.");
-                    let brief = format!("Ceph to recover from osd.{id}");
-                    Err(Wait::blocked(Reason::CephNotSafeToDestroy, brief, message).back_off())
-                }
-            }
+        Action::MarkOut { ids, .. } => {
+            let toolbox = toolbox().await?;
+            toolbox.run("osd out", &numbers(ids)).await.map(drop)
         }
-        Action::RemoveCrushHost { namespace, host } => {
+        // Not forced, so that Ceph checks once more as it purges.
+        Action::Purge { id, .. } => {
+            let reply = toolbox().await?.ask("osd purge", &numbers(&[*id])).await?;
+            let Reply::Refused(words) = reply else {
+                return Ok(());
+            };
+            let message = format!("Ceph in {namespace} refuses to purge osd.{id}: {words}.");
+            let brief = format!("Ceph to recover from osd.{id}");
+            Err(Wait::blocked(Reason::CephNotSafeToDestroy, brief, message).back_off())
+        }
+        Action::RemoveCrushHost { host, .. } => {
             let host = std::slice::from_ref(host);
-            toolbox(namespace)
-                .await?
-                .run("osd crush rm", host)
-                .await
-                .map(drop)
+            toolbox().await?.run("osd crush rm", host).await.map(drop)
         }
         Action::DeleteDeployment {
-            namespace,
-            name,
-            uid,
-            version,
+            name, uid, version, ..
         } => {
             // Rook updates a Deployment in place when its number goes to a new OSD.
             let preconditions = Preconditions {
@@ -147,16 +93,21 @@ async fn perform(rook: &dyn Rook, action: &Action, target: &Target) -> Result<()
             deleted.map_err(Wait::api_unavailable)
         }
         Action::SetStorageNodes {
-            namespace,
             name,
             version,
             nodes,
+            ..
         } => {
             let patch = json!({"metadata": {"resourceVersion": version}, "spec": {"storage": {"nodes": nodes}}});
             let patched = rook.patch_cluster(namespace, name, patch).await;
             patched.map_err(Wait::api_unavailable)
         }
     }
+}
+
+async fn osd_map(toolbox: &Toolbox<'_>) -> Result<OsdMap, Wait> {
+    let (osds, tree) = tokio::try_join!(toolbox.read("osd info"), toolbox.read("osd tree"))?;
+    Ok(OsdMap { osds, tree })
 }
 
 async fn ok_to_stop(toolbox: &Toolbox<'_>, group: &Group) -> Result<Verdict, Wait> {

@@ -72,6 +72,10 @@ impl Daemon {
             })
     }
 
+    pub(super) fn is_osd_in(&self, namespace: &str) -> bool {
+        self.namespace == namespace && matches!(self.role, Role::Osd(_))
+    }
+
     pub fn is_on(&self, target: &Target) -> bool {
         self.is_pinned_to(target) || self.nodes.contains(&target.node_name)
     }
@@ -101,21 +105,20 @@ pub(super) fn default_crush_host(target: &Target) -> String {
     crush_name(hostname(target))
 }
 
+/// The target's OSDs in a namespace.
+pub(super) fn recorded<'a>(target: &'a Target, namespace: &str) -> impl Iterator<Item = &'a Osd> {
+    let osds = target.osds.iter();
+    osds.filter(move |osd| osd.namespace == namespace)
+}
+
 pub(super) fn is_recorded(target: &Target, namespace: &str, id: u32) -> bool {
-    target
-        .osds
-        .iter()
-        .any(|osd| osd.namespace == namespace && osd.id == id)
+    recorded(target, namespace).any(|osd| osd.id == id)
 }
 
 /// Adds the node's monitors, and the OSDs on its own disks, to the target. It does not ask Ceph.
 pub fn discover(target: &mut Target, facts: &Facts) -> Flow<()> {
     for daemon in facts.daemons()? {
-        let Daemon {
-            namespace,
-            deployment,
-            ..
-        } = daemon;
+        let (namespace, deployment) = (&daemon.namespace, &daemon.deployment);
         match &daemon.role {
             Role::Osd(id)
                 if daemon.is_pinned_to(target) && !is_recorded(target, namespace, *id) =>
@@ -159,10 +162,8 @@ pub(super) async fn list(client: &Client) -> Result<Vec<Daemon>, ApiError> {
     if deployments.is_empty() {
         return Ok(Vec::new());
     }
-    let pods = Collection::<Pod>::all::<Pod>(client)
-        .labels(SELECTOR)
-        .list()
-        .await?;
+    let pods = Collection::<Pod>::all::<Pod>(client);
+    let pods = pods.labels(SELECTOR).list().await?;
     let pods: Vec<_> = pods.iter().map(|pod| (role(pod), pod)).collect();
     let mut daemons: Vec<_> = deployments.iter().map(|it| describe(it, &pods)).collect();
     let mut matches = Matches::default();
@@ -182,9 +183,7 @@ pub(super) async fn list(client: &Client) -> Result<Vec<Daemon>, ApiError> {
 fn role(object: &impl ResourceExt) -> Role {
     let label = |key: &str| object.labels().get(key).map(String::as_str);
     let role = match label("app") {
-        Some("rook-ceph-osd") => label("ceph-osd-id")
-            .and_then(|id| id.parse().ok())
-            .map(Role::Osd),
+        Some("rook-ceph-osd") => label("ceph-osd-id").and_then(|id| id.parse().ok().map(Role::Osd)),
         _ => label("mon").map(|name| Role::Monitor(name.into())),
     };
     role.unwrap_or_default()
@@ -193,22 +192,19 @@ fn role(object: &impl ResourceExt) -> Role {
 fn describe(deployment: &Deployment, pods: &[(Role, &Pod)]) -> Daemon {
     let role = role(deployment);
     let labels = deployment.labels();
-    let spec = deployment
-        .spec
-        .as_ref()
-        .and_then(|it| it.template.spec.as_ref());
+    let template = deployment.spec.as_ref().map(|it| &it.template);
+    let spec = template.and_then(|it| it.spec.as_ref());
     let uuid = spec
         .iter()
         .flat_map(|spec| &spec.containers)
         .flat_map(|container| container.env.iter().flatten())
-        .find(|variable| variable.name == "ROOK_OSD_UUID");
-    let pods: Vec<_> = pods
+        .find(|variable| variable.name == "ROOK_OSD_UUID")
+        .and_then(|variable| variable.value.as_deref());
+    let namespace = &deployment.metadata.namespace;
+    let pods = pods
         .iter()
-        .filter(|(its, pod)| {
-            *its == role && pod.metadata.namespace == deployment.metadata.namespace
-        })
-        .map(|(_, pod)| *pod)
-        .collect();
+        .filter(|(its, pod)| *its == role && pod.metadata.namespace == *namespace)
+        .map(|(_, pod)| *pod);
     let pin = spec.and_then(Pin::of);
     let pin = match labels.get("app").map(String::as_str) {
         _ if labels.get("portable").is_some_and(|it| it == "true") => None,
@@ -216,26 +212,19 @@ fn describe(deployment: &Deployment, pods: &[(Role, &Pod)]) -> Daemon {
         _ => pin,
     };
     // A daemon is Ready only where its data is.
-    let serving = pods.iter().find(|pod| is_ready(pod));
+    let serving = pods.clone().find(|pod| is_ready(pod));
     Daemon {
         namespace: deployment.namespace().unwrap_or_default(),
         deployment: deployment.name_any(),
         uid: deployment.uid().unwrap_or_default(),
         version: deployment.resource_version().unwrap_or_default(),
-        osd_uuid: uuid
-            .and_then(|it| it.value.as_deref())
-            .unwrap_or_default()
-            .to_lowercase(),
+        osd_uuid: uuid.unwrap_or_default().to_lowercase(),
         crush_host: labels.get("topology-location-host").cloned(),
         pin: pin.map(|pin| Pin {
-            nodes: Vec::from_iter(serving.and_then(|pod| node_of(pod)).map(Into::into)),
+            nodes: Vec::from_iter(serving.and_then(node_of).map(Into::into)),
             ..pin
         }),
-        nodes: pods
-            .iter()
-            .filter_map(|pod| node_of(pod))
-            .map(Into::into)
-            .collect(),
+        nodes: pods.filter_map(node_of).map(Into::into).collect(),
         ready: serving.is_some(),
         role,
     }
@@ -247,10 +236,7 @@ pub(super) fn node_of(pod: &Pod) -> Option<&str> {
 
 /// Ready, and not on its way out.
 pub(super) fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod
-        .status
-        .iter()
-        .flat_map(|it| it.conditions.iter().flatten());
+    let mut conditions = pod.status.iter().flat_map(|it| &it.conditions).flatten();
     pod.metadata.deletion_timestamp.is_none()
         && conditions.any(|it| it.type_ == "Ready" && it.status == "True")
 }

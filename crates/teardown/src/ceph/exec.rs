@@ -71,11 +71,8 @@ fn exit_code(status: Status) -> Result<i32, String> {
     if status.status.as_deref() == Some("Success") {
         return Ok(0);
     }
-    let mut causes = status
-        .details
-        .into_iter()
-        .flat_map(|it| it.causes)
-        .flatten();
+    let causes = status.details.and_then(|it| it.causes);
+    let mut causes = causes.into_iter().flatten();
     let cause = causes.find(|it| it.reason.as_deref() == Some("ExitCode"));
     let code = cause.and_then(|it| it.message?.parse().ok());
     code.filter(|code| *code != 0)
@@ -85,10 +82,7 @@ fn exit_code(status: Status) -> Result<i32, String> {
 /// Ceph's verdict comes last, after any warnings.
 pub(super) fn last_words(text: &[u8]) -> String {
     let text = String::from_utf8_lossy(text);
-    let line = text
-        .lines()
-        .rfind(|line| !line.trim().is_empty())
-        .unwrap_or("no message");
-    let line = line.trim().trim_end_matches('.');
+    let line = text.lines().rfind(|line| !line.trim().is_empty());
+    let line = line.unwrap_or("no message").trim().trim_end_matches('.');
     printable(line).chars().take(MAX_QUOTE).collect()
 }

@@ -16,6 +16,7 @@ mod toolbox;
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use noderepair_api::Target;
 use noderepair_fleet::Wait;
 use noderepair_runtime::{Fact, Tried, known};
@@ -97,6 +98,18 @@ pub enum Action {
     },
 }
 
+impl Action {
+    fn namespace(&self) -> &str {
+        match self {
+            Self::MarkOut { namespace, .. }
+            | Self::Purge { namespace, .. }
+            | Self::RemoveCrushHost { namespace, .. }
+            | Self::DeleteDeployment { namespace, .. }
+            | Self::SetStorageNodes { namespace, .. } => namespace,
+        }
+    }
+}
+
 type Readings<Key, T> = BTreeMap<Key, Result<T, Wait>>;
 
 #[derive(Clone, Debug, Default)]
@@ -131,10 +144,8 @@ impl Facts {
     /// Whether a map that has been read shows one of the node's OSDs up.
     pub fn sees_up(&self, target: &Target) -> bool {
         target.osds.iter().any(|osd| {
-            let state = self
-                .osd_map(&osd.namespace)
-                .continue_value()
-                .and_then(|map| map.osd(osd.id));
+            let map = self.osd_map(&osd.namespace).continue_value();
+            let state = map.and_then(|map| map.osd(osd.id));
             state.is_some_and(|state| state.uuid == osd.uuid && state.is_up())
         })
     }
@@ -143,61 +154,42 @@ impl Facts {
         known(self.daemons.as_ref(), Query::Daemons).map_continue(Vec::as_slice)
     }
 
-    fn clusters(&self, namespace: &str) -> Flow<&[CephCluster]> {
-        let query = Query::CephClusters {
-            namespace: namespace.into(),
-        };
-        known(self.clusters.get(namespace), query).map_continue(Vec::as_slice)
+    fn clusters(&self, namespace: &str) -> Flow<&Vec<CephCluster>> {
+        let (reading, namespace) = (self.clusters.get(namespace), namespace.into());
+        known(reading, Query::CephClusters { namespace })
     }
 
     fn osd_map(&self, namespace: &str) -> Flow<&OsdMap> {
-        let query = Query::OsdMap {
-            namespace: namespace.into(),
-        };
-        known(self.osd_maps.get(namespace), query)
+        let (reading, namespace) = (self.osd_maps.get(namespace), namespace.into());
+        known(reading, Query::OsdMap { namespace })
     }
 
     fn osd_hosts(&self, namespace: &str) -> Flow<&OsdHosts> {
-        let query = Query::OsdHosts {
-            namespace: namespace.into(),
-        };
-        known(self.osd_hosts.get(namespace), query)
+        let (reading, namespace) = (self.osd_hosts.get(namespace), namespace.into());
+        known(reading, Query::OsdHosts { namespace })
     }
 
     fn quorum(&self, namespace: &str) -> Flow<&Quorum> {
-        let query = Query::Quorum {
-            namespace: namespace.into(),
-        };
-        known(self.quorums.get(namespace), query)
+        let (reading, namespace) = (self.quorums.get(namespace), namespace.into());
+        known(reading, Query::Quorum { namespace })
     }
 
     fn verdict(&self, namespace: &str, group: Group) -> Flow<&Verdict> {
-        let reading = self.verdicts.get(&(namespace.into(), group.clone()));
-        known(
-            reading,
-            Query::OkToStop {
-                namespace: namespace.into(),
-                group,
-            },
-        )
+        let namespace = namespace.to_owned();
+        let reading = self.verdicts.get(&(namespace.clone(), group.clone()));
+        known(reading, Query::OkToStop { namespace, group })
     }
 
     fn safety(&self, namespace: &str, ids: Vec<u32>) -> Flow<&Safety> {
-        let reading = self.safety.get(&(namespace.into(), ids.clone()));
-        known(
-            reading,
-            Query::SafeToDestroy {
-                namespace: namespace.into(),
-                ids,
-            },
-        )
+        let namespace = namespace.to_owned();
+        let reading = self.safety.get(&(namespace.clone(), ids.clone()));
+        known(reading, Query::SafeToDestroy { namespace, ids })
     }
 }
 
 /// As in `osd.0, osd.3`.
 fn osd_names(ids: &[u32]) -> String {
-    let names: Vec<_> = ids.iter().map(|id| format!("osd.{id}")).collect();
-    names.join(", ")
+    ids.iter().map(|id| format!("osd.{id}")).join(", ")
 }
 
 /// For a table's column.

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
 use kube::Client;
 use noderepair_api::keys;
@@ -94,11 +95,9 @@ impl Selector {
             "In" => format!("{}={}", it.key, values(it)),
             _ => format!("{}!={}", it.key, values(it)),
         };
-        let labels: Vec<_> = term.match_expressions.iter().flatten().map(label).collect();
-        let fields: Vec<_> = term.match_fields.iter().flatten().map(field).collect();
         Self {
-            labels: labels.join(","),
-            fields: fields.join(","),
+            labels: term.match_expressions.iter().flatten().map(label).join(","),
+            fields: term.match_fields.iter().flatten().map(field).join(","),
         }
     }
 }
@@ -120,8 +119,6 @@ impl Matches {
             }
             names.extend(self.0.get(selector).into_iter().flatten().cloned());
         }
-        names.sort();
-        names.dedup();
-        Ok(names)
+        Ok(names.into_iter().sorted().dedup().collect())
     }
 }

@@ -7,7 +7,9 @@ use noderepair_api::{Osd, Reason, Target};
 use noderepair_fleet::Wait;
 use noderepair_runtime::{Next, both};
 
-use super::daemons::{Daemon, Role, crush_name, default_crush_host, find, hostname, is_recorded};
+use super::daemons::{
+    self, Daemon, Role, crush_name, default_crush_host, find, hostname, is_recorded,
+};
 use super::replies::{OsdMap, OsdState};
 use super::{Action, Facts, Flow, osd_count, osd_names};
 
@@ -44,36 +46,30 @@ pub fn purge(target: &mut Target, edit_cluster: bool, facts: &Facts) -> Flow<()>
 
 fn namespaces(target: &Target, facts: &Facts) -> Flow<BTreeSet<String>> {
     let deployed = facts.daemons()?.iter().map(|daemon| &daemon.namespace);
-    Continue(
-        deployed
-            .chain(target.osds.iter().map(|osd| &osd.namespace))
-            .cloned()
-            .collect(),
-    )
+    let recorded = target.osds.iter().map(|osd| &osd.namespace);
+    Continue(deployed.chain(recorded).cloned().collect())
 }
 
 /// Adds every OSD that Ceph has on the host to the target, and asks for a save if that is news.
 pub fn inventory(target: &mut Target, facts: &Facts) -> Flow<()> {
     for namespace in namespaces(target, facts)? {
-        record(target, &namespace, facts.daemons()?, facts)?;
+        record(target, &namespace, facts)?;
     }
     Continue(())
 }
 
 /// Completes the record from Ceph, which also knows the OSDs whose Deployments are gone.
-fn record(target: &mut Target, namespace: &str, daemons: &[Daemon], facts: &Facts) -> Flow<()> {
-    let before = target.osds.clone();
+fn record(target: &mut Target, namespace: &str, facts: &Facts) -> Flow<()> {
+    let (daemons, before) = (facts.daemons()?, target.osds.clone());
     let recorded = before.iter().filter(|osd| osd.namespace == namespace);
     let mut hosts: BTreeSet<_> = recorded.map(|osd| osd.crush_host.clone()).collect();
-    let suspect = daemons.iter().find(|it| {
-        it.namespace == namespace && matches!(it.role, Role::Osd(_)) && it.may_be_pinned_to(target)
-    });
+    let is_suspect = |it: &&Daemon| it.is_osd_in(namespace) && it.may_be_pinned_to(target);
     let map = match facts.osd_map(namespace) {
         Break(Next::Wait(mut wait))
             if wait.reason == Reason::CephToolboxMissing && hosts.is_empty() =>
         {
             // Many clusters run no toolbox, and a node with no sign of an OSD does not wait for one.
-            let Some(suspect) = suspect else {
+            let Some(suspect) = daemons.iter().find(is_suspect) else {
                 return Continue(());
             };
             wait.message += &format!(
@@ -87,11 +83,8 @@ fn record(target: &mut Target, namespace: &str, daemons: &[Daemon], facts: &Fact
     if hosts.is_empty() {
         hosts.insert(default_crush_host(target));
     }
-    for osd in target
-        .osds
-        .iter_mut()
-        .filter(|osd| osd.namespace == namespace && osd.uuid.is_empty())
-    {
+    let lacks_uuid = |osd: &&mut Osd| osd.namespace == namespace && osd.uuid.is_empty();
+    for osd in target.osds.iter_mut().filter(lacks_uuid) {
         let under = map.under(&osd.crush_host);
         if let Some(state) = under.iter().find(|state| state.id == osd.id) {
             osd.uuid.clone_from(&state.uuid);
@@ -161,10 +154,7 @@ struct Purge<'a> {
 
 impl Purge<'_> {
     fn recorded(&self) -> impl Iterator<Item = &Osd> {
-        self.target
-            .osds
-            .iter()
-            .filter(|osd| osd.namespace == self.namespace)
+        daemons::recorded(self.target, self.namespace)
     }
 
     fn daemon(&self, osd: &Osd) -> Option<&Daemon> {
@@ -209,10 +199,8 @@ impl Purge<'_> {
         }
         let all = ids(|_| true);
         let safety = self.facts.safety(self.namespace, all.clone())?;
-        if let Some(osd) = left
-            .iter()
-            .find(|it| safety.safe_to_destroy.contains(&it.id))
-        {
+        let is_safe = |it: &&OsdState| safety.safe_to_destroy.contains(&it.id);
+        if let Some(osd) = left.into_iter().find(is_safe) {
             return self.facts.tried.act(Action::Purge {
                 namespace,
                 id: osd.id,
@@ -224,20 +212,16 @@ impl Purge<'_> {
             osd_names(&all),
             safety.objections()
         );
-        Break(not_safe(
-            format!("Ceph to recover from {}", osd_count(&all)),
-            message,
-        ))
+        let brief = format!("Ceph to recover from {}", osd_count(&all));
+        Break(not_safe(brief, message))
     }
 
     /// An OSD that may be on the machine's disks, but is not the recorded one, can be neither
     /// purged nor lost with the machine.
     fn none_unidentified(&self, map: &OsdMap) -> Flow<()> {
         let is_unidentified = |osd: &&Osd| {
-            let here = map
-                .under(&osd.crush_host)
-                .iter()
-                .any(|it| it.id == osd.id && !it.is_up());
+            let under = map.under(&osd.crush_host);
+            let here = under.iter().any(|it| it.id == osd.id && !it.is_up());
             let unidentified =
                 osd.uuid.is_empty() && map.osd(osd.id).is_some_and(|it| !it.is_destroyed());
             (here || unidentified) && !self.has_moved(osd)
@@ -249,11 +233,8 @@ impl Purge<'_> {
             "{osd} in {} may hold data on {}, but Ceph's UUID or host for it is not the recorded one, so it is left alone. Start it or purge it by hand.",
             self.namespace, self.target.node_name
         );
-        let wait = Wait::stalled(
-            Reason::CephNotSafeToDestroy,
-            format!("the identity of {osd}"),
-            message,
-        );
+        let brief = format!("the identity of {osd}");
+        let wait = Wait::stalled(Reason::CephNotSafeToDestroy, brief, message);
         Break(wait.back_off().into())
     }
 
@@ -302,13 +283,9 @@ impl Purge<'_> {
     }
 
     fn storage_nodes(&self) -> Flow<()> {
-        let has_successor = self.daemons.iter().any(|it| {
-            it.namespace == self.namespace
-                && matches!(it.role, Role::Osd(_))
-                && it.is_pinned_to(self.target)
-                && it.ready
-        });
-        if has_successor {
+        let is_successor =
+            |it: &Daemon| it.is_osd_in(self.namespace) && it.is_pinned_to(self.target) && it.ready;
+        if self.daemons.iter().any(is_successor) {
             return Continue(());
         }
         for cluster in self.facts.clusters(self.namespace)? {
@@ -328,7 +305,6 @@ impl Purge<'_> {
 }
 
 fn not_safe<Q, A>(brief: String, message: String) -> Next<Q, A> {
-    Wait::blocked(Reason::CephNotSafeToDestroy, brief, message)
-        .back_off()
-        .into()
+    let wait = Wait::blocked(Reason::CephNotSafeToDestroy, brief, message);
+    wait.back_off().into()
 }

@@ -65,16 +65,17 @@ impl OsdMap {
         self.osds.iter().find(|osd| osd.id == id)
     }
 
+    fn hosts(&self) -> impl Iterator<Item = &Bucket> {
+        self.tree.nodes.iter().filter(|it| it.type_ == "host")
+    }
+
     pub fn host(&self, name: &str) -> Option<&Bucket> {
-        self.tree
-            .nodes
-            .iter()
-            .find(|it| it.type_ == "host" && it.name == name)
+        self.hosts().find(|it| it.name == name)
     }
 
     pub fn host_of(&self, id: u32) -> Option<&str> {
-        let holds = |it: &&Bucket| it.type_ == "host" && it.children.contains(&id.into());
-        self.tree.nodes.iter().find(holds).map(|it| &*it.name)
+        let host = self.hosts().find(|it| it.children.contains(&id.into()))?;
+        Some(&host.name)
     }
 
     pub fn under(&self, host: &str) -> Vec<&OsdState> {

@@ -69,10 +69,8 @@ impl Rook for Kube {
         name: &str,
         patch: Value,
     ) -> Result<(), ApiError> {
-        ceph_clusters(self, namespace)
-            .patch(name, patch)
-            .await
-            .map(drop)
+        let clusters = ceph_clusters(self, namespace);
+        clusters.patch(name, patch).await.map(drop)
     }
 
     async fn toolboxes(&self, namespace: &str) -> Result<Vec<Pod>, ApiError> {

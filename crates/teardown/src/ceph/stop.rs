@@ -7,7 +7,7 @@ use noderepair_api::{Reason, Target};
 use noderepair_fleet::Wait;
 use noderepair_runtime::Next;
 
-use super::daemons::{Daemon, Role, find};
+use super::daemons::{Daemon, Role, find, recorded};
 use super::replies::Verdict;
 use super::{Facts, Flow, Group, osd_count, osd_names};
 
@@ -28,12 +28,7 @@ fn check(target: &Target, live: bool, facts: &Facts) -> Flow<()> {
     let namespaces: BTreeSet<_> = here
         .map(|daemon| daemon.namespace.as_str())
         .chain(target.osds.iter().map(|osd| osd.namespace.as_str()))
-        .chain(
-            target
-                .monitors
-                .iter()
-                .filter_map(|it| Some(it.split_once('/')?.0)),
-        )
+        .chain(recorded_monitors(target).map(|(namespace, _)| namespace))
         .collect();
     let mut unanswered = Continue(());
     for namespace in namespaces {
@@ -44,10 +39,8 @@ fn check(target: &Target, live: bool, facts: &Facts) -> Flow<()> {
             daemons,
             namespace,
         };
-        match [Stop::osds, Stop::monitors]
-            .iter()
-            .try_for_each(|check| check(&stop))
-        {
+        let checks = [Stop::osds, Stop::monitors];
+        match checks.iter().try_for_each(|check| check(&stop)) {
             // One cluster's silence must not hide another's refusal.
             Break(Next::Wait(wait)) if wait.reason != Reason::CephNotOkToStop => {
                 unanswered = Break(wait.into());
@@ -56,6 +49,11 @@ fn check(target: &Target, live: bool, facts: &Facts) -> Flow<()> {
         }
     }
     unanswered
+}
+
+/// Each as its namespace and its name.
+fn recorded_monitors(target: &Target) -> impl Iterator<Item = (&str, &str)> {
+    target.monitors.iter().filter_map(|it| it.split_once('/'))
 }
 
 struct Stop<'a> {
@@ -68,28 +66,14 @@ struct Stop<'a> {
 
 impl Stop<'_> {
     fn osds(&self) -> Flow<()> {
-        let recorded = || {
-            self.target
-                .osds
-                .iter()
-                .filter(|it| it.namespace == self.namespace)
-        };
-        let deployed = self.daemons.iter().any(|it| {
-            it.namespace == self.namespace
-                && matches!(it.role, Role::Osd(_))
-                && it.is_on(self.target)
-        });
-        if !deployed && recorded().next().is_none() {
+        let recorded = || recorded(self.target, self.namespace);
+        let is_here = |it: &Daemon| it.is_osd_in(self.namespace) && it.is_on(self.target);
+        if !self.daemons.iter().any(is_here) && recorded().next().is_none() {
             return Continue(());
         }
         let (mut own, mut lagging) = (Vec::new(), Vec::new());
-        for osd in self
-            .facts
-            .osd_map(self.namespace)?
-            .osds
-            .iter()
-            .filter(|it| it.is_up())
-        {
+        let map = self.facts.osd_map(self.namespace)?;
+        for osd in map.osds.iter().filter(|it| it.is_up()) {
             let role = Role::Osd(osd.id);
             let known = recorded().any(|it| it.id == osd.id && it.uuid == osd.uuid);
             if self.is_own(&role, known) {
@@ -107,23 +91,15 @@ impl Stop<'_> {
         };
         let mut subject = osd_names(&own);
         if !lagging.is_empty() {
-            subject += &format!(
-                " (counting {} as down, for lack of a Ready pod)",
-                osd_names(&lagging)
-            );
+            let lagging = osd_names(&lagging);
+            subject += &format!(" (counting {lagging} as down, for lack of a Ready pod)");
         }
         self.refuse(&osd_count(&own), &subject, words)
     }
 
     fn monitors(&self) -> Flow<()> {
-        let recorded = self
-            .target
-            .monitors
-            .iter()
-            .filter_map(|it| it.split_once('/'));
-        let recorded: Vec<_> = recorded
-            .filter(|it| it.0 == self.namespace)
-            .map(|it| it.1)
+        let recorded: Vec<_> = recorded_monitors(self.target)
+            .filter_map(|(namespace, name)| (namespace == self.namespace).then_some(name))
             .collect();
         let deployed = self.daemons.iter().filter_map(|it| match &it.role {
             Role::Monitor(name) if it.namespace == self.namespace => Some(name.as_str()),
@@ -137,11 +113,9 @@ impl Stop<'_> {
             return Continue(());
         }
         let quorum = self.facts.quorum(self.namespace)?;
-        let (stopping, mut staying): (Vec<_>, Vec<_>) = quorum
-            .quorum_names
-            .iter()
-            .cloned()
-            .partition(|name| own.contains(name.as_str()));
+        let voting = quorum.quorum_names.iter().cloned();
+        let (stopping, mut staying): (Vec<_>, Vec<_>) =
+            voting.partition(|name| own.contains(name.as_str()));
         if stopping.is_empty() {
             return Continue(());
         }
@@ -164,10 +138,8 @@ impl Stop<'_> {
             }
             return self.refuse(&subject, &subject, &words);
         }
-        match self
-            .facts
-            .verdict(self.namespace, Group::Monitors(stopping))?
-        {
+        let group = Group::Monitors(stopping);
+        match self.facts.verdict(self.namespace, group)? {
             Verdict::Ok => Continue(()),
             Verdict::Refused(words) => self.refuse(&subject, &subject, words),
         }
@@ -196,11 +168,8 @@ impl Stop<'_> {
             "Ceph in {} cannot do without {subject} on {}: {words}. The repair goes on once Ceph has recovered enough.",
             self.namespace, self.target.node_name
         );
-        let wait = Wait::blocked(
-            Reason::CephNotOkToStop,
-            format!("Ceph to spare {brief}"),
-            message,
-        );
+        let brief = format!("Ceph to spare {brief}");
+        let wait = Wait::blocked(Reason::CephNotOkToStop, brief, message);
         Break(wait.back_off().into())
     }
 }

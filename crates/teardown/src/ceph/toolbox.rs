@@ -26,25 +26,22 @@ pub(super) struct Toolbox<'a> {
 }
 
 /// How a command that ran has ended.
-pub(super) enum Reply<T> {
-    Done(T),
+pub(super) enum Reply {
+    Done(Vec<u8>),
     Refused(String),
 }
 
 impl<'a> Toolbox<'a> {
     pub async fn find(rook: &'a dyn Rook, namespace: &str, target: &Target) -> Result<Self, Wait> {
-        let pods = rook
-            .toolboxes(namespace)
-            .await
-            .map_err(Wait::api_unavailable)?;
+        let pods = rook.toolboxes(namespace).await;
+        let pods = pods.map_err(Wait::api_unavailable)?;
         let Some(pod) = choose(&pods, target) else {
             let message = format!(
                 "Ceph cannot be asked about {}: namespace {namespace} has no Ready pod labelled app=rook-ceph-tools. Deploy Rook's toolbox.",
                 target.node_name
             );
-            return Err(
-                Wait::blocked(Reason::CephToolboxMissing, "Rook's toolbox", message).back_off(),
-            );
+            let wait = Wait::blocked(Reason::CephToolboxMissing, "Rook's toolbox", message);
+            return Err(wait.back_off());
         };
         Ok(Self {
             rook,
@@ -54,7 +51,7 @@ impl<'a> Toolbox<'a> {
     }
 
     /// Runs a command that Ceph may refuse, and returns its output.
-    pub async fn ask(&self, command: &str, names: &[String]) -> Result<Reply<Vec<u8>>, Wait> {
+    pub async fn ask(&self, command: &str, names: &[String]) -> Result<Reply, Wait> {
         let failed = |problem: String| self.unavailable(command, &problem);
         let arguments = arguments(command, names).map_err(failed)?;
         let output = self.rook.exec(&self.pod, arguments).await.map_err(failed)?;
@@ -81,19 +78,14 @@ impl<'a> Toolbox<'a> {
     pub fn parse<T: DeserializeOwned>(&self, command: &str, output: &[u8]) -> Result<T, Wait> {
         serde_json::from_slice(output).map_err(|error| {
             let error = last_words(error.to_string().as_bytes());
-            self.unavailable(
-                command,
-                &format!("its output is not the expected JSON: {error}"),
-            )
+            let problem = format!("its output is not the expected JSON: {error}");
+            self.unavailable(command, &problem)
         })
     }
 
     fn unavailable(&self, command: &str, problem: &str) -> Wait {
-        let message = format!(
-            "`ceph {command}` failed in pod {}/{}: {problem}.",
-            self.namespace,
-            self.pod.name_any()
-        );
+        let (namespace, pod) = (&self.namespace, self.pod.name_any());
+        let message = format!("`ceph {command}` failed in pod {namespace}/{pod}: {problem}.");
         Wait::blocked(Reason::CephUnavailable, "Ceph", message).back_off()
     }
 }
@@ -105,18 +97,13 @@ pub(super) fn choose<'a>(pods: &'a [Pod], target: &Target) -> Option<&'a Pod> {
 
 /// `ceph` takes options anywhere on its command line, so a name must not look like one.
 pub(super) fn arguments(command: &str, names: &[String]) -> Result<Vec<String>, String> {
+    let is_allowed = |it: char| it.is_ascii_alphanumeric() || "-_.".contains(it);
     let is_plain = |name: &&String| {
-        name.starts_with(|it: char| it.is_ascii_alphanumeric())
-            && name
-                .chars()
-                .all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it))
+        name.starts_with(|it: char| it.is_ascii_alphanumeric()) && name.chars().all(is_allowed)
     };
     if let Some(name) = names.iter().find(|name| !is_plain(name)) {
         return Err(format!("{name:?} is not a valid name"));
     }
-    let words = ["ceph"]
-        .into_iter()
-        .chain(OPTIONS)
-        .chain(command.split(' '));
+    let words = itertools::chain!(["ceph"], OPTIONS, command.split(' '));
     Ok(words.map(Into::into).chain(names.iter().cloned()).collect())
 }
