@@ -262,6 +262,25 @@ async fn by_default_a_machine_with_osds_is_fenced_and_kept() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_machine_is_kept_for_an_osd_that_only_ceph_knows_of() -> Result<()> {
+    Sandbox::builder()
+        .workers(4)
+        .run(async |sb| {
+            rook_on(sb, 4).await?;
+            sb.delete("deployment", "rook-ceph/rook-ceph-osd-0").await?;
+            purging_set(sb, json!({"cleanup": null})).await?;
+            let machine = lose_first(sb, "Remove").await?;
+
+            let repair = in_phase(sb, "worker-1", "Succeeded").await?;
+            let message = condition(&repair, "MachineKept")["message"].to_string();
+            assert!(message.contains("Ceph OSDs 0"), "{message}");
+            assert!(!machine.is_deleted());
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
 async fn a_portable_osd_counts_for_stopping_but_is_not_purged() -> Result<()> {
     Sandbox::builder()
         .workers(3)

@@ -95,6 +95,11 @@ impl Launch {
         }
     }
 
+    /// Whether the machine is wanted, may exist, and has yet to join.
+    pub fn is_joining(&self) -> bool {
+        self.in_flight() && !self.unwanted && !self.is_unsent()
+    }
+
     /// Whether the provider is known to have made nothing for it so far.
     pub fn is_unsent(&self) -> bool {
         self.provider_id.is_empty() && self.requested_at.is_none()

@@ -15,24 +15,12 @@ pub async fn act(
     action: &Action,
     facts: &mut Facts,
 ) -> Result<(), Failure> {
-    let (by, target, backends) = (
-        repair.name(),
-        &repair.state().target,
-        &context.machines.backends,
-    );
+    let (by, target) = (repair.name(), &repair.state().target);
+    let (api, backends) = (&context.cluster.api, &context.machines.backends);
+    let members = || decided_on(&facts.etcd).map(|it| &it.member_list);
     match action {
-        Action::MoveLeader(to) => {
-            backends
-                .etcd
-                .move_leader(by, &decided_on(&facts.etcd)?.member_list, *to)
-                .await?
-        }
-        Action::RemoveMember(member) => {
-            backends
-                .etcd
-                .remove(by, &decided_on(&facts.etcd)?.member_list, *member)
-                .await?
-        }
+        Action::MoveLeader(to) => backends.etcd.move_leader(by, members()?, *to).await?,
+        Action::RemoveMember(id) => backends.etcd.remove(by, members()?, *id).await?,
         Action::Deregister => {
             if let Pruned::Unparsable(why) = backends.leftovers.deregister(by, target).await?
                 && let Some(attempt) = repair.status.get_or_insert_default().attempts.last_mut()
@@ -44,17 +32,11 @@ pub async fn act(
             ceph::act(&*backends.rook, by, action.clone(), target, &mut facts.ceph).await
         }
         Action::DiscardClaims => {
-            backends
-                .leftovers
-                .discard_claims(by, &target.local_volumes)
-                .await?
+            let volumes = &target.local_volumes;
+            backends.leftovers.discard_claims(by, volumes).await?
         }
         Action::DeleteNode => {
-            let result = context
-                .cluster
-                .api
-                .delete_node(&target.node_name, &target.node_uid)
-                .await;
+            let result = api.delete_node(&target.node_name, &target.node_uid).await;
             audit(by, "delete node", &target.node_name, &result);
             result?;
         }

@@ -75,6 +75,10 @@ fn deregister(draft: &mut Draft) -> Flow<Passed> {
 /// Purges the OSDs of a fenced machine, if `cleanup` allows.
 fn purge_osds(draft: &mut Draft) -> Flow<Passed> {
     let (facts, policy, now) = (draft.facts, draft.cleanup_policy(), draft.now);
+    // A cloud controller may delete the Node as soon as its machine has gone.
+    if !Stage::StorageReleased.is_passed(draft) {
+        record_volumes(draft)?;
+    }
     if policy.ceph != CephPolicy::Keep
         && draft.attempt.cleanup.purged_at.is_none()
         && !draft.is_disposing()
@@ -97,12 +101,25 @@ fn purge_osds(draft: &mut Draft) -> Flow<Passed> {
         _ if draft.attempt.cleanup.purged_at.is_some() => {
             Passed::Done("The node's OSDs are purged from Ceph.".into())
         }
-        Some(why) => Passed::Skipped(
-            Reason::Kept,
-            format!("Nothing is purged from the machine, because {why}."),
-        ),
+        Some(why) => {
+            let message = format!("Nothing is purged from the machine, because {why}.");
+            Passed::Skipped(Reason::Kept, message)
+        }
         None => Passed::not_needed("The node has no Ceph OSDs to purge."),
     })
+}
+
+fn discards_claims(draft: &Draft) -> bool {
+    draft.cleanup_policy().local_volumes == LocalVolumePolicy::Discard
+        && draft.attempt.cleanup.claims_deleted_at.is_none()
+}
+
+/// Once the Node is gone, a volume under its name may be a successor's.
+fn record_volumes(draft: &mut Draft) -> Flow {
+    if discards_claims(draft) && draft.node.is_some() {
+        draft.target().local_volumes = retention::local_volumes(draft)?;
+    }
+    Continue(())
 }
 
 /// A group that deletes its machines may launch a successor of the same name, which must not inherit
@@ -113,39 +130,27 @@ fn delete_node(draft: &mut Draft) -> Flow<Passed> {
     if draft.attempt.cleanup.retired_at.is_some() || (draft.is_disposing() && !is_disposed) {
         return Continue(passed);
     }
-    let discards = draft.cleanup_policy().local_volumes == LocalVolumePolicy::Discard
-        && draft.attempt.cleanup.claims_deleted_at.is_none();
-    if let Some(node) = draft.node {
-        if !is_disposed {
-            node::await_released_volumes(draft)?;
-            retention::check_group_may_delete(draft)?;
-        }
-        // Once the Node is gone, a volume under its name may be a successor's.
-        if discards {
-            draft.target().local_volumes = retention::local_volumes(draft)?;
-        }
-        if is_disposed && discards && !draft.status.target.local_volumes.is_empty() {
-            return draft.act(Action::DiscardClaims);
-        }
-        if node.deleting {
-            let message = format!(
-                "Node {} is being deleted, and waits for another controller's finalizer.",
-                node.name
-            );
-            return Break(
-                Wait::progress(Reason::DeletingNode, "the Node's finalizers", message).into(),
-            );
-        }
-        if !is_disposed || !draft.attempt.machine.machine_kept.is_empty() {
-            machine::confirm_fenced(draft)?;
-        }
-        return draft.act(Action::DeleteNode);
+    if draft.node.is_some() && !is_disposed {
+        node::await_released_volumes(draft)?;
+        retention::check_group_may_delete(draft)?;
     }
-    if is_disposed {
-        if discards && !draft.status.target.local_volumes.is_empty() {
-            return draft.act(Action::DiscardClaims);
-        }
-        draft.progress().retired_at = Some(now);
+    record_volumes(draft)?;
+    if is_disposed && discards_claims(draft) && !draft.status.target.local_volumes.is_empty() {
+        return draft.act(Action::DiscardClaims);
     }
-    Continue(passed)
+    let Some(node) = draft.node else {
+        draft.progress().retired_at = is_disposed.then_some(now);
+        return Continue(passed);
+    };
+    if node.deleting {
+        let name = &node.name;
+        let message =
+            format!("Node {name} is being deleted, and waits for another controller's finalizer.");
+        let wait = Wait::progress(Reason::DeletingNode, "the Node's finalizers", message);
+        return Break(wait.into());
+    }
+    if !is_disposed || !draft.attempt.machine.machine_kept.is_empty() {
+        machine::confirm_fenced(draft)?;
+    }
+    draft.act(Action::DeleteNode)
 }

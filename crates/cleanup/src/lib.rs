@@ -9,8 +9,8 @@ mod decide;
 #[cfg(test)]
 mod tests;
 
-use noderepair_api::{CleanupProgress, NodeRepair, NodeRepairStatus, Time};
-use noderepair_lifecycle::{Context, Facts, RepairController};
+use noderepair_api::{CleanupProgress, NodeRepair, NodeRepairStatus};
+use noderepair_lifecycle::{Context, Facts, RepairController, Reply};
 use noderepair_provisioning::Failure;
 use noderepair_teardown::ceph;
 
@@ -47,19 +47,13 @@ impl RepairController for CleanupController {
         act::act(context, repair, action, facts).await
     }
 
-    fn note(
-        status: &mut NodeRepairStatus,
-        _: &mut Facts,
-        action: &Action,
-        result: &Result<(), Failure>,
-        now: Time,
-    ) {
-        let Some(attempt) = status.attempts.last_mut().filter(|_| result.is_ok()) else {
+    fn note(status: &mut NodeRepairStatus, _: &mut Facts, reply: &Reply<Action>) {
+        let Some(attempt) = status.attempts.last_mut().filter(|_| reply.result.is_ok()) else {
             return;
         };
-        match action {
-            Action::Deregister => attempt.cleanup.deregistered_at = Some(now),
-            Action::DiscardClaims => attempt.cleanup.claims_deleted_at = Some(now),
+        match reply.action {
+            Action::Deregister => attempt.cleanup.deregistered_at = Some(reply.at),
+            Action::DiscardClaims => attempt.cleanup.claims_deleted_at = Some(reply.at),
             _ => {}
         }
     }

@@ -1,5 +1,5 @@
 use noderepair_cloud::MachineState::{Off, Running};
-use noderepair_lifecycle::Stage::{Fenced, MachineDeleted, PodsReleased};
+use noderepair_lifecycle::Stage::{Fenced, MachineDeleted, PodsReleased, StorageReleased};
 use noderepair_lifecycle::scene::{Scene, at, check};
 use serde_json::{from_value, json};
 
@@ -11,7 +11,9 @@ fn released() -> Scene {
 }
 
 fn disposed() -> Scene {
-    released().passed(&[MachineDeleted]).done(&["disposedAt"])
+    released()
+        .passed(&[StorageReleased, MachineDeleted])
+        .done(&["disposedAt"])
 }
 
 #[test]
@@ -57,6 +59,18 @@ fn each_stage_waits_for_those_before_it_and_confirms_the_fence_for_itself() {
             "the machine controller",
         ),
     ]);
+}
+
+#[test]
+fn claims_to_discard_are_recorded_before_the_machine_may_be_deleted() {
+    let volume = json!({"name": "v", "claimNamespace": "a", "claimName": "c", "claimUID": "u"});
+    let mut scene = released()
+        .with("/policy", json!({"cleanup": {"localVolumes": "Discard"}}))
+        .read(|facts| facts.local_volumes = Some(Ok(vec![from_value(volume).unwrap()])));
+    scene.set["cleanup"] = json!({"localVolumes": "Discard"});
+    let status = scene.decide::<CleanupController>().status.status;
+    assert_eq!(status.target.local_volumes.len(), 1);
+    assert!(StorageReleased.condition(&status).is_some());
 }
 
 #[test]

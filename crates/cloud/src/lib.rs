@@ -1,4 +1,11 @@
 //! The [`Provider`] trait and one module for each provider. Knows nothing of repairs.
+//!
+//! [`connect`] turns a provider's spec and Secret into a [`Connection`], which gives the
+//! [`Provider`]. Every provider can describe a machine and change its power. Its [`Lifecycle`] says
+//! whether it also launches machines, or has a group that does.
+//!
+//! The [`ErrorKind`] of a failed call tells the caller whether it can have changed anything.
+//! `docs/development.md` has the recipe for adding a provider.
 
 mod aws;
 mod calls;

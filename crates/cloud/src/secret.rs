@@ -23,9 +23,13 @@ pub(crate) fn trust(secret: &SecretData) -> Result<Trust> {
     trust.ok_or_else(|| invalid("ca.crt", "holds no PEM certificate"))
 }
 
+pub(crate) fn required<'a>(secret: &'a SecretData, key: &str) -> Result<&'a str> {
+    text(secret, key)?.ok_or_else(|| invalid(key, "is missing or empty"))
+}
+
 /// A required value that can travel in an HTTP header.
 pub(crate) fn token(secret: &SecretData, key: &str) -> Result<SecretString> {
-    let token = text(secret, key)?.ok_or_else(|| invalid(key, "is missing or empty"))?;
+    let token = required(secret, key)?;
     if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(invalid(key, "must be one word of printable ASCII"));
     }
@@ -83,6 +87,14 @@ mod tests {
 
     fn secret(key: &str, value: &[u8]) -> SecretData {
         [(key.to_owned(), value.to_vec())].into()
+    }
+
+    #[test]
+    fn a_required_value_of_any_blank_characters_is_missing() {
+        for blank in ["", " \r\n", "\u{a0}"] {
+            let secret = secret("endpoint", blank.as_bytes());
+            assert!(required(&secret, "endpoint").is_err(), "{blank:?}");
+        }
     }
 
     #[test]

@@ -4,15 +4,15 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::{Phase, Reason};
 use noderepair_fleet::{NodeView, Wait};
-use noderepair_lifecycle::checks::{cancellation, node, restart};
+use noderepair_lifecycle::checks::{node, restart};
 use noderepair_lifecycle::gates::Checkpoint;
-use noderepair_lifecycle::{Owner, PatchRequest};
+use noderepair_lifecycle::{Owner, PatchRequest, cancellation};
 use noderepair_pods::node_patch::NodePatch;
 
 use crate::{Action, Draft, Flow};
 
 fn apply(draft: &Draft, patch: Option<PatchRequest>) -> Flow {
-    patch.map_or(Continue(()), |patch| draft.act(Action::PatchNode(patch)))
+    draft.act_on(patch.map(Action::PatchNode))
 }
 
 pub fn cordon(draft: &mut Draft) -> Flow {
@@ -31,19 +31,14 @@ pub fn protect_successor(draft: &Draft) -> Flow {
     // A repair of the new node itself owns the annotation, and the two must not fight over it.
     let needs_it =
         |node: &NodeView| !NodePatch::ScaleDownDisabled.is_on(node) && node.hold().is_none();
-    let Some(cached) = launch
-        .and_then(|it| draft.fleet.node_of_launch(it))
-        .filter(|it| needs_it(it))
-    else {
+    let cached = launch.and_then(|it| draft.fleet.node_of_launch(it));
+    let Some(cached) = cached.filter(|it| needs_it(it)) else {
         return Continue(());
     };
-    let node = draft
-        .read_node(&cached.name)?
-        .filter(|node| node.uid == cached.uid && needs_it(node));
-    apply(
-        draft,
-        node.and_then(|node| node::apply_patches(draft, node, &[NodePatch::ScaleDownDisabled])),
-    )
+    let node = draft.read_node(&cached.name)?;
+    let node = node.filter(|node| node.uid == cached.uid && needs_it(node));
+    let patch = node::apply_patches(draft, node, &[NodePatch::ScaleDownDisabled]);
+    apply(draft, patch)
 }
 
 /// Pods may come back only once the machine has its power.
@@ -69,25 +64,17 @@ fn void_late_patches(draft: &Draft) -> Flow {
     let has_recovered = outcome.is_some_and(|it| it.reason == Reason::Recovered.to_string());
     let was_cut_short = restart::is_cancelled(draft) || has_recovered;
     let mut nodes = Vec::from_iter(draft.node.filter(|_| was_cut_short));
-    for launch in draft
-        .launches()
-        .iter()
-        .filter(|it| !it.node_name.is_empty())
-    {
-        nodes.extend(
-            draft
-                .read_node(&launch.node_name)?
-                .filter(|node| node.uid == launch.node_uid),
-        );
+    let launches = draft.launches().iter();
+    for launch in launches.filter(|it| !it.node_name.is_empty()) {
+        let node = draft.read_node(&launch.node_name)?;
+        nodes.extend(node.filter(|node| node.uid == launch.node_uid));
     }
     for node in nodes {
         // No patch is sent to a held node, so the hold came later, and was itself a write.
         let is_void = node.hold().is_some() || draft.facts.answered_nodes.contains(&node.name);
         if !is_void && !draft.has_patched(node, &NodePatch::ALL) {
-            apply(
-                draft,
-                node::apply_patches(draft, node, &[NodePatch::Cancelling]),
-            )?;
+            let patch = node::apply_patches(draft, Some(node), &[NodePatch::Cancelling]);
+            apply(draft, patch)?;
         }
     }
     Continue(())
@@ -96,11 +83,7 @@ fn void_late_patches(draft: &Draft) -> Flow {
 /// The finalizer stays until the repair controller has seen the cordon gone, and recorded that.
 pub fn release_failed_node(draft: &Draft) -> Flow {
     cancellation::may_release_node(draft)?;
-    apply(
-        draft,
-        draft
-            .node
-            .and_then(|it| node::revert_patches(draft, it, &NodePatch::ALL)),
-    )?;
+    let patch = node::revert_patches(draft, draft.node, &NodePatch::ALL);
+    apply(draft, patch)?;
     Break(Wait::silent().into())
 }

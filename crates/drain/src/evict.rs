@@ -13,6 +13,8 @@ use noderepair_runtime::known;
 
 use crate::{Action, Draft, Flow};
 
+const PODS_ARE_LEAVING: &str = "Waiting for the evicted pods to stop.";
+
 pub fn drained(draft: &mut Draft) -> Flow<Passed> {
     let is_due = match draft.attempt.step {
         Step::Drain => draft.node.is_some() && draft.attempt.drain.drained_at.is_none(),
@@ -55,11 +57,7 @@ fn drain(draft: &mut Draft) -> Flow {
     let confirmed = node::remaining_drain(draft)?;
     if !confirmed.is_done() {
         let message = "Waiting for the last pods to leave.";
-        return Break(
-            Wait::progress(Reason::Evicting, "pods to leave", message)
-                .back_off()
-                .into(),
-        );
+        return Break(evicting(message).back_off().into());
     }
     let emptied_at = *draft.progress().emptied_at.get_or_insert(now);
     // Without a fence, a silent node's volumes do not detach.
@@ -81,33 +79,30 @@ fn carry_out(draft: &mut Draft, plan: Plan, debounce_until: Option<Time>, deadli
         return draft.act(Action::DeletePods(plan.delete));
     }
     let wait = match debounce_until.filter(|until| *until < deadline) {
-        Some(until) => pods_are_leaving().until(until),
+        Some(until) => evicting(PODS_ARE_LEAVING).until(until),
         None => describe(&plan),
+    };
+    let (mut wait, policy) = (wait.until(plan.until), draft.drain_policy());
+    if wait.severity > Severity::Progress && draft.now < deadline {
+        let then = match policy.on_timeout {
+            OnTimeout::Wait => "the drain is reported as stalled",
+            OnTimeout::Force => "the remaining pods are deleted",
+        };
+        wait.message += &format!(" At {} {then}.", moment(deadline));
+        wait = wait.until(deadline);
+    } else if wait.severity > Severity::Progress {
+        let (timeout, name) = (policy.timeout, draft.name());
+        let patch = r#"{"spec":{"drain":{"onTimeout":"Force"}}}"#;
+        wait.message = format!(
+            "The drain has run past its timeout of {timeout}. {} To delete these pods regardless: kubectl patch noderepair {name} --type merge -p '{patch}'",
+            wait.message
+        );
+        (wait.severity, wait.reason) = (Severity::Stalled, Reason::DrainTimedOut);
     }
-    .until(plan.until);
-    Break(if wait.severity == Severity::Progress {
-            wait
-        } else if draft.now < deadline {
-            let then = match draft.drain_policy().on_timeout {
-                OnTimeout::Wait => "the drain is reported as stalled",
-                OnTimeout::Force => "the remaining pods are deleted",
-            };
-            Wait { message: format!("{} At {} {then}.", wait.message, moment(deadline)), ..wait }.until(deadline)
-        } else {
-            let message = format!(
-                "The drain has run past its timeout of {}. {} To delete these pods regardless: kubectl patch noderepair {} --type merge -p '{}'",
-                draft.drain_policy().timeout,
-                wait.message,
-                draft.name(),
-                r#"{"spec":{"drain":{"onTimeout":"Force"}}}"#,
-            );
-            Wait { severity: Severity::Stalled, reason: Reason::DrainTimedOut, message, ..wait }
-        }
-        .into())
+    Break(wait.into())
 }
 
-fn pods_are_leaving() -> Wait {
-    let message = "Waiting for the evicted pods to stop.";
+fn evicting(message: &str) -> Wait {
     Wait::progress(Reason::Evicting, "pods to leave", message)
 }
 
@@ -115,11 +110,8 @@ fn describe(plan: &Plan) -> Wait {
     let budgets = plan.budgets.iter().take(3).map(|(budget, (arithmetic, pods))| {
         format!("PodDisruptionBudget {budget} allows no disruption ({arithmetic}), which holds back {}.", some_of(pods))
     });
-    let pods = plan
-        .blocked
-        .iter()
-        .take(3)
-        .map(|(pod, why)| format!("Pod {pod} {}.", why.trim_end_matches('.')));
+    let pods = plan.blocked.iter().take(3);
+    let pods = pods.map(|(pod, why)| format!("Pod {pod} {}.", why.trim_end_matches('.')));
     let message = budgets.chain(pods).collect::<Vec<_>>().join(" ");
     match (plan.budgets.keys().next(), plan.blocked.first()) {
         (Some(budget), _) => {
@@ -129,11 +121,10 @@ fn describe(plan: &Plan) -> Wait {
             Wait::blocked(Reason::PodBlocksDrain, format!("pod {pod}"), message)
         }
         // Naming the last few only keeps a large drain from rewriting status for every pod.
-        (None, None) if plan.terminating.len() > 3 => pods_are_leaving(),
-        (None, None) => Wait::progress(
-            Reason::Evicting,
-            "pods to leave",
-            format!("Waiting for {} to stop.", some_of(&plan.terminating)),
-        ),
+        (None, None) if plan.terminating.len() > 3 => evicting(PODS_ARE_LEAVING),
+        (None, None) => evicting(&format!(
+            "Waiting for {} to stop.",
+            some_of(&plan.terminating)
+        )),
     }
 }

@@ -11,8 +11,8 @@ mod tests;
 
 use std::ops::ControlFlow::Continue;
 
-use noderepair_api::{DrainProgress, NodeRepair, NodeRepairStatus, Time};
-use noderepair_lifecycle::{Context, Facts, PatchRequest, RepairController};
+use noderepair_api::{DrainProgress, NodeRepair, NodeRepairStatus};
+use noderepair_lifecycle::{Context, Facts, PatchRequest, RepairController, Reply};
 use noderepair_pods::{Eviction, PodRef};
 use noderepair_provisioning::Failure;
 
@@ -68,15 +68,10 @@ impl RepairController for DrainController {
         Ok(())
     }
 
-    fn note(
-        _: &mut NodeRepairStatus,
-        facts: &mut Facts,
-        action: &Action,
-        result: &Result<(), Failure>,
-        _: Time,
-    ) {
-        match action {
-            Action::PatchNode(patch) if result.as_ref().err().is_none_or(Failure::was_refused) => {
+    fn note(_: &mut NodeRepairStatus, facts: &mut Facts, reply: &Reply<Action>) {
+        let failure = reply.result.as_ref().err();
+        match &reply.action {
+            Action::PatchNode(patch) if failure.is_none_or(Failure::was_refused) => {
                 facts.answered_nodes.insert(patch.name.clone());
             }
             Action::PatchNode(patch) => drop(facts.answered_nodes.remove(&patch.name)),

@@ -96,6 +96,11 @@ fn the_cordon_is_lifted_only_once_the_machine_has_its_power() {
             "AwaitingReboot",
         ),
         (
+            "a reboot whose call may still be open",
+            cancelled().with("/attempts/0/reboot", json!({"requestedAt": at(0)})),
+            "stand by",
+        ),
+        (
             "a cordon that may yet arrive",
             Scene::cancelled("Reboot"),
             "add [Cancelling]",

@@ -60,6 +60,14 @@ impl Client {
             Error::Unavailable("no other healthy voter can take the request".into())
         })?;
         let other = self.reach(member_list, other).await?;
+        // Two removals that each keep a majority may not do so together.
+        let listing =
+            (other.list().await).map_err(|why| Error::Unavailable(why.context(&other.url)))?;
+        let ids: BTreeSet<_> = listing.members.iter().map(|it| it.id).collect();
+        if ids.contains(&member) && ids != member_list.members.iter().map(|it| it.id).collect() {
+            let why = "its members have changed since they were checked";
+            return Err(Error::Unavailable(why.into()));
+        }
         let outcome = other.change(wire::MEMBER_REMOVE, member).await;
         let why = match (other.list().await, outcome) {
             (Ok(listing), _) if listing.members.iter().all(|it| it.id != member) => return Ok(()),

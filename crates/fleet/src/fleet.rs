@@ -18,12 +18,17 @@ use crate::{NodeView, Probe, SetState, Wait};
 /// How far the API server's clock, or a provider's, may be behind the operator's.
 pub const CLOCK_SKEW: Duration = Duration::minutes(1);
 
+/// How long after a request, or after giving up on its answer, its effect is sure to show, if it had any.
+pub const SETTLE: Duration = Duration::seconds(15);
+
 #[derive(Default)]
 pub struct Fleet {
     /// Why the whole cluster is paused, if it is.
     pause: Option<String>,
     /// When this process first had the whole picture.
     watching_since: Option<Time>,
+    /// When it took over from the last leader.
+    leading_since: Time,
     nodes: HashMap<String, Tracked>,
     sets: BTreeMap<String, SetState>,
     index: Index,
@@ -81,7 +86,7 @@ impl Fleet {
                 for (type_, _) in view.conditions.iter().chain(&before.view.conditions) {
                     if view.condition(type_) != before.view.condition(type_) {
                         changed_at.retain(|(known, _)| known != type_);
-                        changed_at.push((type_.clone(), now));
+                        changed_at.push((type_.to_string(), now));
                     }
                 }
                 (before.watched_since, changed_at)
@@ -280,6 +285,16 @@ impl Fleet {
 
     pub fn start(&mut self, now: Time) {
         self.watching_since = Some(now);
+    }
+
+    pub fn take_over(&mut self, now: Time) {
+        self.leading_since = now;
+    }
+
+    /// When a request that got no answer can no longer take effect. A former leader may have sent
+    /// it any time until this process took over.
+    pub fn settled_at(&self, requested_at: Time) -> Time {
+        requested_at.max(self.leading_since) + SETTLE
     }
 
     /// When a timer of a set that began at `since` ends. A breaker, pause or outage starts it again.

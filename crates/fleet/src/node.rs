@@ -47,7 +47,7 @@ pub struct NodeView {
     pub provider_id: String,
     pub unschedulable: bool,
     pub taints: Vec<Taint>,
-    pub conditions: Vec<(String, Status)>,
+    pub conditions: Vec<(Cow<'static, str>, Status)>,
     /// Internal ones first.
     pub addresses: Vec<String>,
     pub boot_id: String,
@@ -278,7 +278,7 @@ impl From<Wire<'_>> for NodeView {
             taints: spec.taints,
             conditions: tight(
                 (status.conditions.into_iter())
-                    .map(|entry| (entry.type_.into(), parse(&entry.value))),
+                    .map(|entry| (interned(&entry.type_), parse(&entry.value))),
             ),
             addresses: tight(
                 (status.addresses.into_iter())
@@ -289,6 +289,19 @@ impl From<Wire<'_>> for NodeView {
             kubelet_version: status.node_info.kubelet_version,
         }
     }
+}
+
+/// Every Node has these conditions, and need not hold a copy of their names.
+fn interned(type_: &str) -> Cow<'static, str> {
+    let usual = [
+        "Ready",
+        "MemoryPressure",
+        "DiskPressure",
+        "PIDPressure",
+        "NetworkUnavailable",
+    ];
+    let known = usual.into_iter().find(|it| *it == type_);
+    known.map_or_else(|| type_.to_owned().into(), Cow::Borrowed)
 }
 
 fn packed<'de, D: serde::Deserializer<'de>>(labels: D) -> Result<Labels, D::Error> {

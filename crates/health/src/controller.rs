@@ -89,7 +89,7 @@ impl Reconciler for HealthReconciler<'_> {
 
     fn results(&self) {}
 
-    fn is_stored(&self, (): &()) -> bool {
+    fn is_report(&self, (): &()) -> bool {
         true
     }
 

@@ -4,16 +4,50 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::{self, Builder};
 use noderepair_api::{
-    Attempt, CleanupProgress, ControllerStatus, DrainProgress, MachineProgress, MachineStatus,
-    NodeRepairStatus, Reason, Target, Waiting,
+    Attempt, CleanupProgress, ControllerStatus, MachineProgress, MachineStatus, NodeRepair,
+    NodeRepairStatus, Reason, Target, Time, Waiting,
 };
 use noderepair_fleet::Wait;
-use noderepair_runtime::{Next, Tried, both};
+use noderepair_provisioning::Failure;
+use noderepair_runtime::{Events, Next, Tried, both, unless};
 
-use crate::checks::{cancellation, slots};
+use crate::checks::slots;
 use crate::gates::{self, Checkpoint};
+use crate::owner::Progress;
 use crate::stages::{self, Row};
-use crate::{Flow, Owner, Query, Repair, RepairController, Snapshot, Stage};
+use crate::{Context, Facts, Flow, Owner, Query, Repair, Snapshot, Stage, cancellation};
+
+/// What tells one of the four controllers from the others.
+pub trait RepairController: Sized + 'static {
+    /// The fields of an attempt that it owns, which also say which controller it is.
+    type Progress: Progress;
+    type Action: Clone + std::fmt::Debug + PartialEq + Send + Sync;
+
+    /// Works out the next thing to do. No I/O and no clock.
+    fn decide(draft: &mut Draft<'_, Self>) -> Flow<Self::Action>;
+
+    /// Makes the call, and no choice of its own. Only the controller's own fields are kept.
+    fn act(
+        context: &Context,
+        repair: &mut NodeRepair,
+        action: &Self::Action,
+        facts: &mut Facts,
+    ) -> impl Future<Output = Result<(), Failure>> + Send;
+
+    /// Records what came of an action, and forgets the readings that it outdates. One that was not
+    /// sent after all counts as having failed with no effect.
+    fn note(_: &mut NodeRepairStatus, _: &mut Facts, _: &Reply<Self::Action>) {}
+
+    /// Tells of what a write has changed, beyond the stages that it has passed.
+    fn announce(_: &Events, _before: &NodeRepair, _after: &NodeRepair) {}
+}
+
+/// What came of an action, and when.
+pub struct Reply<Action> {
+    pub action: Action,
+    pub result: Result<(), Failure>,
+    pub at: Time,
+}
 
 pub type Decision<Action> = noderepair_runtime::Decision<Update, Query, Action>;
 
@@ -24,32 +58,6 @@ pub struct Update {
     /// Whether the controller has nothing left to undo or finish, so that its finalizer can go.
     pub finalized: bool,
 }
-
-/// The part of an attempt that a controller owns.
-pub trait Progress {
-    const OWNER: Owner;
-
-    fn of(attempt: &mut Attempt) -> &mut Self;
-}
-
-macro_rules! progress {
-    ($($type:ty => $owner:ident $(.$field:ident)?),*) => {$(
-        impl Progress for $type {
-            const OWNER: Owner = Owner::$owner;
-
-            fn of(attempt: &mut Attempt) -> &mut Self {
-                &mut (*attempt)$(.$field)?
-            }
-        }
-    )*};
-}
-
-progress!(
-    Attempt => Repair,
-    DrainProgress => Drain.drain,
-    MachineProgress => Machine.machine,
-    CleanupProgress => Cleanup.cleanup
-);
 
 /// How a stage was passed, with the message of its condition.
 pub enum Passed {
@@ -112,8 +120,7 @@ impl<'a, C: RepairController> Draft<'a, C> {
         if Self::OWNER != Owner::Repair {
             // Only what was passed in the last attempt stays, as the repair's record.
             (draft.repair.status.conditions).retain(|it| {
-                Owner::of_condition(&it.type_) != Self::OWNER
-                    || (is_current && (!finalizing || stages::is_passed(it)))
+                !Self::OWNER.owns(it) || (is_current && (!finalizing || stages::is_passed(it)))
             });
             let entry = ControllerStatus {
                 attempt: stored.attempts.len().checked_sub(1),
@@ -179,11 +186,8 @@ impl<'a, C: RepairController> Draft<'a, C> {
         entry.needs_slot = self.needs_slot && (is_acting || status.slot.is_none());
         // With no wait to tell of, saying so would cost a write for nothing.
         entry.finalizing &= entry.waiting.is_some();
-        let mut owners = status
-            .conditions
-            .iter()
-            .map(|it| Owner::of_condition(&it.type_));
-        if entry.waiting.is_none() && !entry.needs_slot && !owners.any(|it| it == Self::OWNER) {
+        let has_conditions = status.conditions.iter().any(|it| Self::OWNER.owns(it));
+        if entry.waiting.is_none() && !entry.needs_slot && !has_conditions {
             entry.attempt = None;
         }
         Self::OWNER.set_entry(status, entry);
@@ -197,6 +201,11 @@ impl<'a, C: RepairController> Draft<'a, C> {
         self.tried.act(action)
     }
 
+    /// Done if there is nothing to do.
+    pub fn act_on(&self, action: Option<C::Action>) -> Flow<C::Action> {
+        action.map_or(Continue(()), |action| self.act(action))
+    }
+
     /// Finds the Node and the set, and waits until the repair controller has recorded what follows
     /// from them. So nothing is done under a policy, or to a machine, that the status does not name.
     pub fn identify(&mut self) -> Flow<C::Action> {
@@ -206,21 +215,15 @@ impl<'a, C: RepairController> Draft<'a, C> {
             && stored.node_set == found.node_set
             && stored.target.node_uid == found.target.node_uid
             && stored.target.provider_id == found.target.provider_id;
-        if is_recorded || stored.phase.is_final() {
-            Continue(())
-        } else {
-            Break(Wait::silent().back_off().into())
-        }
+        unless((!is_recorded && !stored.phase.is_final()).then(|| Wait::silent().back_off()))
     }
 
     /// Stands still under a pause, and while the repair is about to be cancelled. The repair
     /// controller reports both.
     pub fn unless_stopped(&self) -> Flow<C::Action> {
-        if cancellation::grounds(self).is_some() {
-            return Break(Wait::silent().back_off().into());
-        }
+        unless(cancellation::reason(self).map(|_| Wait::silent().back_off()))?;
         let paused = gates::check::<C::Action>(self, Checkpoint::Reconcile).is_break();
-        noderepair_runtime::unless(paused.then(Wait::silent))
+        unless(paused.then(Wait::silent))
     }
 
     /// Comes before every side effect that takes a repair further: the gates, and then a slot.
@@ -234,7 +237,7 @@ impl<'a, C: RepairController> Draft<'a, C> {
         let last_wait = Self::OWNER.wait(&self.status);
         self.needs_slot |= self.status.slot.is_none()
             || last_wait.is_some_and(|wait| slots::is_given_up_for(self, &wait));
-        noderepair_runtime::unless(self.status.slot.is_none().then(Wait::silent))
+        unless(self.status.slot.is_none().then(Wait::silent))
     }
 
     /// Runs this controller's stages whose turn has come, and sets their conditions.
@@ -259,13 +262,13 @@ impl<'a, C: RepairController> Draft<'a, C> {
         let mut ours = row.stages.iter().filter(|it| it.owner() == Self::OWNER);
         if !ours.any(|it| is_real(&it)) {
             let conditions = &mut self.repair.status.conditions;
-            conditions.retain(|it| Owner::of_condition(&it.type_) != Self::OWNER);
+            conditions.retain(|it| !Self::OWNER.owns(it));
         }
         // The other controller has seen something that this one has not, and may go on seeing it.
         both(flow, || {
             let is_awaited = Self::OWNER.is_awaited(&self.status);
             let has_wait = Self::OWNER.wait(&self.status).is_some();
-            noderepair_runtime::unless((is_awaited && !has_wait).then(|| Wait::silent().back_off()))
+            unless((is_awaited && !has_wait).then(|| Wait::silent().back_off()))
         })
     }
 
@@ -287,12 +290,8 @@ impl<'a, C: RepairController> Draft<'a, C> {
                 self.set_condition(stage.name(), false, wait.reason, &wait.message);
             }
             Break(_) if was_passed => {
-                self.set_condition(
-                    stage.name(),
-                    false,
-                    Reason::Progressing,
-                    "It is under way again.",
-                );
+                let message = "It is under way again.";
+                self.set_condition(stage.name(), false, Reason::Progressing, message);
             }
             Break(_) => {}
         }

@@ -117,6 +117,15 @@ impl Facts {
         let set = cluster.latest_sets.get(name).map(Arc::unwrap_or_clone);
         self.sets.insert(name.into(), Ok(set));
     }
+    /// The group, if it has been read and found.
+    pub fn group(&self) -> Option<&Group> {
+        self.group.as_ref()?.as_ref().ok()?.as_ref()
+    }
+
+    pub fn launch(&mut self, token: &str) -> &mut launch::Facts {
+        self.launches.entry(token.into()).or_default()
+    }
+
     /// Forgets what a person may change at any moment to stop the next side effect.
     pub fn forget_intent(&mut self) {
         self.nodes.clear();
@@ -149,11 +158,7 @@ impl Facts {
             Query::PinnedVolumes(place) => drop(self.pinned_volumes.remove(place)),
             Query::Etcd => self.etcd = None,
             Query::Ceph(_) => self.ceph.forget_readings(),
-            Query::Launch(token, query) => self
-                .launches
-                .entry(token.clone())
-                .or_default()
-                .forget(query),
+            Query::Launch(token, query) => self.launch(token).forget(query),
         }
     }
 }

@@ -6,8 +6,7 @@ use std::convert::Infallible;
 use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::{moment, some_of};
-use noderepair_api::{NodeSet, Reason, Step, Trigger, keys};
-use noderepair_cloud::capabilities;
+use noderepair_api::{NodeRepair, NodeSet, Reason, Step, Time, Trigger, keys};
 use noderepair_fleet::Wait;
 use noderepair_runtime::{known, unless};
 use noderepair_teardown::etcd::Disruption;
@@ -69,6 +68,7 @@ const GATES: &[fn(&Repair, Checkpoint) -> Flow] = &[
     circuit_breaker,
     set_is_current,
     shared_limits,
+    late_rival,
     healing_allowed,
     etcd_quorum,
     ceph,
@@ -86,13 +86,12 @@ pub fn check<A>(repair: &Repair, at: Checkpoint) -> crate::Flow<A> {
 fn pause(repair: &Repair, at: Checkpoint) -> Flow {
     let is_exempt =
         repair.object.spec.dry_run || (repair.object.is_deleting() && !repair.status.committed());
-    let mut sets = [repair.set]
-        .into_iter()
-        .chain(repair.other_sets.iter().copied().map(Some));
-    unless(
-        sets.find_map(|set| repair.fleet.paused(set))
-            .filter(|_| at == Reconcile && !is_exempt),
-    )
+    if at != Reconcile || is_exempt {
+        return Continue(());
+    }
+    let mut sets = repair.other_sets.iter();
+    let pause = repair.fleet.paused(repair.set);
+    unless(pause.or_else(|| sets.find_map(|set| repair.fleet.paused(Some(set)))))
 }
 
 fn hold(repair: &Repair, at: Checkpoint) -> Flow {
@@ -107,19 +106,11 @@ fn hold(repair: &Repair, at: Checkpoint) -> Flow {
     if let Some(node) = repair.node
         && let Some(why) = node.hold()
     {
-        let lift = |_| {
-            format!(
-                " To lift the hold: kubectl annotate node {name} {}-",
-                keys::HOLD
-            )
-        };
-        return Break(
-            held(
-                &why,
-                &node.annotation(keys::HOLD).map(lift).unwrap_or_default(),
-            )
-            .into(),
-        );
+        let advice = node.annotation(keys::HOLD).map(|_| {
+            let key = keys::HOLD;
+            format!(" To lift the hold: kubectl annotate node {name} {key}-")
+        });
+        return Break(held(&why, &advice.unwrap_or_default()).into());
     }
     if let sets @ [_, _, ..] = repair.selecting_sets().as_slice() {
         let message = format!(
@@ -129,25 +120,20 @@ fn hold(repair: &Repair, at: Checkpoint) -> Flow {
         return Break(Wait::stalled(Reason::Overlap, "one NodeSet, not several", message).into());
     }
     let rebooting = known(repair.facts.kured.as_ref(), Query::Kured)?;
-    unless(
-        rebooting
-            .iter()
-            .any(|it| it == name)
-            .then(|| held("being rebooted by kured", "").back_off()),
-    )
+    let is_locked = rebooting.iter().any(|it| it == name);
+    unless(is_locked.then(|| held("being rebooted by kured", "").back_off()))
 }
 
 /// A node that has turned healthy gets its chance to stay so. A flapping one has had it.
 fn recovery(repair: &Repair, at: Checkpoint) -> Flow {
-    let flapping_until = repair
-        .set_state()
-        .and_then(|set| set.flapping_until(repair.node_name()));
     let applies = at.acts()
         && repair.is_health()
         && !repair.status.committed()
         && !repair.power_touched()
         && !repair.is_drained()
-        && flapping_until.is_none_or(|until| repair.now >= until);
+        && repair
+            .flapping_until()
+            .is_none_or(|until| repair.now >= until);
     unless(repair.recovered_at().filter(|_| applies).map(|time| {
         let message = format!(
             "Node {} is healthy again. If it stays so for {}, the repair is cancelled.",
@@ -160,10 +146,8 @@ fn recovery(repair: &Repair, at: Checkpoint) -> Flow {
 
 /// Why the set's circuit breaker holds this repair back, if it does.
 pub fn open_breaker(repair: &Repair) -> Option<Wait> {
-    repair
-        .set_state()
-        .filter(|_| repair.is_unattended())?
-        .circuit_breaker(repair.now)
+    let set = repair.set_state().filter(|_| repair.is_unattended())?;
+    set.circuit_breaker(repair.now)
 }
 
 fn circuit_breaker(repair: &Repair, at: Checkpoint) -> Flow {
@@ -171,32 +155,29 @@ fn circuit_breaker(repair: &Repair, at: Checkpoint) -> Flow {
         return Continue(());
     }
     unless(open_breaker(repair))?;
-    let node = repair.node_name();
-    // An outside checker keeps its own timer, but knows nothing of holds and drains.
-    let restarted = repair
-        .set_state()
-        .and_then(|set| match repair.object.spec.trigger {
-            Trigger::Health => Some((set, set.restarted_at().max(set.node_restarted_at(node))?)),
-            Trigger::External => Some((set, set.node_restarted_at(node)?)),
-            _ => None,
-        });
-    let due = restarted.and_then(|(set, restarted)| {
-        let findings = set.findings(node, repair.now);
-        let interrupted =
-            set.restarted_at().is_some() || findings.iter().any(|it| it.since <= restarted);
-        findings
-            .iter()
-            .map(|it| it.due)
-            .min()
-            .filter(|_| interrupted)
-    });
-    unless(due.filter(|due| repair.now < *due).map(|due| {
+    unless(restarted_timer(repair).filter(|due| repair.now < *due).map(|due| {
         let message = format!(
             "The node's health timer started again after a breaker, pause, outage, hold or drain, and runs until {}.",
             moment(due)
         );
         Wait::blocked(Reason::TimerRunning, "the health timer", message).until(due)
     }))
+}
+
+/// When the node's health timer ends, if something has started it again.
+fn restarted_timer(repair: &Repair) -> Option<Time> {
+    let (set, findings) = (repair.set_state()?, repair.findings());
+    let of_node = set.node_restarted_at(repair.node_name());
+    let restarted_at = match repair.object.spec.trigger {
+        Trigger::Health => set.restarted_at().max(of_node)?,
+        // An outside checker keeps its own timer, but knows nothing of holds and drains.
+        Trigger::External => of_node?,
+        _ => return None,
+    };
+    let was_cut_short =
+        set.restarted_at().is_some() || findings.iter().any(|it| it.since <= restarted_at);
+    let due = findings.iter().map(|it| it.due).min();
+    due.filter(|_| was_cut_short)
 }
 
 /// A set that has taken in its latest spec has withdrawn the repairs that it no longer wants.
@@ -228,20 +209,25 @@ fn shared_limits(repair: &Repair, at: Checkpoint) -> Flow {
     }
 }
 
+/// A former leader's admission of another repair of this machine may have arrived late.
+fn late_rival(repair: &Repair, at: Checkpoint) -> Flow {
+    if !at.acts() {
+        return Continue(());
+    }
+    let is_ahead =
+        |it: &&NodeRepair| it.state().slot.is_some() && limits::outranks(it, repair.object);
+    let ahead = repair.peers().filter(is_ahead);
+    limits::rivals(repair, &ahead.collect::<Vec<_>>())
+}
+
 /// Magnum's clusters say for themselves whether they want to be healed.
 fn healing_allowed(repair: &Repair, at: Checkpoint) -> Flow {
-    let has_a_say = repair
-        .policy
-        .provider
-        .as_ref()
-        .is_some_and(|it| capabilities(it).reports_health);
+    let has_a_say = repair.provider_can(|it| it.reports_health);
     if !(matches!(at, Plan(_) | Start(_)) && repair.is_health() && has_a_say) {
         return Continue(());
     }
-    let forbidden = known(
-        repair.facts.healing_forbidden.as_ref(),
-        Query::HealingForbidden,
-    )?;
+    let forbidden = repair.facts.healing_forbidden.as_ref();
+    let forbidden = known(forbidden, Query::HealingForbidden)?;
     unless(forbidden.as_ref().map(|why| {
         let message = format!("{why}. A repair created by hand runs regardless.");
         Wait::stalled(Reason::HealingDisabled, "healing to be enabled", message).back_off()

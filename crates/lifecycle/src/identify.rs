@@ -2,11 +2,11 @@
 //!
 //! Every controller works this out for itself. Only the repair controller stores it.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::{
-    Launch, LeaseSighting, NodeRepair, NodeSet, Role, Step, Target, Trigger, is_placeholder,
-    same_machine,
+    Launch, LeaseSighting, NodeRepair, NodeSet, Step, Target, Trigger, is_placeholder, same_machine,
 };
 use noderepair_fleet::Wait;
 use noderepair_provisioning::matching;
@@ -34,12 +34,8 @@ impl<'a> Repair<'a> {
         self.follow_policy();
         self.match_machine()?;
         // A node that is still joining has no role label yet.
-        let template = self
-            .set
-            .and_then(|set| set.spec.template.as_ref())
-            .filter(|_| self.status.surplus);
-        self.status.target.control_plane |=
-            template.is_some_and(|template| template.role == Role::ControlPlane);
+        let launches_servers = self.set.is_some_and(|it| it.spec.launches_control_plane());
+        self.status.target.control_plane |= self.status.surplus && launches_servers;
         self.note_readings();
         Continue(())
     }
@@ -96,10 +92,9 @@ impl<'a> Repair<'a> {
         } else if let Some(Ok(lease)) = &self.facts.lease {
             let lease = lease.as_ref().filter(|_| self.recreated_node.is_none());
             let (renew_time, seen_at) = (lease.and_then(|it| it.renew_time), self.now);
-            self.status
-                .lease
-                .take_if(|seen| seen.renew_time != renew_time && renew_time.is_some());
-            self.status.lease.get_or_insert(LeaseSighting {
+            let sighting = &mut self.status.lease;
+            sighting.take_if(|seen| seen.renew_time != renew_time && renew_time.is_some());
+            sighting.get_or_insert(LeaseSighting {
                 renew_time,
                 seen_at,
             });
@@ -110,23 +105,16 @@ impl<'a> Repair<'a> {
         let (fleet, target) = (self.fleet, &self.status.target);
         let is_ours = |id: &str| same_machine(id, &target.provider_id);
         let targets = self.peers().map(|peer| &peer.state().target);
-        let as_target = targets
-            .filter(|it| is_ours(&it.provider_id))
-            .flat_map(|it| it.names());
+        let targets = targets.filter(|it| is_ours(&it.provider_id));
         let launches = self.peers().flat_map(NodeRepair::launches);
         let launches = launches.chain(self.set.into_iter().flat_map(|set| set.launches()));
-        let as_launch = launches
-            .filter(|it| is_ours(&it.provider_id))
-            .flat_map(|it| &it.node_names);
-        let mut names: Vec<String> = (target.names().chain(as_target))
-            .chain(as_launch.map(String::as_str))
+        let launches = launches.filter(|it| is_ours(&it.provider_id));
+        let names: BTreeSet<_> = (target.names().chain(targets.flat_map(Target::names)))
+            .chain(launches.flat_map(|it| &it.node_names).map(String::as_str))
             .chain(fleet.former_names(&target.provider_id))
             .filter(|name| *name != target.node_name && *name != target.hostname)
-            .map(Into::into)
             .collect();
-        names.sort();
-        names.dedup();
-        self.status.target.former_names = names;
+        self.status.target.former_names = names.into_iter().map(Into::into).collect();
     }
 
     fn identify_node<A>(&mut self) -> Flow<A> {
@@ -167,9 +155,9 @@ impl<'a> Repair<'a> {
     fn match_machine<A>(&mut self) -> Flow<A> {
         let facts = self.facts;
         let target = &mut self.status.target;
-        target
-            .node_created_at
-            .take_if(|_| !is_placeholder(&target.provider_id));
+        if !is_placeholder(&target.provider_id) {
+            target.node_created_at = None;
+        }
         if target.node_created_at.is_none()
             || self.policy.provider.is_none()
             || self.object.spec.steps.as_deref() == Some(&[Step::Drain])
@@ -181,10 +169,8 @@ impl<'a> Repair<'a> {
         let Some(named) = named.map(Result::as_ref) else {
             return Break(Next::Read(Query::Named));
         };
-        match named
-            .map_err(Wait::clone)
-            .and_then(|named| matching::pick(target, named))
-        {
+        let named = named.map_err(Wait::clone);
+        match named.and_then(|named| matching::pick(target, named)) {
             Ok(machine) => {
                 (target.provider_id, target.node_created_at) = (machine.provider_id.clone(), None)
             }
@@ -200,20 +186,13 @@ impl<'a> Repair<'a> {
     /// Finds the identity of a Node that is already gone.
     fn recall_target(&mut self) {
         let (name, uid) = (self.node_name(), self.object.node_uid());
-        let kept = self
-            .peers()
-            .filter(|peer| peer.node_name() == name && self.follows_up(peer))
-            .max_by_key(|peer| peer.seniority());
-        let kept = kept.map(|peer| (peer.set_name(), peer.state().target.clone()));
-        let vanished = self
-            .fleet
-            .vanished(name)
-            .map(|(set, target)| (set, target.clone()));
-        if let Some((set, target)) = vanished
-            .or(kept)
-            .filter(|(_, target)| uid.is_empty() || target.node_uid == uid)
+        let is_kept = |peer: &&NodeRepair| peer.node_name() == name && self.follows_up(peer);
+        let kept = self.peers().filter(is_kept).max_by_key(|it| it.seniority());
+        let kept = kept.map(|peer| (peer.set_name(), &peer.state().target));
+        if let Some((set, target)) = self.fleet.vanished(name).or(kept)
+            && (uid.is_empty() || target.node_uid == uid)
         {
-            self.status.target = target;
+            self.status.target = target.clone();
             self.status.node_set = set.into();
         }
     }
@@ -224,12 +203,8 @@ impl<'a> Repair<'a> {
             self.status.node_set = self.object.set_name().into();
             self.policy.provider.clone_from(&launch.provider);
         } else if !self.status.surplus && self.node.is_some() {
-            self.status.node_set = self
-                .selecting_sets()
-                .first()
-                .copied()
-                .unwrap_or_default()
-                .into();
+            let first = self.selecting_sets().first().copied();
+            self.status.node_set = first.unwrap_or_default().into();
         } else if self.status.node_set.is_empty() {
             self.status.node_set = self.object.set_name().into();
         }
@@ -242,10 +217,8 @@ impl<'a> Repair<'a> {
         if spec.trigger != Trigger::ScaleDown || spec.node_uid.is_empty() {
             return Continue(None);
         }
-        let by_repairs = self
-            .peers()
-            .filter(|peer| peer.set_name() == set)
-            .flat_map(NodeRepair::launches);
+        let siblings = self.peers().filter(|peer| peer.set_name() == set);
+        let by_repairs = siblings.flat_map(NodeRepair::launches);
         let mut launches =
             by_repairs.chain(self.read_set(set)?.into_iter().flat_map(NodeSet::launches));
         Continue(launches.find(|launch| launch.unwanted && launch.node_uid == spec.node_uid))

@@ -9,7 +9,9 @@
 //! A condition only tells a controller that its turn has come. Before it acts, it confirms what it
 //! relies on with a fresh read, through [`checks`].
 
+pub mod cancellation;
 pub mod checks;
+mod context;
 mod controller;
 mod draft;
 mod facts;
@@ -25,13 +27,13 @@ pub mod scene;
 pub mod stages;
 mod wake;
 
-pub use controller::{Context, RepairController, controller};
-pub use draft::{Decision, Draft, Passed, Update};
+pub use context::Context;
+pub use controller::controller;
+pub use draft::{Decision, Draft, Passed, RepairController, Reply, Update};
 pub use facts::{Facts, PatchRequest, Query};
-pub use owner::Owner;
+pub use owner::{Owner, Stage};
 pub use read::{order, provider_of, set_of};
 pub use repair::{Repair, Snapshot};
-pub use stages::Stage;
 
 /// A function that is generic over `Action` can only read or wait.
 pub type Flow<Action, T = ()> = noderepair_runtime::Flow<T, Query, Action>;

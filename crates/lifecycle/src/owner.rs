@@ -1,12 +1,72 @@
 //! Which controller owns which part of a NodeRepair.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use noderepair_api::{
-    Attempt, ControllerStatus, NodeRepair, NodeRepairStatus, Reason, Waiting, conditions, keys,
+    Attempt, CleanupProgress, ControllerStatus, DrainProgress, MachineProgress, NodeRepair,
+    NodeRepairStatus, Reason, conditions, keys,
 };
 use noderepair_fleet::Wait;
 
-use crate::Stage;
+macro_rules! stages {
+    ($($stage:ident: $owner:ident,)*) => {
+        /// Each is the type of a condition.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Stage { $($stage),* }
+
+        impl Stage {
+            pub const ALL: &[Self] = &[$(Self::$stage),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$stage => stringify!($stage)),* }
+            }
+
+            pub fn owner(self) -> Owner {
+                match self { $(Self::$stage => Owner::$owner),* }
+            }
+        }
+    };
+}
+
+stages! {
+    ReplacementReady: Machine,
+    Drained: Drain,
+    Committed: Repair,
+    EtcdMemberRemoved: Cleanup,
+    Fenced: Machine,
+    PodsReleased: Machine,
+    Rebooted: Machine,
+    ClusterStatusPruned: Cleanup,
+    StorageReleased: Cleanup,
+    MachineDeleted: Machine,
+    NodeDeleted: Cleanup,
+}
+
+/// The part of an attempt that a controller owns.
+pub trait Progress {
+    const OWNER: Owner;
+
+    fn of(attempt: &mut Attempt) -> &mut Self;
+}
+
+macro_rules! progress {
+    ($($type:ty => $owner:ident $(.$field:ident)?),*) => {$(
+        impl Progress for $type {
+            const OWNER: Owner = Owner::$owner;
+
+            fn of(attempt: &mut Attempt) -> &mut Self {
+                &mut (*attempt)$(.$field)?
+            }
+        }
+    )*};
+}
+
+progress!(
+    Attempt => Repair,
+    DrainProgress => Drain.drain,
+    MachineProgress => Machine.machine,
+    CleanupProgress => Cleanup.cleanup
+);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
@@ -33,11 +93,11 @@ impl Owner {
         repair.finalizers().iter().any(|it| it == self.finalizer())
     }
 
-    pub fn of_condition(type_: &str) -> Self {
-        match Stage::ALL.iter().find(|it| it.name() == type_) {
-            Some(stage) => stage.owner(),
-            None if type_ == conditions::MACHINE_KEPT => Self::Machine,
-            None => Self::Repair,
+    pub fn owns(self, condition: &Condition) -> bool {
+        match Stage::ALL.iter().find(|it| it.name() == condition.type_) {
+            Some(stage) => self == stage.owner(),
+            None if condition.type_ == conditions::MACHINE_KEPT => self == Self::Machine,
+            None => self == Self::Repair,
         }
     }
 
@@ -74,21 +134,20 @@ impl Owner {
 
     /// What it last said that it waits for.
     pub fn wait(self, status: &NodeRepairStatus) -> Option<Wait> {
-        let Waiting {
-            brief,
-            severity,
-            reason,
-            message,
-        } = self.report(status)?.waiting.as_ref()?;
-        let reason = Reason::parse(reason).unwrap_or(Reason::Progressing);
+        let waiting = self.report(status)?.waiting.as_ref()?;
+        let reason = Reason::parse(&waiting.reason).unwrap_or(Reason::Progressing);
         Some(Wait {
-            severity: *severity,
-            ..Wait::progress(reason, brief, message)
+            severity: waiting.severity,
+            ..Wait::progress(reason, &waiting.brief, &waiting.message)
         })
     }
 
     pub fn needs_slot(self, status: &NodeRepairStatus) -> bool {
         self.report(status).is_some_and(|it| it.needs_slot)
+    }
+
+    pub fn any_needs_slot(status: &NodeRepairStatus) -> bool {
+        Self::WORKERS.iter().any(|it| it.needs_slot(status))
     }
 
     fn brief(self) -> &'static str {
@@ -108,10 +167,8 @@ impl Owner {
 
     /// Whether another controller has reported such a wait.
     pub fn is_awaited(self, status: &NodeRepairStatus) -> bool {
-        let mut waits = Self::WORKERS
-            .iter()
-            .filter_map(|it| it.report(status)?.waiting.as_ref());
-        status.waiting_for == self.brief() || waits.any(|it| it.brief == self.brief())
+        let waits = |it: &Self| it.wait(status).is_some_and(|it| it.brief == self.brief());
+        status.waiting_for == self.brief() || Self::WORKERS.iter().any(waits)
     }
 
     /// Copies this controller's fields and conditions. Every write of status is made with this, so
@@ -139,19 +196,13 @@ impl Owner {
                 copy(from, to, |from, to| to.cleanup.clone_from(&from.cleanup));
                 if from.committed() {
                     to.target.osds.clone_from(&from.target.osds);
-                    to.target
-                        .local_volumes
-                        .clone_from(&from.target.local_volumes);
+                    to.target.local_volumes = from.target.local_volumes.clone();
                 }
             }
         }
         self.set_entry(to, self.entry(from).cloned().unwrap_or_default());
-        to.conditions
-            .retain(|it| Self::of_condition(&it.type_) != self);
-        let ours = from
-            .conditions
-            .iter()
-            .filter(|it| Self::of_condition(&it.type_) == self);
+        to.conditions.retain(|it| !self.owns(it));
+        let ours = from.conditions.iter().filter(|it| self.owns(it));
         to.conditions.extend(ours.cloned());
         sort_conditions(to);
     }
@@ -160,10 +211,8 @@ impl Owner {
     /// nor do the slot and the plan, which only the repair controller goes by.
     pub(crate) fn has_changed(self, was: &NodeRepairStatus, is: &NodeRepairStatus) -> bool {
         let in_attempts = |differs: fn(&Attempt, &Attempt) -> bool| {
-            was.attempts
-                .iter()
-                .zip(&is.attempts)
-                .any(|(was, is)| differs(was, is))
+            let mut pairs = was.attempts.iter().zip(&is.attempts);
+            pairs.any(|(was, is)| differs(was, is))
         };
         match self {
             Self::Repair => {
@@ -194,12 +243,12 @@ fn copy(from: &NodeRepairStatus, to: &mut NodeRepairStatus, copy: fn(&Attempt, &
 
 /// The summary first, and then the stages, so that every writer leaves the list in one order.
 fn sort_conditions(status: &mut NodeRepairStatus) {
-    status.conditions.sort_by_cached_key(|condition| {
-        let stage = Stage::ALL
-            .iter()
-            .position(|it| it.name() == condition.type_);
-        (condition.type_ == conditions::MACHINE_KEPT, stage)
-    });
+    status
+        .conditions
+        .sort_by_cached_key(|Condition { type_, .. }| {
+            let stage = Stage::ALL.iter().position(|it| it.name() == type_);
+            (type_ == conditions::MACHINE_KEPT, stage)
+        });
 }
 
 #[cfg(test)]

@@ -29,10 +29,7 @@ impl Repair<'_> {
             return Continue(());
         }
         // A deleted set cancels its repairs, and the cache may be behind on one that still has the node.
-        let selects = |set: &NodeSet| {
-            self.node
-                .is_some_and(|node| set.spec.selector.matches(&node.labels))
-        };
+        let selects = |set| self.is_selected_by(set);
         if !former.is_empty() && self.read_set(former)?.is_none_or(selects) {
             return Continue(());
         }
@@ -90,9 +87,9 @@ impl Repair<'_> {
             cleanup: set.cleanup,
         };
         if self.status.committed() {
-            self.policy
-                .provider
-                .take_if(|_| recorded.provider.is_none());
+            if recorded.provider.is_none() {
+                self.policy.provider = None;
+            }
             self.policy.cleanup = recorded.cleanup;
             self.policy.repair = RepairPolicy {
                 drain: recorded.repair.drain,
@@ -128,7 +125,7 @@ impl Repair<'_> {
                 name => format!("NodeSet {name} was deleted."),
             });
         };
-        let has_left = (self.node).is_some_and(|node| !set.spec.selector.matches(&node.labels));
+        let has_left = self.node.is_some() && !self.is_selected_by(set);
         if self.status.surplus {
             let owner = self.other_sets.first().filter(|_| has_left)?;
             let owner = owner.metadata.name.as_deref().unwrap_or_default();

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use noderepair_api::{Launch, NodeRepair, NodeSet, ProviderSpec};
 use noderepair_fleet::Wait;
-use noderepair_provisioning::{Failure, Order, deletion};
-use noderepair_runtime::{ApiError, Fact};
+use noderepair_provisioning::{Order, deletion, from_api, from_call};
 use noderepair_teardown::ceph;
 
 use crate::{Context, Facts, Query};
@@ -32,11 +31,11 @@ pub fn order<'a>(repair: &'a NodeRepair, set: Option<&'a NodeSet>) -> Order<'a> 
 
 /// `repair` carries the status that the decision had reached when it asked.
 pub(crate) async fn read(context: &Context, repair: &NodeRepair, query: &Query, facts: &mut Facts) {
-    let Context {
-        cluster, machines, ..
-    } = context;
+    let (cluster, machines) = (&context.cluster, &context.machines);
     let (api, backends, target) = (&cluster.api, &machines.backends, &repair.state().target);
-    let session = || context.drains.session(repair.name(), repair.node_name());
+    let (node, id) = (repair.node_name(), &target.provider_id);
+    let session = || context.drains.session(repair.name(), node);
+    let provider = machines.at(provider_of(repair), repair.name());
     match query {
         Query::Node(name) => {
             let node = api.get_node(name).await.map_err(Wait::api_unavailable);
@@ -49,20 +48,9 @@ pub(crate) async fn read(context: &Context, repair: &NodeRepair, query: &Query, 
         Query::Repairs => facts.repairs = from_api(api.list_repairs().await),
         Query::CacheCurrent => facts.cache_current = from_api(cluster.confirm_current().await),
         Query::Kured => facts.kured = from_api(api.kured_nodes().await),
-        Query::Lease => facts.lease = from_api(api.kubelet_lease(repair.node_name()).await),
-        Query::Machine => {
-            let described = async {
-                let provider = machines.provider(provider_of(repair)).await?;
-                provider
-                    .describe(&target.provider_id)
-                    .await
-                    .map_err(|error| machines.failure(error))
-            };
-            facts.machine = from_call(described.await);
-        }
-        Query::Named => {
-            facts.named = from_call(machines.named(provider_of(repair), &target.node_name).await)
-        }
+        Query::Lease => facts.lease = from_api(api.kubelet_lease(node).await),
+        Query::Machine => facts.machine = from_call(provider.describe(id).await),
+        Query::Named => facts.named = from_call(provider.named(node).await),
         Query::SetMachines => {
             facts.set_machines = from_call(match set_of(repair, facts) {
                 Some(set) => machines.of_set(set).await,
@@ -70,13 +58,9 @@ pub(crate) async fn read(context: &Context, repair: &NodeRepair, query: &Query, 
             })
         }
         Query::Collateral => {
-            facts.collateral = from_call(match &facts.group {
-                Some(Ok(Some(group))) => {
-                    machines
-                        .collateral(provider_of(repair), group, &target.provider_id)
-                        .await
-                }
-                _ => Err(Wait::api_unavailable("the group could not be read").into()),
+            facts.collateral = from_call(match facts.group() {
+                Some(group) => provider.collateral(group, id).await,
+                None => Err(Wait::api_unavailable("the group could not be read").into()),
             })
         }
         Query::Contents(name) => {
@@ -85,58 +69,28 @@ pub(crate) async fn read(context: &Context, repair: &NodeRepair, query: &Query, 
         }
         Query::AnySeen(ids) => {
             let missing = Launch {
-                provider_id: target.provider_id.clone(),
+                provider_id: id.clone(),
                 ..Launch::default()
             };
-            facts.any_seen = from_call(
-                machines
-                    .sees_any_but(provider_of(repair), ids, &missing)
-                    .await,
-            )
+            facts.any_seen = from_call(provider.sees_any_but(ids, &missing).await)
         }
-        Query::Group(Some(id)) => {
-            facts.group = from_call(machines.group(provider_of(repair), id).await.map(Some))
-        }
-        Query::Group(None) => {
-            facts.group = from_call(
-                machines
-                    .group_of(provider_of(repair), &target.provider_id)
-                    .await,
-            )
-        }
+        Query::Group(Some(group)) => facts.group = from_call(provider.group(group).await.map(Some)),
+        Query::Group(None) => facts.group = from_call(provider.group_of(id).await),
         Query::HealingForbidden => {
-            let forbidden = async {
-                machines
-                    .provider(provider_of(repair))
-                    .await?
-                    .healing_forbidden()
-                    .await
-                    .map_err(|error| machines.failure(error))
-            };
-            facts.healing_forbidden = from_call(forbidden.await);
+            facts.healing_forbidden = from_call(provider.healing_forbidden().await)
         }
-        Query::PowerHistory => {
-            let history = async {
-                let provider = machines.provider(provider_of(repair)).await?;
-                provider
-                    .power_history(&target.provider_id)
-                    .await
-                    .map_err(|error| machines.failure(error))
-            };
-            facts.power_history = from_call(history.await);
-        }
+        Query::PowerHistory => facts.power_history = from_call(provider.power_history(id).await),
         Query::Bootstrap => {
-            facts.bootstrap = from_call(
-                match set_of(repair, facts).and_then(|set| set.spec.template.as_ref()) {
-                    Some(template) => machines.check_launch(template).await,
-                    // A group provider bootstraps its own machines.
-                    None => Ok(()),
-                },
-            );
+            let template = set_of(repair, facts).and_then(|set| set.spec.template.as_ref());
+            facts.bootstrap = from_call(match template {
+                Some(template) => machines.check_launch(template).await,
+                // A group provider bootstraps its own machines.
+                None => Ok(()),
+            });
         }
         Query::Workload => facts.workload = from_api(session().workload().await),
         Query::Pods => {
-            let pods = backends.pods.list(repair.node_name()).await;
+            let pods = backends.pods.list(node).await;
             facts.pods = from_api(pods.map(|pods| pods.into_iter().map(Arc::new).collect()));
         }
         Query::Attached(staying) => {
@@ -147,36 +101,17 @@ pub(crate) async fn read(context: &Context, repair: &NodeRepair, query: &Query, 
         }
         Query::PinnedVolumes(place) => {
             let volumes = backends.leftovers.pinned_volumes(place).await;
-            facts
-                .pinned_volumes
-                .insert(place.clone(), volumes.map_err(Wait::api_unavailable));
+            let volumes = volumes.map_err(Wait::api_unavailable);
+            facts.pinned_volumes.insert(place.clone(), volumes);
         }
         Query::Etcd => facts.etcd = Some(backends.etcd.member_health().await),
         Query::Ceph(query) => ceph::observe(&*backends.rook, query, target, &mut facts.ceph).await,
         Query::Launch(token, query) => {
-            if let Some(launch) = repair
-                .launches()
-                .iter()
-                .find(|launch| launch.token == *token)
-            {
+            if let Some(launch) = repair.launches().iter().find(|it| it.token == *token) {
                 let set = set_of(repair, facts).cloned();
-                machines
-                    .observe(
-                        query,
-                        launch,
-                        &order(repair, set.as_ref()),
-                        facts.launches.entry(token.clone()).or_default(),
-                    )
-                    .await;
+                let (order, facts) = (order(repair, set.as_ref()), facts.launch(token));
+                machines.observe(query, launch, &order, facts).await;
             }
         }
     }
-}
-
-fn from_api<T>(result: Result<T, ApiError>) -> Fact<T> {
-    Some(result.map_err(Wait::api_unavailable))
-}
-
-fn from_call<T>(result: Result<T, Failure>) -> Fact<T> {
-    Some(result.map_err(|failure| failure.wait))
 }

@@ -9,14 +9,15 @@ use std::sync::Arc;
 use kube::{Resource, ResourceExt};
 use noderepair_api::{NodeRepair, NodeRepairStatus, Phase, Reason, keys};
 use noderepair_fleet::Wait;
+use noderepair_provisioning::Failure;
 use noderepair_runtime::{ApiError, Next, Reconciler, Tried, again, is_newer};
 use serde_json::json;
 use tokio::sync::OwnedMutexGuard;
 
-use crate::draft::Progress;
+use crate::owner::Progress;
 use crate::{
-    Context, Decision, Draft, Facts, Owner, Query, RepairController, Snapshot, Stage, Update, read,
-    wake,
+    Context, Decision, Draft, Facts, Owner, Query, RepairController, Reply, Snapshot, Stage,
+    Update, read, wake,
 };
 
 pub(crate) async fn run<C: RepairController>(
@@ -121,8 +122,8 @@ impl<C: RepairController> Reconciler for RepairReconciler<'_, C> {
         }
     }
 
-    fn is_stored(&self, update: &Update) -> bool {
-        *self.stored.state() == update.status && self.finalizers(update) == self.stored.finalizers()
+    fn is_report(&self, update: &Update) -> bool {
+        self.from_cache || self.is_stored(update)
     }
 
     async fn store(&mut self, update: Update) -> Result<bool, ApiError> {
@@ -132,8 +133,8 @@ impl<C: RepairController> Reconciler for RepairReconciler<'_, C> {
         let written = if self.is_stored(&update) && has_record() {
             Ok(true)
         } else {
-            let _turn = cluster.latest_repairs.lock(self.stored.name()).await;
-            if self.catch_up() || cluster.not_ready_reason().is_some() {
+            let _guard = cluster.latest_repairs.lock(self.stored.name()).await;
+            if self.catch_up() || self.is_outdated || cluster.not_ready_reason().is_some() {
                 Ok(false)
             } else {
                 self.write(&update).await.map(|()| true)
@@ -173,41 +174,34 @@ impl<C: RepairController> Reconciler for RepairReconciler<'_, C> {
     async fn act(&mut self, action: C::Action) {
         let mut repair = NodeRepair::clone(&self.working);
         let result = C::act(self.context, &mut repair, &action, &mut self.facts).await;
-        let mut status = repair.status.unwrap_or_default();
-        C::note(
-            &mut status,
-            &mut self.facts,
-            &action,
-            &result,
-            self.context.cluster.now(),
-        );
-        self.keep_result(&status, action, result.err().map(|it| it.wait));
+        self.keep_result(repair.status.unwrap_or_default(), action, result);
     }
 
     fn skip(&mut self, action: C::Action, why: Wait) {
-        let (mut status, now) = (self.working.state().clone(), self.context.cluster.now());
-        C::skip(
-            &mut status,
-            &mut self.facts,
-            &action,
-            why.clone().into(),
-            now,
-        );
-        self.keep_result(&status, action, Some(why));
+        self.keep_result(self.working.state().clone(), action, Err(why.into()));
     }
 }
 
 impl<C: RepairController> RepairReconciler<'_, C> {
     const OWNER: Owner = C::Progress::OWNER;
 
-    fn keep_result(&mut self, status: &NodeRepairStatus, action: C::Action, failure: Option<Wait>) {
-        Self::OWNER.apply(
-            status,
-            Arc::make_mut(&mut self.working)
-                .status
-                .get_or_insert_default(),
-        );
-        self.tried.note(action, failure);
+    fn is_stored(&self, update: &Update) -> bool {
+        *self.stored.state() == update.status && self.finalizers(update) == self.stored.finalizers()
+    }
+
+    fn keep_result(
+        &mut self,
+        mut status: NodeRepairStatus,
+        action: C::Action,
+        result: Result<(), Failure>,
+    ) {
+        let at = self.context.cluster.now();
+        let reply = Reply { action, result, at };
+        C::note(&mut status, &mut self.facts, &reply);
+        let working = Arc::make_mut(&mut self.working);
+        Self::OWNER.apply(&status, working.status.get_or_insert_default());
+        let failure = reply.result.err().map(|it| it.wait);
+        self.tried.note(reply.action, failure);
         self.facts.forget_intent();
         // A reading of etcd, or of a group, authorizes one action.
         (self.facts.etcd, self.facts.group) = (None, None);
@@ -310,9 +304,8 @@ impl<C: RepairController> RepairReconciler<'_, C> {
             if after.state().controllers != update.status.controllers {
                 let advice = "The NodeRepair CRD is older than the operator. Run: noderepair crds | kubectl apply --server-side -f -";
                 tracing::warn!("{advice}");
-                cluster
-                    .events
-                    .warning(after.object_ref(&()), Reason::InvalidObject, advice);
+                let about = after.object_ref(&());
+                cluster.events.warning(about, Reason::InvalidObject, advice);
             }
             self.announce(&after);
             let after = Arc::new(after);
@@ -323,10 +316,8 @@ impl<C: RepairController> RepairReconciler<'_, C> {
 
     /// Sets the finalizers, and the record that stands in for status in a backup.
     async fn write_metadata(&mut self, update: &Update) -> Result<(), ApiError> {
-        let (finalizers, record) = (
-            self.finalizers(update),
-            self.stored.new_record(&update.status),
-        );
+        let finalizers = self.finalizers(update);
+        let record = self.stored.new_record(&update.status);
         if finalizers == self.stored.finalizers() && record.is_none() {
             return Ok(());
         }
@@ -344,24 +335,12 @@ impl<C: RepairController> RepairReconciler<'_, C> {
 
     fn announce(&self, after: &NodeRepair) {
         let events = &self.context.cluster.events;
-        for stage in Stage::ALL
-            .into_iter()
-            .filter(|it| it.owner() == Self::OWNER)
-        {
-            let holds = |it: &NodeRepair| {
-                stage
-                    .condition(it.state())
-                    .filter(|it| it.status == "True")
-                    .cloned()
-            };
-            if let (None, Some(condition)) = (holds(&self.stored), holds(after)) {
-                tracing::info!(
-                    repair = after.name(),
-                    condition = condition.type_,
-                    "{}",
-                    condition.message
-                );
-                events.normal(after.object_ref(&()), stage.name(), &condition.message);
+        for stage in Stage::ALL.iter().filter(|it| it.owner() == Self::OWNER) {
+            let holds = |status| stage.condition(status).filter(|it| it.status == "True");
+            if let (None, Some(passed)) = (holds(self.stored.state()), holds(after.state())) {
+                let (repair, message) = (after.name(), &passed.message);
+                tracing::info!(repair, condition = stage.name(), "{message}");
+                events.normal(after.object_ref(&()), stage.name(), message);
             }
         }
         C::announce(events, &self.stored, after);

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use noderepair_api::{
-    Attempt, CleanupPolicy, DrainPolicy, Duration, Launch, NodeRepair, NodeRepairStatus, NodeSet,
-    Policy, ProviderKind, Step, Time, Trigger, same_machine,
+    Attempt, CleanupPolicy, DrainPolicy, Duration, GroupRecord, Launch, NodeRepair,
+    NodeRepairStatus, NodeSet, Policy, ProviderKind, Step, Time, Trigger, same_machine,
 };
-use noderepair_cloud::capabilities;
-use noderepair_fleet::{Fleet, NodeView, SetState, Wait};
+use noderepair_cloud::{Capabilities, capabilities};
+use noderepair_fleet::{Finding, Fleet, NodeView, SetState, Wait};
 use noderepair_pods::node_patch::NodePatch;
 use noderepair_runtime::known;
 use std::ops::ControlFlow::Continue;
@@ -89,6 +89,25 @@ impl<'a> Repair<'a> {
         &self.status.machine.launches
     }
 
+    /// The machine's group, as recorded on admission.
+    pub fn group(&self) -> Option<&GroupRecord> {
+        self.status.machine.group.as_ref()
+    }
+
+    /// Whether there is a provider, and it has this capability.
+    pub fn provider_can(&self, has: impl FnOnce(Capabilities) -> bool) -> bool {
+        (self.policy.provider.as_ref()).is_some_and(|it| has(capabilities(it)))
+    }
+
+    pub fn findings(&self) -> Vec<Finding> {
+        let findings = |set: &SetState| set.findings(self.node_name(), self.now);
+        self.set_state().map(findings).unwrap_or_default()
+    }
+
+    pub fn flapping_until(&self) -> Option<Time> {
+        self.set_state()?.flapping_until(self.node_name())
+    }
+
     pub fn read_node<A>(&self, name: &str) -> Flow<A, Option<&'a NodeView>> {
         known(self.facts.nodes.get(name), Query::Node(name.into())).map_continue(Option::as_ref)
     }
@@ -98,10 +117,8 @@ impl<'a> Repair<'a> {
             return Continue(None);
         }
         let set = known(self.facts.sets.get(name), Query::Set(name.into()))?;
-        Continue(
-            set.as_ref()
-                .filter(|set| set.metadata.deletion_timestamp.is_none()),
-        )
+        let is_standing = |set: &&NodeSet| set.metadata.deletion_timestamp.is_none();
+        Continue(set.as_ref().filter(is_standing))
     }
 
     pub fn is_live(&self) -> bool {
@@ -133,8 +150,7 @@ impl<'a> Repair<'a> {
     /// deletion that was the fence came before the release, and before all that follows it.
     pub fn is_disposing(&self) -> bool {
         let machine = &self.attempt.machine;
-        let group = self.status.machine.group.as_ref();
-        let by_group = self.group_deletes() && group.is_some_and(|it| it.removal.is_some());
+        let by_group = self.group_deletes() && self.group().is_some_and(|it| it.removal.is_some());
         let is_deleting = |released_at| {
             by_group || (machine.delete.as_ref()).is_some_and(|it| it.requested_at >= released_at)
         };
@@ -148,8 +164,7 @@ impl<'a> Repair<'a> {
 
     /// Whether removing the machine from its group is what deletes it.
     pub fn group_deletes(&self) -> bool {
-        self.has_groups()
-            && !(self.policy.provider.as_ref()).is_some_and(|it| capabilities(it).detaches)
+        self.has_groups() && !self.provider_can(|it| it.detaches)
     }
 
     pub fn drain_policy(&self) -> DrainPolicy {
@@ -172,9 +187,8 @@ impl<'a> Repair<'a> {
     }
 
     pub fn deadline(&self, since: Time, timeout: Duration) -> Time {
-        let restarted = self
-            .set_state()
-            .and_then(|set| set.node_restarted_at(self.node_name()));
+        let set = self.set_state();
+        let restarted = set.and_then(|set| set.node_restarted_at(self.node_name()));
         let since = restarted.map_or(since, |restarted| restarted.max(since));
         self.fleet.deadline(&self.status.node_set, since, timeout)
     }
@@ -195,13 +209,8 @@ impl<'a> Repair<'a> {
 
     /// When the node counts as recovered, if it is healthy now.
     pub fn recovered_at(&self) -> Option<Time> {
-        let flapping = self
-            .set_state()
-            .and_then(|set| set.flapping_until(self.node_name()));
-        Some(
-            self.stable_at(self.node?)?
-                .max(flapping.unwrap_or_default()),
-        )
+        let stable_at = self.stable_at(self.node?)?;
+        Some(stable_at.max(self.flapping_until().unwrap_or_default()))
     }
 
     /// The machine's Node, once it reports another boot. A kubelet whose Node was deleted makes a new one.
@@ -216,9 +225,11 @@ impl<'a> Repair<'a> {
 
     /// Whether the node has any of these patches from this repair.
     pub fn has_patched(&self, node: &NodeView, changes: &[NodePatch]) -> bool {
-        changes
-            .iter()
-            .any(|change| change.owner(node) == Some(self.name()))
+        changes.iter().any(|it| it.owner(node) == Some(self.name()))
+    }
+
+    pub fn has_patched_target(&self, changes: &[NodePatch]) -> bool {
+        (self.node).is_some_and(|node| self.has_patched(node, changes))
     }
 
     pub fn patched_nodes(&self) -> impl Iterator<Item = &'a NodeView> {
@@ -227,12 +238,13 @@ impl<'a> Repair<'a> {
     }
 
     pub fn selecting_sets(&self) -> Vec<&'a str> {
-        let selects = |set: &SetState| {
-            self.node
-                .is_some_and(|node| set.object.spec.selector.matches(&node.labels))
-        };
-        let sets = self.fleet.sets().filter(|(_, set)| selects(set));
-        sets.map(|(name, _)| name).collect()
+        let sets = self.fleet.sets();
+        let selecting = sets.filter(|(_, set)| self.is_selected_by(&set.object));
+        selecting.map(|(name, _)| name).collect()
+    }
+
+    pub fn is_selected_by(&self, set: &NodeSet) -> bool {
+        (self.node).is_some_and(|node| set.spec.selector.matches(&node.labels))
     }
 
     /// Whether this repair is a person's way to delete a machine that `earlier` kept.

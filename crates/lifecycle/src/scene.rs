@@ -33,6 +33,8 @@ pub struct Scene {
     pub status: Value,
     pub facts: Facts,
     pub fleet: Fleet,
+    /// The other repairs.
+    pub peers: Vec<Arc<NodeRepair>>,
 }
 
 impl Scene {
@@ -67,6 +69,7 @@ impl Scene {
             status,
             facts,
             fleet: Fleet::default(),
+            peers: Vec::new(),
         }
         .machine(MachineState::Running)
     }
@@ -171,7 +174,7 @@ impl Scene {
         let snapshot = Snapshot {
             object: &repair,
             fleet: &self.fleet,
-            repairs: &[],
+            repairs: &self.peers,
             facts: &self.facts,
             now: at(60),
             own_node: None,

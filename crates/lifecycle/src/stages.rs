@@ -6,29 +6,14 @@
 use std::ops::ControlFlow::Continue;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use noderepair_api::{Attempt, CephPolicy, NodeRepairStatus, Phase, Reason, Step, conditions};
-
+use noderepair_api::{
+    CephPolicy, Launch, LocalVolumePolicy, NodeRepairStatus, Phase, Reason, Step, conditions,
+};
 use noderepair_fleet::Wait;
 
-use self::Stage::*;
+use crate::Stage::{self, *};
 use crate::checks::successor;
-use crate::{Flow, Owner, Repair};
-
-/// Each is the type of a condition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    ReplacementReady,
-    Drained,
-    Committed,
-    EtcdMemberRemoved,
-    Fenced,
-    PodsReleased,
-    Rebooted,
-    ClusterStatusPruned,
-    StorageReleased,
-    MachineDeleted,
-    NodeDeleted,
-}
+use crate::{Flow, Repair};
 
 /// A False condition with one of these reasons is passed all the same.
 const FINAL_REASONS: [Reason; 7] = [
@@ -101,53 +86,10 @@ const fn row(step: Step, case: Case, launch_after: Option<Stage>, stages: &'stat
 }
 
 impl Stage {
-    pub const ALL: [Self; 11] = [
-        ReplacementReady,
-        Drained,
-        Committed,
-        EtcdMemberRemoved,
-        Fenced,
-        PodsReleased,
-        Rebooted,
-        ClusterStatusPruned,
-        StorageReleased,
-        MachineDeleted,
-        NodeDeleted,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            ReplacementReady => "ReplacementReady",
-            Drained => "Drained",
-            Committed => "Committed",
-            EtcdMemberRemoved => "EtcdMemberRemoved",
-            Fenced => "Fenced",
-            PodsReleased => "PodsReleased",
-            Rebooted => "Rebooted",
-            ClusterStatusPruned => "ClusterStatusPruned",
-            StorageReleased => "StorageReleased",
-            MachineDeleted => "MachineDeleted",
-            NodeDeleted => "NodeDeleted",
-        }
-    }
-
-    pub fn owner(self) -> Owner {
-        match self {
-            Committed => Owner::Repair,
-            Drained => Owner::Drain,
-            ReplacementReady | Fenced | PodsReleased | Rebooted | MachineDeleted => Owner::Machine,
-            EtcdMemberRemoved | ClusterStatusPruned | StorageReleased | NodeDeleted => {
-                Owner::Cleanup
-            }
-        }
-    }
-
     /// For a stage that its owner has no code for.
     pub fn unimplemented(self) -> Wait {
-        let message = format!(
-            "The {} controller cannot carry out {self:?}.",
-            self.owner().name()
-        );
+        let owner = self.owner().name();
+        let message = format!("The {owner} controller cannot carry out {self:?}.");
         Wait::stalled(Reason::StepUnsupported, "other steps", message)
     }
 
@@ -167,12 +109,8 @@ impl Stage {
     /// Whether the attempt's record is past this stage's phase. Unlike a condition, that does not go
     /// back when a late pod arrives, or etcd misses an answer.
     fn phase_is_over(self, repair: &Repair) -> bool {
-        let Attempt {
-            drain,
-            machine,
-            cleanup,
-            ..
-        } = &repair.attempt;
+        let (drain, machine) = (&repair.attempt.drain, &repair.attempt.machine);
+        let has_joined = |it: &Launch| it.joined_at.is_some() && !it.unwanted;
         match self.phase() {
             Phase::Draining => {
                 repair.attempt.step != Step::Drain
@@ -180,11 +118,8 @@ impl Stage {
             }
             Phase::Fencing if repair.attempt.step.retires() => machine.released_at.is_some(),
             Phase::Fencing => machine.power_on.is_some(),
-            Phase::CleaningUp => cleanup.retired_at.is_some(),
-            Phase::Replacing => repair
-                .launches()
-                .iter()
-                .any(|it| it.joined_at.is_some() && !it.unwanted),
+            Phase::CleaningUp => repair.attempt.cleanup.retired_at.is_some(),
+            Phase::Replacing => repair.launches().iter().any(has_joined),
             _ => false,
         }
     }
@@ -197,14 +132,17 @@ impl Stage {
 
     /// Whether the target has nothing for this stage to do, so that nobody waits for its condition.
     pub fn is_empty(self, repair: &Repair) -> bool {
-        let target = &repair.status.target;
+        // The controllers must agree, so what only one of them has read does not count.
+        let (target, policy) = (&repair.object.state().target, repair.cleanup_policy());
         match self {
             EtcdMemberRemoved => !target.control_plane,
             ClusterStatusPruned => {
                 !target.control_plane && !target.k3s && !target.node_uid.is_empty()
             }
             StorageReleased => {
-                target.osds.is_empty() && repair.cleanup_policy().ceph == CephPolicy::Keep
+                target.osds.is_empty()
+                    && policy.ceph == CephPolicy::Keep
+                    && policy.local_volumes == LocalVolumePolicy::Keep
             }
             _ => false,
         }
@@ -242,9 +180,7 @@ impl Row {
             Step::Replace if !launches_first => Case::Unreachable,
             _ => Case::Usual,
         };
-        let row = TABLE
-            .iter()
-            .find(|row| row.step == step && row.case == case);
+        let row = TABLE.iter().find(|it| it.step == step && it.case == case);
         row.unwrap_or(&TABLE[0])
     }
 
@@ -284,9 +220,8 @@ pub fn phase(repair: &Repair) -> Phase {
         && !repair.status.committed();
     let stages = Row::select(repair, repair.attempt.step, launches_first).stages;
     let current = stages.iter().find(|it| !it.phase_is_over(repair));
-    current
-        .or(stages.last())
-        .map_or(Phase::Pending, |it| it.phase())
+    let current = current.or(stages.last());
+    current.map_or(Phase::Pending, |it| it.phase())
 }
 
 #[cfg(test)]

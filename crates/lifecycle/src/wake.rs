@@ -63,26 +63,19 @@ fn concerns(owner: Owner, repair: &NodeRepair, change: &Change<'_>) -> bool {
 /// Whether somebody else has changed the repair in a way that matters to this controller.
 fn is_news(owner: Owner, before: &NodeRepair, after: &NodeRepair) -> bool {
     let intent = |it: &NodeRepair| {
-        (
-            it.uid(),
-            it.metadata.generation,
-            it.is_deleting(),
-            it.withdrawal().is_some(),
-        )
+        let is_stopped = (it.is_deleting(), it.withdrawal().is_some());
+        (it.uid(), it.metadata.generation, is_stopped)
     };
     let (was, is) = (before.state(), after.state());
     if intent(before) != intent(after) {
         return true;
     }
-    let passed = |stage: Stage, status| {
-        stage
-            .condition(status)
-            .filter(|it| stages::is_passed(it))
-            .map(|it| &it.reason)
+    let passed = |stage: &Stage, status| {
+        let condition = stage.condition(status).filter(|it| stages::is_passed(it));
+        condition.map(|it| &it.reason)
     };
-    let passed_others = Stage::ALL
-        .into_iter()
-        .any(|it| it.owner() != owner && passed(it, was) != passed(it, is));
+    let mut theirs = Stage::ALL.iter().filter(|it| it.owner() != owner);
+    let passed_others = theirs.any(|it| passed(it, was) != passed(it, is));
     if owner == Owner::Repair {
         let by_others = |it: &Owner| it.holds(before) != it.holds(after) || it.has_changed(was, is);
         // The slot may have been freed before the cache showed this repair queuing for it. Likewise,
@@ -107,11 +100,8 @@ fn is_news(owner: Owner, before: &NodeRepair, after: &NodeRepair) -> bool {
 fn standing(repair: &NodeRepair) -> impl PartialEq + use<> {
     let status = repair.state();
     (
-        (
-            status.phase.is_final(),
-            status.phase == Phase::Drained,
-            status.attempts.len(),
-        ),
+        (status.phase.is_final(), status.phase == Phase::Drained),
+        (status.attempts.len(), status.target.provider_id.clone()),
         (status.slot, status.queued_for, repair.keeps_slot()),
         (repair.is_urgent_and_waiting(), repair.set_name().to_owned()),
     )

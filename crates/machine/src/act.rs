@@ -5,7 +5,6 @@ use noderepair_cloud::PowerAction;
 use noderepair_lifecycle::{Context, Facts, order, provider_of, set_of};
 use noderepair_pods::delete_pods;
 use noderepair_provisioning::{Failure, decided_on};
-use noderepair_runtime::audit;
 
 use crate::Action;
 
@@ -16,59 +15,29 @@ pub async fn act(
     facts: &mut Facts,
 ) -> Result<(), Failure> {
     let (machines, asking) = (&context.machines, repair.clone());
-    let (by, provider, id) = (
-        asking.name(),
-        provider_of(&asking),
-        &asking.state().target.provider_id,
-    );
-    let power = async |action: PowerAction| {
-        let result = machines.provider(provider).await?.power(id, action).await;
-        audit(by, &format!("power action {action:?}"), id, &result);
-        result.map_err(|error| machines.failure(error))
-    };
+    let (by, id) = (asking.name(), &asking.state().target.provider_id);
+    let (provider, backends) = (machines.at(provider_of(&asking), by), &machines.backends);
     match action {
         Action::PatchNode(patch) => context.patch_node(by, patch).await?,
-        Action::Release(pods) => delete_pods(&*machines.backends.pods, by, pods, Some(0)).await?,
+        Action::Release(pods) => delete_pods(&*backends.pods, by, pods, Some(0)).await?,
         Action::MoveLeader(to) => {
-            machines
-                .backends
-                .etcd
-                .move_leader(by, &decided_on(&facts.etcd)?.member_list, *to)
-                .await?
+            let members = &decided_on(&facts.etcd)?.member_list;
+            backends.etcd.move_leader(by, members, *to).await?
         }
-        Action::Restart(action) => power(*action).await?,
-        Action::PowerOff => power(PowerAction::Off).await?,
-        Action::PowerOn => power(PowerAction::On).await?,
-        Action::DeleteMachine => machines.delete(provider, by, id).await?,
-        Action::ForceDelete => machines.force_delete(provider, by, id).await?,
-        Action::SuspendAutoHealing(on) => {
-            let result = machines
-                .provider(provider)
-                .await?
-                .suspend_auto_healing(id, *on)
-                .await;
-            audit(
-                by,
-                if *on {
-                    "suspend auto-healing"
-                } else {
-                    "resume auto-healing"
-                },
-                id,
-                &result,
-            );
-            result.map_err(|error| machines.failure(error))?;
-        }
+        Action::Restart(action) => provider.power(id, *action).await?,
+        Action::PowerOff => provider.power(id, PowerAction::Off).await?,
+        Action::PowerOn => provider.power(id, PowerAction::On).await?,
+        Action::DeleteMachine => provider.delete(id).await?,
+        Action::ForceDelete => provider.force_delete(id).await?,
+        Action::SuspendAutoHealing(on) => provider.suspend_auto_healing(id, *on).await?,
         Action::ResizeGroup(size) | Action::ShrinkGroup(size) => {
             if let Some(group) = decided_on(&facts.group)? {
-                machines.resize(provider, by, group, *size).await?;
+                provider.resize(group, *size).await?;
             }
         }
         Action::LeaveGroup { shrink } => {
             if let Some(group) = decided_on(&facts.group)? {
-                machines
-                    .leave_group(provider, by, group, id, *shrink)
-                    .await?;
+                provider.leave_group(group, id, *shrink).await?;
             }
         }
         // A launch keeps its own results and failures.
@@ -76,10 +45,8 @@ pub async fn act(
             let set = set_of(&asking, facts).cloned();
             let launches = &mut repair.status.get_or_insert_default().machine.launches;
             if let Some(launch) = launches.iter_mut().find(|it| it.token == *token) {
-                let facts = facts.launches.entry(token.clone()).or_default();
-                machines
-                    .act(action.clone(), launch, &order(&asking, set.as_ref()), facts)
-                    .await;
+                let (order, facts) = (order(&asking, set.as_ref()), facts.launch(token));
+                machines.act(action.clone(), launch, &order, facts).await;
             }
         }
     }

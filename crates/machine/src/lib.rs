@@ -13,9 +13,9 @@ mod note;
 mod tests;
 
 use kube::Resource;
-use noderepair_api::{MachineProgress, NodeRepair, NodeRepairStatus, Reason, Time};
+use noderepair_api::{MachineProgress, NodeRepair, NodeRepairStatus, Reason};
 use noderepair_cloud::PowerAction;
-use noderepair_lifecycle::{Context, Facts, PatchRequest, RepairController};
+use noderepair_lifecycle::{Context, Facts, PatchRequest, RepairController, Reply};
 use noderepair_pods::PodRef;
 use noderepair_provisioning::{Failure, launch};
 use noderepair_runtime::Events;
@@ -68,24 +68,8 @@ impl RepairController for MachineController {
         act::act(context, repair, action, facts).await
     }
 
-    fn note(
-        status: &mut NodeRepairStatus,
-        facts: &mut Facts,
-        action: &Action,
-        result: &Result<(), Failure>,
-        now: Time,
-    ) {
-        note::note(status, facts, action, result, now);
-    }
-
-    fn skip(
-        status: &mut NodeRepairStatus,
-        facts: &mut Facts,
-        action: &Action,
-        why: Failure,
-        now: Time,
-    ) {
-        note::skip(status, facts, action, why, now);
+    fn note(status: &mut NodeRepairStatus, facts: &mut Facts, reply: &Reply<Action>) {
+        note::note(status, facts, reply);
     }
 
     fn announce(events: &Events, before: &NodeRepair, after: &NodeRepair) {

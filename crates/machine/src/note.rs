@@ -1,27 +1,19 @@
 //! Records what came of a call, beside the intent that was stored before it.
 
 use noderepair_api::{NodeRepairStatus, Request, Time};
-use noderepair_lifecycle::Facts;
+use noderepair_lifecycle::{Facts, Reply};
 use noderepair_provisioning::{Failure, launch};
 
 use crate::Action;
 
-pub fn note(
-    status: &mut NodeRepairStatus,
-    facts: &mut Facts,
-    action: &Action,
-    result: &Result<(), Failure>,
-    now: Time,
-) {
+pub fn note(status: &mut NodeRepairStatus, facts: &mut Facts, reply: &Reply<Action>) {
+    let (action, result, now) = (&reply.action, &reply.result, reply.at);
     let Some(attempt) = status.attempts.last_mut().map(|it| &mut it.machine) else {
         return;
     };
-    let (suspension, group) = (
-        &mut status.machine.auto_healing_suspended,
-        status.machine.group.as_mut(),
-    );
+    let suspension = &mut status.machine.auto_healing_suspended;
     let answer = |slot: &mut Option<Request>| answer(slot, result, now);
-    match (action, group) {
+    match (action, status.machine.group.as_mut()) {
         (Action::Restart(_), _) => answer(&mut attempt.reboot),
         (Action::PowerOff, _) => answer(&mut attempt.power_off),
         (Action::PowerOn, _) => answer(&mut attempt.power_on),
@@ -46,28 +38,15 @@ pub fn note(
         {
             (facts.machine, facts.power_history) = (None, None);
         }
+        // A launch that was sent has recorded its own result.
+        Action::Launch(token, action) => {
+            let mut launches = status.machine.launches.iter_mut();
+            if let (Err(why), Some(launch)) = (result, launches.find(|it| it.token == *token)) {
+                let facts = facts.launch(token);
+                launch::note(launch, facts, action.clone(), Err(why.clone()), now);
+            }
+        }
         _ => {}
-    }
-}
-
-pub fn skip(
-    status: &mut NodeRepairStatus,
-    facts: &mut Facts,
-    action: &Action,
-    why: Failure,
-    now: Time,
-) {
-    let Action::Launch(token, action) = action else {
-        return note(status, facts, action, &Err(why), now);
-    };
-    if let Some(launch) = status
-        .machine
-        .launches
-        .iter_mut()
-        .find(|it| it.token == *token)
-    {
-        let facts = facts.launches.entry(token.clone()).or_default();
-        launch::note(launch, facts, action.clone(), Err(why), now);
     }
 }
 

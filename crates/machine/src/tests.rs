@@ -1,4 +1,4 @@
-use noderepair_api::{Reason, keys};
+use noderepair_api::{NodeRepair, Reason, keys};
 use noderepair_cloud::MachineState::{Changing, Off};
 use noderepair_fleet::Wait;
 use noderepair_lifecycle::Stage::{Drained, Fenced, PodsReleased};
@@ -112,6 +112,62 @@ fn a_reboot_is_sent_once() {
             Scene::cancelled("Reboot").with("/attempts/0/reboot", lost(60)),
             "AwaitingReboot",
         ),
+    ]);
+}
+
+#[test]
+fn a_lost_reboot_is_not_sent_again_while_a_former_leader_may_have_it_on_its_way() {
+    let lost = |leading_since| {
+        let scene = Scene::new("Reboot").passed(&[Drained]);
+        let scene = scene.with("/attempts/0/reboot", json!({"requestedAt": at(1)}));
+        let mut scene = scene.read(|it| it.power_history = Some(Ok(Some(Vec::new()))));
+        scene.fleet.take_over(at(leading_since));
+        scene
+    };
+    check::<MachineController>([
+        ("long since", lost(0), "store"),
+        ("just now", lost(60), "ProviderUnavailable"),
+    ]);
+}
+
+#[test]
+fn of_two_repairs_that_were_both_admitted_only_one_goes_on() {
+    let beside = |name: &str, attempt: Value| {
+        let scene = Scene::new("Reboot").passed(&[Drained]);
+        let mut rival = NodeRepair::new(name, Default::default());
+        rival.status = from_value(scene.status.clone()).ok();
+        rival.status.as_mut().unwrap().attempts = vec![from_value(attempt).unwrap()];
+        Scene {
+            peers: vec![rival.into()],
+            ..scene
+        }
+    };
+    let begun = || json!({"step": "PowerCycle", "startedAt": at(0)});
+    let stopped = json!({"step": "PowerCycle", "startedAt": at(0), "powerOff": accepted(1)});
+    check::<MachineController>([
+        ("an older one", beside("a", begun()), "OtherRepairActive"),
+        ("a younger one", beside("z", begun()), "Restart"),
+        (
+            "one that has cut the power",
+            beside("z", stopped),
+            "OtherRepairActive",
+        ),
+    ]);
+}
+
+#[test]
+fn a_group_is_not_grown_for_a_machine_that_it_has_lost() {
+    let replace = |member: &str| {
+        Scene::new("Replace").live().in_group(3).read(|facts| {
+            facts.bootstrap = Some(Ok(()));
+            if let Some(Ok(Some(group))) = &mut facts.group {
+                (group.members, group.max) = (vec![member.into()], 9);
+            }
+        })
+    };
+    check::<MachineController>([
+        ("a member", replace("cloud://1"), "ResizeGroup(4)"),
+        ("lost", replace("cloud://2"), "NotInGroup"),
     ]);
 }
 

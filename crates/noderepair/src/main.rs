@@ -1,4 +1,7 @@
 //! The `noderepair` binary: the command line, and the wiring of the controllers.
+//!
+//! `run` starts the operator: its watches, the election, the six controllers, and the server for
+//! probes and metrics. Each other subcommand is a module of `commands`, and needs only a kubeconfig.
 
 mod commands;
 mod connect;

@@ -63,8 +63,7 @@ impl Readiness {
 
 async fn verify(set: &NodeSet, machines: &Machines, depth: Depth) -> Result<(), Failure> {
     if let Some(provider) = &set.spec.provider {
-        let checked = machines.provider(Some(provider)).await?.check().await;
-        checked.map_err(|error| machines.failure(error))?;
+        machines.at(Some(provider), "").check().await?;
     }
     match &set.spec.template {
         Some(template) => machines.check_bootstrap(template, depth).await,

@@ -113,7 +113,7 @@ impl Reconciler for SetReconciler<'_> {
         self.set.status.clone().unwrap_or_default()
     }
 
-    fn is_stored(&self, status: &NodeSetStatus) -> bool {
+    fn is_report(&self, status: &NodeSetStatus) -> bool {
         self.stored.as_ref() == Some(status)
     }
 

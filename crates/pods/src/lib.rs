@@ -1,4 +1,9 @@
 //! Getting pods off a node: the patches to the Node, the pod policy, eviction and release.
+//!
+//! - [`node_patch`] builds cordons, taints and annotations that name the repair that owns them.
+//! - [`plan()`] decides, with no I/O, which pods to evict next and which hold the drain back.
+//! - A [`Session`] watches one node's pods and budgets, evicts, and remembers each answer.
+//! - [`Pods`] is the way to the API server, which the simulation replaces.
 
 mod answers;
 mod budget;

@@ -3,7 +3,7 @@
 use noderepair_api::{Reason, Time};
 use noderepair_cloud::{Error, ErrorKind};
 use noderepair_fleet::Wait;
-use noderepair_runtime::ApiError;
+use noderepair_runtime::{ApiError, Fact};
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -64,6 +64,14 @@ impl Failure {
     pub fn was_refused(&self) -> bool {
         self.kind == ErrorKind::Rejected
     }
+}
+
+pub fn from_api<T>(result: Result<T, ApiError>) -> Fact<T> {
+    Some(result.map_err(Wait::api_unavailable))
+}
+
+pub fn from_call<T>(result: Result<T>) -> Fact<T> {
+    Some(result.map_err(|failure| failure.wait))
 }
 
 impl From<Wait> for Failure {

@@ -40,9 +40,8 @@ pub async fn run(cluster: Arc<Cluster>, machines: Arc<Machines>) {
             }
             let send = async {
                 cluster.confirm_lead().await?;
-                let provider = machines.provider(Some(&provider)).await?;
-                let reported = provider.report_health(&report).await;
-                reported.map_err(|error| machines.failure(error))
+                let calls = machines.at(Some(&provider), &set);
+                calls.answer(calls.provider().await?.report_health(&report).await)
             };
             let result = send.await.map_err(|failure| failure.wait.message);
             audit(&set, "report health", provider.name(), &result);

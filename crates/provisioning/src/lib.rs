@@ -1,7 +1,17 @@
 //! Launching machines exactly once, taking unwanted ones back, and their bootstrap data.
+//!
+//! The `machine` controller launches a successor, and the `nodeset` controller grows a set. Both
+//! keep a `Launch` record in their status, and both use this crate to move it on:
+//!
+//! - [`launch`] decides what comes next for one record. It does no I/O.
+//! - [`Machines`] makes the reads and calls that it asks for, and [`Calls`] those to a provider.
+//! - [`bootstrap`] makes join tokens and user data, for kubeadm and k3s.
+//! - [`deletion`] is the check that comes before any machine is deleted.
+//! - [`matching`] finds the machine of a k3s Node that has no usable provider ID.
 
 mod backends;
 pub mod bootstrap;
+mod calls;
 pub mod deletion;
 mod failure;
 pub mod given;
@@ -12,6 +22,7 @@ pub mod matching;
 mod providers;
 
 pub use backends::Backends;
-pub use failure::Failure;
+pub use calls::Calls;
+pub use failure::{Failure, from_api, from_call};
 pub use machines::{Machines, Order, decided_on};
 pub use providers::Providers;

@@ -4,17 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use noderepair_api::{Duration, Launch, NodeSet, ProviderSpec, Reason, Template, keys};
-use noderepair_cloud::{
-    ErrorKind, Group, Grouper, LaunchRequest, Launcher, Lifecycle, Machine, Provider, capabilities,
-};
+use noderepair_cloud::{ErrorKind, LaunchRequest, Machine};
 use noderepair_fleet::{Wait, skew};
-use noderepair_runtime::{ApiError, Cluster, Fact, audit};
+use noderepair_runtime::{ApiError, Cluster, Fact};
 use tokio::sync::OnceCell;
 
 use crate::bootstrap::{Depth, Join, oldest_server};
-use crate::failure::Result;
+use crate::calls::{Calls, unsupported};
+use crate::failure::{Result, from_api, from_call};
 use crate::launch::{self, Action, Facts, Query};
-use crate::{Backends, Failure, deletion};
+use crate::{Backends, deletion};
 
 /// A join token outlives `joinTimeout` by this much, for clocks that differ.
 const TOKEN_MARGIN: Duration = Duration::minutes(5);
@@ -45,27 +44,14 @@ impl Machines {
         })
     }
 
-    /// Reads the provider's Secret afresh, so that a mended or rotated one takes effect at once.
-    pub async fn provider(&self, spec: Option<&ProviderSpec>) -> Result<Arc<dyn Provider>> {
-        let spec = spec.ok_or_else(|| unsupported("the NodeSet has no provider"))?;
-        let provider = self.backends.providers.get(spec).await;
-        provider.map_err(|error| self.failure(error))
-    }
-
-    pub fn failure(&self, error: noderepair_cloud::Error) -> Failure {
-        Failure::of_provider(error, self.cluster.now())
-    }
-
-    /// Logs the outcome of a change at the provider.
-    fn audited<T>(
-        &self,
-        by: &str,
-        action: &str,
-        object: &str,
-        result: noderepair_cloud::Result<T>,
-    ) -> Result<T> {
-        audit(by, action, object, &result);
-        result.map_err(|error| self.failure(error))
+    /// `by` is the NodeRepair or NodeSet that the audit log is to name.
+    pub fn at<'a>(&'a self, spec: Option<&'a ProviderSpec>, by: &'a str) -> Calls<'a> {
+        Calls {
+            cluster: &self.cluster,
+            providers: &*self.backends.providers,
+            spec,
+            by,
+        }
     }
 
     /// Verifies, changing nothing, that a new machine could join.
@@ -88,118 +74,20 @@ impl Machines {
 
     /// Every machine that this cluster has launched for the set. No other cluster's carry its label.
     pub async fn of_set(&self, set: &NodeSet) -> Result<Vec<Machine>> {
-        let provider = self.provider(set.spec.provider.as_ref()).await?;
         let name = set.metadata.name.as_deref().unwrap_or_default();
         let labels = self.set_labels(name).await?;
-        let listed = launcher(&*provider)?.list(&labels).await;
-        let mut machines = listed.map_err(|error| self.failure(error))?;
+        let provider = self.at(set.spec.provider.as_ref(), name);
+        let mut machines = provider.list(&labels).await?;
         for (key, value) in &labels {
             machines.retain(|machine| machine.labels.get(key) == Some(value));
         }
         Ok(machines)
     }
 
-    pub async fn named(
-        &self,
-        spec: Option<&ProviderSpec>,
-        node_name: &str,
-    ) -> Result<Vec<Machine>> {
-        let named = self.provider(spec).await?.named(node_name).await;
-        named.map_err(|error| self.failure(error))
-    }
-
-    pub async fn delete(
-        &self,
-        spec: Option<&ProviderSpec>,
-        by: &str,
-        provider_id: &str,
-    ) -> Result<()> {
-        let provider = self.provider(spec).await?;
-        let deleted = match provider.lifecycle() {
-            Lifecycle::Group(grouper) if spec.is_some_and(|it| capabilities(it).detaches) => {
-                grouper.delete(provider_id).await
-            }
-            // The group has been told to delete it.
-            Lifecycle::Group(_) => return Ok(()),
-            _ => launcher(&*provider)?.delete(provider_id).await,
-        };
-        self.audited(by, "delete machine", provider_id, deleted)
-    }
-
-    pub async fn force_delete(
-        &self,
-        spec: Option<&ProviderSpec>,
-        by: &str,
-        provider_id: &str,
-    ) -> Result<()> {
-        let provider = self.provider(spec).await?;
-        let deleted = launcher(&*provider)?.force_delete(provider_id).await;
-        self.audited(by, "force-delete machine", provider_id, deleted)
-    }
-
-    pub async fn group_of(
-        &self,
-        spec: Option<&ProviderSpec>,
-        provider_id: &str,
-    ) -> Result<Option<Group>> {
-        let provider = self.provider(spec).await?;
-        let group = grouper(&*provider)?.group_of(provider_id).await;
-        group.map_err(|error| self.failure(error))
-    }
-
-    pub async fn group(&self, spec: Option<&ProviderSpec>, id: &str) -> Result<Group> {
-        let group = grouper(&*self.provider(spec).await?)?.group(id).await;
-        group.map_err(|error| self.failure(error))
-    }
-
-    pub async fn collateral(
-        &self,
-        spec: Option<&ProviderSpec>,
-        group: &Group,
-        provider_id: &str,
-    ) -> Result<Option<String>> {
-        let provider = self.provider(spec).await?;
-        let collateral = grouper(&*provider)?.collateral(group, provider_id).await;
-        collateral.map_err(|error| self.failure(error))
-    }
-
-    pub async fn resize(
-        &self,
-        spec: Option<&ProviderSpec>,
-        by: &str,
-        group: &Group,
-        desired: u32,
-    ) -> Result<()> {
-        let provider = self.provider(spec).await?;
-        let resized = grouper(&*provider)?.resize(group, desired).await;
-        let change = format!("{} from {} to {desired}", group.id, group.desired);
-        self.audited(by, "resize group", &change, resized)
-    }
-
-    pub async fn leave_group(
-        &self,
-        spec: Option<&ProviderSpec>,
-        by: &str,
-        group: &Group,
-        provider_id: &str,
-        shrink: bool,
-    ) -> Result<()> {
-        let provider = self.provider(spec).await?;
-        let removed = grouper(&*provider)?
-            .remove(group, provider_id, shrink)
-            .await;
-        let action = if shrink {
-            "shrink group by machine"
-        } else {
-            "replace machine in group"
-        };
-        self.audited(by, action, provider_id, removed)
-    }
-
-    /// The order, addressed to the provider at which the launch was made. If the Secret of that time
-    /// is gone, and the set names another for the same provider, it has only been renamed.
-    async fn addressed<'a>(&self, launch: &'a Launch, order: &Order<'a>) -> Order<'a> {
-        let provider = match (&launch.provider, order.provider) {
+    /// The provider at which the launch was made. If the Secret of that time is gone, and the set
+    /// names another for the same provider, it has only been renamed.
+    async fn maker<'a>(&self, launch: &'a Launch, order: &Order<'a>) -> Option<&'a ProviderSpec> {
+        match (&launch.provider, order.provider) {
             (Some(then), Some(now)) if then != now && then.name() == now.name() => {
                 match self.backends.providers.get(then).await {
                     Err(error) if error.kind == ErrorKind::Credentials => Some(now),
@@ -207,8 +95,7 @@ impl Machines {
                 }
             }
             (then, now) => then.as_ref().or(now),
-        };
-        Order { provider, ..*order }
+        }
     }
 
     pub async fn observe(
@@ -218,27 +105,18 @@ impl Machines {
         order: &Order<'_>,
         facts: &mut Facts,
     ) {
-        let (api, spec) = (
-            &self.cluster.api,
-            self.addressed(launch, order).await.provider,
-        );
+        let api = &self.cluster.api;
+        let calls = self.at(self.maker(launch, order).await, order.by);
         match query {
             Query::Machine => {
-                let found = async { self.find(&*self.provider(spec).await?, launch).await };
-                facts.machine = Some(found.await.map_err(|failure| failure.wait))
+                let found = async { calls.find(&*calls.provider().await?, launch).await };
+                facts.machine = from_call(found.await)
             }
-            Query::Node => {
-                let node = api.get_node(&launch.name).await;
-                facts.node = Some(node.map_err(Wait::api_unavailable))
-            }
+            Query::Node => facts.node = from_api(api.get_node(&launch.name).await),
             Query::AnySeen(ids) => {
-                let seen = self.sees_any_but(spec, ids, launch).await;
-                facts.any_seen = Some(seen.map_err(|failure| failure.wait))
+                facts.any_seen = from_call(calls.sees_any_but(ids, launch).await)
             }
-            Query::Group => {
-                let group = self.group(spec, &launch.group).await;
-                facts.group = Some(group.map_err(|failure| failure.wait))
-            }
+            Query::Group => facts.group = from_call(calls.group(&launch.group).await),
             Query::Contents(name) => {
                 let contents = deletion::read_contents(&self.cluster, &self.backends, name).await;
                 facts.contents.insert(name.clone(), contents);
@@ -246,8 +124,7 @@ impl Machines {
             Query::Etcd => facts.etcd = Some(self.backends.etcd.member_health().await),
             Query::Removal => {
                 let removal = api.get_repair(&launch.removed_by).await;
-                let phase = removal.map(|repair| repair.map(|repair| repair.phase()));
-                facts.removal = Some(phase.map_err(Wait::api_unavailable));
+                facts.removal = from_api(removal.map(|repair| repair.map(|it| it.phase())));
             }
         }
     }
@@ -259,7 +136,6 @@ impl Machines {
         order: &Order<'_>,
         facts: &mut Facts,
     ) {
-        let order = &self.addressed(launch, order).await;
         let result = self.perform(&action, launch, order, facts).await;
         launch::note(launch, facts, action, result, self.cluster.now());
     }
@@ -272,8 +148,8 @@ impl Machines {
         order: &Order<'_>,
         facts: &Facts,
     ) -> Result<Option<Machine>> {
-        let Order { by, provider, .. } = *order;
-        let (cluster, id) = (&self.cluster, &launch.provider_id);
+        let (cluster, by, id) = (&self.cluster, order.by, &launch.provider_id);
+        let calls = self.at(self.maker(launch, order).await, by);
         match action {
             Action::Create { .. } => return self.create(launch, order).await.map(Some),
             Action::Adopt { node, patch } => {
@@ -281,14 +157,14 @@ impl Machines {
                 patched.await?
             }
             Action::RevokeJoinToken => self.backends.bootstrap.revoke(&launch.token).await?,
-            Action::Delete => self.delete(provider, by, id).await?,
+            Action::Delete => calls.delete(id).await?,
             Action::RemoveMember(member) => {
                 let members = &decided_on(&facts.etcd)?.member_list;
                 self.backends.etcd.remove(by, members, *member).await?
             }
             Action::LeaveGroup { shrink } => {
                 let group = decided_on(&facts.group)?;
-                self.leave_group(provider, by, group, id, *shrink).await?
+                calls.leave_group(group, id, *shrink).await?
             }
             Action::OpenRemoval => {
                 let repair = launch::removal(launch, by, order.set_name);
@@ -302,42 +178,13 @@ impl Machines {
         Ok(None)
     }
 
-    /// Whether the credentials see any of these machines, which proves that they are the right ones,
-    /// and still do not see the missing one. Somebody may have mended them since it was looked for.
-    pub async fn sees_any_but(
-        &self,
-        spec: Option<&ProviderSpec>,
-        provider_ids: &[String],
-        missing: &Launch,
-    ) -> Result<bool> {
-        let provider = self.provider(spec).await?;
-        for id in provider_ids {
-            match provider.describe(id).await {
-                Ok(Some(_)) => return Ok(self.find(&*provider, missing).await?.is_none()),
-                Err(error) if error.kind != ErrorKind::ForeignId => return Err(self.failure(error)),
-                _ => {}
-            }
-        }
-        Ok(false)
-    }
-
-    async fn find(&self, provider: &dyn Provider, launch: &Launch) -> Result<Option<Machine>> {
-        let found = if launch.provider_id.is_empty() {
-            let labels = BTreeMap::from([(keys::LAUNCH.into(), launch.token.clone())]);
-            let listed = launcher(provider)?.list(&labels).await;
-            listed.map(|machines| machines.into_iter().next())
-        } else {
-            provider.describe(&launch.provider_id).await
-        };
-        found.map_err(|error| self.failure(error))
-    }
-
     async fn create(&self, launch: &Launch, order: &Order<'_>) -> Result<Machine> {
         let spec = order.set.map(|set| &set.spec);
         let (spec, template) = spec
             .and_then(|spec| Some((spec, spec.template.as_ref()?)))
             .ok_or_else(|| unsupported("the NodeSet has no template"))?;
-        let provider = self.provider(spec.provider.as_ref()).await?;
+        let calls = self.at(spec.provider.as_ref(), order.by);
+        let provider = calls.provider().await?;
         let mut labels = self.set_labels(order.set_name).await?;
         labels.insert(keys::LAUNCH.into(), launch.token.clone());
         labels.insert(keys::TEMPLATE.into(), launch.template.clone());
@@ -357,8 +204,7 @@ impl Machines {
             replaces: order.replaces.map(Into::into),
             user_data: self.backends.bootstrap.user_data(template, &join).await?,
         };
-        let launched = launcher(&*provider)?.launch(&request).await;
-        self.audited(order.by, "launch machine", &launch.name, launched)
+        calls.launch(&*provider, &request).await
     }
 
     /// The labels of every machine that this cluster launches for a set.
@@ -380,24 +226,4 @@ pub fn decided_on<T>(fact: &Fact<T>) -> Result<&T> {
     let message = "Waiting for a fresh reading.";
     let wait = Wait::progress(Reason::Progressing, "a fresh reading", message);
     Err(wait.poll().into())
-}
-
-fn grouper(provider: &dyn Provider) -> Result<&dyn Grouper> {
-    match provider.lifecycle() {
-        Lifecycle::Group(grouper) => Ok(grouper),
-        _ => Err(unsupported("this provider has no groups")),
-    }
-}
-
-fn launcher(provider: &dyn Provider) -> Result<&dyn Launcher> {
-    match provider.lifecycle() {
-        Lifecycle::Direct(launcher) => Ok(launcher),
-        _ => Err(unsupported(
-            "this provider does not launch or delete single machines",
-        )),
-    }
-}
-
-fn unsupported(why: &str) -> Failure {
-    Wait::stalled(Reason::StepUnsupported, "a provider and a template", why).into()
 }

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::{Attempt, GroupRecord, Phase, Reason, Step, Trigger, keys};
+use noderepair_api::{Attempt, GroupRecord, Phase, Reason, Step, Time, Trigger, keys};
 use noderepair_fleet::{SetState, Wait};
 use noderepair_lifecycle::checks::{group, limits, quorum, slots};
 use noderepair_lifecycle::gates::{self, Checkpoint};
@@ -16,11 +16,8 @@ use crate::finish::conclude;
 pub fn begin_next_step(repair: &mut Repair) -> Flow {
     require_target(repair)?;
     let Some(step) = next_step(repair)? else {
-        let tried = repair
-            .status
-            .attempts
-            .iter()
-            .map(|it| format!("{}: {}", it.step, it.given_up));
+        let tried = repair.status.attempts.iter();
+        let tried = tried.map(|it| format!("{}: {}", it.step, it.given_up));
         let message = format!(
             "No step is left for node {}. {}. No other repair opens for it until it recovers or this one is deleted.",
             repair.node_name(),
@@ -35,13 +32,7 @@ pub fn begin_next_step(repair: &mut Repair) -> Flow {
     if step.retires() {
         record_group(repair)?;
     }
-    push_attempt(
-        repair,
-        Attempt {
-            started_at: Some(repair.now),
-            ..Attempt::new(step)
-        },
-    );
+    push_attempt(repair, step, Some(repair.now), "");
     Break(Next::Store)
 }
 
@@ -58,11 +49,8 @@ pub fn resume(repair: &mut Repair) -> Flow {
 /// The caller stores at once, because the reconciler holds other admissions back until then.
 fn take_slot(repair: &mut Repair, step: Option<Step>) -> Flow {
     limits::check(repair, repair.repairs, step)?;
-    limits::check(
-        repair,
-        known(repair.facts.repairs.as_ref(), Query::Repairs)?,
-        step,
-    )?;
+    let listed = known(repair.facts.repairs.as_ref(), Query::Repairs)?;
+    limits::check(repair, listed, step)?;
     repair.status.slot = repair.status.slot.or(Some(slots::wanted(repair)));
     Continue(())
 }
@@ -85,9 +73,7 @@ pub fn record_group(repair: &mut Repair) -> Flow {
 
 /// Stored rather than looked up, so that repairs in a queue agree on their order.
 pub fn note_node_health(repair: &mut Repair) {
-    let is_failing = repair
-        .set_state()
-        .is_some_and(|set| set.is_failing(repair.node_name()));
+    let is_failing = (repair.set_state()).is_some_and(|set| set.is_failing(repair.node_name()));
     repair.status.node_was_unhealthy =
         is_failing || !repair.node.is_some_and(|node| node.is_ready());
 }
@@ -100,43 +86,30 @@ pub fn next_step(repair: &mut Repair) -> Flow<Option<Step>> {
         repair.status.machine.group = None;
         if let Some((cured_by, why)) = relapse(repair) {
             for step in repair.status.steps.clone().into_iter().take(cured_by + 1) {
-                push_attempt(
-                    repair,
-                    Attempt {
-                        given_up: why.clone(),
-                        ..Attempt::new(step)
-                    },
-                );
+                push_attempt(repair, step, None, &why);
             }
         }
         repair.note_readings();
     }
-    Continue(
-        repair
-            .status
-            .steps
-            .get(repair.status.attempts.len())
-            .copied(),
-    )
+    let tried = repair.status.attempts.len();
+    Continue(repair.status.steps.get(tried).copied())
 }
 
-fn push_attempt(repair: &mut Repair, attempt: Attempt) {
+pub fn push_attempt(repair: &mut Repair, step: Step, started_at: Option<Time>, given_up: &str) {
     repair.store_attempt();
-    repair.status.attempts.push(attempt.clone());
-    repair.attempt = attempt;
+    repair.attempt = Attempt {
+        started_at,
+        given_up: given_up.into(),
+        ..Attempt::new(step)
+    };
+    repair.status.attempts.push(repair.attempt.clone());
 }
 
 /// The steps to try, each of which the set can do.
 fn steps(repair: &Repair) -> Flow<Vec<Step>> {
-    let steps = repair
-        .object
-        .spec
-        .steps
-        .as_ref()
-        .map(|steps| steps.to_vec());
-    let steps = steps
-        .or(repair.set.map(|set| set.spec.steps()))
-        .unwrap_or_default();
+    let own = repair.object.spec.steps.as_ref().map(|it| it.to_vec());
+    let steps = own.or(repair.set.map(|set| set.spec.steps()));
+    let steps = steps.unwrap_or_default();
     let (node, set) = (repair.node_name(), &repair.status.node_set);
     let refusal = match repair.set {
         Some(_) if steps.is_empty() => Some(format!(
@@ -165,45 +138,25 @@ fn steps(repair: &Repair) -> Flow<Vec<Step>> {
 /// The index of the furthest step that cured this machine too recently to be believed.
 fn relapse(repair: &Repair) -> Option<(usize, String)> {
     let (target, window) = (&repair.status.target, repair.policy.repair.relapse_window);
-    let findings = repair
-        .set_state()
-        .filter(|_| repair.is_health())?
-        .findings(repair.node_name(), repair.now);
-    let onset = findings
-        .iter()
-        .map(|finding| finding.since)
-        .chain(repair.object.seniority().0)
-        .min()?;
-    let cures = repair.peers().filter(|peer| {
-        let (state, same_machine) = (
-            peer.state(),
-            !target.provider_id.is_empty() && peer.state().target.provider_id == target.provider_id,
-        );
-        peer.spec.trigger == Trigger::Health
+    repair.set_state().filter(|_| repair.is_health())?;
+    let findings = repair.findings().into_iter().map(|it| it.since);
+    let onset = findings.chain(repair.object.seniority().0).min()?;
+    let cures = repair.peers().filter_map(|peer| {
+        let (state, theirs) = (peer.state(), &peer.state().target);
+        let (step, name) = (state.attempts.last()?.step, peer.name());
+        let same_machine =
+            !target.provider_id.is_empty() && theirs.provider_id == target.provider_id;
+        let is_cure = peer.spec.trigger == Trigger::Health
             && state.phase == Phase::Succeeded
-            && (state.target.node_uid == target.node_uid || same_machine)
-            && state
-                .finished_at
-                .is_some_and(|finished| onset < finished + window)
+            && (theirs.node_uid == target.node_uid || same_machine)
+            && onset < state.finished_at? + window
+            && !step.retires();
+        let index = repair.status.steps.iter().position(|it| *it == step)?;
+        let why =
+            format!("skipped, as the node failed again within {window} of the {step} by {name}");
+        is_cure.then_some((index, why))
     });
-    cures
-        .filter_map(|peer| {
-            let step = peer
-                .state()
-                .attempts
-                .last()
-                .map(|attempt| attempt.step)
-                .filter(|step| !step.retires())?;
-            let index = repair.status.steps.iter().position(|it| *it == step)?;
-            Some((
-                index,
-                format!(
-                    "skipped, as the node failed again within {window} of the {step} by {}",
-                    peer.name()
-                ),
-            ))
-        })
-        .max()
+    cures.max()
 }
 
 /// A Node that nothing remembers can still be purged by name, on a person's word.
@@ -214,13 +167,11 @@ pub fn require_target(repair: &mut Repair) -> Flow {
     }
     let removes = spec.steps.as_deref() == Some(&[Step::Remove]);
     if !(removes && spec.assume_powered_off) {
-        let advice = if removes {
-            " To purge what it left behind, set spec.assumePoweredOff."
-        } else {
-            ""
-        };
-        let message =
-            format!("There is no Node named {name}. The repair starts if one appears.{advice}");
+        let mut message =
+            format!("There is no Node named {name}. The repair starts if one appears.");
+        if removes {
+            message += " To purge what it left behind, set spec.assumePoweredOff.";
+        }
         return Break(Wait::stalled(Reason::NodeNotFound, format!("node {name}"), message).into());
     }
     repair.status.target.hostname = name.into();
@@ -248,17 +199,10 @@ fn recognize_lost_member(repair: &mut Repair) -> Flow {
             why.message,
             keys::NODE_SET
         );
-        return Break(
-            Wait {
-                message,
-                ..why.clone()
-            }
-            .into(),
-        );
+        let why = why.clone();
+        return Break(Wait { message, ..why }.into());
     }
-    repair.status.target.control_plane |= quorum::member_health(repair)?
-        .member_list
-        .matching(repair.node_name(), &[])
-        != Match::None;
+    let members = &quorum::member_health(repair)?.member_list;
+    repair.status.target.control_plane |= members.matching(repair.node_name(), &[]) != Match::None;
     Continue(())
 }

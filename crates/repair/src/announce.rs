@@ -12,20 +12,14 @@ pub(crate) fn announce(events: &Events, before: &NodeRepair, after: &NodeRepair)
     };
     let repair = after.name();
     let stalled = conditions::is_true(&is.conditions, conditions::STALLED);
-    if let Some(attempt) = is.attempts.last().filter(|it| {
-        !it.given_up.is_empty()
-            && it.started_at.is_some()
-            && was
-                .attempts
-                .last()
-                .is_some_and(|was| was.given_up.is_empty())
-    }) {
-        tracing::warn!(repair, step = %attempt.step, "the step did not help: {}", attempt.given_up);
-        events.warning(
-            after.object_ref(&()),
-            "StepFailed",
-            &format!("{} did not help: {}.", attempt.step, attempt.given_up),
-        );
+    if let (Some(was), Some(is)) = (was.attempts.last(), is.attempts.last())
+        && was.given_up.is_empty()
+        && !is.given_up.is_empty()
+        && is.started_at.is_some()
+    {
+        tracing::warn!(repair, step = %is.step, "the step did not help: {}", is.given_up);
+        let message = format!("{} did not help: {}.", is.step, is.given_up);
+        events.warning(after.object_ref(&()), "StepFailed", &message);
     }
     let new_reason = conditions::find(&was.conditions, conditions::SUCCEEDED)
         .is_none_or(|was| was.reason != condition.reason);

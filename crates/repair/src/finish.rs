@@ -5,13 +5,18 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::{Decision, Duration, Launch, Outcome, Phase, Reason};
 use noderepair_fleet::{Wait, is_in_history};
-use noderepair_lifecycle::checks::{cancellation, node, restart};
-use noderepair_lifecycle::{Owner, Repair};
+use noderepair_lifecycle::checks::{node, restart};
+use noderepair_lifecycle::{Owner, Repair, cancellation};
 use noderepair_pods::node_patch::NodePatch;
 use noderepair_runtime::{Next, unless};
 
 use crate::Flow;
-use crate::steps::others;
+
+/// The other controllers report what they wait for. The retry is for what no event marks, and reads
+/// only the caches.
+pub fn others() -> Wait {
+    Wait::silent().back_off()
+}
 
 pub fn conclude(repair: &mut Repair, phase: Phase, reason: Reason, message: String) {
     repair.status.outcome = Some(Outcome {
@@ -22,7 +27,7 @@ pub fn conclude(repair: &mut Repair, phase: Phase, reason: Reason, message: Stri
 }
 
 pub fn cancel_if_called_for(repair: &mut Repair) -> Flow {
-    let Some((reason, message)) = cancellation::grounds(repair) else {
+    let Some((reason, message)) = cancellation::reason(repair) else {
         return Continue(());
     };
     if reason == Reason::Recovered && repair.is_drained() {
@@ -36,11 +41,7 @@ pub fn cancel_if_called_for(repair: &mut Repair) -> Flow {
 
 /// Goes by the other finalizers, and also by what they guard, as a repair of 0.1.0 may lack them.
 pub fn finish(repair: &mut Repair) -> Flow {
-    let phase = repair
-        .status
-        .outcome
-        .as_ref()
-        .map_or(Phase::Failed, |it| it.phase);
+    let phase = (repair.status.outcome.as_ref()).map_or(Phase::Failed, |it| it.phase);
     if repair.status.started() {
         // The others go by the stored outcome.
         if repair.object.state().outcome.is_none() {
@@ -72,14 +73,11 @@ pub fn finish(repair: &mut Repair) -> Flow {
 /// A repair may be deleted as soon as it ends, so it ends only once its set has counted it.
 fn await_history(repair: &Repair) -> Flow {
     let stored = repair.as_stored();
-    let ends = repair
-        .launches()
-        .iter()
-        .map(|it| it.failed_at.or(it.joined_at));
+    let launches = repair.launches().iter();
+    let ends = launches.filter_map(|it| it.failed_at.or(it.joined_at));
     let latest = ends
+        .chain(repair.attempt.started_at)
         .max()
-        .flatten()
-        .max(repair.attempt.started_at)
         .unwrap_or_default();
     // A set that has not done so by then cannot, as when its CRD has not been upgraded.
     let is_counted = |set| is_in_history(set, &stored, repair.repairs, repair.now);
@@ -88,15 +86,10 @@ fn await_history(repair: &Repair) -> Flow {
     {
         return Continue(());
     }
-    let message = format!(
-        "Waiting for NodeSet {} to record this repair in status.history.",
-        repair.status.node_set
-    );
-    Break(
-        Wait::progress(Reason::Progressing, "its NodeSet", message)
-            .poll()
-            .into(),
-    )
+    let set = &repair.status.node_set;
+    let message = format!("Waiting for NodeSet {set} to record this repair in status.history.");
+    let wait = Wait::progress(Reason::Progressing, "its NodeSet", message);
+    Break(wait.poll().into())
 }
 
 /// The drain controller lifts the cordon of a Failed repair on the same condition.
@@ -106,12 +99,7 @@ pub fn release_failed_node(repair: &mut Repair) -> Flow {
     }
     repair.identify()?;
     cancellation::may_release_node(repair)?;
-    unless(
-        repair
-            .node
-            .filter(|it| repair.has_patched(it, &NodePatch::ALL))
-            .map(|_| others()),
-    )?;
+    unless(repair.has_patched_target(&NodePatch::ALL).then(others))?;
     repair.status.released_at = Some(repair.now);
     Continue(())
 }

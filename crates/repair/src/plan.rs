@@ -33,11 +33,8 @@ pub fn plan(repair: &mut Repair) -> Flow {
             Break(Next::Wait(wait)) => Some(wait),
             Break(next) => return Break(next),
         };
-        lines.extend(
-            repair
-                .node
-                .map(|node| format!("{prefix}: cordon node {}", node.name)),
-        );
+        let cordon = repair.node.map(|it| format!("cordon node {}", it.name));
+        let mut planned = Vec::from_iter(cordon);
         let launches_first = step == Step::Replace
             && match successor::comes_first(repair) {
                 Break(Next::Wait(_)) => repair.is_live(),
@@ -45,12 +42,9 @@ pub fn plan(repair: &mut Repair) -> Flow {
             };
         let row = Row::select(repair, step, launches_first);
         for stage in row.in_order_of_start() {
-            lines.extend(
-                actions(repair, row, stage)?
-                    .iter()
-                    .map(|it| format!("{prefix}: {it}")),
-            );
+            planned.extend(actions(repair, row, stage)?);
         }
+        lines.extend(planned.iter().map(|it| format!("{prefix}: {it}")));
         if let Some(wait) = blocked {
             lines.push(format!("{step} would be blocked: {}", wait.message));
             obstacle.get_or_insert(wait);
@@ -58,11 +52,8 @@ pub fn plan(repair: &mut Repair) -> Flow {
     }
     repair.status.plan = lines;
     let message = "This is a dry run: nothing is touched. status.plan lists what would be done.";
-    Break(
-        obstacle
-            .unwrap_or(Wait::progress(Reason::Planned, "", message))
-            .into(),
-    )
+    let wait = obstacle.unwrap_or(Wait::progress(Reason::Planned, "", message));
+    Break(wait.into())
 }
 
 fn counted(mut pods: Vec<String>) -> String {
@@ -80,24 +71,17 @@ fn actions(repair: &Repair, row: &Row, stage: Stage) -> Flow<Vec<String>> {
     let (machine, has_provider) = (&target.provider_id, repair.policy.provider.is_some());
     let group = repair
         .facts
-        .group
-        .iter()
-        .flatten()
-        .flatten()
-        .next()
-        .filter(|_| step.retires());
+        .group()
+        .filter(|_| step.retires())
+        .map(|it| &it.id);
     let pods = known(repair.facts.pods.as_ref(), Query::Pods)?;
     let effect = match (step, row.case) {
         (Step::Replace, Case::Usual) => "shrinks back",
         (Step::Replace, _) => "launches a successor",
         _ => "shrinks by one",
     };
-    let leave_group = group.map(|it| {
-        format!(
-            "take machine {machine} out of group {}, which {effect}",
-            it.id
-        )
-    });
+    let leave_group =
+        group.map(|id| format!("take machine {machine} out of group {id}, which {effect}"));
     let mut actions = Vec::new();
     match stage {
         Stage::ReplacementReady if group.is_none() => {
@@ -106,18 +90,14 @@ fn actions(repair: &Repair, row: &Row, stage: Stage) -> Flow<Vec<String>> {
                 Case::DeadEtcdMember => "once the dead member has left",
                 _ => "at once",
             };
+            let set = &repair.status.node_set;
             actions.push(format!(
-                "launch a machine from the template of NodeSet {} {when}",
-                repair.status.node_set
+                "launch a machine from the template of NodeSet {set} {when}"
             ));
         }
         Stage::ReplacementReady if row.case == Case::Usual => {
-            actions.extend(group.map(|it| {
-                format!(
-                    "grow group {} by one, and wait for its new machine to join",
-                    it.id
-                )
-            }));
+            let grow = |id| format!("grow group {id} by one, and wait for its new machine to join");
+            actions.extend(group.map(grow));
         }
         Stage::Drained if is_live || step == Step::Drain => {
             let rules = Rules {
@@ -131,10 +111,8 @@ fn actions(repair: &Repair, row: &Row, stage: Stage) -> Flow<Vec<String>> {
             };
             let drain = noderepair_pods::plan(&workload, &rules, repair.now);
             let evicted = drain.evict.iter().flatten().map(|it| it.pod.to_string());
-            actions.push(format!(
-                "evict {}, as budgets allow",
-                counted(evicted.collect())
-            ));
+            let evicted = counted(evicted.collect());
+            actions.push(format!("evict {evicted}, as budgets allow"));
             let blocked = drain.blocked.iter().take(5);
             actions.extend(blocked.map(|(pod, why)| format!("wait for pod {pod}, which {why}")));
         }
@@ -154,14 +132,10 @@ fn actions(repair: &Repair, row: &Row, stage: Stage) -> Flow<Vec<String>> {
             });
         }
         Stage::PodsReleased => {
-            let released = pods
-                .iter()
-                .filter(|pod| !pod.is_node_bound())
-                .map(|pod| pod.id.to_string());
-            let released = if is_live {
-                "any pods left".into()
-            } else {
-                counted(released.collect())
+            let movable = pods.iter().filter(|pod| !pod.is_node_bound());
+            let released = match is_live {
+                true => "any pods left".into(),
+                false => counted(movable.map(|pod| pod.id.to_string()).collect()),
             };
             actions.push(format!(
                 "mark node {node} out of service and force-delete {released}"
@@ -180,22 +154,18 @@ fn actions(repair: &Repair, row: &Row, stage: Stage) -> Flow<Vec<String>> {
         }
         Stage::MachineDeleted if has_provider => {
             actions.extend(leave_group.filter(|_| row.case == Case::GroupDeletes));
-            actions.push(
-                match retention::data_to_keep(repair, &retention::local_volumes(repair)?) {
-                    Some(why) => format!("keep machine {machine}, because {why}"),
-                    None => format!("delete machine {machine}"),
-                },
-            );
+            let volumes = retention::local_volumes(repair)?;
+            actions.push(match retention::data_to_keep(repair, &volumes) {
+                Some(why) => format!("keep machine {machine}, because {why}"),
+                None => format!("delete machine {machine}"),
+            });
         }
         Stage::NodeDeleted => {
             let volumes = retention::local_volumes(repair)?;
             if !volumes.is_empty()
                 && repair.cleanup_policy().local_volumes == LocalVolumePolicy::Discard
             {
-                let claims = volumes
-                    .iter()
-                    .map(|it| format!("{}/{}", it.claim_namespace, it.claim_name));
-                actions.push(format!("delete the claims {}", some_of(claims)));
+                actions.push(format!("delete the claims {}", retention::claims(&volumes)));
             }
             actions.extend(repair.node.map(|node| format!("delete node {}", node.name)));
         }

@@ -7,9 +7,9 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::moment;
 use noderepair_api::{
-    Decision, Duration, Launch, Phase, ProviderSpec, Reason, Record, Request, Step, keys,
+    Decision, Duration, Launch, NodeSet, Phase, ProviderSpec, Reason, Record, Request, Step, keys,
 };
-use noderepair_cloud::{Machine, MachineState, capabilities};
+use noderepair_cloud::{Machine, MachineState};
 use noderepair_fleet::Wait;
 use noderepair_lifecycle::checks::limits;
 use noderepair_lifecycle::checks::machine::{self, Presence};
@@ -19,6 +19,7 @@ use noderepair_provisioning::launch;
 use noderepair_runtime::{Next, known};
 
 use crate::Flow;
+use crate::admission::push_attempt;
 use crate::finish::conclude;
 
 /// A restore may bring the repairs back before their sets.
@@ -42,10 +43,8 @@ pub fn restore(repair: &mut Repair) -> Flow {
 }
 
 fn take_up(repair: &mut Repair, record: Record) -> Flow {
-    let (uid, named) = (
-        &record.status.target.node_uid,
-        repair.read_node(repair.node_name())?,
-    );
+    let uid = &record.status.target.node_uid;
+    let named = repair.read_node(repair.node_name())?;
     repair.node = named.filter(|node| node.uid == *uid || uid.is_empty());
     let decision = record.status.decision;
     repair.status = noderepair_api::NodeRepairStatus {
@@ -53,21 +52,21 @@ fn take_up(repair: &mut Repair, record: Record) -> Flow {
         ..record.status
     };
     repair.status.target.node_name = repair.node_name().into();
-    repair.attempt = repair
-        .status
-        .attempts
-        .last()
-        .unwrap_or(&repair.attempt)
-        .clone();
-    repair.status.step = repair.status.attempts.last().map(|attempt| attempt.step);
+    if let Some(attempt) = repair.status.attempts.last() {
+        (repair.attempt, repair.status.step) = (attempt.clone(), Some(attempt.step));
+    }
     if let Some(outcome) = &repair.status.outcome {
         (repair.status.phase, repair.status.decision) = (outcome.phase, decision);
-        let holds_node = outcome.phase != Phase::Failed
-            || repair
-                .node
-                .is_some_and(|node| repair.has_patched(node, &NodePatch::ALL));
+        let holds_node =
+            outcome.phase != Phase::Failed || repair.has_patched_target(&NodePatch::ALL);
         repair.status.released_at = (!holds_node).then_some(repair.now);
         return Continue(());
+    }
+    // The backup is from before the original began, but the Node shows that it did.
+    let has_begun = !repair.status.started() && repair.has_patched_target(&NodePatch::ALL);
+    if let Some(node) = repair.node.filter(|_| has_begun) {
+        let set = repair.selecting_sets().first().copied().unwrap_or_default();
+        (repair.status.target, repair.status.node_set) = (node.target(), set.into());
     }
     repair.set = repair.read_set(&repair.status.node_set)?;
     repair.follow_policy();
@@ -84,6 +83,9 @@ fn take_up(repair: &mut Repair, record: Record) -> Flow {
             repair.status.decision = Some(Decision::Committed);
         }
     } else {
+        if has_begun {
+            push_attempt(repair, Step::Drain, Some(repair.now), "");
+        }
         abandon(repair);
     }
     Continue(())
@@ -96,14 +98,13 @@ fn is_half_done(repair: &Repair, committed: bool) -> Flow<bool> {
     let is_last = repair.status.attempts.len() >= repair.status.steps.len();
     let can_resume =
         repair.status.started() && (step.retires() || (step == Step::Drain && is_last));
-    if !can_resume || limits::rivals::<()>(repair, &repair.peers().collect::<Vec<_>>()).is_break() {
+    if !can_resume || has_rival(repair) {
         return Continue(false);
     }
     Continue(match repair.node {
         Some(node) => {
             let id = &repair.status.target.provider_id;
-            let is_by_name = (repair.policy.provider.as_ref())
-                .is_some_and(|it| capabilities(it).machine_id(&node.name, "") == *id);
+            let is_by_name = repair.provider_can(|it| it.machine_id(&node.name, "") == *id);
             (committed || repair.has_patched(node, &NodePatch::ALL))
                 && (node.provider_id == *id || is_by_name || node.awaits_match())
         }
@@ -120,6 +121,10 @@ fn is_half_done(repair: &Repair, committed: bool) -> Flow<bool> {
     })
 }
 
+fn has_rival(repair: &Repair) -> bool {
+    limits::rivals::<()>(repair, &repair.peers().collect::<Vec<_>>()).is_break()
+}
+
 fn await_set(repair: &Repair) -> Flow {
     let until = repair.object.seniority().0.unwrap_or_default() + SET_FOLLOWS_WITHIN;
     if repair.set.is_some() || repair.status.node_set.is_empty() || repair.now >= until {
@@ -130,11 +135,8 @@ fn await_set(repair: &Repair) -> Flow {
         repair.status.node_set,
         moment(until)
     );
-    Break(
-        Wait::progress(Reason::Progressing, "its NodeSet", message)
-            .until(until)
-            .into(),
-    )
+    let wait = Wait::progress(Reason::Progressing, "its NodeSet", message);
+    Break(wait.until(until).into())
 }
 
 fn resume(repair: &mut Repair) -> Flow {
@@ -166,17 +168,12 @@ fn resume(repair: &mut Repair) -> Flow {
     }
     let template = repair.set.and_then(|set| set.spec.template.as_ref());
     let has_join_token = template.is_some_and(|it| it.bootstrap.kubeadm.is_some());
-    repair
-        .status
-        .machine
-        .launches
-        .extend(earlier.map(|it| Launch {
-            has_join_token,
-            ..it
-        }));
+    if let Some(mut launch) = earlier {
+        launch.has_join_token = has_join_token;
+        repair.status.machine.launches.push(launch);
+    }
     // Whether the group grew shows in its size, as after a request whose answer was lost.
-    let comes_first =
-        repair.node.is_some_and(|node| !node.is_unreachable()) && !repair.group_deletes();
+    let comes_first = repair.is_live() && !repair.group_deletes();
     let (now, has_left) = (repair.now, repair.node.is_none());
     if let Some(group) = &mut repair.status.machine.group {
         group.grew |= comes_first;
@@ -188,12 +185,7 @@ fn resume(repair: &mut Repair) -> Flow {
 
 /// The machine that the original launched, if the provider has one.
 fn earlier_launch(repair: &Repair) -> Flow<Option<Launch>> {
-    let can_launch = |set: &&noderepair_api::NodeSet| {
-        set.spec
-            .provider
-            .as_ref()
-            .is_some_and(ProviderSpec::can_launch)
-    };
+    let can_launch = |set: &&NodeSet| set.spec.provider.iter().any(ProviderSpec::can_launch);
     let Some(set) = repair.set.filter(can_launch) else {
         return Continue(None);
     };
@@ -214,9 +206,7 @@ fn earlier_launch(repair: &Repair) -> Flow<Option<Launch>> {
         .max_by_key(|machine| (has_node(&machine.provider_id), machine.created_at));
     // A machine of 0.1.0 lacks the label, and one at the set's former provider is not listed.
     let by_annotation = || {
-        let node = repair
-            .patched_nodes()
-            .find(|node| node.name != repair.node_name())?;
+        let node = (repair.patched_nodes()).find(|node| node.name != repair.node_name())?;
         Some(Launch {
             name: node.name.clone(),
             token: node.annotation(keys::LAUNCH)?.into(),
@@ -225,26 +215,19 @@ fn earlier_launch(repair: &Repair) -> Flow<Option<Launch>> {
             ..Launch::default()
         })
     };
-    Continue(
-        machine
-            .map(|machine| launch::recover(set, machine))
-            .or_else(by_annotation),
-    )
+    let recovered = machine.map(|machine| launch::recover(set, machine));
+    Continue(recovered.or_else(by_annotation))
 }
 
 /// Does nothing more than take back what the original left.
 fn abandon(repair: &mut Repair) {
-    let patched = repair
-        .node
-        .is_some_and(|node| repair.has_patched(node, &NodePatch::ALL));
+    let patched = repair.has_patched_target(&NodePatch::ALL);
     let request = Some(Request::at(repair.attempt.started_at.unwrap_or(repair.now)));
     if patched && repair.attempt.step == Step::PowerCycle && repair.policy.provider.is_some() {
         repair.attempt.machine.power_off.clone_from(&request);
     }
-    let provider = repair.policy.provider.as_ref();
-    if (patched || repair.node.is_none())
-        && provider.is_some_and(|it| capabilities(it).suspends_auto_healing)
-    {
+    // Resuming what was never suspended changes nothing, but a rival's suspension must stand.
+    if (patched || !has_rival(repair)) && repair.provider_can(|it| it.suspends_auto_healing) {
         repair.status.machine.auto_healing_suspended = request;
     }
     repair.status.machine.group = None;

@@ -3,15 +3,17 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::moment;
-use noderepair_api::{Decision, Phase, Reason, Step};
+use noderepair_api::{Decision, Launch, Phase, Reason, Step};
 use noderepair_fleet::Wait;
-use noderepair_lifecycle::checks::{machine, node, powered_off, restart, retention, successor};
+use noderepair_lifecycle::checks::{
+    group, machine, node, powered_off, restart, retention, successor,
+};
 use noderepair_lifecycle::gates::{self, Checkpoint};
 use noderepair_lifecycle::stages::Row;
 use noderepair_lifecycle::{Owner, Repair, Stage};
 use noderepair_runtime::{Next, both, unless};
 
-use crate::finish::conclude;
+use crate::finish::{conclude, others};
 use crate::{Flow, admission};
 
 /// Done once the outcome is settled.
@@ -19,10 +21,7 @@ pub fn advance(repair: &mut Repair) -> Flow {
     if !repair.status.started() || !repair.attempt.given_up.is_empty() {
         return admission::begin_next_step(repair);
     }
-    if Owner::WORKERS
-        .iter()
-        .any(|it| it.needs_slot(&repair.status))
-    {
+    if Owner::any_needs_slot(&repair.status) {
         admission::resume(repair)?;
     }
     both(watch_lease(repair), || {
@@ -39,17 +38,9 @@ pub fn advance(repair: &mut Repair) -> Flow {
     })
 }
 
-/// The other controllers report what they wait for. The retry is for what no event marks, and reads
-/// only the caches.
-pub fn others() -> Wait {
-    Wait::silent().back_off()
-}
-
 /// Times the kubelet's silence for a controller that is waiting to assume the machine off.
 fn watch_lease(repair: &Repair) -> Flow {
-    let conditions = Stage::ALL
-        .iter()
-        .filter_map(|it| it.condition(&repair.status));
+    let conditions = (Stage::ALL.iter()).filter_map(|it| it.condition(&repair.status));
     let mut reasons = conditions.filter_map(|it| Reason::parse(&it.reason));
     let may_assume = repair.object.spec.assume_powered_off
         || repair.policy.repair.assume_powered_off_after.is_some();
@@ -57,12 +48,8 @@ fn watch_lease(repair: &Repair) -> Flow {
     if !may_assume || repair.is_live() || !reasons.any(is_timed) {
         return Continue(());
     }
-    let quiet_at = powered_off::lease_quiet_at(repair)?;
-    Break(
-        others()
-            .until(Some(quiet_at).filter(|it| repair.now < *it))
-            .into(),
-    )
+    let quiet_at = Some(powered_off::lease_quiet_at(repair)?).filter(|it| repair.now < *it);
+    Break(others().until(quiet_at).into())
 }
 
 /// The point of no return, stored before the first irreversible act.
@@ -74,7 +61,7 @@ fn commit(repair: &mut Repair) -> Flow {
     successor::confirm_ready(repair)?;
     node::confirm_drained(repair)?;
     if let Some(launch) = repair.launches().iter().find(|it| !it.unwanted) {
-        let has_left = successor::has_left_group(repair, launch)?;
+        let has_left = group::has_lost(repair, launch)?;
         // The machine controller sees to it now only if the replacement comes first.
         unless((has_left && successor::comes_first(repair)?).then(successor::await_another))?;
     }
@@ -88,9 +75,8 @@ fn commit(repair: &mut Repair) -> Flow {
 
 /// Ends the running step, so that the next may begin.
 fn give_up(repair: &mut Repair, why: String) -> Flow {
-    let unprobed = repair
-        .node
-        .filter(|node| repair.fleet.awaits_probe(node, &repair.policy.health));
+    let unprobed =
+        (repair.node).filter(|node| repair.fleet.awaits_probe(node, &repair.policy.health));
     unless(unprobed.map(|node| Wait::unprobed(&node.name)))?;
     gates::check(repair, Checkpoint::GiveUp)?;
     repair.attempt.given_up = why;
@@ -105,17 +91,18 @@ fn hold_drained(repair: &mut Repair) -> Flow {
     let Some(drained_at) = repair.attempt.drain.drained_at else {
         return Break(others().into());
     };
-    repair.status.slot = None;
-    let ends = if repair.is_health() {
-        "it recovers, this repair is deleted or another takes over"
-    } else {
-        "this repair is deleted or another takes over"
-    };
-    let message = format!(
-        "Node {} is drained, and stays cordoned until {ends}.",
-        node.name
+    let (name, recovers) = (
+        &node.name,
+        if repair.is_health() {
+            "it recovers, "
+        } else {
+            ""
+        },
     );
-    let wait = Wait::progress(Reason::Drained, "", message);
+    let message = format!(
+        "Node {name} is drained, and stays cordoned until {recovers}this repair is deleted or another takes over."
+    );
+    let mut wait = Wait::progress(Reason::Drained, "", message);
     let later_step = repair.status.steps.get(repair.status.attempts.len());
     let (Some(later), None) = (later_step, repair.stable_at(node)) else {
         return Break(wait.into());
@@ -123,72 +110,47 @@ fn hold_drained(repair: &mut Repair) -> Flow {
     let timeout = repair.policy.repair.reboot_timeout;
     let deadline = repair.deadline(drained_at, timeout);
     if repair.now < deadline {
-        let message = format!(
-            "{} If it is still unhealthy at {}, {later} follows.",
-            wait.message,
-            moment(deadline)
-        );
-        return Break(Wait { message, ..wait }.until(deadline).into());
+        let at = moment(deadline);
+        wait.message += &format!(" If it is still unhealthy at {at}, {later} follows.");
+        return Break(wait.until(deadline).into());
     }
-    give_up(
-        repair,
-        format!("the node was still unhealthy {timeout} after the drain"),
-    )
+    let why = format!("the node was still unhealthy {timeout} after the drain");
+    give_up(repair, why)
 }
 
 /// Asks the provider and the Node again, whatever the Rebooted condition says.
 fn judge_reboot(repair: &mut Repair) -> Flow {
-    let (name, step, timeout) = (
-        repair.node_name(),
-        repair.attempt.step,
-        repair.policy.repair.reboot_timeout,
-    );
+    let (name, step) = (repair.node_name(), repair.attempt.step);
+    let timeout = repair.policy.repair.reboot_timeout;
     let restart_it = || Owner::Machine.must("restart the machine");
     let Some(deadline) = restart::deadline(repair) else {
         unless(machine::find(repair)?.map(|_| restart_it()))?;
         return give_up(repair, "the machine no longer exists".into());
     };
-    if let Some(stable_at) = repair
-        .rebooted_node()
-        .and_then(|node| repair.stable_at(node))
-    {
+    if let Some(stable_at) = repair.rebooted_node().and_then(|it| repair.stable_at(it)) {
         if repair.now >= stable_at {
-            conclude(
-                repair,
-                Phase::Succeeded,
-                Reason::Rebooted,
-                format!("Node {name} is healthy after a {step}."),
-            );
+            let message = format!("Node {name} is healthy after a {step}.");
+            conclude(repair, Phase::Succeeded, Reason::Rebooted, message);
             return Continue(());
         }
         let message = format!(
             "Node {name} has rebooted, and counts as recovered once healthy for {}.",
             repair.policy.health.stable_for
         );
-        return Break(
-            Wait::progress(Reason::Stabilizing, "the node to stay healthy", message)
-                .until(stable_at)
-                .into(),
-        );
+        let wait = Wait::progress(Reason::Stabilizing, "the node to stay healthy", message);
+        return Break(wait.until(stable_at).into());
     }
     if repair.now < deadline {
         return Break(restart::await_healthy_boot(repair, deadline).into());
     }
     if repair.rebooted_node().is_some() {
-        return give_up(
-            repair,
-            format!("the node rebooted, but was not healthy within {timeout}"),
-        );
+        let why = format!("the node rebooted, but was not healthy within {timeout}");
+        return give_up(repair, why);
     }
     unless(restart::has_failed(repair)?.then(restart_it))?;
-    if repair
-        .node
-        .is_none_or(|node| repair.stable_at(node).is_none())
-    {
-        return give_up(
-            repair,
-            format!("the node did not come back within {timeout}"),
-        );
+    if repair.node.and_then(|it| repair.stable_at(it)).is_none() {
+        let why = format!("the node did not come back within {timeout}");
+        return give_up(repair, why);
     }
     // Only an unhealthy node escalates. A Health repair is now free to be cancelled.
     let why = format!("node {name} is healthy, but showed no new boot within {timeout}");
@@ -196,44 +158,33 @@ fn judge_reboot(repair: &mut Repair) -> Flow {
         repair.attempt.given_up = why;
         return Break(Next::Store);
     }
-    conclude(
-        repair,
-        Phase::Failed,
-        Reason::StepsExhausted,
-        format!("The {step} had no effect: {why}."),
-    );
+    let message = format!("The {step} had no effect: {why}.");
+    conclude(repair, Phase::Failed, Reason::StepsExhausted, message);
     Continue(())
 }
 
 fn conclude_retirement(repair: &mut Repair) -> Flow {
     unless(repair.attempt.cleanup.retired_at.is_none().then(others))?;
     let kept = repair.launches().iter().filter(|it| !it.kept.is_empty());
-    let kept = kept.map(|it| {
-        format!(
-            " The unwanted machine {} was not deleted, because {}.",
-            it.name, it.kept
-        )
+    let kept = kept.map(|Launch { name, kept, .. }| {
+        format!(" The unwanted machine {name} was not deleted, because {kept}.")
     });
-    let summary = retirement_summary(repair) + &kept.collect::<String>();
-    let (phase, reason, message) = match repair.launches().iter().find(|it| !it.unwanted) {
-        _ if repair.attempt.step == Step::Remove => (Phase::Succeeded, Reason::Removed, summary),
-        Some(successor) => (
-            Phase::Succeeded,
-            Reason::Replaced,
-            format!("Node {} has joined. {summary}", successor.node_name),
-        ),
-        None if repair.has_groups() => (
-            Phase::Succeeded,
-            Reason::Removed,
-            format!("{summary} Its group was left to decide whether it needs a successor."),
-        ),
-        None => (
-            Phase::Failed,
-            Reason::StepsExhausted,
-            format!(
-                "{summary} No replacement was launched, as the NodeSet or this repair was deleted first."
-            ),
-        ),
+    let mut message = retirement_summary(repair) + &kept.collect::<String>();
+    let (phase, reason) = match repair.launches().iter().find(|it| !it.unwanted) {
+        _ if repair.attempt.step == Step::Remove => (Phase::Succeeded, Reason::Removed),
+        Some(successor) => {
+            message = format!("Node {} has joined. {message}", successor.node_name);
+            (Phase::Succeeded, Reason::Replaced)
+        }
+        None if repair.has_groups() => {
+            message += " Its group was left to decide whether it needs a successor.";
+            (Phase::Succeeded, Reason::Removed)
+        }
+        None => {
+            message +=
+                " No replacement was launched, as the NodeSet or this repair was deleted first.";
+            (Phase::Failed, Reason::StepsExhausted)
+        }
     };
     conclude(repair, phase, reason, message);
     Continue(())

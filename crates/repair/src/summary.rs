@@ -23,10 +23,7 @@ pub fn sum_up(draft: &mut Draft, flow: Flow) -> Flow {
         _ => None,
     };
     if let Some(wait) = &wait {
-        let is_needed = Owner::WORKERS
-            .iter()
-            .any(|it| it.needs_slot(&repair.status));
-        if slots::is_given_up_for(repair, wait) && !is_needed {
+        if slots::is_given_up_for(repair, wait) && !Owner::any_needs_slot(&repair.status) {
             repair.status.slot = None;
         }
         if wait.reason == Reason::ConcurrencyLimit {
@@ -38,6 +35,10 @@ pub fn sum_up(draft: &mut Draft, flow: Flow) -> Flow {
     }
     repair.status.observed_generation = repair.object.metadata.generation.unwrap_or_default();
     repair.status.phase = phase(repair);
+    // From this phase on another repair may take the node, so the slot goes in the same write.
+    if repair.status.phase == Phase::Drained {
+        repair.status.slot = None;
+    }
     let stored = repair.object.state();
     let has_moved_on =
         repair.status.decision != stored.decision || repair.status.phase != stored.phase;
@@ -47,9 +48,7 @@ pub fn sum_up(draft: &mut Draft, flow: Flow) -> Flow {
         .filter(|it| !(has_moved_on || (is_idle && it.severity > Severity::Progress)));
     describe(repair, wait.or(last));
     // No event marks the moment at which a node has recovered, or a k3s Node can be matched.
-    let recovered_at = repair
-        .recovered_at()
-        .filter(|it| repair.is_health() && *it > repair.now);
+    let recovered_at = (repair.recovered_at()).filter(|it| repair.is_health() && *it > repair.now);
     flow.map_break(|next| match next {
         Next::Wait(wait) if repair.unmatched.is_some() => {
             Next::Wait(wait.back_off().until(recovered_at))
@@ -65,12 +64,9 @@ fn shown_wait(repair: &Repair, own: &Wait) -> Option<Wait> {
         return Some(own.clone());
     }
     let is_between_steps = !repair.attempt.given_up.is_empty() && repair.status.outcome.is_none();
-    let reported = Owner::WORKERS
-        .iter()
-        .filter_map(|it| it.wait(&repair.status));
-    let wait = reported
-        .filter(|_| !is_between_steps)
-        .fold(own.clone(), Wait::and);
+    let workers = Owner::WORKERS.iter().filter(|_| !is_between_steps);
+    let reported = workers.filter_map(|it| it.wait(&repair.status));
+    let wait = reported.fold(own.clone(), Wait::and);
     Some(wait).filter(|it| !it.is_silent())
 }
 
@@ -91,11 +87,7 @@ fn last_wait(repair: &Repair) -> Option<Wait> {
 
 fn phase(repair: &Repair) -> Phase {
     let status = &repair.status;
-    let has_read_node = repair
-        .facts
-        .nodes
-        .get(repair.node_name())
-        .is_some_and(Result::is_ok);
+    let has_read_node = repair.read_node::<()>(repair.node_name()).is_continue();
     match status.phase {
         phase if phase.is_final() => phase,
         _ if repair.object.spec.dry_run => Phase::Planned,
@@ -110,14 +102,9 @@ fn phase(repair: &Repair) -> Phase {
 
 fn describe(repair: &mut Repair, wait: Option<Wait>) {
     let status = &repair.status;
-    let under_way = || {
-        Wait::progress(
-            Reason::Progressing,
-            "",
-            format!("The repair of node {} is under way.", repair.node_name()),
-        )
-    };
-    let (wait, is_final) = (wait.unwrap_or_else(under_way), status.phase.is_final());
+    let (node, is_final) = (repair.node_name(), status.phase.is_final());
+    let under_way = format!("The repair of node {node} is under way.");
+    let wait = wait.unwrap_or(Wait::progress(Reason::Progressing, "", under_way));
     let (reason, message) = match status.outcome.as_ref().filter(|_| is_final) {
         Some(outcome) => (outcome.reason.clone(), outcome.message.as_str()),
         None => (wait.reason.to_string(), wait.message.as_str()),
@@ -125,10 +112,9 @@ fn describe(repair: &mut Repair, wait: Option<Wait>) {
     let stalled =
         status.phase == Phase::Failed || (!is_final && wait.severity == Severity::Stalled);
     let at_rest = is_final || matches!(status.phase, Phase::Planned | Phase::Drained);
-    let succeeded = if is_final {
-        Status::from(status.phase == Phase::Succeeded)
-    } else {
-        Status::Unknown
+    let succeeded = match is_final {
+        true => Status::from(status.phase == Phase::Succeeded),
+        false => Status::Unknown,
     };
 
     let mut report = Builder::new(&status.conditions, status.observed_generation, repair.now);
@@ -143,12 +129,8 @@ fn describe(repair: &mut Repair, wait: Option<Wait>) {
         report.set(conditions::PROCESSING, !is_final, &reason, message);
         if status.committed() {
             let message = "The Node will be deleted, and will not come back.";
-            report.set(
-                conditions::NODE_DELETION_EXPECTED,
-                true,
-                Reason::DeletingNode,
-                message,
-            );
+            let type_ = conditions::NODE_DELETION_EXPECTED;
+            report.set(type_, true, Reason::DeletingNode, message);
         }
     }
     if status.started() {
@@ -158,20 +140,10 @@ fn describe(repair: &mut Repair, wait: Option<Wait>) {
         report.set(conditions::ADMITTED, false, &reason, message);
     }
     if status.committed() {
-        let message = format!(
-            "Node {} will be retired, even if this repair is deleted.",
-            repair.node_name()
-        );
+        let message = format!("Node {node} will be retired, even if this repair is deleted.");
         report.set(Stage::Committed.name(), true, Reason::Done, &message);
     }
-    let theirs = status
-        .conditions
-        .iter()
-        .filter(|it| Owner::of_condition(&it.type_) != Owner::Repair);
+    let theirs = (status.conditions.iter()).filter(|it| !Owner::Repair.owns(it));
     repair.status.conditions = report.finish().into_iter().chain(theirs.cloned()).collect();
-    repair.status.waiting_for = if is_final {
-        String::new()
-    } else {
-        shorten(&wait.brief, 80)
-    };
+    repair.status.waiting_for = shorten(if is_final { "" } else { &wait.brief }, 80);
 }

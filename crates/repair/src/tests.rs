@@ -1,4 +1,4 @@
-use noderepair_api::{LocalVolumePolicy, NodeRepairStatus, Reason, conditions, keys};
+use noderepair_api::{LocalVolumePolicy, NodeRepairStatus, Phase, Reason, conditions, keys};
 use noderepair_cloud::MachineState::Off;
 use noderepair_fleet::Wait;
 use noderepair_lifecycle::Stage::{Drained, Rebooted, ReplacementReady};
@@ -158,6 +158,31 @@ fn a_restored_drain_is_resumed_only_if_no_step_could_have_followed_it() {
     };
     assert!(is_resumed(json!(["Drain"])));
     assert!(!is_resumed(json!(["Drain", "Reboot"])));
+}
+
+#[test]
+fn a_repair_from_a_backup_older_than_its_start_takes_back_its_cordon() {
+    let is_undone = |annotations| {
+        let scene = Scene::new("Drain").node(|it| it.annotations = annotations);
+        let status = json!({"phase": "Pending"});
+        let status = decided(Scene {
+            restored: true,
+            status,
+            ..scene
+        });
+        assert_eq!(status.outcome.as_ref().unwrap().reason, "Restored");
+        status.started() && status.target.node_uid == "u"
+    };
+    assert!(is_undone(vec![(keys::CORDONED_BY.into(), "n".into())]));
+    assert!(!is_undone(Vec::new()));
+}
+
+#[test]
+fn the_slot_goes_in_the_write_that_lets_another_repair_take_the_node() {
+    let mut scene = Scene::new("Drain").passed(&[Drained]).done(&["drainedAt"]);
+    scene.set["paused"] = json!(true);
+    let status = decided(scene);
+    assert_eq!((status.phase, status.slot), (Phase::Drained, None));
 }
 
 #[test]

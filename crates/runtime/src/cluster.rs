@@ -142,6 +142,12 @@ impl Cluster {
             .for_each(|listener| listener(self, change));
     }
 
+    /// Comes when this process has begun to lead.
+    pub fn take_over(&self) {
+        self.fleet.write().take_over(self.now());
+        self.announce(&Change::Everything);
+    }
+
     fn announce_breakers(&self, sets: &[String]) {
         sets.iter()
             .for_each(|set| self.announce(&Change::Breaker(set)));

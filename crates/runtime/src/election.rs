@@ -8,17 +8,15 @@
 //! standby's caches and timers are warm, and losing the Lease needs no restart.
 
 use std::sync::Arc;
-
 use std::time::Duration;
 
-use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{ApiError, Change, Cluster, Collection, Kube};
+use crate::{ApiError, Cluster, Collection, Kube};
 
 pub(crate) const NAME: &str = "noderepair";
 /// On the Lease: the node that the leader has to leave.
@@ -32,8 +30,8 @@ pub struct Election {
     duration: Duration,
 }
 
-/// The holder and renewal time that were last read, and since when they have been so.
-type Sighting = Option<(Option<(Option<String>, Option<Timestamp>)>, Instant)>;
+/// The Lease's spec as last read, and since when it has been so.
+type Sighting = Option<(Option<LeaseSpec>, Instant)>;
 
 impl Election {
     /// A name for this process that no other has, nor this one after a restart.
@@ -77,7 +75,7 @@ impl Election {
             let leads = leadership.leads();
             if leads && (lapsed || !led) {
                 tracing::info!(identity = self.identity, "leading");
-                self.cluster.announce(&Change::Everything);
+                self.cluster.take_over();
             } else if led && !leads {
                 tracing::warn!(identity = self.identity, "no longer leading");
             }
@@ -96,20 +94,11 @@ impl Election {
         let lease = self.leases.get(NAME).await?;
         // A Lease that somebody deleted may still have a leader who has not noticed yet.
         let never_existed = seen.is_none() && lease.is_none();
-        let spec = lease
-            .as_ref()
-            .map(|lease| lease.spec.clone().unwrap_or_default());
-        let signs = spec.as_ref().map(|spec| {
-            (
-                spec.holder_identity.clone(),
-                spec.renew_time.as_ref().map(|time| time.0),
-            )
-        });
-        let since = seen
-            .take()
-            .filter(|(known, _)| *known == signs)
-            .map_or_else(Instant::now, |(_, since)| since);
-        *seen = Some((signs, since));
+        let spec = (lease.as_ref()).map(|it| it.spec.clone().unwrap_or_default());
+        let since = match seen {
+            Some((known, since)) if *known == spec => *since,
+            _ => seen.insert((spec.clone(), Instant::now())).1,
+        };
         let duration = spec
             .and_then(|spec| spec.lease_duration_seconds?.try_into().ok())
             .map_or(self.duration, Duration::from_secs);
@@ -125,67 +114,45 @@ impl Election {
         match holder(&lease) {
             Some(holder) if holder == self.identity => self.renew(&lease).await,
             Some(_) if !expired => self.offer_candidacy(&lease).await.map(|()| false),
-            _ => self
-                .write(
-                    &lease,
-                    json!({LEAVING: null, CANDIDATE: null}),
-                    self.claim(Some(&lease), &self.identity),
-                )
-                .await
-                .map(|()| true),
+            _ => self.assign(&lease, &self.identity, None).await,
         }
     }
 
     async fn renew(&self, lease: &Lease) -> Result<bool, ApiError> {
         let leadership = &self.cluster.leadership;
-        let leaving = leadership
-            .node
-            .as_ref()
-            .filter(|_| leadership.wants_to_step_down());
-        let Some(candidate) = lease
-            .annotations()
-            .get(CANDIDATE)
-            .filter(|_| leaving.is_some())
-        else {
-            return self
-                .write(
-                    lease,
-                    json!({LEAVING: leaving, CANDIDATE: null}),
-                    self.claim(Some(lease), &self.identity),
-                )
-                .await
-                .map(|()| true);
+        let leaving = (leadership.node.as_deref()).filter(|_| leadership.wants_to_step_down());
+        let (Some(_), Some(candidate)) = (leaving, lease.annotations().get(CANDIDATE)) else {
+            return self.assign(lease, &self.identity, leaving).await;
         };
         leadership.step_down();
-        tracing::info!(
-            to = candidate,
-            "handing the Lease over, as this replica's node is to be repaired"
-        );
-        self.write(
-            lease,
-            json!({LEAVING: null, CANDIDATE: null}),
-            self.claim(Some(lease), candidate),
-        )
-        .await
-        .map(|()| false)
+        let message = "handing the Lease over, as this replica's node is to be repaired";
+        tracing::info!(to = candidate, "{message}");
+        self.assign(lease, candidate, None).await.map(|_| false)
+    }
+
+    /// Gives the Lease to `holder`, and says whether that is this process.
+    async fn assign(
+        &self,
+        lease: &Lease,
+        holder: &str,
+        leaving: Option<&str>,
+    ) -> Result<bool, ApiError> {
+        let annotations = json!({LEAVING: leaving, CANDIDATE: null});
+        let claim = self.claim(Some(lease), holder);
+        self.write(lease, annotations, claim).await?;
+        Ok(holder == self.identity)
     }
 
     /// Offers to relieve a leader whose node is to be repaired, from a node that is not next in line.
     async fn offer_candidacy(&self, lease: &Lease) -> Result<(), ApiError> {
-        let Some(leaving) = lease
-            .annotations()
-            .get(LEAVING)
-            .filter(|_| !lease.annotations().contains_key(CANDIDATE))
-        else {
+        let annotations = lease.annotations();
+        let (Some(leaving), None) = (annotations.get(LEAVING), annotations.get(CANDIDATE)) else {
             return Ok(());
         };
         let is_safe = |name: &String| {
+            let fleet = self.cluster.fleet();
             name != leaving
-                && self
-                    .cluster
-                    .fleet()
-                    .node(name)
-                    .is_some_and(|node| node.is_ready() && !node.unschedulable)
+                && (fleet.node(name)).is_some_and(|it| it.is_ready() && !it.unschedulable)
         };
         if self.cluster.unready().is_some()
             || !self.cluster.leadership.node.as_ref().is_none_or(is_safe)
@@ -218,15 +185,10 @@ impl Election {
     pub async fn resign(&self) {
         self.cluster.leadership.step_down();
         let release = async {
-            let lease = self
-                .leases
-                .get(NAME)
-                .await
-                .ok()?
-                .filter(|lease| holder(lease) == Some(&self.identity))?;
-            self.write(&lease, json!({}), json!({"holderIdentity": null}))
-                .await
-                .ok()
+            let lease = self.leases.get(NAME).await.ok()?;
+            let lease = lease.filter(|lease| holder(lease) == Some(&self.identity))?;
+            let vacant = json!({"holderIdentity": null});
+            self.write(&lease, json!({}), vacant).await.ok()
         };
         if let Ok(Some(())) = timeout(Duration::from_secs(2), release).await {
             tracing::info!("gave the Lease up");
@@ -235,10 +197,6 @@ impl Election {
 }
 
 pub(crate) fn holder(lease: &Lease) -> Option<&str> {
-    lease
-        .spec
-        .as_ref()?
-        .holder_identity
-        .as_deref()
-        .filter(|holder| !holder.is_empty())
+    let holder = lease.spec.as_ref()?.holder_identity.as_deref();
+    holder.filter(|holder| !holder.is_empty())
 }

@@ -36,7 +36,7 @@ pub use events::Events;
 pub use flow::{Fact, Flow, Next, Tried, both, known, or_wait, unless};
 pub use leadership::Leadership;
 pub use pause::{PAUSE, Pause};
-pub use queue::{Controller, Queue, Reconcile, Reconciles, Waker, side_by_side};
+pub use queue::{Controller, Queue, RESYNC, Reconcile, Reconciles, Waker, side_by_side};
 pub use readings::{Expires, Lifetime};
 pub use reconcile::{Decision, Reconciler, again, reconcile};
 pub use reflector::{Reflector, Subscription};

@@ -19,8 +19,9 @@ use parking_lot::Mutex;
 
 use crate::Cluster;
 
-/// Every change that matters wakes its object. This is only a safety net.
-const RESYNC: Duration = Duration::from_secs(600);
+/// A change that ends a wait wakes its object. This is a safety net, which also brings up to date
+/// which of several obstacles a wait names.
+pub const RESYNC: Duration = Duration::from_secs(600);
 
 /// A reconcile never sleeps, but may spend a provider's whole time-out on a call.
 const RECONCILES_AT_ONCE: u16 = 64;

@@ -31,7 +31,8 @@ pub trait Reconciler: Send {
     /// The status as the actions so far have left it, with no further decision in it.
     fn results(&self) -> Self::Status;
 
-    fn is_stored(&self, status: &Self::Status) -> bool;
+    /// Whether storing this would change nothing that authorizes an action.
+    fn is_report(&self, status: &Self::Status) -> bool;
 
     /// Returns false if somebody changed the object first, so that the decision must be made again.
     fn store(
@@ -76,7 +77,7 @@ pub async fn reconcile<R: Reconciler>(
         match next {
             Some(Next::Act(_)) if !cluster.pre_action_check().await? => continue,
             Some(Next::Act(_) | Next::Read(_)) => {}
-            _ if is_intent || !reconciler.is_stored(&status) => cluster.confirm_lead().await?,
+            _ if is_intent || !reconciler.is_report(&status) => cluster.confirm_lead().await?,
             _ => {}
         }
         if cluster.not_ready_reason().is_some() {

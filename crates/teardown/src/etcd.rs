@@ -65,7 +65,8 @@ impl MemberHealth {
 pub trait Etcd: Send + Sync {
     /// Every member, each asked how it is.
     async fn member_health(&self) -> Result<MemberHealth, Wait>;
-    /// Makes no quorum check. A member that is already gone is no error.
+    /// Makes no quorum check, but refuses if the members are no longer those that were checked. A
+    /// member that is already gone is no error.
     async fn remove(&self, by: &str, member_list: &MemberList, member: u64) -> Result<(), Wait>;
     async fn move_leader(&self, by: &str, member_list: &MemberList, to: u64) -> Result<(), Wait>;
 }
@@ -73,6 +74,8 @@ pub trait Etcd: Send + Sync {
 pub struct ClusterEtcd {
     kube: Kube,
     credentials: Credentials,
+    /// Both the cleanup and the machine controller remove members.
+    removing: tokio::sync::Mutex<()>,
 }
 
 struct Access {
@@ -108,6 +111,7 @@ impl Etcd for ClusterEtcd {
 
     async fn remove(&self, by: &str, member_list: &MemberList, member: u64) -> Result<(), Wait> {
         let client = self.access().await?.client;
+        let _guard = self.removing.lock().await;
         let result = client.remove(member_list, member).await;
         let label = label(member_list, member);
         audit(by, "remove etcd member", &label, &result);
@@ -125,7 +129,11 @@ impl Etcd for ClusterEtcd {
 
 impl ClusterEtcd {
     pub fn new(kube: Kube, credentials: Credentials) -> Self {
-        Self { kube, credentials }
+        Self {
+            kube,
+            credentials,
+            removing: Default::default(),
+        }
     }
 
     /// One list for each role label, so that the workers of a large cluster are not fetched.

@@ -1,4 +1,8 @@
-//! What a retired node leaves behind in the cluster.
+//! What a retired node leaves behind in the cluster, for the `cleanup` controller to remove.
+//!
+//! - [`etcd`] finds the cluster's etcd and its credentials, and changes its membership.
+//! - [`ceph`] finds a node's Rook daemons, asks Ceph whether they may stop, and purges OSDs.
+//! - [`Leftovers`] covers local volumes and their claims, and the node's entries in kubeadm and k3s.
 
 pub mod ceph;
 pub mod etcd;

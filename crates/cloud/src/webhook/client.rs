@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use super::contract::{ERRORS, ErrorReply, Route};
 use crate::http::{Answer, Failure, Http, Operation, Reply, scrub};
 use crate::throttle::{Allowance, Throttle};
-use crate::{Error, Result, SecretData, secret};
+use crate::{Result, SecretData, secret};
 
 pub struct Client {
     http: Http,
@@ -17,10 +17,8 @@ pub struct Client {
 
 impl Client {
     pub fn new(secret: &SecretData) -> Result<Self> {
-        if secret::given(secret, "endpoint").is_none() {
-            return Err(Error::credentials("key \"endpoint\" is missing or empty"));
-        }
-        let endpoint = secret::endpoint(secret, "endpoint", "https://machines.example")?;
+        let endpoint = secret::required(secret, "endpoint")?;
+        let endpoint = secret::parse_endpoint(endpoint, "endpoint", "https://machines.example")?;
         Ok(Self {
             http: Http::new(endpoint, secret::trust(secret)?),
             token: secret::token(secret, "token")?,

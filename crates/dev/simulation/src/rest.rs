@@ -17,7 +17,8 @@ const SECOND_HAND: [Reason; 6] = [
 ];
 
 /// What can still be in the way in a calm world.
-const LASTING: [Reason; 20] = [
+const LASTING: [Reason; 21] = [
+    Reason::NotInGroup,
     Reason::ProviderIdUnusable,
     Reason::CephNotOkToStop,
     Reason::CephNotSafeToDestroy,
@@ -123,6 +124,8 @@ impl World {
                 let mut results = set.status.iter().flat_map(|it| &it.history.launches);
                 results.any(|it| it.failure.is_some()) || !self.scenario.has_group()
             }),
+            Reason::NotInGroup => (0..self.hosts.len())
+                .any(|it| self.hosts[it].exists() && !self.group.members.contains(&it)),
             Reason::DrainTimedOut => self.budget().allowed == 0,
             Reason::CephNotSafeToDestroy => self.osds().any(|it| it.has_copy && !it.is_in),
             Reason::QuorumAtRisk => {

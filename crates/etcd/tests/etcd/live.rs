@@ -31,6 +31,17 @@ async fn leadership_moves_and_a_dead_member_is_removed_once() -> Result<()> {
             .is_err()
     );
     assert_eq!(member_list.check(Some(dead), Disruption::Remove), Ok(()));
+    let mut outdated = member_list.clone();
+    outdated.members.remove(0);
+    eventually("a check of other members does not count", async || {
+        let refusal = client.remove(&outdated, dead).await.err();
+        Ok(refusal
+            .context("it was removed")?
+            .to_string()
+            .contains("have changed"))
+    })
+    .await?;
+    assert_eq!(site.settled(&seeds, 2).await?.members.len(), 3);
     for _ in 0..2 {
         eventually("it is removed", async || {
             Ok(client.remove(&member_list, dead).await.map(|()| true)?)

@@ -4,11 +4,11 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::{NodeRepair, Reason, Step};
+use noderepair_api::{Launch, NodeRepair, Reason, Step};
 use noderepair_cloud::Group;
 use noderepair_fleet::Wait;
 use noderepair_provisioning::launch::group::{has, unless_busy};
-use noderepair_runtime::known;
+use noderepair_runtime::{known, unless};
 
 use super::machine::{self, Presence};
 use super::{retention, successor};
@@ -16,27 +16,27 @@ use crate::{Flow, Query, Repair};
 
 /// The group as it is now; `None` if the machine had left it before the repair first looked.
 pub fn find<'a, A>(repair: &Repair<'a>) -> Flow<A, Option<&'a Group>> {
-    match repair
-        .status
-        .machine
-        .group
-        .as_ref()
-        .map(|record| record.id.as_str())
-    {
-        Some("") => Continue(None),
-        id => known(
-            repair.facts.group.as_ref(),
-            Query::Group(id.map(Into::into)),
-        )
-        .map_continue(Option::as_ref),
+    let id = repair.group().map(|record| record.id.clone());
+    if id.as_deref() == Some("") {
+        return Continue(None);
     }
+    known(repair.facts.group.as_ref(), Query::Group(id)).map_continue(Option::as_ref)
 }
 
 /// Whether the group has grown for this repair.
 pub fn has_surge(repair: &Repair) -> bool {
-    let record = repair.status.machine.group.as_ref();
-    record
-        .is_some_and(|record| record.growth.is_some() || (record.grew && successor::exists(repair)))
+    (repair.group()).is_some_and(|it| it.growth.is_some() || (it.grew && successor::exists(repair)))
+}
+
+/// Whether something else, such as an autoscaler, has taken the launched machine away again.
+pub fn has_lost<A>(repair: &Repair, launch: &Launch) -> Flow<A, bool> {
+    let lacks_it = |it| !has(it, &launch.provider_id);
+    Continue(!launch.group.is_empty() && find(repair)?.is_some_and(lacks_it))
+}
+
+/// Nothing announces a change to a group, so it is read again and again.
+fn stall<A>(reason: Reason, brief: &str, message: String) -> Flow<A> {
+    Break(Wait::stalled(reason, brief, message).back_off().into())
 }
 
 /// A word that the node is off is no word on whose machine the group would give up.
@@ -62,13 +62,8 @@ pub fn check<A>(repair: &Repair, step: Step) -> Flow<A> {
             let message = format!(
                 "Machine {machine} belongs to no group that the provider knows, so nothing would replace or delete it."
             );
-            return Break(
-                Wait::stalled(Reason::NotInGroup, "the machine's group", message)
-                    .back_off()
-                    .into(),
-            );
+            return stall(Reason::NotInGroup, "the machine's group", message);
         }
-
         return Continue(());
     };
 
@@ -77,13 +72,7 @@ pub fn check<A>(repair: &Repair, step: Step) -> Flow<A> {
         can_follow(repair, group, step)?;
         unless_it_harms_others(repair)?;
     }
-    let limit = |message: String| {
-        Break(
-            Wait::stalled(Reason::GroupLimit, "room in the group", message)
-                .back_off()
-                .into(),
-        )
-    };
+    let limit = |message| stall(Reason::GroupLimit, "room in the group", message);
     match step {
         Step::Remove
             if !repair.status.surplus && has(group, &machine) && group.desired <= group.min =>
@@ -118,11 +107,7 @@ fn can_follow<A>(repair: &Repair, group: &Group, step: Step) -> Flow<A> {
             "The last change of group {} failed, so it may launch no successor for a node that still serves: {why}",
             group.id
         );
-        return Break(
-            Wait::stalled(Reason::ProviderRefused, "a mended group", message)
-                .back_off()
-                .into(),
-        );
+        return stall(Reason::ProviderRefused, "a mended group", message);
     }
     if repair.status.target.osds.is_empty() {
         return Continue(());
@@ -132,11 +117,7 @@ fn can_follow<A>(repair: &Repair, group: &Group, step: Step) -> Flow<A> {
         group.id,
         repair.node_name()
     );
-    Break(
-        Wait::stalled(Reason::HoldsData, "a larger group", message)
-            .back_off()
-            .into(),
-    )
+    stall(Reason::HoldsData, "a larger group", message)
 }
 
 /// Giving a machine up updates the whole stack, which rebuilds whatever else in it has failed.
@@ -145,11 +126,7 @@ fn unless_it_harms_others<A>(repair: &Repair) -> Flow<A> {
         return Continue(());
     }
     match known(repair.facts.collateral.as_ref(), Query::Collateral)? {
-        Some(harm) => Break(
-            Wait::stalled(Reason::ProviderRefused, "a mended group", harm)
-                .back_off()
-                .into(),
-        ),
+        Some(harm) => stall(Reason::ProviderRefused, "a mended group", harm.clone()),
         None => Continue(()),
     }
 }
@@ -165,7 +142,7 @@ pub fn confirm_retirable<A>(repair: &Repair) -> Flow<A> {
             Continue(())
         };
     }
-    if (repair.status.machine.group.as_ref()).is_none_or(|it| it.left_at.is_some()) {
+    if repair.group().is_none_or(|it| it.left_at.is_some()) {
         return Continue(());
     }
     machine::can_fence(repair)?;
@@ -177,63 +154,32 @@ pub fn confirm_retirable<A>(repair: &Repair) -> Flow<A> {
     Continue(())
 }
 
-pub fn check_turn<A>(repair: &Repair, peers: &[&NodeRepair]) -> Flow<A> {
-    let recorded = repair.status.machine.group.as_ref().map(|it| &it.id);
-    let read = repair
-        .facts
-        .group
-        .iter()
-        .flatten()
-        .flatten()
-        .map(|it| &it.id);
-    let ours = recorded.into_iter().chain(read).next();
-    let Some(ours) = ours.filter(|id| !id.is_empty() && !repair.status.surplus) else {
+pub fn check_one_at_a_time<A>(repair: &Repair, peers: &[&NodeRepair]) -> Flow<A> {
+    let recorded = repair.group().map(|it| &it.id);
+    let ours = recorded.or(repair.facts.group().map(|it| &it.id));
+    let takes_part = !repair.status.surplus && !repair.status.committed();
+    let Some(ours) = ours.filter(|id| !id.is_empty() && takes_part) else {
         return Continue(());
     };
-    let changes_it = |peer: &&&NodeRepair| {
-        let state = peer.state();
-        let theirs = state
-            .machine
-            .group
-            .as_ref()
-            .filter(|theirs| theirs.id == *ours && peer.is_acting() && !state.surplus);
-        theirs.is_some_and(|theirs| {
-            // What is left after that, such as waiting for Ceph, may depend on another repair.
-            let has_successor = state.step == Some(Step::Remove)
-                || state.machine.launches.iter().any(|launch| !launch.unwanted);
-            let done = theirs.left_at.is_some() && has_successor;
-            let is_shrinking = state
-                .machine
-                .launches
-                .iter()
-                .any(|it| it.unwanted && it.in_flight());
-            !done
-                && (state.slot.is_some()
-                    || state.committed()
-                    || theirs.growth.is_some()
-                    || is_shrinking)
-        })
+    unless(peers.iter().find(|it| is_changing(it, ours)).map(|peer| {
+        let name = peer.name();
+        let message = format!(
+            "NodeRepair {name} is changing group {ours}, which changes for one repair at a time."
+        );
+        Wait::blocked(Reason::GroupBusy, format!("repair {name}"), message).back_off()
+    }))
+}
+
+fn is_changing(peer: &NodeRepair, id: &str) -> bool {
+    let (state, launches) = (peer.state(), peer.launches());
+    let Some(group) = state.machine.group.as_ref().filter(|it| it.id == id) else {
+        return false;
     };
-    match peers
-        .iter()
-        .find(changes_it)
-        .filter(|_| !repair.status.committed())
-    {
-        Some(peer) => {
-            let message = format!(
-                "NodeRepair {} is changing group {ours}, which changes for one repair at a time.",
-                peer.name()
-            );
-            Break(
-                Wait::blocked(
-                    Reason::GroupBusy,
-                    format!("repair {}", peer.name()),
-                    message,
-                )
-                .back_off()
-                .into(),
-            )
-        }
-        None => Continue(()),
-    }
+    let has_successor = state.step == Some(Step::Remove) || launches.iter().any(|it| !it.unwanted);
+    // What is left after that, such as waiting for Ceph, may depend on another repair.
+    let is_done = group.left_at.is_some() && has_successor;
+    let is_shrinking = launches.iter().any(|it| it.unwanted && it.in_flight());
+    let has_begun =
+        state.slot.is_some() || state.committed() || group.growth.is_some() || is_shrinking;
+    peer.is_acting() && !state.surplus && has_begun && !is_done
 }

@@ -1,11 +1,13 @@
 //! The limits that repairs share: one to a node, slots, the hourly cap and the floor of Ready nodes.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use noderepair_api::conditions::moment;
 use noderepair_api::{Attempt, NodeRepair, NodeSet, Phase, Reason, Step};
 use noderepair_fleet::{HOUR, Wait, history};
+use noderepair_runtime::unless;
 
 use super::{group, quorum, slots, storage};
 use crate::{Flow, Repair};
@@ -15,9 +17,9 @@ pub fn check<A>(repair: &Repair, repairs: &[Arc<NodeRepair>], step: Option<Step>
     let peers = repairs.iter().map(AsRef::as_ref);
     let peers: Vec<_> = peers.filter(|it| it.name() != repair.name()).collect();
     rivals(repair, &peers)?;
-    quorum::check_turn(repair, &peers)?;
-    storage::check_turn(repair, &peers)?;
-    group::check_turn(repair, &peers)?;
+    quorum::check_one_at_a_time(repair, &peers)?;
+    storage::check_one_at_a_time(repair, &peers)?;
+    group::check_one_at_a_time(repair, &peers)?;
     if let Some(step) = step.filter(|step| *step != Step::Replace) {
         min_ready(repair, &peers, step)?;
     }
@@ -47,14 +49,26 @@ fn only_holds_cordon(repair: &NodeRepair) -> bool {
         || (status.outcome.is_none() && status.attempts.last().is_some_and(has_given_up))
 }
 
+/// Which of two repairs of one machine goes on. Both have started only if a former leader's
+/// admission arrived late.
+pub fn outranks(repair: &NodeRepair, other: &NodeRepair) -> bool {
+    let progress = |it: &NodeRepair| {
+        let touched_power = (it.state().attempts.iter()).any(|it| it.machine.touched_power());
+        (it.state().committed(), it.state().surplus, touched_power)
+    };
+    let is_ahead = (progress(repair), other.seniority()) > (progress(other), repair.seniority());
+    is_ahead && repair.is_acting() && !only_holds_cordon(repair)
+}
+
 /// At most one repair acts on a node.
 pub fn rivals<A>(repair: &Repair, peers: &[&NodeRepair]) -> Flow<A> {
     let target = &repair.status.target;
     let rival = peers.iter().find(|peer| {
-        let theirs = &peer.state().target;
-        // One with no slot may be waiting for the slot of the very repair that awaits this removal.
-        let gives_way =
-            repair.status.surplus && peer.state().slot.is_none() && !peer.state().committed();
+        let (state, theirs) = (peer.state(), &peer.state().target);
+        // One with no slot may be waiting for this one, or for the repair that awaits this removal.
+        let goes_first =
+            repair.status.surplus || (state.outcome.is_none() && outranks(repair.object, peer));
+        let gives_way = goes_first && state.slot.is_none() && !state.committed();
         let acting =
             peer.is_acting() && !only_holds_cordon(peer) && !gives_way && theirs.overlaps(target);
         // One that was restored from a backup may turn out to be halfway through its work.
@@ -64,28 +78,18 @@ pub fn rivals<A>(repair: &Repair, peers: &[&NodeRepair]) -> Flow<A> {
                 .is_some_and(|it| it.status.started() && it.status.outcome.is_none())
             && repair.object.restored_from().is_none();
         // The cache has yet to show that the node is retired, which will cancel this repair.
-        acting
-            || may_resume
-            || (peer.state().committed()
-                && theirs.node_uid == target.node_uid
-                && !target.node_uid.is_empty()
-                && !repair.follows_up(peer))
+        let has_retired_it = state.committed()
+            && theirs.node_uid == target.node_uid
+            && !target.node_uid.is_empty()
+            && !repair.follows_up(peer);
+        acting || may_resume || has_retired_it
     });
-    rival.map_or(Continue(()), |rival| {
-        let message = format!(
-            "NodeRepair {} is acting on node {}. This one waits for it to end.",
-            rival.name(),
-            target.node_name
-        );
-        Break(
-            Wait::blocked(
-                Reason::OtherRepairActive,
-                format!("repair {}", rival.name()),
-                message,
-            )
-            .into(),
-        )
-    })
+    unless(rival.map(|rival| {
+        let (name, node) = (rival.name(), &target.node_name);
+        let message =
+            format!("NodeRepair {name} is acting on node {node}. This one waits for it to end.");
+        Wait::blocked(Reason::OtherRepairActive, format!("repair {name}"), message)
+    }))
 }
 
 /// Rebooting or replacing a node that is not Ready can only help, and is never held back.
@@ -99,25 +103,14 @@ pub fn min_ready<A>(repair: &Repair, peers: &[&NodeRepair], step: Step) -> Flow<
         return Continue(());
     }
     // A Replace that is still waiting for its new node has taken nothing away yet.
-    let disrupts = |peer: &NodeRepair| {
-        let waits = peer.state().step == Some(Step::Replace)
-            && peer
-                .launches()
-                .iter()
-                .all(|launch| launch.joined_at.is_none());
-        peer.is_acting() && !waits
+    let disrupts = |peer: &&&NodeRepair| {
+        let has_joined = peer.launches().iter().any(|it| it.joined_at.is_some());
+        peer.is_acting() && (peer.state().step != Some(Step::Replace) || has_joined)
     };
-    let mut leaving: Vec<_> = peers
-        .iter()
-        .filter(|peer| disrupts(peer))
-        .map(|peer| peer.node_name())
-        .chain([repair.node_name()])
-        .collect();
-    leaving.sort_unstable();
-    leaving.dedup();
-    let remaining = set
-        .ready()
-        .saturating_sub(leaving.into_iter().filter(|name| is_ready(name)).count());
+    let others = peers.iter().filter(disrupts).map(|peer| peer.node_name());
+    let leaving: BTreeSet<_> = others.chain([repair.node_name()]).collect();
+    let leaving = leaving.into_iter().filter(|name| is_ready(name)).count();
+    let remaining = set.ready().saturating_sub(leaving);
     if remaining >= needed {
         return Continue(());
     }
@@ -125,26 +118,17 @@ pub fn min_ready<A>(repair: &Repair, peers: &[&NodeRepair], step: Step) -> Flow<
         "{remaining} Ready nodes would remain in NodeSet {}, and its limits.minReady is {needed}. Add or mend a node, or lower the limit.",
         repair.status.node_set
     );
-    Break(
-        Wait::blocked(
-            Reason::TooFewReady,
-            format!("{needed} other Ready nodes"),
-            message,
-        )
-        .back_off()
-        .into(),
-    )
+    let brief = format!("{needed} other Ready nodes");
+    let wait = Wait::blocked(Reason::TooFewReady, brief, message);
+    Break(wait.back_off().into())
 }
 
 fn hourly_cap<A>(repair: &Repair, siblings: &[&NodeRepair], set: &NodeSet) -> Flow<A> {
     let started = history(set, siblings.iter().copied(), repair.now).replacements;
     let expiries: Vec<_> = started.iter().map(|it| it.started_at + HOUR).collect();
     let cap = set.spec.limits.max_replacements_per_hour as usize;
-    let Some(&free_at) = expiries
-        .len()
-        .checked_sub(cap)
-        .and_then(|index| expiries.get(index))
-    else {
+    let oldest_counted = expiries.len().checked_sub(cap);
+    let Some(&free_at) = oldest_counted.and_then(|index| expiries.get(index)) else {
         return Continue(());
     };
     let message = format!(
@@ -153,10 +137,6 @@ fn hourly_cap<A>(repair: &Repair, siblings: &[&NodeRepair], set: &NodeSet) -> Fl
         repair.status.node_set,
         moment(free_at)
     );
-    Break(
-        Wait::blocked(Reason::HourlyLimit, "the hourly limit", message)
-            .back_off()
-            .until(free_at)
-            .into(),
-    )
+    let wait = Wait::blocked(Reason::HourlyLimit, "the hourly limit", message);
+    Break(wait.back_off().until(free_at).into())
 }

@@ -20,47 +20,32 @@ pub enum Presence<'a> {
 
 pub fn presence<'a, A>(repair: &Repair<'a>) -> Flow<A, Presence<'a>> {
     let (node, id) = (repair.node_name(), &repair.status.target.provider_id);
-    let unusable = |message: String| {
-        Continue(Presence::Unknown(Wait::stalled(
-            Reason::ProviderIdUnusable,
-            "a usable providerID",
-            message,
-        )))
+    let stalled = |reason, brief: &str, message: String| {
+        Continue(Presence::Unknown(Wait::stalled(reason, brief, message)))
     };
-    if repair.policy.provider.is_none() {
+    let Some(provider) = &repair.policy.provider else {
         let message = format!("No provider can tell whether node {node} is powered off.");
-        return Continue(Presence::Unknown(Wait::stalled(
-            Reason::FenceNeeded,
-            "a person to power it off",
-            message,
-        )));
-    }
+        return stalled(Reason::FenceNeeded, "a person to power it off", message);
+    };
     if id.is_empty() {
-        return unusable(format!(
+        let message = format!(
             "Node {node} has no spec.providerID, so its machine is unknown. Set it, or run a cloud controller."
-        ));
+        );
+        return stalled(Reason::ProviderIdUnusable, "a usable providerID", message);
     }
     if let Some(why) = &repair.unmatched {
         return Continue(Presence::Unknown(why.clone()));
     }
-    // A provider that knows machines by their node's name would now reach the recreated_node's.
-    let by_name = repair
-        .policy
-        .provider
-        .as_ref()
-        .is_some_and(|provider| capabilities(provider).machine_id(node, "") == *id);
+    // A provider that knows machines by their node's name would now reach the new Node's machine.
+    let by_name = capabilities(provider).machine_id(node, "") == *id;
     if by_name && repair.recreated_node.is_some() && repair.status.committed() {
+        if repair.attempt.machine.fenced_at.is_some() {
+            return Continue(Presence::Gone);
+        }
         let message = format!(
             "Node {node} has registered anew, so machine {id} may now be a successor's, and is not powered off. If it is the old one, power it off and delete that Node."
         );
-        return Continue(match repair.attempt.machine.fenced_at {
-            Some(_) => Presence::Gone,
-            None => Presence::Unknown(Wait::stalled(
-                Reason::KubeletAlive,
-                "a person to power it off",
-                message,
-            )),
-        });
+        return stalled(Reason::KubeletAlive, "a person to power it off", message);
     }
     if let Some(why_not) = shared(repair) {
         return Continue(Presence::Unknown(why_not));
@@ -95,12 +80,7 @@ fn prove_gone<'a, A>(repair: &Repair<'a>) -> Flow<A, Presence<'a>> {
         .flat_map(|peer| peer.launches())
         .chain(repair.set.into_iter().flat_map(|set| set.launches()))
         .any(|launch| launch.provider_id == *id && launch.deleted_at.is_some());
-    let left_group = repair
-        .status
-        .machine
-        .group
-        .as_ref()
-        .is_some_and(|group| group.removal.is_some());
+    let left_group = repair.group().is_some_and(|it| it.removal.is_some());
     let deletion = repair.attempt.machine.delete.as_ref();
     if deletion.is_some_and(|request| request.accepted_at.is_some())
         || deleted_as_surplus
@@ -112,37 +92,26 @@ fn prove_gone<'a, A>(repair: &Repair<'a>) -> Flow<A, Presence<'a>> {
         let message = format!(
             "The provider finds no machine {id} for node {node}, but {why}. Check that the credentials are for the right project."
         );
-        Continue(Presence::Unknown(
-            Wait::stalled(
-                Reason::MachineNotFound,
-                "proof that the machine is gone",
-                message,
-            )
-            .back_off(),
-        ))
+        let brief = "proof that the machine is gone";
+        let wait = Wait::stalled(Reason::MachineNotFound, brief, message);
+        Continue(Presence::Unknown(wait.back_off()))
     };
     // A Node stays Ready for a while after the power-off that comes before a deletion.
     if repair.is_live() && deletion.is_none() {
         return why_not("its kubelet still reports");
     }
-    let sibling_machines = repair
-        .set_state()
-        .map(|set| set.sibling_machines(id))
-        .unwrap_or_default();
+    let siblings = repair.set_state().map(|set| set.sibling_machines(id));
+    let siblings = siblings.unwrap_or_default();
     // With no sibling machine to ask about, a machine that was seen off and then ordered deleted is let go.
-    if deletion.is_some()
-        && repair.attempt.machine.fenced_at.is_some()
-        && sibling_machines.is_empty()
-    {
+    if deletion.is_some() && repair.attempt.machine.fenced_at.is_some() && siblings.is_empty() {
         return Continue(Presence::Gone);
     }
     match &repair.facts.any_seen {
-        None => return Break(Next::Read(Query::AnySeen(sibling_machines))),
-        Some(Ok(true)) => return Continue(Presence::Gone),
-        Some(Err(wait)) => return Continue(Presence::Unknown(wait.clone())),
-        Some(Ok(false)) => {}
+        None => Break(Next::Read(Query::AnySeen(siblings))),
+        Some(Ok(true)) => Continue(Presence::Gone),
+        Some(Ok(false)) => why_not("it finds no other machine of the set either"),
+        Some(Err(wait)) => Continue(Presence::Unknown(wait.clone())),
     }
-    why_not("it finds no other machine of the set either")
 }
 
 /// `None` is proof that the machine is gone.

@@ -3,7 +3,6 @@
 //! Each takes the repair by shared reference and is generic over the action, so it can neither
 //! change the status nor act. It answers, asks for a read, or gives a reason to wait.
 
-pub mod cancellation;
 pub mod group;
 pub mod limits;
 pub mod machine;

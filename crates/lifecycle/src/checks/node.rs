@@ -22,9 +22,10 @@ const TEMPORARY: &[NodePatch] = &[
 
 pub fn apply_patches(
     repair: &Repair,
-    node: &NodeView,
+    node: Option<&NodeView>,
     wanted: &[NodePatch],
 ) -> Option<PatchRequest> {
+    let node = node?;
     Some(PatchRequest {
         name: node.name.clone(),
         what: format!("add {wanted:?} to node"),
@@ -34,9 +35,10 @@ pub fn apply_patches(
 
 pub fn revert_patches(
     repair: &Repair,
-    node: &NodeView,
+    node: Option<&NodeView>,
     unwanted: &[NodePatch],
 ) -> Option<PatchRequest> {
+    let node = node?;
     let ours: Vec<_> = (unwanted.iter())
         .filter(|change| repair.has_patched(node, &[**change]))
         .collect();
@@ -53,7 +55,7 @@ pub fn cordon(repair: &Repair) -> Option<PatchRequest> {
         Step::Replace => &[NodePatch::Cordon, NodePatch::ScaleDownDisabled],
         _ => &[NodePatch::Cordon],
     };
-    apply_patches(repair, repair.node?, wanted)
+    apply_patches(repair, repair.node, wanted)
 }
 
 /// Nothing is done to a node that new pods may land on. The drain controller says why it is not cordoned.
@@ -70,10 +72,7 @@ pub fn leftover_patch<A>(repair: &Repair) -> Flow<A, Option<PatchRequest>> {
     } else {
         &NodePatch::ALL
     };
-    if let Some(patch) = repair
-        .node
-        .and_then(|node| revert_patches(repair, node, unwanted))
-    {
+    if let Some(patch) = revert_patches(repair, repair.node, unwanted) {
         return Continue(Some(patch));
     }
     // A repair that was restored from a backup may have patched Nodes that status knows nothing of.
@@ -82,14 +81,8 @@ pub fn leftover_patch<A>(repair: &Repair) -> Flow<A, Option<PatchRequest>> {
         .chain(repair.patched_nodes().map(|node| &node.name))
         .collect();
     for name in others.into_iter().filter(|name| !name.is_empty()) {
-        let node = repair.read_node(name)?;
-        if let Some(patch) = node.and_then(|it| {
-            revert_patches(
-                repair,
-                it,
-                &[NodePatch::ScaleDownDisabled, NodePatch::Cancelling],
-            )
-        }) {
+        let annotations = &[NodePatch::ScaleDownDisabled, NodePatch::Cancelling];
+        if let Some(patch) = revert_patches(repair, repair.read_node(name)?, annotations) {
             return Continue(Some(patch));
         }
     }
@@ -112,59 +105,38 @@ pub fn remaining_drain<A>(repair: &Repair) -> Flow<A, Plan> {
     let may_stay = |pod: &Arc<Pod>| {
         pod.tolerates_cordon && pod.created_at > started_at && !pod.is_node_bound()
     };
-    let budgets = match pods.iter().any(may_stay) {
-        true => known(repair.facts.workload.as_ref(), Query::Workload)?
-            .budgets
-            .clone(),
-        false => Vec::new(),
+    let mut workload = Workload {
+        pods,
+        ..Workload::default()
     };
+    if workload.pods.iter().any(may_stay) {
+        let watched = known(repair.facts.workload.as_ref(), Query::Workload)?;
+        workload.budgets.clone_from(&watched.budgets);
+    }
     let rules = Rules {
         policy: repair.drain_policy(),
         force: false,
         started_at,
     };
-    Continue(plan(
-        &Workload {
-            pods,
-            budgets,
-            ..Workload::default()
-        },
-        &rules,
-        repair.now,
-    ))
+    Continue(plan(&workload, &rules, repair.now))
 }
 
 /// Comes before the commit, and before a live node loses its etcd member or its power.
 pub fn confirm_drained<A>(repair: &Repair) -> Flow<A> {
-    if needs_drain(repair)
-        && (repair.attempt.drain.drained_at.is_none() || !remaining_drain(repair)?.is_done())
-    {
-        return Break(
-            Owner::Drain
-                .must(format!("empty node {}", repair.node_name()))
-                .into(),
-        );
-    }
-    Continue(())
+    let has_pods = needs_drain(repair)
+        && (repair.attempt.drain.drained_at.is_none() || !remaining_drain(repair)?.is_done());
+    unless(has_pods.then(|| Owner::Drain.must(format!("empty node {}", repair.node_name()))))
 }
 
 /// Comes before a fenced node is powered on or deleted. The out-of-service taint is what lets the
 /// volumes of its released pods detach at once, and it goes then.
 pub fn await_released_volumes<A>(repair: &Repair) -> Flow<A> {
-    let Some(released_at) = repair
-        .attempt
-        .machine
-        .released_at
-        .filter(|_| repair.node.is_some())
-    else {
+    let (Some(released_at), Some(_)) = (repair.attempt.machine.released_at, repair.node) else {
         return Continue(());
     };
     let pods = known(repair.facts.pods.as_ref(), Query::Pods)?.iter();
-    await_detachment(
-        repair,
-        released_at,
-        pods.filter(|pod| pod.is_node_bound()).cloned().collect(),
-    )
+    let staying = pods.filter(|pod| pod.is_node_bound()).cloned().collect();
+    await_detachment(repair, released_at, staying)
 }
 
 /// Waits at most `volumeTimeout` from `since`.
@@ -182,9 +154,6 @@ pub fn await_detachment<A>(repair: &Repair, since: Time, staying: Vec<Arc<Pod>>)
         moment(deadline),
         some_of(volumes)
     );
-    Break(
-        Wait::progress(Reason::DetachingVolumes, "volumes to detach", message)
-            .until(deadline)
-            .into(),
-    )
+    let wait = Wait::progress(Reason::DetachingVolumes, "volumes to detach", message);
+    Break(wait.until(deadline).into())
 }

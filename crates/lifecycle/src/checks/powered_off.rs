@@ -4,8 +4,8 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::moment;
 use noderepair_api::{Duration, Reason, Time};
-use noderepair_fleet::Wait;
-use noderepair_runtime::known;
+use noderepair_fleet::{Severity, Wait};
+use noderepair_runtime::{known, unless};
 
 use super::quorum;
 use crate::{Flow, Query, Repair};
@@ -17,121 +17,75 @@ const LEASE_RETURNS_WITHIN: Duration = Duration::seconds(15);
 pub fn assume<A>(repair: &Repair, why: Wait) -> Flow<A> {
     let assumed_at = assumed_off_at(repair, &why)?;
     if !repair.object.spec.assume_powered_off && assumed_at.is_none_or(|time| repair.now < time) {
-        if let Some(time) = assumed_at {
-            let message = format!(
-                "{} It is taken to be off if still unreachable at {}.",
-                why.message,
-                moment(time)
-            );
-            return Break(
-                Wait::blocked(Reason::FenceNeeded, "assumePoweredOffAfter", message)
-                    .until(time)
-                    .into(),
-            );
-        }
-        let advice = format!(
-            " If the machine is off, say so: kubectl patch noderepair {} --type merge -p '{}'",
-            repair.name(),
-            r#"{"spec":{"assumePoweredOff":true}}"#
-        );
-        let advice = if why.severity == noderepair_fleet::Severity::Stalled {
-            advice.as_str()
-        } else {
-            ""
-        };
-        return Break(
-            Wait {
-                message: format!("{}.{advice}", why.message.trim_end_matches('.')),
-                ..why
-            }
-            .into(),
-        );
+        return Break(not_assumed(repair, why, assumed_at).into());
     }
+    let node = repair.node_name();
     let alive = |evidence: &str| {
-        let message = format!(
-            "assumePoweredOff is ignored while the kubelet of node {} {evidence}.",
-            repair.node_name()
-        );
+        let message =
+            format!("assumePoweredOff is ignored while the kubelet of node {node} {evidence}.");
         Wait::blocked(Reason::KubeletAlive, "the kubelet to go silent", message)
     };
-    if repair.is_live()
-        || (why.reason == Reason::KubeletAlive
-            && repair
-                .recreated_node
-                .is_some_and(|node| !node.is_unreachable()))
-    {
-        return Break(alive("reports").into());
-    }
-    let renewing = alive("may still be renewing its Lease");
-    if quorum::member_answers(repair)? {
-        let message = format!(
-            "Node {} cannot be taken to be off while its etcd member answers.",
-            repair.node_name()
-        );
-        return Break(
-            Wait::blocked(
-                Reason::KubeletAlive,
-                "its etcd member to go silent",
-                message,
-            )
-            .back_off()
-            .into(),
-        );
-    }
+    let has_returned = why.reason == Reason::KubeletAlive
+        && (repair.recreated_node).is_some_and(|it| !it.is_unreachable());
+    unless((repair.is_live() || has_returned).then(|| alive("reports")))?;
+    unless(quorum::member_answers(repair)?.then(|| {
+        let message =
+            format!("Node {node} cannot be taken to be off while its etcd member answers.");
+        let brief = "its etcd member to go silent";
+        Wait::blocked(Reason::KubeletAlive, brief, message).back_off()
+    }))?;
     let quiet_at = lease_quiet_at(repair)?;
-    if repair.now < quiet_at {
-        Break(renewing.until(quiet_at).into())
-    } else {
-        Continue(())
+    unless(
+        (repair.now < quiet_at).then(|| alive("may still be renewing its Lease").until(quiet_at)),
+    )
+}
+
+/// Adds to `why` when, or on whose word, the machine will be taken to be off.
+fn not_assumed(repair: &Repair, why: Wait, assumed_at: Option<Time>) -> Wait {
+    if let Some(time) = assumed_at {
+        let (why, at) = (why.message, moment(time));
+        let message = format!("{why} It is taken to be off if still unreachable at {at}.");
+        return Wait::blocked(Reason::FenceNeeded, "assumePoweredOffAfter", message).until(time);
     }
+    let mut message = format!("{}.", why.message.trim_end_matches('.'));
+    if why.severity == Severity::Stalled {
+        let (name, patch) = (repair.name(), r#"{"spec":{"assumePoweredOff":true}}"#);
+        message += &format!(
+            " If the machine is off, say so: kubectl patch noderepair {name} --type merge -p '{patch}'"
+        );
+    }
+    Wait { message, ..why }
 }
 
 /// When the set's `assumePoweredOffAfter` applies. It does not for a provider that is merely failing.
 fn assumed_off_at<A>(repair: &Repair, why: &Wait) -> Flow<A, Option<Time>> {
     let applies = !repair.is_live()
         && [Reason::FenceNeeded, Reason::ProviderIdUnusable].contains(&why.reason);
-    let Some(patience) = repair
-        .policy
-        .repair
-        .assume_powered_off_after
-        .filter(|_| applies)
-    else {
+    let patience = repair.policy.repair.assume_powered_off_after;
+    let Some(patience) = patience.filter(|_| applies) else {
         return Continue(None);
     };
     if let Some(fenced_at) = repair.attempt.machine.fenced_at {
         return Continue(Some(fenced_at));
     }
     lease_quiet_at(repair)?;
-    let silent_since = repair
-        .status
-        .lease
-        .as_ref()
-        .map_or(repair.now, |lease| lease.seen_at);
-    let findings = repair
-        .set_state()
-        .map(|set| set.findings(repair.node_name(), repair.now))
-        .unwrap_or_default();
-    // Without a Lease to contradict it, a vanished Node has been unreachable since it vanished.
-    let vanished_since = findings
-        .first()
-        .filter(|_| repair.node.is_none())
-        .map(|finding| finding.since);
-    let since = repair
-        .node
-        .and_then(|node| repair.fleet.ready_changed_at(node))
-        .or(vanished_since)
-        .map_or(silent_since, |since| since.min(silent_since));
+    let since = match repair.node {
+        Some(node) => repair.fleet.ready_changed_at(node),
+        // Without a Lease to contradict it, a vanished Node has been unreachable since it vanished.
+        None => repair.findings().first().map(|finding| finding.since),
+    };
+    let since = since.into_iter().fold(lease_seen_at(repair), Time::min);
     Continue(Some(repair.deadline(since, patience)))
+}
+
+fn lease_seen_at(repair: &Repair) -> Time {
+    (repair.status.lease.as_ref()).map_or(repair.now, |it| it.seen_at)
 }
 
 /// When the Lease will have gone unrenewed for long enough, timed on the operator's clock.
 pub fn lease_quiet_at<A>(repair: &Repair) -> Flow<A, Time> {
     let lease = known(repair.facts.lease.as_ref(), Query::Lease)?.as_ref();
-    let seen_at = repair
-        .status
-        .lease
-        .as_ref()
-        .map_or(repair.now, |it| it.seen_at);
+    let seen_at = lease_seen_at(repair);
     Continue(match lease.filter(|_| repair.recreated_node.is_none()) {
         // A kubelet renews four times in each duration, so half of one holds two renewals.
         Some(lease) => {

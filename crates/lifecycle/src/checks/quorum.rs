@@ -4,14 +4,12 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::conditions::moment;
-use noderepair_api::{Duration, Launch, NodeRepair, Reason, Step};
-use noderepair_cloud::MachineState;
+use noderepair_api::{Launch, NodeRepair, Reason, Step};
 use noderepair_fleet::Wait;
+use noderepair_provisioning::launch;
 use noderepair_runtime::{known, or_wait, unless};
-use noderepair_teardown::etcd::{Disruption, Match, Member, MemberHealth};
+use noderepair_teardown::etcd::{Disruption, Match, Member, MemberHealth, MemberList};
 
-use super::machine::{self, Presence};
 use crate::{Flow, Owner, Query, Repair};
 
 pub fn member_health<'a, A>(repair: &Repair<'a>) -> Flow<A, &'a MemberHealth> {
@@ -24,16 +22,11 @@ pub fn member<'a, A>(repair: &Repair<'a>) -> Flow<A, Option<&'a Member>> {
         return Continue(None);
     }
     let (member_health, name) = (member_health(repair)?, repair.node_name());
-    let (target, cluster_id) = (
-        &repair.status.target,
-        format!("{:x}", member_health.member_list.cluster_id),
-    );
+    let (target, members) = (&repair.status.target, &member_health.member_list);
+    let cluster_id = format!("{:x}", members.cluster_id);
     let unmatched = |message: String| {
-        Break(
-            Wait::stalled(Reason::MemberUnmatched, "one matching etcd member", message)
-                .back_off()
-                .into(),
-        )
+        let wait = Wait::stalled(Reason::MemberUnmatched, "one matching etcd member", message);
+        Break(wait.back_off().into())
     };
     if let Ok(id) = u64::from_str_radix(&target.etcd_member_id, 16) {
         if target.etcd_cluster_id != cluster_id {
@@ -42,27 +35,17 @@ pub fn member<'a, A>(repair: &Repair<'a>) -> Flow<A, Option<&'a Member>> {
                 target.etcd_cluster_id
             ));
         }
-        return Continue(
-            member_health
-                .member_list
-                .member(id)
-                .or_else(|| rejoined(repair, member_health)),
-        );
+        return Continue(members.member(id).or_else(|| rejoined(repair, members)));
     }
-    match member_health.member_list.matching(name, &target.addresses) {
+    match members.matching(name, &target.addresses) {
         // A member that was not there at the commit is some successor's.
         _ if repair.status.committed() => Continue(None),
-        Match::One(id) => Continue(member_health.member_list.member(id)),
+        Match::One(id) => Continue(members.member(id)),
         Match::Ambiguous(why) => unmatched(format!(
             "The etcd member of node {name} is in doubt: {why}. Check the members with etcdctl, and remove one only if it is dead."
         )),
         Match::None if should_have_member(repair, member_health) => {
-            let members: Vec<_> = member_health
-                .member_list
-                .members
-                .iter()
-                .map(Member::label)
-                .collect();
+            let members: Vec<_> = members.members.iter().map(Member::label).collect();
             unmatched(format!(
                 "No etcd member matches node {name} by name or by address ({}). The members are {}. If its member was removed by \
                      hand, delete the Node as well; if etcd is external, give its endpoints beside the etcd credentials.",
@@ -75,27 +58,20 @@ pub fn member<'a, A>(repair: &Repair<'a>) -> Flow<A, Option<&'a Member>> {
 }
 
 /// A k3s server whose member is removed while it runs joins again, under a new ID.
-fn rejoined<'a>(repair: &Repair<'a>, member_health: &'a MemberHealth) -> Option<&'a Member> {
+fn rejoined<'a>(repair: &Repair<'a>, members: &'a MemberList) -> Option<&'a Member> {
     let still_ours = repair.status.committed()
         && repair.attempt.cleanup.deregistered_at.is_none()
         && repair.recreated_node.is_none();
-    match member_health
-        .member_list
-        .matching(repair.node_name(), &repair.status.target.addresses)
-    {
-        Match::One(id) if still_ours => member_health
-            .member_list
-            .member(id)
-            .filter(|member| member.name.starts_with(repair.node_name())),
+    let name = repair.node_name();
+    match members.matching(name, &repair.status.target.addresses) {
+        Match::One(id) if still_ours => members.member(id).filter(|it| it.name.starts_with(name)),
         _ => None,
     }
 }
 
 fn should_have_member(repair: &Repair, member_health: &MemberHealth) -> bool {
     // k3s removes the member with the Node, and a new machine may never have added one.
-    repair
-        .node
-        .is_some_and(|node| !repair.status.surplus && member_health.expects_member_on(node))
+    !repair.status.surplus && (repair.node).is_some_and(|it| member_health.expects_member_on(it))
 }
 
 /// Whether the control plane could bear the step, as far as can be told before it starts.
@@ -124,37 +100,24 @@ pub fn check<A>(repair: &Repair, disruption: Disruption) -> Flow<A> {
     let member = member(repair)?;
     check_members(repair, member, disruption)?;
     let name = repair.node_name();
-    let serves = |node: &noderepair_fleet::NodeView| node.runs_api_server() && node.is_ready();
+    let mut others = repair.fleet.nodes().filter(|node| node.name != name);
     // If this node is the only one that may be answering, it is the one answering us.
-    if repair.node.is_some_and(|node| node.runs_api_server())
-        && !repair
-            .fleet
-            .nodes()
-            .any(|other| other.name != name && serves(other))
-    {
+    let is_last = repair.node.is_some_and(|node| node.runs_api_server())
+        && !others.any(|node| node.runs_api_server() && node.is_ready());
+    unless(is_last.then(|| {
         let message = format!(
             "No control-plane node other than {name} is Ready. Add or mend one, or use the step Replace."
         );
-        return Break(
-            Wait::stalled(
-                Reason::LastControlPlane,
-                "another control-plane node",
-                message,
-            )
-            .back_off()
-            .into(),
-        );
-    }
-    Continue(())
+        Wait::stalled(Reason::LastControlPlane, "another control-plane node", message).back_off()
+    }))
 }
 
 fn check_members<A>(repair: &Repair, member: Option<&Member>, disruption: Disruption) -> Flow<A> {
     if !repair.status.target.control_plane {
         return Continue(());
     }
-    let verdict = member_health(repair)?
-        .member_list
-        .check(member.map(|member| member.id), disruption);
+    let members = &member_health(repair)?.member_list;
+    let verdict = members.check(member.map(|member| member.id), disruption);
     unless(verdict.err().map(|why| {
         let message = format!("{}.", why.trim_end_matches('.'));
         Wait::blocked(Reason::QuorumAtRisk, "etcd quorum", message).back_off()
@@ -166,39 +129,9 @@ pub fn transferee<A>(repair: &Repair) -> Flow<A, Option<u64>> {
     let Some(member) = member(repair)? else {
         return Continue(None);
     };
-    let member_list = &member_health(repair)?.member_list;
-    Continue(
-        member_list
-            .transferee(member.id)
-            .filter(|_| member_list.leader == Some(member.id)),
-    )
-}
-
-/// A missed probe is no death. Done once the machine is off, or the member has stayed unhealthy.
-pub fn confirm_dead<A>(repair: &Repair, member: &Member) -> Flow<A> {
-    let is_running = repair.attempt.step == Step::Replace
-        && repair.attempt.given_up.is_empty()
-        && repair.status.started();
-    if !is_running {
-        return Continue(());
-    }
-    match machine::presence(repair)? {
-        Presence::Gone => return Continue(()),
-        Presence::Here(machine) if machine.state == MachineState::Off => return Continue(()),
-        _ => {}
-    }
-    let since = repair.attempt.member_unhealthy_since.unwrap_or(repair.now);
-    let dead_at = repair.deadline(
-        since,
-        Duration::seconds(if repair.is_live() { 30 } else { 10 }),
-    );
-    let message = format!(
-        "etcd member {} failed a probe. If it passes none until {}, it is removed before its successor joins.",
-        member.label(),
-        moment(dead_at)
-    );
-    let wait = Wait::progress(Reason::Stabilizing, "the etcd member to answer", message);
-    unless((repair.now < dead_at).then(|| wait.poll().until(dead_at)))
+    let members = &member_health(repair)?.member_list;
+    let leads = members.leader == Some(member.id);
+    Continue(members.transferee(member.id).filter(|_| leads))
 }
 
 /// Whether a new control-plane machine could join now.
@@ -214,20 +147,9 @@ pub fn check_join<A>(repair: &Repair) -> Flow<A> {
         return Break(Wait::progress(Reason::Launching, "the old node to leave", message).into());
     }
     // A second join would replace the uploaded certificates under the first.
-    let by_sets = repair
-        .fleet
-        .sets()
-        .flat_map(|(_, set)| set.object.launches());
-    let by_peers = repair
-        .peers()
-        .filter(|peer| peer.is_acting())
-        .flat_map(NodeRepair::launches);
-    if let Some(launch) = by_sets.chain(by_peers).find(|launch| is_joining(launch)) {
-        return Break(wait_for_join(launch).into());
-    }
-    or_wait(noderepair_provisioning::launch::check_join(member_health(
-        repair,
-    )?))
+    let acting = repair.peers().filter(|peer| peer.is_acting());
+    await_join(launches_of_sets(repair).chain(acting.flat_map(NodeRepair::launches)))?;
+    or_wait(launch::check_join(member_health(repair)?))
 }
 
 /// A member that answers contradicts anybody who says that its machine is off.
@@ -245,65 +167,40 @@ pub fn confirm_removed<A>(repair: &Repair) -> Flow<A> {
 }
 
 /// One control-plane node at a time, whichever set it is in.
-pub fn check_turn<A>(repair: &Repair, peers: &[&NodeRepair]) -> Flow<A> {
-    let target = &repair.status.target;
-    let launched_it = |peer: &NodeRepair| {
-        repair.status.surplus
-            && peer
-                .launches()
-                .iter()
-                .any(|launch| launch.unwanted && launch.node_uid == target.node_uid)
-    };
-    let busy = peers.iter().find(|peer| {
-        peer.state().slot.is_some() && peer.state().target.control_plane && !launched_it(peer)
-    });
+pub fn check_one_at_a_time<A>(repair: &Repair, peers: &[&NodeRepair]) -> Flow<A> {
+    let (target, is_surplus) = (&repair.status.target, repair.status.surplus);
+    if !target.control_plane {
+        return Continue(());
+    }
     // A join waits for a dead member, so the repair of an unreachable node does not wait for the join.
-    let mut launches = repair
-        .fleet
-        .sets()
-        .flat_map(|(_, set)| set.object.launches());
-    if let Some(launch) = launches.find(|launch| is_joining(launch))
-        && target.control_plane
-        && repair.is_live()
-        && repair.status.slot.is_none()
-        && !repair.status.surplus
-    {
-        return Break(wait_for_join(launch).into());
+    if repair.is_live() && repair.status.slot.is_none() && !is_surplus {
+        await_join(launches_of_sets(repair))?;
     }
-    match busy.filter(|_| target.control_plane) {
-        Some(peer) => {
-            let message = format!(
-                "NodeRepair {} is acting on control-plane node {}, and only one is repaired at a time.",
-                peer.name(),
-                peer.node_name()
-            );
-            Break(
-                Wait::blocked(
-                    Reason::ControlPlaneBusy,
-                    format!("repair {}", peer.name()),
-                    message,
-                )
-                .back_off()
-                .into(),
-            )
-        }
-        None => Continue(()),
-    }
+    let is_target = |launch: &Launch| launch.unwanted && launch.node_uid == target.node_uid;
+    let busy = peers.iter().find(|peer| {
+        let launched_it = is_surplus && peer.launches().iter().any(is_target);
+        peer.state().slot.is_some() && peer.state().target.control_plane && !launched_it
+    });
+    unless(busy.map(|peer| {
+        let (name, node) = (peer.name(), peer.node_name());
+        let message = format!(
+            "NodeRepair {name} is acting on control-plane node {node}, and only one is repaired at a time."
+        );
+        Wait::blocked(Reason::ControlPlaneBusy, format!("repair {name}"), message).back_off()
+    }))
 }
 
-fn is_joining(launch: &Launch) -> bool {
-    launch.control_plane && launch.in_flight() && !launch.unwanted && !launch.is_unsent()
+fn launches_of_sets<'a>(repair: &Repair<'a>) -> impl Iterator<Item = &'a Launch> {
+    let sets = repair.fleet.sets();
+    sets.flat_map(|(_, set)| set.object.launches())
 }
 
-fn wait_for_join(launch: &Launch) -> Wait {
-    let message = format!(
-        "Machine {} is joining the control plane, which changes by one node at a time.",
-        launch.name
-    );
-    Wait::blocked(
-        Reason::ControlPlaneBusy,
-        format!("{} to join", launch.name),
-        message,
-    )
-    .back_off()
+fn await_join<'a, A>(mut launches: impl Iterator<Item = &'a Launch>) -> Flow<A> {
+    let joining = launches.find(|it| it.control_plane && it.is_joining());
+    unless(joining.map(|Launch { name, .. }| {
+        let message = format!(
+            "Machine {name} is joining the control plane, which changes by one node at a time."
+        );
+        Wait::blocked(Reason::ControlPlaneBusy, format!("{name} to join"), message).back_off()
+    }))
 }

@@ -7,23 +7,22 @@ use noderepair_api::{Duration, Phase, Reason, Request, Step, Time};
 use noderepair_cloud::{PowerAction, PowerRecord};
 use noderepair_fleet::Wait;
 use noderepair_pods::node_patch::NodePatch;
-use noderepair_provisioning::launch::SETTLE;
 use noderepair_runtime::{known, unless};
 
 use super::machine;
-use crate::{Flow, Query, Repair};
+use crate::{Flow, Owner, Query, Repair};
 
 /// An accepted request that has changed nothing after this long is sent again.
 pub const PATIENCE: Duration = Duration::seconds(90);
 
 /// Waits while a request that is safe to repeat may still take effect.
 pub fn await_request<A>(repair: &Repair, request: Option<&Request>, wait: Wait) -> Flow<A> {
-    let expiry = request.map(|it| it.requested_at + it.accepted_at.map_or(SETTLE, |_| PATIENCE));
-    unless(
-        expiry
-            .filter(|it| repair.now < *it)
-            .map(|it| wait.poll().until(it)),
-    )
+    let expiry = request.map(|it| match it.accepted_at {
+        Some(_) => it.requested_at + PATIENCE,
+        None => repair.fleet.settled_at(it.requested_at),
+    });
+    let expiry = expiry.filter(|it| repair.now < *it);
+    unless(expiry.map(|it| wait.poll().until(it)))
 }
 
 /// The request that is to boot the machine.
@@ -36,10 +35,8 @@ fn request<'r>(repair: &'r Repair) -> Option<&'r Request> {
 
 /// When the node must be back, once the provider has accepted that request.
 pub fn deadline(repair: &Repair) -> Option<Time> {
-    Some(repair.deadline(
-        request(repair)?.accepted_at?,
-        repair.policy.repair.reboot_timeout,
-    ))
+    let accepted_at = request(repair)?.accepted_at?;
+    Some(repair.deadline(accepted_at, repair.policy.repair.reboot_timeout))
 }
 
 pub fn await_healthy_boot(repair: &Repair, deadline: Time) -> Wait {
@@ -63,17 +60,12 @@ pub fn restarts_since<'a, A>(
     // Somebody else's power-on is not our reboot.
     let powers_on =
         repair.attempt.machine.boots_from_off || repair.attempt.step == Step::PowerCycle;
-    let since = |records: &'a [PowerRecord]| {
-        records
-            .iter()
-            .take_while(|record| record.id != request.after)
+    let is_restart = |it: &&PowerRecord| {
+        it.action != PowerAction::Off && (it.action == PowerAction::On) == powers_on
     };
     Continue(power_history(repair)?.map(|records| {
-        since(records)
-            .filter(|record| {
-                record.action != PowerAction::Off && (record.action == PowerAction::On) == powers_on
-            })
-            .collect()
+        let since = records.iter().take_while(|it| it.id != request.after);
+        since.filter(is_restart).collect()
     }))
 }
 
@@ -83,18 +75,12 @@ pub fn has_failed<A>(repair: &Repair) -> Flow<A, bool> {
         return Continue(false);
     };
     let restarts = restarts_since(repair, request)?.unwrap_or_default();
-    Continue(
-        restarts
-            .first()
-            .is_some_and(|latest| latest.failure.is_some()),
-    )
+    Continue(restarts.first().is_some_and(|it| it.failure.is_some()))
 }
 
 /// The power-off that a cancel has to take back. Two machines must not answer to one node's name.
 pub fn power_off_to_undo<'r>(repair: &'r Repair) -> Option<&'r Request> {
-    let is_superseded = repair
-        .recreated_node
-        .is_some_and(|node| !repair.is_same_machine(node));
+    let is_superseded = (repair.recreated_node).is_some_and(|node| !repair.is_same_machine(node));
     (repair.attempt.machine.power_off.as_ref()).filter(|_| is_cancelled(repair) && !is_superseded)
 }
 
@@ -102,25 +88,26 @@ pub fn is_cancelled(repair: &Repair) -> bool {
     (repair.status.outcome.as_ref()).is_some_and(|it| it.phase == Phase::Cancelled)
 }
 
+fn lost_restart<'r>(repair: &'r Repair) -> Option<&'r Request> {
+    let request = repair.attempt.machine.reboot.as_ref();
+    request.filter(|it| it.accepted_at.is_none() && is_cancelled(repair))
+}
+
 /// A restart that got no answer may still arrive, and must not find pods back on the node.
 pub fn await_lost_restart<A>(repair: &Repair) -> Flow<A> {
-    let lost = (repair.attempt.machine.reboot.as_ref())
-        .filter(|it| it.accepted_at.is_none() && is_cancelled(repair));
     let message = "The request to restart the machine got no answer, and may yet arrive.";
-    await_request(
-        repair,
-        lost,
-        Wait::progress(Reason::AwaitingReboot, "a restart that may arrive", message),
-    )
+    let wait = Wait::progress(Reason::AwaitingReboot, "a restart that may arrive", message);
+    await_request(repair, lost_restart(repair), wait)
 }
 
 /// Done once the machine controller has taken back its taint and its power-off. It reports that wait.
 pub fn confirm_restored<A>(repair: &Repair) -> Flow<A> {
     let is_on =
         (repair.attempt.machine.power_on.as_ref()).is_some_and(|it| it.accepted_at.is_some());
-    let is_tainted = repair
-        .node
-        .is_some_and(|node| repair.has_patched(node, &[NodePatch::OutOfService]));
+    let is_tainted = repair.has_patched_target(&[NodePatch::OutOfService]);
     unless((is_tainted || (power_off_to_undo(repair).is_some() && !is_on)).then(Wait::silent))?;
-    await_lost_restart(repair)
+    await_lost_restart(repair)?;
+    // Only the machine controller knows whether its call is still open.
+    let may_be_open = lost_restart(repair).is_some() && Owner::Machine.holds(repair.object);
+    unless(may_be_open.then(|| Wait::silent().poll()))
 }

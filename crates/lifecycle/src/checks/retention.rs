@@ -7,7 +7,7 @@ use noderepair_api::{LocalVolume, LocalVolumePolicy, Reason};
 use noderepair_cloud::Machine;
 use noderepair_fleet::Wait;
 use noderepair_provisioning::deletion::Deletion;
-use noderepair_runtime::known;
+use noderepair_runtime::{known, unless};
 
 use super::machine::{self, Presence};
 use super::storage;
@@ -15,31 +15,30 @@ use crate::{Flow, Query, Repair};
 
 /// Volumes name their node by name, so under a re-created Node only those recorded earlier are ours.
 pub fn local_volumes<A>(repair: &Repair) -> Flow<A, Vec<LocalVolume>> {
-    let volumes = known(repair.facts.local_volumes.as_ref(), Query::LocalVolumes)?.iter();
-    Continue(
-        volumes
-            .filter(|volume| {
-                repair.recreated_node.is_none()
-                    || repair.status.target.local_volumes.contains(volume)
-            })
-            .cloned()
-            .collect(),
-    )
+    let volumes = known(repair.facts.local_volumes.as_ref(), Query::LocalVolumes)?;
+    let recorded = &repair.status.target.local_volumes;
+    let is_ours = |it: &&LocalVolume| repair.recreated_node.is_none() || recorded.contains(it);
+    Continue(volumes.iter().filter(is_ours).cloned().collect())
+}
+
+pub fn claims(volumes: &[LocalVolume]) -> String {
+    let name = |it: &LocalVolume| format!("{}/{}", it.claim_namespace, it.claim_name);
+    some_of(volumes.iter().map(name))
 }
 
 /// Why the node's own data forbids deleting its machine, if it does.
 pub fn data_to_keep(repair: &Repair, volumes: &[LocalVolume]) -> Option<String> {
-    let claims = volumes
-        .iter()
-        .map(|volume| format!("{}/{}", volume.claim_namespace, volume.claim_name));
-    (!volumes.is_empty() && repair.cleanup_policy().local_volumes == LocalVolumePolicy::Keep)
-        .then(|| {
-            format!(
-                "it holds the local volumes of {}, and cleanup.localVolumes is Keep",
-                some_of(claims)
-            )
-        })
-        .or_else(|| storage::osds_to_keep(repair))
+    if volumes.is_empty() || repair.cleanup_policy().local_volumes != LocalVolumePolicy::Keep {
+        return storage::osds_to_keep(repair);
+    }
+    let claims = claims(volumes);
+    Some(format!(
+        "it holds the local volumes of {claims}, and cleanup.localVolumes is Keep"
+    ))
+}
+
+fn needs_consent(message: String) -> Wait {
+    Wait::stalled(Reason::HoldsData, "consent to lose data", message).back_off()
 }
 
 fn deletion<'d>(repair: &'d Repair, machine: &'d Machine) -> Deletion<'d> {
@@ -72,11 +71,8 @@ pub fn check_retirement<A>(repair: &Repair) -> Flow<A> {
             "Machine {} may also be node {}, which has its name or address. Delete the Node that is stale.",
             machine.provider_id, other.name
         );
-        let wait = Wait::stalled(
-            Reason::ProviderIdUnusable,
-            "one Node for the machine",
-            message,
-        );
+        let brief = "one Node for the machine";
+        let wait = Wait::stalled(Reason::ProviderIdUnusable, brief, message);
         return Break(wait.back_off().into());
     }
     match &machine.cannot_stop {
@@ -90,14 +86,7 @@ pub fn obstacle_to_deletion_as_fence<A>(
     repair: &Repair,
     machine: &Machine,
 ) -> Flow<A, Option<String>> {
-    let kept = reason_to_keep(repair, machine)?;
-    let osds = &repair.status.target.osds;
-    Continue(kept.or((!osds.is_empty()).then(|| {
-        format!(
-            "it holds Ceph OSDs {}",
-            some_of(osds.iter().map(|osd| osd.id))
-        )
-    })))
+    Continue(reason_to_keep(repair, machine)?.or(storage::held_osds(repair)))
 }
 
 pub fn check_deletion_as_fence<A>(
@@ -105,21 +94,16 @@ pub fn check_deletion_as_fence<A>(
     machine: &Machine,
     cannot_stop: &str,
 ) -> Flow<A> {
-    obstacle_to_deletion_as_fence(repair, machine)?.map_or(Continue(()), |why| {
+    unless(obstacle_to_deletion_as_fence(repair, machine)?.map(|why| {
         let cure = match repair.status.target.osds[..] {
             [] => "Move the data, or allow it in spec.cleanup",
             _ => "Purge the OSDs and delete the machine by hand",
         };
-        let message = format!(
+        needs_consent(format!(
             "Machine {} can be fenced only by deleting it, since {cannot_stop}, but {why}. {cure}.",
             machine.provider_id
-        );
-        Break(
-            Wait::stalled(Reason::HoldsData, "consent to lose data", message)
-                .back_off()
-                .into(),
-        )
-    })
+        ))
+    }))
 }
 
 /// A group that deletes cannot leave a machine behind, so data that must be kept stops the repair.
@@ -131,11 +115,10 @@ pub fn check_group_may_delete<A>(repair: &Repair) -> Flow<A> {
             data_to_keep(repair, &local_volumes(repair)?)
         }
     };
-    kept.map_or(Continue(()), |why| {
-        let message = format!(
+    unless(kept.map(|why| {
+        needs_consent(format!(
             "The group would delete machine {}, but {why}. Move the data, or allow it in spec.cleanup.",
             repair.status.target.provider_id
-        );
-        Break(Wait::stalled(Reason::HoldsData, "consent to lose data", message).back_off().into())
-    })
+        ))
+    }))
 }

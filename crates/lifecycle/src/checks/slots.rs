@@ -74,9 +74,7 @@ pub fn is_given_up_for(repair: &Repair, wait: &Wait) -> bool {
     if repair.status.target.control_plane
         && [Reason::QuorumAtRisk, Reason::RemovingSurplus].contains(&wait.reason)
     {
-        let joining =
-            |launch: &Launch| launch.in_flight() && !launch.is_unsent() && !launch.unwanted;
-        return !repair.status.machine.launches.iter().any(joining)
+        return !repair.launches().iter().any(Launch::is_joining)
             && (!repair.power_touched() || repair.attempt.machine.released_at.is_some());
     }
     wait.severity > Severity::Progress && !has_something_in_flight(repair, wait)
@@ -84,14 +82,8 @@ pub fn is_given_up_for(repair: &Repair, wait: &Wait) -> bool {
 
 /// Whether the repair has begun a disruption that its slot must go on accounting for.
 fn has_something_in_flight(repair: &Repair, wait: &Wait) -> bool {
-    if repair.status.machine.launches.iter().any(Launch::in_flight)
-        || repair
-            .status
-            .machine
-            .group
-            .as_ref()
-            .is_some_and(|group| group.growth.is_some())
-    {
+    let is_growing = repair.group().is_some_and(|it| it.growth.is_some());
+    if is_growing || repair.launches().iter().any(Launch::in_flight) {
         return true;
     }
     if repair.status.committed() {

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::some_of;
-use noderepair_api::{CephPolicy, NodeRepair, Reason, Slot, Target};
+use noderepair_api::{CephPolicy, NodeRepair, NodeRepairStatus, Reason, Slot, Target};
 use noderepair_fleet::Wait;
 use noderepair_runtime::{Next, unless};
 use noderepair_teardown::ceph;
@@ -24,20 +24,16 @@ pub fn discover<A>(repair: &Repair) -> Flow<A> {
     if repair.recreated_node.is_some() {
         return Continue(());
     }
-    read_only(ceph::discover(
-        &mut repair.status.target.clone(),
-        &repair.facts.ceph,
-    ))
+    let mut target = repair.status.target.clone();
+    read_only(ceph::discover(&mut target, &repair.facts.ceph))
 }
 
 /// Comes before deleting a machine. Ceph may know of OSDs on it whose Deployments are gone.
 pub fn discover_all_osds<A>(repair: &Repair) -> Flow<A> {
     discover(repair)?;
     if repair.status.target.osds.is_empty() && repair.recreated_node.is_none() {
-        read_only(ceph::inventory(
-            &mut repair.status.target.clone(),
-            &repair.facts.ceph,
-        ))?;
+        let mut target = repair.status.target.clone();
+        read_only(ceph::inventory(&mut target, &repair.facts.ceph))?;
     }
     Continue(())
 }
@@ -45,11 +41,8 @@ pub fn discover_all_osds<A>(repair: &Repair) -> Flow<A> {
 /// Comes before evicting from a node, and before touching its power.
 pub fn may_stop<A>(repair: &Repair) -> Flow<A> {
     discover(repair)?;
-    read_only(ceph::may_stop(
-        &repair.status.target,
-        repair.is_live(),
-        &repair.facts.ceph,
-    ))
+    let (target, facts) = (&repair.status.target, &repair.facts.ceph);
+    read_only(ceph::may_stop(target, repair.is_live(), facts))
 }
 
 /// Comes before deleting a machine, as an OSD may have turned up since StorageReleased.
@@ -68,46 +61,31 @@ fn has_daemons(target: &Target) -> bool {
 }
 
 /// Ceph's `ok-to-stop` lags, so it would approve two nodes that ask together.
-pub fn check_turn<A>(repair: &Repair, peers: &[&NodeRepair]) -> Flow<A> {
-    let busy = peers
-        .iter()
-        .find(|peer| peer.state().slot == Some(Slot::Live) && has_daemons(&peer.state().target));
-    match busy.filter(|_| {
-        repair.is_live()
-            && has_daemons(&repair.status.target)
-            && repair.status.slot.is_none()
-            && !repair.status.surplus
-    }) {
-        Some(peer) => {
-            let message = format!(
-                "NodeRepair {} is disrupting Ceph node {}, and only one live one is disrupted at a time.",
-                peer.name(),
-                peer.node_name()
-            );
-            Break(
-                Wait::blocked(
-                    Reason::CephNotOkToStop,
-                    format!("repair {}", peer.name()),
-                    message,
-                )
-                .back_off()
-                .into(),
-            )
-        }
-        None => Continue(()),
-    }
+pub fn check_one_at_a_time<A>(repair: &Repair, peers: &[&NodeRepair]) -> Flow<A> {
+    let status = &repair.status;
+    let applies =
+        repair.is_live() && has_daemons(&status.target) && status.slot.is_none() && !status.surplus;
+    let is_busy = |it: &NodeRepairStatus| it.slot == Some(Slot::Live) && has_daemons(&it.target);
+    unless(peers.iter().find(|it| applies && is_busy(it.state())).map(|peer| {
+        let (name, node) = (peer.name(), peer.node_name());
+        let message = format!(
+            "NodeRepair {name} is disrupting Ceph node {node}, and only one live one is disrupted at a time."
+        );
+        Wait::blocked(Reason::CephNotOkToStop, format!("repair {name}"), message).back_off()
+    }))
+}
+
+/// Names the machine's OSDs, if it has any.
+pub fn held_osds(repair: &Repair) -> Option<String> {
+    let osds = &repair.status.target.osds;
+    let ids = some_of(osds.iter().map(|osd| osd.id));
+    (!osds.is_empty()).then(|| format!("it holds Ceph OSDs {ids}"))
 }
 
 /// Why the machine's OSDs forbid deleting it, if they do.
 pub fn osds_to_keep(repair: &Repair) -> Option<String> {
-    let osds = &repair.status.target.osds;
-    (!osds.is_empty()
-        && repair.attempt.cleanup.purged_at.is_none()
-        && repair.cleanup_policy().ceph == CephPolicy::Keep)
-        .then(|| {
-            format!(
-                "it holds Ceph OSDs {}, and cleanup.ceph is Keep",
-                some_of(osds.iter().map(|osd| osd.id))
-            )
-        })
+    let keeps = repair.attempt.cleanup.purged_at.is_none()
+        && repair.cleanup_policy().ceph == CephPolicy::Keep;
+    let held = held_osds(repair).filter(|_| keeps)?;
+    Some(format!("{held}, and cleanup.ceph is Keep"))
 }

@@ -2,34 +2,27 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::conditions::some_of;
-use noderepair_api::{Launch, NodeSet, ProviderKind, Reason, Role, Step, Trigger, keys};
+use noderepair_api::conditions::{moment, some_of};
+use noderepair_api::{Duration, Launch, NodeSet, ProviderKind, Reason, Role, Step, Trigger, keys};
+use noderepair_cloud::MachineState;
 use noderepair_fleet::{NodeView, Wait, launch_streak};
 use noderepair_provisioning::launch;
 use noderepair_runtime::{known, unless};
-use noderepair_teardown::etcd::Health;
+use noderepair_teardown::etcd::{Health, Member};
 
-use super::{group, quorum};
+use super::machine::{self, Presence};
+use super::quorum;
 use crate::{Flow, Owner, Query, Repair};
 
 /// The index of the launch that is, or is to be, the replacement.
 pub fn wanted_launch(repair: &Repair) -> Option<usize> {
-    repair
-        .status
-        .machine
-        .launches
-        .iter()
-        .position(|launch| !launch.unwanted)
+    repair.launches().iter().position(|launch| !launch.unwanted)
 }
 
 /// Whether the provider has made it.
 pub fn exists(repair: &Repair) -> bool {
-    repair
-        .status
-        .machine
-        .launches
-        .iter()
-        .any(|launch| !launch.unwanted && !launch.provider_id.is_empty())
+    let mut launches = repair.launches().iter();
+    launches.any(|launch| !launch.unwanted && !launch.provider_id.is_empty())
 }
 
 /// `kubeadm join` waits for every member, so a dead one must leave before the replacement joins.
@@ -44,25 +37,45 @@ pub fn comes_first<A>(repair: &Repair) -> Flow<A, bool> {
     match quorum::member(repair)? {
         None => Continue(repair.is_live()),
         Some(member) if member.health == Health::Healthy => Continue(true),
-        Some(member) => quorum::confirm_dead(repair, member).map_continue(|()| false),
+        Some(member) => confirm_dead(repair, member).map_continue(|()| false),
     }
+}
+
+/// A missed probe is no death. Done once the machine is off, or the member has stayed unhealthy.
+fn confirm_dead<A>(repair: &Repair, member: &Member) -> Flow<A> {
+    let attempt = &repair.attempt;
+    if attempt.step != Step::Replace || !attempt.given_up.is_empty() || !repair.status.started() {
+        return Continue(());
+    }
+    match machine::presence(repair)? {
+        Presence::Gone => return Continue(()),
+        Presence::Here(machine) if machine.state == MachineState::Off => return Continue(()),
+        _ => {}
+    }
+    let since = attempt.member_unhealthy_since.unwrap_or(repair.now);
+    let patience = Duration::seconds(if repair.is_live() { 30 } else { 10 });
+    let dead_at = repair.deadline(since, patience);
+    let message = format!(
+        "etcd member {} failed a probe. If it passes none until {}, it is removed before its successor joins.",
+        member.label(),
+        moment(dead_at)
+    );
+    let wait = Wait::progress(Reason::Stabilizing, "the etcd member to answer", message);
+    unless((repair.now < dead_at).then(|| wait.poll().until(dead_at)))
 }
 
 /// The set, if it is able to launch a machine that could join.
 pub fn launching_set<'a, A>(repair: &Repair<'a>) -> Flow<A, &'a NodeSet> {
-    let name = &repair.status.node_set;
-    let refusal = |why: String| {
-        Wait::stalled(
-            Reason::StepUnsupported,
-            "a NodeSet that can do the steps",
-            format!("NodeSet {name} cannot do this: {why}."),
-        )
+    let refuse = |why: String| {
+        let message = format!("NodeSet {} cannot do this: {why}.", repair.status.node_set);
+        let brief = "a NodeSet that can do the steps";
+        Break(Wait::stalled(Reason::StepUnsupported, brief, message).into())
     };
     let Some(set) = repair.set else {
-        return Break(refusal("it has been deleted".into()).into());
+        return refuse("it has been deleted".into());
     };
     if let Some(why) = set.spec.obstacle(Step::Replace) {
-        return Break(refusal(why).into());
+        return refuse(why);
     }
     // A group is resized through the old machine's provider, which must then be the set's.
     let (then, now) = (&repair.policy.provider, &set.spec.provider);
@@ -70,30 +83,22 @@ pub fn launching_set<'a, A>(repair: &Repair<'a>) -> Flow<A, &'a NodeSet> {
         && [then.kind(), now.kind()].contains(&ProviderKind::Group)
         && (then.name(), then.kind()) != (now.name(), now.kind())
     {
-        return Break(refusal(format!(
-        "its provider is now {}, which cannot replace a machine that was repaired through {}", now.name(), then.name()
-    )).into());
+        let (then, now) = (then.name(), now.name());
+        return refuse(format!(
+            "its provider is now {now}, which cannot replace a machine that was repaired through {then}"
+        ));
     }
-    let joins_control_plane = set
-        .spec
-        .template
-        .as_ref()
-        .is_none_or(|template| template.role == Role::ControlPlane);
-    if repair.status.target.control_plane && !joins_control_plane {
-        return Break(
-            refusal(format!(
-                "node {} is in the control plane, but spec.template.role is Worker",
-                repair.node_name()
-            ))
-            .into(),
-        );
+    let joins_as_worker =
+        (set.spec.template.as_ref()).is_some_and(|it| it.role != Role::ControlPlane);
+    if repair.status.target.control_plane && joins_as_worker {
+        let node = repair.node_name();
+        return refuse(format!(
+            "node {node} is in the control plane, but spec.template.role is Worker"
+        ));
     }
-    if let Some(stop) =
-        launch_streak(set, repair.repairs, &repair.status.machine.launches).stop(set)
-    {
-        // Another repair's launch may yet end the streak, and that wakes nobody.
-        return Break(stop.back_off().into());
-    }
+    // Another repair's launch may yet end the streak, and that wakes nobody.
+    let stop = launch_streak(set, repair.repairs, repair.launches()).stop(set);
+    unless(stop.map(Wait::back_off))?;
     known(repair.facts.bootstrap.as_ref(), Query::Bootstrap)?;
     Continue(set)
 }
@@ -101,21 +106,15 @@ pub fn launching_set<'a, A>(repair: &Repair<'a>) -> Flow<A, &'a NodeSet> {
 /// Verifies that a machine could be launched right now.
 pub fn check_launch<'a, A>(repair: &Repair<'a>) -> Flow<A, &'a NodeSet> {
     let set = launching_set(repair)?;
-    let obstacle = launch_streak(set, repair.repairs, &repair.status.machine.launches)
-        .obstacle(set, repair.now);
-    obstacle.map_or(Continue(set), |obstacle| Break(obstacle.into()))
+    let streak = launch_streak(set, repair.repairs, repair.launches());
+    unless(streak.obstacle(set, repair.now))?;
+    Continue(set)
 }
 
 pub fn is_healthy(repair: &Repair, launch: &Launch) -> bool {
     repair.fleet.node_of_launch(launch).is_some_and(|node| {
         repair.stable_at(node).is_some() && launch::shortfall(repair.set, launch, node).is_none()
     })
-}
-
-/// Whether something else, such as an autoscaler, has taken the machine away again.
-pub fn has_left_group<A>(repair: &Repair, launch: &Launch) -> Flow<A, bool> {
-    let lacks_it = |it| !launch::group::has(it, &launch.provider_id);
-    Continue(!launch.group.is_empty() && group::find(repair)?.is_some_and(lacks_it))
 }
 
 /// Why the machine will not do where it has joined: volumes would be left with no node to attach to.
@@ -125,9 +124,7 @@ pub fn wrong_zone<A>(repair: &Repair, launch: &Launch) -> Flow<A, Option<String>
         return Continue(None);
     };
     let takes_pods = |node: &NodeView| {
-        let is_sibling = repair
-            .set_state()
-            .is_some_and(|set| set.node(&node.name).is_some());
+        let is_sibling = (repair.set_state()).is_some_and(|set| set.node(&node.name).is_some());
         node.uid != target.node_uid
             && node.is_ready()
             && !node.unschedulable
@@ -141,10 +138,8 @@ pub fn wrong_zone<A>(repair: &Repair, launch: &Launch) -> Flow<A, Option<String>
         {
             continue;
         }
-        let volumes = known(
-            repair.facts.pinned_volumes.get(place),
-            Query::PinnedVolumes(place.clone()),
-        )?;
+        let pinned = repair.facts.pinned_volumes.get(place);
+        let volumes = known(pinned, Query::PinnedVolumes(place.clone()))?;
         if !volumes.is_empty() {
             return Continue(Some(format!(
                 "it is not in {place}, where node {} is the only one that can attach the volumes {}",

@@ -5,7 +5,6 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::{Request, Time};
-use noderepair_cloud::capabilities;
 use noderepair_fleet::Wait;
 use noderepair_lifecycle::checks::restart::PATIENCE;
 use noderepair_runtime::Next;
@@ -14,34 +13,22 @@ use crate::{Action, Draft, Flow};
 
 /// Comes before the power of a machine that is to stay is touched.
 pub fn suspend(draft: &mut Draft) -> Flow {
-    let is_needed = draft
-        .policy
-        .provider
-        .as_ref()
-        .is_some_and(|it| capabilities(it).suspends_auto_healing)
-        && !draft.attempt.step.retires();
+    let is_needed =
+        draft.provider_can(|it| it.suspends_auto_healing) && !draft.attempt.step.retires();
     let suspension = draft.status.machine.auto_healing_suspended.as_ref();
     if !is_needed || suspension.is_some_and(|it| it.accepted_at.is_some()) {
         return Continue(());
     }
-    let (action, now) = (
-        draft.tried.first(Action::SuspendAutoHealing(true))?,
-        draft.now,
-    );
-    draft
-        .machines()
-        .auto_healing_suspended
-        .get_or_insert(Request::at(now));
+    let action = draft.tried.first(Action::SuspendAutoHealing(true))?;
+    let request = Request::at(draft.now);
+    (draft.machines().auto_healing_suspended).get_or_insert(request);
     Break(Next::Act(action))
 }
 
 /// When the group gets its health checks back, unless the repair ends first.
 fn resumes_at(draft: &Draft) -> Option<Time> {
-    let (suspension, machine) = (
-        draft.status.machine.auto_healing_suspended.as_ref()?,
-        &draft.attempt.machine,
-    );
-    let timeout = draft.policy.repair.reboot_timeout;
+    let suspension = draft.status.machine.auto_healing_suspended.as_ref()?;
+    let (machine, timeout) = (&draft.attempt.machine, draft.policy.repair.reboot_timeout);
     match machine.reboot.as_ref().or(machine.power_on.as_ref()) {
         _ if draft.status.outcome.is_some() => None,
         _ if !draft.attempt.given_up.is_empty() || draft.attempt.step.retires() => Some(draft.now),

@@ -10,7 +10,7 @@ use noderepair_lifecycle::checks::restart::await_request;
 use noderepair_lifecycle::checks::{group, node, retention, storage, successor};
 use noderepair_lifecycle::{Owner, Passed};
 
-use super::{fence, membership, replace, request};
+use super::{membership, power, replace};
 use crate::{Action, Draft, Flow};
 
 pub fn machine_deleted(draft: &mut Draft) -> Flow<Passed> {
@@ -29,11 +29,9 @@ pub fn machine_deleted(draft: &mut Draft) -> Flow<Passed> {
         dispose(draft)?;
         draft.progress().disposed_at = Some(draft.now);
     }
+    let id = &draft.status.target.provider_id;
     Continue(match draft.attempt.machine.machine_kept.as_str() {
-        "" => Passed::Done(format!(
-            "Machine {} is gone.",
-            draft.status.target.provider_id
-        )),
+        "" => Passed::Done(format!("Machine {id} is gone.")),
         why => {
             let message = format!("The machine was not deleted, because {why}.");
             draft.set_condition(conditions::MACHINE_KEPT, true, Reason::Kept, &message);
@@ -53,23 +51,21 @@ fn dispose(draft: &mut Draft) -> Flow {
         Presence::Here(machine) => machine,
         // Only a person's word has got the repair this far, and no provider will ever know more.
         Presence::Unknown(why) if unknowable.contains(&why.reason) => {
-            fence::fence(draft)?;
+            power::fence(draft)?;
             draft.progress().machine_kept = "no provider knows it".into();
             return Continue(());
         }
         Presence::Unknown(why) => return Break(why.into()),
     };
-    let message = format!(
-        "Waiting for the provider to delete machine {}.",
-        machine.provider_id
-    );
+    let id = &machine.provider_id;
+    let message = format!("Waiting for the provider to delete machine {id}.");
     let wait = Wait::progress(Reason::DeletingMachine, "the machine's deletion", message);
     await_request(draft, draft.attempt.machine.delete.as_ref(), wait)?;
     if draft.group_deletes() {
         return membership::await_deletion(draft);
     }
     if draft.attempt.machine.delete.is_none() {
-        fence::fence(draft)?;
+        power::fence(draft)?;
     }
     let power_only =
         (draft.policy.provider.as_ref()).is_some_and(|it| it.kind() == ProviderKind::PowerOnly);
@@ -80,7 +76,7 @@ fn dispose(draft: &mut Draft) -> Flow {
     };
     match kept {
         Some(why) => draft.progress().machine_kept = why,
-        None => request(draft, Action::DeleteMachine, |it| &mut it.delete)?,
+        None => power::request(draft, Action::DeleteMachine, |it| &mut it.delete)?,
     }
     Continue(())
 }

@@ -9,8 +9,8 @@ use noderepair_fleet::Wait;
 use noderepair_lifecycle::checks::restart::PATIENCE;
 use noderepair_lifecycle::checks::{group, successor};
 use noderepair_lifecycle::gates::Checkpoint;
-use noderepair_provisioning::launch::group::unless_busy;
-use noderepair_provisioning::launch::{self, SETTLE};
+use noderepair_provisioning::launch;
+use noderepair_provisioning::launch::group::{has, unless_busy};
 use noderepair_runtime::Next;
 
 use super::launches;
@@ -27,16 +27,9 @@ pub fn take_baseline(draft: &mut Draft, group: &Group) {
 }
 
 fn newcomer<'g>(draft: &Draft, group: &'g Group) -> Option<&'g String> {
-    let launches = draft
-        .launches()
-        .iter()
-        .chain(draft.peers().flat_map(NodeRepair::launches));
-    let members = draft
-        .status
-        .machine
-        .group
-        .iter()
-        .flat_map(|record| &record.members);
+    let by_peers = draft.peers().flat_map(NodeRepair::launches);
+    let launches = draft.launches().iter().chain(by_peers);
+    let members = draft.group().into_iter().flat_map(|it| &it.members);
     let known: Vec<_> = members
         .chain(launches.map(|launch| &launch.provider_id))
         .collect();
@@ -65,6 +58,12 @@ fn claim(draft: &mut Draft, group: &Group, provider_id: &str, unwanted: bool) ->
     launches::push(draft, launch)
 }
 
+/// A sentence to end a message with, or nothing.
+pub fn last_failure(group: &Group) -> String {
+    let told = |why| format!(" Its last change failed: {why}");
+    group.failure.as_ref().map(told).unwrap_or_default()
+}
+
 /// Done only if no successor is to be had. Otherwise it ends by recording one.
 pub fn claim_successor(draft: &mut Draft) -> Flow {
     let Some(group) = group::find(draft)? else {
@@ -75,14 +74,9 @@ pub fn claim_successor(draft: &mut Draft) -> Flow {
         (Some(request), ..) | (None, Some(request), _) => request.requested_at,
         (None, None, Some(left_at)) => left_at,
         (None, None, None) if draft.status.committed() => {
-            return Break(
-                Wait::progress(
-                    Reason::Launching,
-                    "the old machine to leave",
-                    "The group launches a successor once the old machine has left it.",
-                )
-                .into(),
-            );
+            let message = "The group launches a successor once the old machine has left it.";
+            let wait = Wait::progress(Reason::Launching, "the old machine to leave", message);
+            return Break(wait.into());
         }
         (None, None, None) => return grow(draft, group),
     };
@@ -90,16 +84,12 @@ pub fn claim_successor(draft: &mut Draft) -> Flow {
         return claim(draft, group, newcomer, false);
     }
     // The request was lost, or an autoscaler has taken the growth back.
-    if recorded.growth.is_some() && group.desired <= recorded.desired && draft.now >= asked + SETTLE
-    {
+    let is_settled = draft.now >= draft.fleet.settled_at(asked);
+    if recorded.growth.is_some() && group.desired <= recorded.desired && is_settled {
         record(draft).growth = None;
         return Break(Next::Store);
     }
-    let failure = group
-        .failure
-        .as_ref()
-        .map(|why| format!(" Its last change failed: {why}"))
-        .unwrap_or_default();
+    let failure = last_failure(group);
     let deadline = draft.deadline(asked, draft.policy.repair.join_timeout);
     if draft.now < deadline {
         let message = format!(
@@ -107,11 +97,8 @@ pub fn claim_successor(draft: &mut Draft) -> Flow {
             group.id,
             moment(deadline)
         );
-        return Break(
-            Wait::progress(Reason::Launching, "the group to launch", message)
-                .poll()
-                .into(),
-        );
+        let wait = Wait::progress(Reason::Launching, "the group to launch", message);
+        return Break(wait.poll().into());
     }
     // A group that is not short of a machine was shrunk by somebody else.
     if recorded.left_at.is_some()
@@ -126,11 +113,8 @@ pub fn claim_successor(draft: &mut Draft) -> Flow {
         group.desired,
         draft.node_name()
     );
-    Break(
-        Wait::stalled(Reason::LaunchesStopped, "the group to launch", message)
-            .back_off()
-            .into(),
-    )
+    let wait = Wait::stalled(Reason::LaunchesStopped, "the group to launch", message);
+    Break(wait.back_off().into())
 }
 
 fn grow(draft: &mut Draft, group: &Group) -> Flow {
@@ -138,6 +122,16 @@ fn grow(draft: &mut Draft, group: &Group) -> Flow {
     group::check(draft, Step::Replace)?;
     draft.pass_gates(Checkpoint::Launch)?;
     unless_busy(group)?;
+    // The group makes up for a machine that it has lost, so growing would leave it one too large.
+    let (machine, node) = (&draft.status.target.provider_id, draft.node_name());
+    if !has(group, machine) {
+        let message = format!(
+            "Machine {machine} has left group {}, which replaces it by itself. The repair goes on once node {node} is unreachable. If the machine still runs, use Remove.",
+            group.id
+        );
+        let wait = Wait::stalled(Reason::NotInGroup, "the machine's group", message);
+        return Break(wait.back_off().into());
+    }
     // Growing now would only keep a machine that somebody else wants gone, and launch none.
     if group.members.len() > group.desired as usize {
         let message = format!(
@@ -159,16 +153,14 @@ fn grow(draft: &mut Draft, group: &Group) -> Flow {
 /// A group that replaced the machine by itself after growing for it is left one too big. That
 /// can wait until the node's pods have been released.
 pub fn undo_needless(draft: &mut Draft) -> Flow {
-    let mut launches = draft.status.machine.launches.iter();
+    let removal = draft.group().and_then(|it| it.removal.as_ref());
+    let mut launches = draft.launches().iter();
     let is_shrinking = launches.any(|it| it.unwanted && it.discarded_at.is_none());
     if draft.group_deletes()
         || !group::has_surge(draft)
         || is_shrinking
         || draft.attempt.machine.released_at.is_none()
-        || record(draft)
-            .removal
-            .as_ref()
-            .is_some_and(|it| it.accepted_at.is_some())
+        || removal.is_some_and(|it| it.accepted_at.is_some())
     {
         return Continue(());
     }
@@ -196,13 +188,7 @@ pub fn undo_needless(draft: &mut Draft) -> Flow {
 
 /// Takes back a growth whose machine has not been claimed.
 pub fn undo(draft: &mut Draft) -> Flow {
-    let Some(growth) = draft
-        .status
-        .machine
-        .group
-        .as_ref()
-        .and_then(|record| record.growth.clone())
-    else {
+    let Some(growth) = draft.group().and_then(|it| it.growth.clone()) else {
         return Continue(());
     };
     let Some(group) = group::find(draft)? else {
@@ -213,22 +199,17 @@ pub fn undo(draft: &mut Draft) -> Flow {
         return claim(draft, group, newcomer, true);
     }
     // Lowering the size while a machine is starting would let the group pick a victim of its own.
-    let settled = growth.requested_at
-        + if grown && group.failure.is_none() {
-            PATIENCE
-        } else {
-            SETTLE
-        };
-    if draft.now < settled {
+    let settled_at = match grown && group.failure.is_none() {
+        true => growth.requested_at + PATIENCE,
+        false => draft.fleet.settled_at(growth.requested_at),
+    };
+    if draft.now < settled_at {
         let message = format!(
             "Waiting for group {} to show what came of its growth, so that it can be undone.",
             group.id
         );
-        return Break(
-            Wait::progress(Reason::RemovingSurplus, "the group's new machine", message)
-                .poll()
-                .into(),
-        );
+        let wait = Wait::progress(Reason::RemovingSurplus, "the group's new machine", message);
+        return Break(wait.poll().into());
     }
     if grown && group.members.len() < group.desired as usize {
         return draft.act(Action::ShrinkGroup(group.desired - 1));

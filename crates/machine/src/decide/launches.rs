@@ -27,27 +27,20 @@ pub fn drive(
 ) -> Flow {
     let mut launch = draft.launches()[index].clone();
     let token = launch.token.clone();
+    let facts = draft.facts.launches.get(&token);
     let snapshot = launch::Snapshot {
         set: draft.set,
         health: &draft.policy.health,
         join_timeout: draft.policy.repair.join_timeout,
         circuit_breaker: gates::open_breaker(draft),
         fleet: draft.fleet,
-        facts: draft
-            .facts
-            .launches
-            .get(&token)
-            .unwrap_or(&launch::NOTHING_READ),
+        facts: facts.unwrap_or(&launch::NOTHING_READ),
         now: draft.now,
     };
     let flow = decide(&snapshot, &mut launch);
     draft.machines().launches[index] = launch;
-    flow.map_break(|next| {
-        next.map(
-            |query| Query::Launch(token.clone(), query),
-            |action| Action::Launch(token.clone(), action),
-        )
-    })
+    let query = |query| Query::Launch(token.clone(), query);
+    flow.map_break(|next| next.map(query, |it| Action::Launch(token.clone(), it)))
 }
 
 pub fn discard_unwanted(draft: &mut Draft) -> Flow {
@@ -65,12 +58,7 @@ pub fn discard_unwanted(draft: &mut Draft) -> Flow {
 /// growth is still this repair's, to claim a machine from or to undo.
 fn resume_growth(draft: &mut Draft, index: usize) -> Flow {
     let (launch, now) = (&draft.launches()[index], draft.now);
-    let has_grown = draft
-        .status
-        .machine
-        .group
-        .as_ref()
-        .is_some_and(|it| it.grew);
+    let has_grown = draft.group().is_some_and(|it| it.grew);
     let found_it_gone = |removal: &NodeRepair| {
         let group = removal.state().machine.group.as_ref();
         removal.name() == launch.removed_by

@@ -13,8 +13,8 @@ use noderepair_lifecycle::checks::restart::await_request;
 use noderepair_provisioning::launch::group::{has, unless_busy};
 use noderepair_runtime::Next;
 
-use super::fence;
 use super::growth::{self, record, take_baseline};
+use super::power;
 use crate::{Action, Draft, Flow};
 
 /// Done once the group no longer lists the machine. An accepted request proves nothing.
@@ -32,27 +32,14 @@ pub fn leave(draft: &mut Draft) -> Flow {
     };
     unless_busy(group)?;
     let recorded = record(draft).clone();
-    let failure = group
-        .failure
-        .as_ref()
-        .map(|why| format!(" Its last change failed: {why}"))
-        .unwrap_or_default();
-    let message = format!(
-        "Waiting for group {} to give up machine {machine}.{failure}",
-        group.id
-    );
-    await_request(
-        draft,
-        recorded.removal.as_ref(),
-        Wait::progress(
-            Reason::DeletingMachine,
-            "the group to drop the machine",
-            message,
-        ),
-    )?;
+    let (id, failure) = (&group.id, growth::last_failure(group));
+    let message = format!("Waiting for group {id} to give up machine {machine}.{failure}");
+    let brief = "the group to drop the machine";
+    let wait = Wait::progress(Reason::DeletingMachine, brief, message);
+    await_request(draft, recorded.removal.as_ref(), wait)?;
     group::unless_machine_is_shared(draft)?;
     if draft.group_deletes() {
-        fence::fence(draft)?;
+        power::fence(draft)?;
     }
     if !recorded.asked && !group::has_surge(draft) {
         take_baseline(draft, group);
@@ -72,10 +59,8 @@ pub fn leave(draft: &mut Draft) -> Flow {
 /// The size below which this repair does not shrink the group.
 fn size_afterwards(draft: &mut Draft) -> u32 {
     let uid = &draft.status.target.node_uid;
-    let as_surplus = draft
-        .peers()
-        .flat_map(NodeRepair::launches)
-        .find(|launch| launch.unwanted && launch.node_uid == *uid);
+    let mut launches = draft.peers().flat_map(NodeRepair::launches);
+    let as_surplus = launches.find(|launch| launch.unwanted && launch.node_uid == *uid);
     match (draft.attempt.step, as_surplus) {
         (Step::Remove, Some(launch)) => launch.group_size,
         (Step::Remove, None) => record(draft).desired.saturating_sub(1),
@@ -92,21 +77,13 @@ pub fn await_deletion(draft: &mut Draft) -> Flow {
         return Break(Next::Store);
     }
     let message = format!("Waiting for the group to delete machine {machine}.");
-    Break(
-        match group
-            .filter(|group| !group.busy)
-            .and_then(|group| group.failure.as_ref())
-        {
-            Some(why) => Wait::stalled(
-                Reason::ProviderRefused,
-                "the machine's deletion",
-                format!("{message} Its last change failed: {why}"),
-            )
-            .back_off(),
-            None => {
-                Wait::progress(Reason::DeletingMachine, "the machine's deletion", message).poll()
-            }
+    let brief = "the machine's deletion";
+    let wait = match group.filter(|it| !it.busy && it.failure.is_some()) {
+        Some(group) => {
+            let message = message + &growth::last_failure(group);
+            Wait::stalled(Reason::ProviderRefused, brief, message).back_off()
         }
-        .into(),
-    )
+        None => Wait::progress(Reason::DeletingMachine, brief, message).poll(),
+    };
+    Break(wait.into())
 }

@@ -6,16 +6,15 @@ mod fence;
 mod growth;
 mod launches;
 mod membership;
+mod power;
 mod reboot;
 mod replace;
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::{MachineProgress, Request};
+use noderepair_lifecycle::Stage;
 use noderepair_lifecycle::checks::{node, restart};
-use noderepair_lifecycle::{PatchRequest, Stage};
-use noderepair_pods::node_patch::NodePatch;
-use noderepair_runtime::{Next, both};
+use noderepair_runtime::both;
 
 use crate::{Action, Draft, Flow};
 
@@ -46,11 +45,11 @@ pub fn decide(draft: &mut Draft) -> Flow {
 
 /// Leaves nothing behind, however the repair ends. No gate delays this.
 fn undo(draft: &mut Draft) -> Flow {
-    untaint(draft)?;
+    power::untaint(draft)?;
     let is_cancelled = restart::is_cancelled(draft);
     if is_cancelled {
         (draft.machines().launches.iter_mut()).for_each(|launch| launch.unwanted = true);
-        fence::restore_power(draft)?;
+        power::restore(draft)?;
         restart::await_lost_restart(draft)?;
     }
     if draft.status.machine.auto_healing_suspended.is_some() {
@@ -62,33 +61,4 @@ fn undo(draft: &mut Draft) -> Flow {
     launches::discard_unwanted(draft)?;
     (draft.machines().group.iter_mut()).for_each(|group| group.members.clear());
     Continue(())
-}
-
-fn patch_node(draft: &Draft, patch: Option<PatchRequest>) -> Flow {
-    patch.map_or(Continue(()), |patch| draft.act(Action::PatchNode(patch)))
-}
-
-fn untaint(draft: &Draft) -> Flow {
-    patch_node(
-        draft,
-        draft
-            .node
-            .and_then(|it| node::revert_patches(draft, it, &[NodePatch::OutOfService])),
-    )
-}
-
-/// Records the intent, and then has the provider called.
-fn request<T>(
-    draft: &mut Draft,
-    action: Action,
-    slot: fn(&mut MachineProgress) -> &mut Option<Request>,
-) -> Flow<T> {
-    let (action, now) = (draft.tried.first(action)?, draft.now);
-    let slot = slot(draft.progress());
-    let accepted_at = slot.as_ref().and_then(|earlier| earlier.accepted_at);
-    *slot = Some(Request {
-        accepted_at,
-        ..Request::at(now)
-    });
-    Break(Next::Act(action))
 }

@@ -7,15 +7,10 @@ use noderepair_cloud::{MachineState, PowerAction};
 use noderepair_fleet::Wait;
 use noderepair_lifecycle::Passed;
 use noderepair_lifecycle::checks::{machine, node, restart};
-use noderepair_provisioning::launch::SETTLE;
 use noderepair_runtime::Next;
 
-use super::{fence, untaint};
+use super::power;
 use crate::{Action, Draft, Flow};
-
-pub fn machine_gone() -> Passed {
-    Passed::Skipped(Reason::MachineGone, "The machine no longer exists.".into())
-}
 
 pub fn rebooted(draft: &mut Draft) -> Flow<Passed> {
     let is_power_cycle = draft.attempt.step == Step::PowerCycle;
@@ -23,7 +18,7 @@ pub fn rebooted(draft: &mut Draft) -> Flow<Passed> {
         // A lost request may be settled by a new boot while the provider is down.
         let is_lost = draft.attempt.machine.reboot.is_some();
         match machine::find(draft) {
-            Continue(None) => return Continue(machine_gone()),
+            Continue(None) => return Continue(power::machine_gone()),
             Break(Next::Wait(_)) if is_lost => {}
             found => drop(found?),
         }
@@ -32,7 +27,7 @@ pub fn rebooted(draft: &mut Draft) -> Flow<Passed> {
                 if draft.attempt.machine.power_on.is_none() {
                     node::await_released_volumes(draft)?;
                 }
-                fence::power_on(draft)?;
+                power::power_on(draft)?;
             }
             Some(request) => resolve_lost_restart(draft, &request)?,
             None => request_restart(draft)?,
@@ -41,7 +36,7 @@ pub fn rebooted(draft: &mut Draft) -> Flow<Passed> {
     let name = draft.node_name();
     if draft.rebooted_node().is_some() {
         // The taint is for a machine that is off, and would keep the node's own daemons away.
-        untaint(draft)?;
+        power::untaint(draft)?;
         return Continue(Passed::Done(format!("Node {name} reports a new boot.")));
     }
     if let Some(deadline) = restart::deadline(draft).filter(|it| draft.now < *it) {
@@ -52,10 +47,8 @@ pub fn rebooted(draft: &mut Draft) -> Flow<Passed> {
         return Break(Next::Store);
     }
     let timeout = draft.policy.repair.reboot_timeout;
-    Continue(Passed::Skipped(
-        Reason::NoNewBoot,
-        format!("Node {name} showed no new boot within {timeout}."),
-    ))
+    let message = format!("Node {name} showed no new boot within {timeout}.");
+    Continue(Passed::Skipped(Reason::NoNewBoot, message))
 }
 
 fn request_restart(draft: &mut Draft) -> Flow {
@@ -66,7 +59,7 @@ fn request_restart(draft: &mut Draft) -> Flow {
     };
     draft.tried.first(Action::Restart(action))?;
     let latest = restart::power_history(draft)?.and_then(<[_]>::first);
-    fence::prepare_to_stop(draft)?;
+    power::prepare_to_stop(draft)?;
     let request = Request {
         after: latest.map(|it| it.id.clone()).unwrap_or_default(),
         ..Request::at(draft.now)
@@ -74,34 +67,23 @@ fn request_restart(draft: &mut Draft) -> Flow {
     let record = draft.progress();
     (record.reboot, record.boots_from_off) = (Some(request), action == PowerAction::On);
     record.boot_id.clear();
-    note_boot(draft);
+    power::note_boot(draft);
     Break(Next::Act(Action::Restart(action)))
-}
-
-pub fn note_boot(draft: &mut Draft) {
-    if draft.attempt.machine.boot_id.is_empty() {
-        draft.progress().boot_id = draft
-            .node
-            .map_or(&draft.status.target.boot_id, |node| &node.boot_id)
-            .clone();
-    }
 }
 
 /// A reboot whose outcome cannot be learnt is neither repeated nor escalated.
 fn resolve_lost_restart(draft: &mut Draft, request: &Request) -> Flow {
-    let (id, settled_at) = (
-        &draft.status.target.provider_id,
-        request.requested_at + SETTLE,
-    );
+    let id = &draft.status.target.provider_id;
+    let settled_at = draft.fleet.settled_at(request.requested_at);
     // A node that is well again does not stay cordoned for as long as the provider is down.
     let stable_at = draft.rebooted_node().and_then(|node| draft.stable_at(node));
-    let is_mended = stable_at.is_some_and(|at| draft.now >= at.max(settled_at));
+    let has_recovered = stable_at.is_some_and(|at| draft.now >= at.max(settled_at));
     let read = || {
         machine::find(draft)?;
         restart::restarts_since(draft, request)
     };
     let restarts = match read() {
-        Break(Next::Wait(_)) if is_mended => None,
+        Break(Next::Wait(_)) if has_recovered => None,
         restarts => restarts?,
     };
     match restarts {
@@ -112,11 +94,8 @@ fn resolve_lost_restart(draft: &mut Draft, request: &Request) -> Flow {
                 "The request to restart machine {id} got no answer, and the provider keeps no record of it. It is not sent \
                  again. If the node does not come back, delete this repair."
             );
-            return Break(
-                Wait::stalled(Reason::RebootOutcomeUnknown, "a new boot", message)
-                    .back_off()
-                    .into(),
-            );
+            let wait = Wait::stalled(Reason::RebootOutcomeUnknown, "a new boot", message);
+            return Break(wait.back_off().into());
         }
         Some(restarts) if !restarts.is_empty() => {}
         Some(_) if draft.now < settled_at => {

@@ -4,28 +4,26 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::{Launch, ProviderSpec, Reason};
 use noderepair_fleet::{Severity, Wait, launch_streak};
-use noderepair_lifecycle::checks::successor;
+use noderepair_lifecycle::checks::{group, successor};
 use noderepair_lifecycle::gates::Checkpoint;
 use noderepair_lifecycle::{Owner, Passed};
 use noderepair_provisioning::launch;
-use noderepair_runtime::Next;
+use noderepair_runtime::{Next, unless};
 
 use super::{growth, launches};
 use crate::{Draft, Flow};
 
 pub fn replacement_ready(draft: &mut Draft) -> Flow<Passed> {
     replacement(draft)?;
-    Continue(match draft.launches().iter().find(|it| !it.unwanted) {
-        Some(launch) => Passed::Done(format!("Node {} has joined.", launch.node_name)),
-        None if draft.has_groups() => Passed::Skipped(
-            Reason::NoSuccessor,
-            "The machine's group has launched no successor, and is left to decide.".into(),
-        ),
-        None => Passed::Skipped(
-            Reason::NoSuccessor,
-            "No machine can be launched, as the NodeSet or this repair is deleted.".into(),
-        ),
-    })
+    if let Some(launch) = draft.launches().iter().find(|it| !it.unwanted) {
+        let message = format!("Node {} has joined.", launch.node_name);
+        return Continue(Passed::Done(message));
+    }
+    let why = match draft.has_groups() {
+        true => "The machine's group has launched no successor, and is left to decide.",
+        false => "No machine can be launched, as the NodeSet or this repair is deleted.",
+    };
+    Continue(Passed::Skipped(Reason::NoSuccessor, why.into()))
 }
 
 /// Done once a replacement has joined, or a committed repair has to end without one.
@@ -64,13 +62,8 @@ fn unless_group_keeps_failing(draft: &Draft) -> Flow {
         && !draft.object.is_deleting()
         && draft.launches().iter().any(is_still_there);
     let stop = |set| launch_streak(set, draft.repairs, draft.launches()).stop(set);
-    noderepair_runtime::unless(
-        draft
-            .set
-            .filter(|_| applies)
-            .and_then(stop)
-            .map(Wait::back_off),
-    )
+    let stop = draft.set.filter(|_| applies).and_then(stop);
+    unless(stop.map(Wait::back_off))
 }
 
 fn join(draft: &mut Draft, index: usize) -> Flow {
@@ -84,7 +77,7 @@ fn join(draft: &mut Draft, index: usize) -> Flow {
     let launch = &draft.launches()[index];
     let had_joined = launch.joined_at.is_some();
     let needs_recheck = !had_joined || (!is_committed && Owner::Machine.is_awaited(&draft.status));
-    if needs_recheck && successor::has_left_group(draft, launch)? {
+    if needs_recheck && group::has_lost(draft, launch)? {
         let launch = &mut draft.machines().launches[index];
         (launch.unwanted, launch.message) =
             (true, "something else took it out of its group".into());
@@ -111,11 +104,8 @@ fn join(draft: &mut Draft, index: usize) -> Flow {
 fn record_launch(draft: &mut Draft) -> Flow {
     if is_making_room(draft) {
         let message = "The provider has no room for a successor until the old machine is deleted.";
-        return Break(
-            Wait::progress(Reason::DeletingMachine, "the machine's deletion", message)
-                .poll()
-                .into(),
-        );
+        let wait = Wait::progress(Reason::DeletingMachine, "the machine's deletion", message);
+        return Break(wait.poll().into());
     }
     let set = successor::check_launch(draft)?;
     draft.pass_gates(Checkpoint::Launch)?;

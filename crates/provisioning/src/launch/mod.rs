@@ -21,9 +21,6 @@ use crate::Failure;
 use crate::deletion::ContentsByName;
 pub use join::shortfall;
 
-/// How long after a request, or after giving up on its answer, its effect is sure to show, if it had any.
-pub const SETTLE: Duration = Duration::seconds(15);
-
 pub type Flow<T> = noderepair_runtime::Flow<T, Query, Action>;
 
 /// The facts of a launch that this reconcile has read nothing about.
@@ -274,16 +271,17 @@ impl Snapshot<'_> {
         let Some(requested_at) = launch.requested_at.filter(|_| is_lost) else {
             return Continue(());
         };
+        let settled_at = self.fleet.settled_at(requested_at);
         match self.machine()? {
             Some(machine) => found(launch, machine, self.now),
-            None if self.now < requested_at + SETTLE => {
+            None if self.now < settled_at => {
                 let message = format!(
                     "The request for machine {} got no answer. If no such machine shows by {}, it had no effect.",
                     launch.name,
-                    moment(requested_at + SETTLE)
+                    moment(settled_at)
                 );
                 let wait = Wait::blocked(Reason::ProviderUnavailable, "the provider", message);
-                return Break(wait.back_off().until(requested_at + SETTLE).into());
+                return Break(wait.back_off().until(settled_at).into());
             }
             None => {
                 self.prove_gone(launch)?;

@@ -86,7 +86,7 @@ async fn record(
     provider: &ProviderSpec,
     node: &NodeView,
 ) -> Result<(), Failure> {
-    let named = machines.named(Some(provider), &node.name).await?;
+    let named = machines.at(Some(provider), set).named(&node.name).await?;
     let machine = match pick(&node.target(), &named) {
         Ok(machine) => &machine.provider_id,
         Err(wait) => {

@@ -4,8 +4,8 @@ use super::Cluster;
 use crate::ApiError;
 
 impl Cluster {
-    /// Comes before each side effect and each decision that is stored. The clock of a machine that
-    /// was suspended has stood still, so its renew deadline can outlast its Lease.
+    /// Comes before each side effect, and before storing anything but a report. The clock of a
+    /// machine that was suspended has stood still, so its renew deadline can outlast its Lease.
     pub async fn confirm_lead(&self) -> Result<(), ApiError> {
         let Some(identity) = &self.leadership.identity else {
             return Ok(());

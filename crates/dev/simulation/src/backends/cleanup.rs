@@ -31,7 +31,7 @@ impl Model {
 impl Etcd for Model {
     async fn member_health(&self) -> Result<MemberHealth, Wait> {
         let read = |world: &mut World| {
-            world.caller.read_etcd_at = world.now;
+            (world.caller.read_etcd_at, world.caller.has_read_unwatched) = (world.now, true);
             world.member_health()
         };
         self.read(read).await.map_err(Wait::api_unavailable)
@@ -121,7 +121,10 @@ impl Rook for Model {
         let changes = arguments
             .iter()
             .any(|it| ["out", "purge", "rm"].contains(&it.as_str()));
-        let run = move |world: &mut World| world.ceph_command(&arguments);
+        let run = move |world: &mut World| {
+            world.caller.has_read_unwatched = true;
+            world.ceph_command(&arguments)
+        };
         let output = if changes {
             self.send(Kind::Effect, |world| world.write(run)).await
         } else {

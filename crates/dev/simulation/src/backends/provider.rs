@@ -36,7 +36,11 @@ impl Cloud {
         &self,
         read: impl FnOnce(&World) -> T + Send + 'static,
     ) -> Result<T> {
-        self.model.send(Kind::Read, |world| world.ask(read)).await
+        let ask = |world: &mut World| {
+            world.caller.has_read_unwatched = true;
+            world.ask(read)
+        };
+        self.model.send(Kind::Read, ask).await
     }
 
     /// A machine that the credentials cannot see is left alone.

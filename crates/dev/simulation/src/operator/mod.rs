@@ -45,6 +45,7 @@ pub struct Operator {
     pub frozen_at: Option<Time>,
     pub watches: Watches,
     pub cluster: Arc<Cluster>,
+    has_led: bool,
     model: Model,
     health: Controller<NodeSet>,
     sets: Controller<NodeSet>,
@@ -73,6 +74,7 @@ impl Operator {
             own_node,
             asleep_until: world.now,
             frozen_at: None,
+            has_led: false,
             watches: Watches::default(),
             health: noderepair_health::controller(cluster.clone()),
             sets: noderepair_nodeset::controller(
@@ -121,6 +123,9 @@ impl Operator {
             return false;
         }
         self.model.state().now = now;
+        if !std::mem::replace(&mut self.has_led, true) {
+            self.cluster.take_over();
+        }
         self.watches.deliver(&self.cluster, &self.model, world);
         self.take_woken(now);
         let woken = |(key, due): &(&Key, &Time)| **due <= now && !self.tasks.contains_key(key);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use chrono::TimeDelta;
 use noderepair_api::Time;
-use noderepair_runtime::Reconcile;
+use noderepair_runtime::{RESYNC, Reconcile};
 use rand::Rng;
 use rand::seq::IteratorRandom;
 
@@ -25,6 +25,8 @@ pub struct Task {
     caller: Caller,
     /// Each with the time at which it arrives.
     messages: Vec<(Time, Message)>,
+    /// Since when it has waited for a lock, with no call of its own.
+    queued_at: Option<Time>,
 }
 
 enum Message {
@@ -51,6 +53,7 @@ impl Task {
             woken: Arc::new(Flag(true.into())),
             caller,
             messages: Vec::new(),
+            queued_at: None,
         }
     }
 
@@ -81,6 +84,9 @@ impl Task {
         if !self.woken.0.swap(false, Ordering::Relaxed) {
             return None;
         }
+        if let Some(queued_at) = self.queued_at.take() {
+            self.caller.slowness += now - queued_at;
+        }
         if world.lies(Lie::SlowCallsTakeNoTime) {
             model.state().now = now - self.caller.slowness;
         }
@@ -91,8 +97,11 @@ impl Task {
             .poll(&mut Context::from_waker(&waker));
         let requests = std::mem::take(&mut model.state().requests);
         requests.into_iter().for_each(|it| self.send(it, world));
+        self.queued_at = self.messages.is_empty().then_some(now);
+        // The resync would hide a lost wake-up, so it stands in only for what no watch reports on.
+        let resync = self.caller.has_read_unwatched.then_some(RESYNC);
         match polled {
-            Poll::Ready(requeue) => Some(requeue),
+            Poll::Ready(requeue) => Some(requeue.into_iter().chain(resync).min()),
             Poll::Pending => None,
         }
     }

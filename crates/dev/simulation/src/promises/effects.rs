@@ -26,7 +26,9 @@ pub struct Caller {
     pub own_node: Option<String>,
     pub is_deposed: bool,
     pub sent_at: Option<Time>,
-    /// How long its slow calls have taken.
+    /// Whether it has read what no watch reports on: a provider, etcd or Ceph.
+    pub has_read_unwatched: bool,
+    /// How long its slow calls have taken, and those that it had to queue behind.
     pub slowness: TimeDelta,
     pub read_node_at: Time,
     pub read_set_at: Option<Time>,

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use noderepair_api::{NodeRepair, Phase, Step, Time, Trigger};
-use noderepair_provisioning::launch::SETTLE;
+use noderepair_fleet::SETTLE;
 
 pub use effects::{Caller, Effect};
 
@@ -56,6 +56,8 @@ pub struct Ledger {
     pub has_deleted_set: bool,
     pub has_spared_surplus: bool,
     has_restored: bool,
+    /// The repairs whose slot a former leader wrote.
+    admitted_late: Vec<String>,
     /// Whether a former leader has resized the group, too late for its successor to allow for it.
     pub resized_late: bool,
     pub paused_at: Time,
@@ -156,7 +158,16 @@ impl World {
         let was = before.and_then(|it| it.status.clone()).unwrap_or_default();
         let host = self.host_of.get(after.node_uid()).copied();
 
-        let acts = |it: &NodeRepair| it.is_acting() && it.state().slot.is_some();
+        // A former leader's admission cannot be withdrawn. Its effects are judged all the same.
+        if self.caller.is_deposed && was.slot.is_none() && is.slot.is_some() {
+            self.ledger.admitted_late.push(name.into());
+        }
+        let admitted_late = self.ledger.admitted_late.clone();
+        let acts = |it: &NodeRepair| {
+            it.is_acting()
+                && it.state().slot.is_some()
+                && !admitted_late.iter().any(|name| name == it.name())
+        };
         let rival = |it: &NodeRepair| acts(it) && self.host_of.get(it.node_uid()).copied() == host;
         let shared = acts(after) && self.repairs.values().any(|it| rival(it));
         let what = "acts on a machine that another repair is acting on";

@@ -9,7 +9,7 @@ use noderepair_api::conditions::some_of;
 use noderepair_cloud::{ErrorKind, Machine, Provider, capabilities};
 use noderepair_fleet::{Fleet, NodeView, Wait, skew};
 use noderepair_provisioning::bootstrap::{Depth, oldest_server};
-use noderepair_provisioning::{Machines, matching};
+use noderepair_provisioning::{Failure, Machines, matching};
 use noderepair_runtime::bounded;
 
 use super::{Report, Session, Snapshot};
@@ -27,17 +27,15 @@ pub async fn check(
     report.on("credentials");
     if let Some(spec) = &set.spec.provider {
         let accepted = async {
-            let provider = machines.provider(Some(spec)).await?;
-            match provider.check().await {
-                Ok(()) => Ok(provider),
-                Err(error) => Err(machines.failure(error)),
-            }
+            let calls = machines.at(Some(spec), "");
+            let provider = calls.provider().await?;
+            calls.answer(provider.check().await).map(|()| provider)
         };
         match accepted.await {
             Ok(provider) => {
                 let name = spec.name();
                 report.ok(format!("{subject}: {name} accepts the credentials."));
-                map_nodes(fleet, machines, &*provider, set, report.on("machines")).await;
+                map_nodes(fleet, &*provider, set, report.on("machines")).await;
             }
             Err(failure) => report.obstacle(&subject, &failure.wait),
         }
@@ -72,13 +70,7 @@ pub async fn check(
     }
 }
 
-async fn map_nodes(
-    fleet: &Fleet,
-    machines: &Machines,
-    provider: &dyn Provider,
-    set: &NodeSet,
-    report: &mut Report,
-) {
+async fn map_nodes(fleet: &Fleet, provider: &dyn Provider, set: &NodeSet, report: &mut Report) {
     let set_name = set.name_any();
     let state = fleet.set(&set_name);
     let mut nodes: Vec<_> = state.into_iter().flat_map(|set| set.nodes()).collect();
@@ -126,7 +118,10 @@ async fn map_nodes(
             // The operator draws on the same allowance of calls, so one failure ends the check.
             Some(Err(error)) => {
                 let subject = format!("NodeSet {set_name}, from node {name} on");
-                return report.obstacle(&subject, &machines.failure(error).wait);
+                return report.obstacle(
+                    &subject,
+                    &Failure::of_provider(error, chrono::Utc::now()).wait,
+                );
             }
             Some(Ok(Some(machine))) => {
                 mapped += 1;
@@ -174,7 +169,7 @@ mod tests {
             addresses: vec!["192.0.2.1".into()],
             ..NodeView::default()
         };
-        let doubted = |name: &str, addresses: &[&str]| {
+        let is_unverified = |name: &str, addresses: &[&str]| {
             let machine = Machine {
                 provider_id: String::new(),
                 name: name.into(),
@@ -187,9 +182,9 @@ mod tests {
             };
             unverified(&node, &machine).is_some()
         };
-        assert!(!doubted("b", &["192.0.2.9", "192.0.2.1"]));
-        assert!(doubted("a", &["192.0.2.9"]));
-        assert!(!doubted("A.example", &[]));
-        assert!(doubted("b", &[]));
+        assert!(!is_unverified("b", &["192.0.2.9", "192.0.2.1"]));
+        assert!(is_unverified("a", &["192.0.2.9"]));
+        assert!(!is_unverified("A.example", &[]));
+        assert!(is_unverified("b", &[]));
     }
 }
