@@ -2,7 +2,8 @@
 //! and act.
 //!
 //! It starts from the caches, so that a wake-up that changes nothing makes no request. The Node and
-//! the set are read afresh before anything is done, and before anything but a report is stored.
+//! the set are read afresh before anything is done, and before a decision is stored. A report, or the
+//! result of a call, is no decision.
 
 use std::sync::Arc;
 
@@ -203,12 +204,14 @@ impl<C: RepairController> RepairReconciler<'_, C> {
         let failure = reply.result.err().map(|it| it.wait);
         self.tried.note(reply.action, failure);
         self.facts.forget_intent();
+        // A result is stored whatever the Node and the set now say, so it does not wait for them.
+        self.from_cache = self.working.status != self.stored.status;
         // A reading of etcd, or of a group, authorizes one action.
         (self.facts.etcd, self.facts.group) = (None, None);
     }
 
     fn may_rest_on_cache(&self, decision: &Decision<C::Action>) -> bool {
-        let (was, is) = (self.stored.state(), &decision.status.status);
+        let (was, is) = (self.working.state(), &decision.status.status);
         match &decision.next {
             // The admission that follows is made from fresh readings, and should not list twice.
             Some(Next::Read(query)) => *query != Query::Repairs,

@@ -17,6 +17,7 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 use crate::queue::caller;
+use crate::shared_read::SharedRead;
 use crate::{
     ApiError, ApiServer, Cluster, Collection, KubeletLease, Meta, Named, PAUSE, Pause, Salvaged,
     Source, bounded, election, kured, side_by_side,
@@ -32,6 +33,10 @@ pub struct Kube {
     /// How long each watch runs before the API server ends it, as a sign of life.
     pub watch_period: Duration,
     restart_node_watch: Arc<Notify>,
+    // Every repair reads these before it acts, and gets the same answer.
+    leader: Arc<SharedRead<Result<Option<Lease>>>>,
+    pause: Arc<SharedRead<Result<Option<Pause>>>>,
+    kured: Arc<SharedRead<Result<Vec<String>>>>,
 }
 
 impl Kube {
@@ -41,6 +46,9 @@ impl Kube {
             namespace,
             watch_period,
             restart_node_watch: Arc::default(),
+            leader: SharedRead::new().into(),
+            pause: SharedRead::new().into(),
+            kured: SharedRead::new().into(),
         }
     }
 
@@ -154,16 +162,16 @@ impl ApiServer for Kube {
     }
 
     async fn get_pause(&self) -> Result<Option<Pause>> {
-        self.pauses().get(PAUSE).await
+        self.pause.get(self.pauses().get(PAUSE)).await
     }
 
     async fn leader(&self) -> Result<Option<String>> {
-        let lease = self.leases().get(election::NAME).await?;
+        let lease = self.leader.get(self.leases().get(election::NAME)).await?;
         Ok(lease.as_ref().and_then(election::holder).map(Into::into))
     }
 
     async fn kured_nodes(&self) -> Result<Vec<String>> {
-        kured::rebooting(&self.client).await
+        self.kured.get(kured::rebooting(&self.client)).await
     }
 
     async fn cluster_id(&self) -> Result<String> {

@@ -240,9 +240,6 @@ impl Cluster {
     /// Creates a repair. Its name follows from its incident, so one that exists already is no error.
     pub async fn open(&self, by: &str, repair: &NodeRepair) -> Result<(), ApiError> {
         self.ensure_ready()?;
-        if !self.pre_action_check().await? {
-            return Err(ApiError::new("the cluster's pause has just changed"));
-        }
         match self.api.create_repair(repair).await {
             Err(error) if error.is_conflict() => Ok(()),
             created => {

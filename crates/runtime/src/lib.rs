@@ -22,6 +22,7 @@ mod readings;
 mod reconcile;
 mod reflector;
 
+mod shared_read;
 mod watch;
 
 pub use api_error::ApiError;
