@@ -27,6 +27,7 @@ mod set_status;
 mod target;
 mod template;
 mod text;
+pub mod yaml;
 
 pub use amount::Amount;
 pub use bootstrap::*;

@@ -127,12 +127,29 @@ fn a_node_health_check_keeps_its_selector_limit_and_pause() {
 }
 
 #[test]
+fn a_node_health_check_keeps_its_cooldown_and_a_label_with_no_value() {
+    let check = "kind: NodeHealthCheck\nmetadata: {name: a}\nspec:\n  \
+                 stormCooldownDuration: 7m\n  selector:\n    matchLabels:\n      worker:\n";
+    let (sets, _) = import(check);
+    assert_eq!(sets[0]["limits"]["cooldown"], "7m");
+    assert_eq!(sets[0]["selector"]["matchLabels"], json!({"worker": ""}));
+}
+
+#[test]
 fn wrapping_and_encoding_change_nothing() {
     let map = json!({"kind": "ConfigMap", "data": {"config.yaml": EKCO}});
-    assert_eq!(
-        import(json!({"kind": "List", "items": [map]}).to_string()),
-        import(EKCO)
-    );
+    let config: Value = serde_saphyr::from_str(EKCO).unwrap();
+    let other = json!({"kind": "ConfigMap", "data": {"app.yaml": "a: {{ .Values.a }} b: ["}});
+    for form in [
+        json!({"kind": "List", "items": [other, map]}).to_string(),
+        json!({"kind": "ConfigMapList", "items": [{"data": map["data"]}]}).to_string(),
+        json!({"kind": "ConfigMap", "data": {"config.json": config.to_string()}}).to_string(),
+        json!([other, map]).to_string(),
+        format!("{other:#}\n{map:#}\n"),
+    ] {
+        assert_eq!(import(&form), import(EKCO), "{form}");
+    }
+    assert_eq!(import(MAGNUM.replace("not-to-be-shown", "12e4567")), import(MAGNUM));
     let windows = format!("\u{feff}{}", MEDIK8S.replace('\n', "\r\n"));
     let wide: Vec<_> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for form in [

@@ -76,9 +76,8 @@ fn gained(old: &[String], present: &[String]) -> Vec<IpAddr> {
 /// The document in its proper form and without the node, or `None` if it needs no change.
 /// Comments are lost, as they are whenever kubeadm writes it.
 fn without(text: &str, node: &str, successor: &[IpAddr]) -> Result<Option<String>, String> {
-    let first_line = |text: String| text.lines().next().unwrap_or_default().to_owned();
-    let document: Option<Value> = serde_saphyr::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| first_line(error.to_string()))?;
+    let document = noderepair_api::yaml::document(text.as_bytes());
+    let document = document.map_err(|error| error.to_string())?;
     let mut status = mapping(document, "the document")?;
 
     // Some tools wrote every key in lower case, and the type under `typemeta`. The proper form wins.

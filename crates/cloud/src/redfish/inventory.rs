@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use noderepair_api::yaml;
 use reqwest::Url;
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer};
@@ -62,12 +63,8 @@ pub fn read(secret: &SecretData) -> Result<BTreeMap<String, Entry>> {
 }
 
 fn parse(bytes: &[u8]) -> Checked<BTreeMap<String, Entry>> {
-    let text = str::from_utf8(bytes).map_err(|_| "it is not UTF-8 text")?;
-    let text = text.trim_start_matches('\u{feff}');
-    if text.trim().is_empty() {
-        return Err("it is missing or empty".into());
-    }
-    let file: File = serde_saphyr::from_str(text).map_err(|error| explain(&error))?;
+    let file = yaml::document::<File>(bytes).map_err(|error| error.to_string())?;
+    let file = file.ok_or("it is missing or empty")?;
     if file.nodes.is_empty() {
         return Err("nodes is empty".into());
     }
@@ -90,29 +87,6 @@ fn parse(bytes: &[u8]) -> Checked<BTreeMap<String, Entry>> {
         entries.insert(node, entry);
     }
     Ok(entries)
-}
-
-/// The parser's own message would quote the file.
-fn explain(error: &serde_saphyr::Error) -> String {
-    use serde_saphyr::Error::*;
-    let problem = match error.without_snippet() {
-        SerdeUnknownField { expected, .. } => {
-            let known = expected.join(", ");
-            format!("an unknown field; those known here are {known}")
-        }
-        SerdeMissingField { field, .. } => format!("{field} is missing"),
-        DuplicateMappingKey { .. } => "a key is given twice".into(),
-        NullIntoString { .. } => "an empty value; fill it in, quote it or remove its key".into(),
-        MultipleDocuments { .. } => "a second YAML document".into(),
-        InvalidScalar { .. } => "insecureSkipVerify must be true or false".into(),
-        _ => "expected YAML that maps each node's name to its fields; \
-              indent with spaces, and quote passwords"
-            .into(),
-    };
-    match error.location() {
-        Some(at) => format!("line {}, column {}: {problem}", at.line(), at.column()),
-        None => problem,
-    }
 }
 
 fn entry(own: &Fields, defaults: &Fields) -> Checked<Entry> {
@@ -255,6 +229,13 @@ mod tests {
         ];
         assert_eq!(read.collect::<Vec<_>>(), expected);
         assert!(matches!(entries["a"].trust, Trust::System));
+    }
+
+    #[test]
+    fn the_list_may_be_utf_16_and_end_with_an_empty_document() {
+        let text = format!("\u{feff}{DEFAULTS}  a: {{address: a.example}}\n---\n");
+        let wide: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(parse(&wide).unwrap()["a"].password.expose_secret(), "hush");
     }
 
     #[test]

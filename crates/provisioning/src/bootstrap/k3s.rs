@@ -113,10 +113,9 @@ fn add_taints(config: &mut Map<String, Value>, taints: &[TemplateTaint]) {
 }
 
 fn extra_config(text: &str) -> Result<Map<String, Value>> {
-    let config: Option<Map<String, Value>> = serde_saphyr::from_str(text)
-        // The parser's own message would quote the text, which may hold credentials.
-        .map_err(|_| BootstrapError(format!("{FIELD}.config is not a YAML mapping")))?;
-    let config = config.unwrap_or_default();
+    let unreadable = |why| BootstrapError(format!("{FIELD}.config is not a YAML mapping: {why}"));
+    let config = noderepair_api::yaml::document(text.as_bytes()).map_err(unreadable)?;
+    let config: Map<String, Value> = config.unwrap_or_default();
     // k3s turns each key into a flag, and reads a trailing plus as "append".
     let mut flags = config
         .keys()

@@ -34,7 +34,7 @@ pub(super) async fn find(client: &Client) -> Result<Option<(ConfigMap, Value)>> 
     };
     let text = map.data.as_ref().and_then(|data| data.get(KEY));
     let configuration = text
-        .and_then(|text| serde_saphyr::from_str(text).ok())
+        .and_then(|text| noderepair_api::yaml::document(text.as_bytes()).ok()?)
         .filter(Value::is_object)
         .ok_or_else(|| BootstrapError(format!("{SOURCE} has no readable {KEY}")))?;
     Ok(Some((map, configuration)))

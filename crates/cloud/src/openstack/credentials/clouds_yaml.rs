@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use noderepair_api::yaml;
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 
 use super::{Settings, setting_name};
@@ -26,29 +27,46 @@ const READ: &[&str] = &[
 ];
 
 pub(super) fn parse(key: &str, text: &str) -> Result<BTreeMap<String, Settings>> {
-    // The parser's own message quotes the file, so only its position is shown.
-    let file: Mapping = serde_saphyr::from_str(text).map_err(|error| {
-        let place = error.location().map(|at| format!(" at line {}", at.line()));
-        Error::credentials(format!(
-            "key \"{key}\" is not valid YAML of the form clouds: {{NAME: {{auth: ...}}}}{}; \
-             check for tabs, repeated keys and values that need quotes",
-            place.unwrap_or_default()
-        ))
-    })?;
-    if file.clouds.is_empty() {
+    let file = yaml::document::<Mapping>(text.as_bytes());
+    let file = file.map_err(|error| Error::credentials(format!("key \"{key}\": {error}")))?;
+    let clouds = file.unwrap_or_default().clouds;
+    if clouds.is_empty() {
         let message = format!("key \"{key}\" has no entry under clouds");
         return Err(Error::credentials(message));
     }
-    let clouds = file.clouds.into_iter();
-    Ok(clouds.map(|(name, it)| (name, it.settings)).collect())
+    Ok(clouds.into_iter().map(|(name, it)| (name, it.in_region())).collect())
 }
 
-/// The file, a cloud, or its `auth`. Values are read as text, so that a password such as `0123`
+/// The file, a cloud, its `auth`, or one of its `regions`. Values are read as text, so that a password such as `0123`
 /// keeps its spelling.
 #[derive(Default)]
 struct Mapping {
     clouds: BTreeMap<String, Mapping>,
+    regions: Vec<Region>,
     settings: Settings,
+}
+
+impl Mapping {
+    /// Like the OpenStack clients, takes the first of `regions` unless `region_name` picks another.
+    fn in_region(mut self) -> Settings {
+        let wanted = self.settings.get("region_name");
+        let mut regions = self.regions.into_iter().map(|it| it.0.settings);
+        let region = regions.find(|it| wanted.is_none() || it.get("region_name") == wanted);
+        self.settings.extend(region.unwrap_or_default());
+        self.settings
+    }
+}
+
+/// A name, or a mapping with a `name` and the `values` that differ there.
+struct Region(Mapping);
+
+impl<'de> Deserialize<'de> for Region {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+        let mut region = deserializer.deserialize_any(Mapping::default())?;
+        let name = region.settings.remove("name");
+        region.settings.extend(name.map(|name| ("region_name".into(), name)));
+        Ok(Self(region))
+    }
 }
 
 impl<'de> Deserialize<'de> for Mapping {
@@ -64,14 +82,21 @@ impl<'de> Visitor<'de> for Mapping {
         formatter.write_str("a mapping")
     }
 
+    fn visit_str<E>(mut self, name: &str) -> std::result::Result<Self, E> {
+        self.settings.insert("name".into(), name.into());
+        Ok(self)
+    }
+
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> std::result::Result<Self, A::Error> {
         while let Some(key) = map.next_key::<String>()? {
             let name = setting_name(&key);
             if name == "clouds" {
                 self.clouds = map.next_value()?;
-            } else if name == "auth" {
+            } else if name == "regions" {
+                self.regions = map.next_value::<Option<_>>()?.unwrap_or_default();
+            } else if name == "auth" || name == "values" {
                 self.settings.extend(map.next_value::<Self>()?.settings);
-            } else if READ.iter().any(|prefix| name.starts_with(prefix)) {
+            } else if name == "name" || READ.iter().any(|prefix| name.starts_with(prefix)) {
                 let value = map.next_value::<Option<String>>()?;
                 let value = value.filter(|value| !value.is_empty());
                 self.settings.extend(value.map(|value| (name, value)));

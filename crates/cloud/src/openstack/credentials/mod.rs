@@ -7,6 +7,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+use noderepair_api::yaml;
 use reqwest::Url;
 use serde_json::{Value, json};
 
@@ -222,19 +223,10 @@ fn setting_name(key: &str) -> String {
     }
 }
 
-/// A file's text with plain line ends, from UTF-8 or the UTF-16 that PowerShell writes.
+/// A file's text with plain line ends, unless it is blank.
 fn text(secret: &SecretData, key: &str) -> Result<Option<String>> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok()
-    };
-    let text = match secret.get(key).map(Vec::as_slice).unwrap_or_default() {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        bytes => String::from_utf8(bytes.into()).ok(),
-    };
-    let text =
-        text.ok_or_else(|| Error::credentials(format!("key \"{key}\" is not UTF-8 text")))?;
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let text = yaml::text(secret.get(key).map(Vec::as_slice).unwrap_or_default());
+    let text = text.map_err(|error| Error::credentials(format!("key \"{key}\": {error}")))?;
+    let text = text.replace("\r\n", "\n");
     Ok(Some(text.replace('\r', "\n")).filter(|text| !text.trim().is_empty()))
 }

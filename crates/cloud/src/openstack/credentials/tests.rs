@@ -73,6 +73,23 @@ fn both_files_read_the_same_however_they_were_saved() {
 }
 
 #[test]
+fn a_region_comes_from_regions_with_its_own_values() {
+    let own = "{name: Two, values: {auth: {auth_url: 'https://two.example', password: 0456}}}";
+    for (name, regions, expected) in [
+        ("", "[Two, One]".into(), ("Two", "keystone.example", "0123")),
+        ("", format!("[{own}]"), ("Two", "two.example", "0456")),
+        ("Two", format!("[One, {own}]"), ("Two", "two.example", "0456")),
+        ("One", format!("[{own}]"), ("One", "keystone.example", "0123")),
+    ] {
+        let text = YAML.replace("[{name: One}]", &regions);
+        let text = text.replace("region_name: One", &format!("region_name: {name}")) + "---\n";
+        let read = read(&[("clouds.yaml", text.as_bytes())], None).unwrap();
+        let (region, host) = (read.region.unwrap(), read.auth_url.host_str().unwrap());
+        assert_eq!((&*region, host, &*read.secret), expected, "{text}");
+    }
+}
+
+#[test]
 fn a_password_keeps_its_awkward_characters() {
     for (written, meant) in [
         ("a#b;c=d", "a#b;c=d"),
@@ -117,7 +134,7 @@ fn secure_yaml_overlays_the_named_cloud() {
 #[test]
 fn an_unusable_file_names_the_cause_and_no_secret() {
     for (key, from, to, cause) in [
-        ("clouds.yaml", "0123", "hush: [", "at line 6"),
+        ("clouds.yaml", "0123", "hush: [", "line 6, column"),
         ("clouds.yaml", "0123", "", "password is missing"),
         ("clouds.yaml", "https://", "http://", "loopback only"),
         ("clouds.yaml", "https://", "https://a:hush@", "a login"),

@@ -37,7 +37,7 @@ pub fn convert(check: &Value, import: &mut Import) -> Result<()> {
     }
     for (key, section, field) in [
         ("healthyDelay", "health", "stableFor"),
-        ("stormTerminationDelay", "limits", "cooldown"),
+        ("stormCooldownDuration", "limits", "cooldown"),
     ] {
         // A negative healthyDelay waits for a person, which no duration does.
         match given.text(key)?.map(|text| text.parse::<Duration>()) {
@@ -65,7 +65,10 @@ fn selector(mut given: Settings) -> Result<Value> {
         }
         None => Vec::new(),
     };
-    if let Some(labels) = labels {
+    if let Some(mut labels) = labels {
+        // Kubernetes reads a label that is given no value as an empty one.
+        let values = labels.as_object_mut().into_iter().flat_map(|it| it.values_mut());
+        values.filter(|it| it.is_null()).for_each(|it| *it = json!(""));
         selector["matchLabels"] = labels;
     } else if expressions.is_empty() {
         expressions.push(json!({"key": keys::HOSTNAME, "operator": "Exists"}));

@@ -9,7 +9,7 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use noderepair_api::{Duration, NodeSetSpec, Operator};
+use noderepair_api::{Duration, NodeSetSpec, Operator, yaml};
 use serde_json::{Value, json};
 
 use super::output::{Exit, Output, remark};
@@ -43,7 +43,7 @@ pub fn run(output: Output, options: &Options) -> Result<Exit> {
     let mut import = Import::default();
     let file = options.file.display();
     read(options)
-        .and_then(|text| import.documents(parse(&text)?))
+        .and_then(|bytes| import.documents(parse(&bytes)?))
         .with_context(|| format!("cannot import {file}"))?;
     for setting in &import.dropped {
         remark(format_args!("no counterpart: {setting}"));
@@ -59,30 +59,20 @@ pub fn run(output: Output, options: &Options) -> Result<Exit> {
     Ok(Exit::Good)
 }
 
-fn read(options: &Options) -> Result<String> {
-    let mut bytes = Vec::new();
-    if options.file.as_os_str() == "-" {
-        std::io::stdin().read_to_end(&mut bytes)?;
-    } else {
-        bytes = std::fs::read(&options.file)?;
+fn read(options: &Options) -> Result<Vec<u8>> {
+    if options.file.as_os_str() != "-" {
+        return Ok(std::fs::read(&options.file)?);
     }
-    // PowerShell redirects kubectl's output as UTF-16.
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = rest.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok()
-    };
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    };
-    text.context("it is not UTF-8 or UTF-16 text")
+    let mut bytes = Vec::new();
+    std::io::stdin().read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
-fn parse(text: &str) -> Result<Vec<Value>> {
-    // A snippet of the file could show a password.
-    serde_saphyr::from_multiple(text)
-        .map_err(|error| anyhow::anyhow!("it is not YAML: {}", error.without_snippet()))
+/// JSON objects in a row, as jq and kubectl print them, are no YAML.
+fn parse(bytes: &[u8]) -> Result<Vec<Value>> {
+    let text = yaml::text(bytes)?;
+    let json: Result<_, _> = serde_json::Deserializer::from_str(&text).into_iter().collect();
+    Ok(json.or_else(|_| yaml::documents(bytes))?)
 }
 
 impl Import {
@@ -94,18 +84,19 @@ impl Import {
         match document["kind"].as_str() {
             Some("NodeHealthCheck") => medik8s::convert(&document, self)?,
             Some(kind) if kind.ends_with("List") => {
-                self.documents(document["items"].as_array().cloned().unwrap_or_default())?;
-            }
-            Some("ConfigMap") => {
-                for (key, text) in document["data"].as_object().into_iter().flatten() {
-                    if key.ends_with(".yaml") || key.ends_with(".yml") {
-                        let inner = parse(text.as_str().unwrap_or_default());
-                        self.documents(inner.with_context(|| format!("in data.{key}"))?)?;
+                for mut item in document["items"].as_array().cloned().unwrap_or_default() {
+                    // The API server leaves the kind out of the items of a typed list.
+                    if let (Some(item), false) = (item.as_object_mut(), kind == "List") {
+                        item.entry("kind").or_insert(kind.trim_end_matches("List").into());
                     }
+                    self.document(item)?;
                 }
             }
+            Some("ConfigMap") => self.config_map(&document)?,
             Some(kind) => self.note(format!("a {kind} in the file is ignored.")),
-            None if !document.is_object() => {}
+            None if !document.is_object() => {
+                self.documents(document.as_array().cloned().unwrap_or_default())?;
+            }
             None => {
                 let settings = Settings::new("", document)?;
                 if magnum::KEYS.iter().any(|key| settings.has(key)) {
@@ -113,6 +104,22 @@ impl Import {
                 } else if ekco::KEYS.iter().any(|key| settings.has(key)) {
                     ekco::convert(settings, self)?;
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// Any key may hold a config, beside others that are no YAML at all, such as templates.
+    fn config_map(&mut self, map: &Value) -> Result<()> {
+        let name = map["metadata"]["name"].as_str().unwrap_or_default();
+        for (key, text) in map["data"].as_object().into_iter().flatten() {
+            let text = text.as_str().unwrap_or_default();
+            let mut marks = magnum::KEYS.iter().chain(&ekco::KEYS).chain(&["nodehealthcheck"]);
+            let is_config = marks.any(|mark| text.to_lowercase().contains(mark));
+            match parse(text.as_bytes()) {
+                _ if !is_config => {}
+                Ok(documents) => self.documents(documents)?,
+                Err(why) => self.note(format!("data.{key} of ConfigMap {name} is ignored: {why}.")),
             }
         }
         Ok(())
@@ -216,9 +223,9 @@ mod tests {
 
     #[test]
     fn a_damaged_file_makes_only_sets_that_observe_and_shows_no_password() {
-        check(mutated(&SAMPLES), |text| assert_harmless(parse(&text)));
+        check(mutated(&SAMPLES), |text| assert_harmless(parse(text.as_bytes())));
         for sample in SAMPLES {
-            let valid = parse(sample).unwrap().remove(0);
+            let valid = parse(sample.as_bytes()).unwrap().remove(0);
             check(damaged(valid), |document| {
                 assert_harmless(Ok(vec![document]))
             });
