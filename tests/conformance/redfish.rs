@@ -157,6 +157,27 @@ async fn a_link_is_followed_only_within_the_bmc() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_redirect_is_followed_only_within_the_bmc_and_repeats_no_action() -> Result<()> {
+    let other = Bmc::alone(1)?;
+    for (status, prefix, expected) in [
+        (308, String::new(), Ok(())),
+        (301, String::new(), Ok(())),
+        (303, String::new(), Err(ErrorKind::Unknown)),
+        (308, other.address(), Err(ErrorKind::Rejected)),
+    ] {
+        let bmc = Bmc::alone(1)?;
+        bmc.redirect_to_trailing_slash(status, &prefix)?;
+        let provider = connect(bmc.entry(), json!({"insecureSkipVerify": true}))?;
+        let outcome = provider.power(WORKER, PowerAction::Off).await;
+        assert_eq!(outcome.map_err(|it| it.kind), expected, "{status} {prefix}");
+        let actions = bmc.systems()[0].1.power_log();
+        assert_eq!(actions.len(), usize::from(expected.is_ok()));
+    }
+    assert!(other.calls("*").is_empty());
+    Ok(())
+}
+
+#[tokio::test]
 async fn only_a_reset_type_that_the_system_allows_is_sent() -> Result<()> {
     for uses_action_info in [false, true] {
         let bmc = Bmc::alone(1)?;

@@ -20,7 +20,8 @@ pub fn text(bytes: &[u8]) -> Result<String, Error> {
 /// Every document that is not empty.
 pub fn documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Error> {
     // An unquoted password such as 12e4567 would otherwise be refused as too large a number.
-    let options = serde_saphyr::options! { non_finite_float_policy: NonFiniteFloatPolicy::AsString };
+    let options =
+        serde_saphyr::options! { non_finite_float_policy: NonFiniteFloatPolicy::AsString };
     serde_saphyr::from_multiple_with_options(&text(bytes)?, options).map_err(explain)
 }
 
@@ -29,7 +30,9 @@ pub fn document<T: DeserializeOwned>(bytes: &[u8]) -> Result<Option<T>, Error> {
     let mut documents = documents(bytes)?;
     match documents.len() {
         0 | 1 => Ok(documents.pop()),
-        count => Err(Error(format!("it has {count} YAML documents, and must have one"))),
+        count => Err(Error(format!(
+            "it has {count} YAML documents, and must have one"
+        ))),
     }
 }
 
@@ -44,7 +47,9 @@ fn explain(error: serde_saphyr::Error) -> Error {
         DuplicateMappingKey { .. } => "a key is given twice".into(),
         NullIntoString { .. } => "an empty value; fill it in, quote it or remove its key".into(),
         InvalidScalar { ty: "boolean", .. } => "the value must be true or false".into(),
-        _ => "this is not YAML of the expected form; indent with spaces, and quote passwords".into(),
+        _ => {
+            "this is not YAML of the expected form; indent with spaces, and quote passwords".into()
+        }
     };
     Error(match error.location() {
         Some(at) => format!("line {}, column {}: {problem}", at.line(), at.column()),
@@ -88,12 +93,18 @@ mod tests {
         for (file, expected) in [
             (&b"a: hush\n---\nb: hush"[..], "2 YAML documents"),
             (b"a: hush\xff", "not UTF-8"),
-            (b"a: hush\na: hush", "line 2, column 1: a key is given twice"),
+            (
+                b"a: hush\na: hush",
+                "line 2, column 1: a key is given twice",
+            ),
             (b"a: *hush", "quote passwords"),
             (b"a: [hush]", "line 1"),
         ] {
             let error = document::<Map>(file).unwrap_err().to_string();
-            assert!(error.contains(expected) && !error.contains("hush"), "{error}");
+            assert!(
+                error.contains(expected) && !error.contains("hush"),
+                "{error}"
+            );
         }
     }
 }

@@ -149,7 +149,10 @@ fn wrapping_and_encoding_change_nothing() {
     ] {
         assert_eq!(import(&form), import(EKCO), "{form}");
     }
-    assert_eq!(import(MAGNUM.replace("not-to-be-shown", "12e4567")), import(MAGNUM));
+    assert_eq!(
+        import(MAGNUM.replace("not-to-be-shown", "12e4567")),
+        import(MAGNUM)
+    );
     let windows = format!("\u{feff}{}", MEDIK8S.replace('\n', "\r\n"));
     let wide: Vec<_> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for form in [

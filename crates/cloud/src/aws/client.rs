@@ -170,6 +170,7 @@ fn kind_of(status: StatusCode, code: &str) -> ErrorKind {
             ErrorKind::Credentials
         }
         (_, "ScalingActivityInProgress" | "ResourceContention" | "ResourceInUse")
+        | (503, "Unavailable" | "ServiceUnavailable")
         | (_, "IncorrectInstanceState" | "IncorrectState" | "InsufficientInstanceCapacity") => {
             ErrorKind::Unavailable
         }
@@ -195,6 +196,18 @@ mod tests {
         );
         for bad in ["", "west", "eu-west-1.example/", "eu-west-1@example#"] {
             assert_eq!(host(bad), None, "{bad}");
+        }
+    }
+
+    #[test]
+    fn only_an_overloaded_server_has_surely_not_acted() {
+        for (status, code, kind) in [
+            (503, "Unavailable", ErrorKind::Unavailable),
+            (503, "ServiceUnavailable", ErrorKind::Unavailable),
+            (503, "RequestLimitExceeded", ErrorKind::Throttled),
+            (500, "InternalError", ErrorKind::Unknown),
+        ] {
+            assert_eq!(kind_of(status.try_into().unwrap(), code), kind, "{code}");
         }
     }
 

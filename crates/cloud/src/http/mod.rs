@@ -52,11 +52,12 @@ pub(crate) struct Http {
     base: Url,
     timeout: Duration,
     trust: Trust,
+    returns_redirects: bool,
     /// Built on first use, since that reads the system's CA certificates.
     client: OnceCell<Client>,
 }
 
-/// A complete answer, of any status but a redirect.
+/// A complete answer.
 pub(crate) struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,
@@ -69,7 +70,16 @@ impl Http {
             base,
             timeout: TOTAL_TIMEOUT,
             trust,
+            returns_redirects: false,
             client: OnceCell::new(),
+        }
+    }
+
+    /// For a caller that decides for itself which redirects to follow.
+    pub fn returning_redirects(self) -> Self {
+        Self {
+            returns_redirects: true,
+            ..self
         }
     }
 
@@ -94,7 +104,7 @@ impl Http {
         let mut response = response.map_err(failed)?;
 
         let status = response.status();
-        if status.is_redirection() {
+        if status.is_redirection() && !self.returns_redirects {
             let cause = format!("HTTP {status}: redirects are not followed; check the endpoint");
             return Err(operation.error(ErrorKind::Unknown, &cause));
         }

@@ -1,8 +1,8 @@
 //! One call to one BMC: credentials, links, and what a refusal means.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use reqwest::header::ACCEPT;
-use reqwest::{Method, RequestBuilder};
+use reqwest::header::{ACCEPT, LOCATION};
+use reqwest::{Method, RequestBuilder, Url};
 use secrecy::ExposeSecret;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
@@ -13,6 +13,8 @@ use super::wire::ErrorReply;
 use crate::http::{Failure, Http, Operation, Reply};
 use crate::throttle::{Allowance, Throttle};
 use crate::{Error, ErrorKind, Result};
+
+const MOST_REDIRECTS: usize = 3;
 
 pub struct Bmc {
     pub node: String,
@@ -30,7 +32,7 @@ impl Bmc {
         let login = BASE64_STANDARD.encode(format!("{}:{password}", entry.username));
         Self {
             operation: Operation::new(name, &[password, &login]),
-            http: Http::new(entry.origin.clone(), entry.trust.clone()),
+            http: Http::new(entry.origin.clone(), entry.trust.clone()).returning_redirects(),
             throttle: Throttle::default(),
             node,
             entry,
@@ -78,7 +80,7 @@ impl Bmc {
     }
 
     async fn send(&self, method: Method, link: &str, body: Option<&Value>) -> Result<Reply> {
-        let path = self.resolve(link)?;
+        let mut path = self.resolve(link)?;
         let operation = &self.operation;
         self.throttle.admit(operation, "it asked for fewer calls")?;
         let password = self.entry.password.expose_secret();
@@ -88,9 +90,31 @@ impl Bmc {
                 .header(ACCEPT, "application/json")
                 .header("OData-Version", "4.0")
         };
-        let reply = self.http.send(operation, method, &path, body, prepare);
-        let answer = reply.await?.success_or(|it| self.refusal(link, it));
-        Ok(self.throttle.note(answer, Allowance::Untold)?)
+        for _ in 0..=MOST_REDIRECTS {
+            let reply = self
+                .http
+                .send(operation, method.clone(), &path, body, prepare);
+            let reply = reply.await?;
+            let Some(moved_to) = self.redirect(&method, &path, &reply) else {
+                let answer = reply.success_or(|it| self.refusal(link, it));
+                return Ok(self.throttle.note(answer, Allowance::Untold)?);
+            };
+            path = self.resolve(moved_to.as_str())?;
+        }
+        let cause = format!("{link}: more than {MOST_REDIRECTS} redirects");
+        Err(self.error(ErrorKind::Rejected, &cause))
+    }
+
+    /// Where to send the same request again. After a POST, 302 and 303 may mean that it was done.
+    fn redirect(&self, method: &Method, path: &str, reply: &Reply) -> Option<Url> {
+        let status = reply.status.as_u16();
+        let has_moved = matches!(
+            (status, method),
+            (301 | 307 | 308, _) | (302 | 303, &Method::GET)
+        );
+        let location = reply.headers.get(LOCATION).filter(|_| has_moved)?;
+        let asked = self.entry.origin.join(&format!("/{path}")).ok()?;
+        asked.join(location.to_str().ok()?).ok()
     }
 
     fn refusal(&self, link: &str, reply: &Reply) -> Failure {

@@ -34,7 +34,10 @@ pub(super) fn parse(key: &str, text: &str) -> Result<BTreeMap<String, Settings>>
         let message = format!("key \"{key}\" has no entry under clouds");
         return Err(Error::credentials(message));
     }
-    Ok(clouds.into_iter().map(|(name, it)| (name, it.in_region())).collect())
+    Ok(clouds
+        .into_iter()
+        .map(|(name, it)| (name, it.in_region()))
+        .collect())
 }
 
 /// The file, a cloud, its `auth`, or one of its `regions`. Values are read as text, so that a password such as `0123`
@@ -64,7 +67,9 @@ impl<'de> Deserialize<'de> for Region {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
         let mut region = deserializer.deserialize_any(Mapping::default())?;
         let name = region.settings.remove("name");
-        region.settings.extend(name.map(|name| ("region_name".into(), name)));
+        region
+            .settings
+            .extend(name.map(|name| ("region_name".into(), name)));
         Ok(Self(region))
     }
 }

@@ -78,8 +78,16 @@ fn a_region_comes_from_regions_with_its_own_values() {
     for (name, regions, expected) in [
         ("", "[Two, One]".into(), ("Two", "keystone.example", "0123")),
         ("", format!("[{own}]"), ("Two", "two.example", "0456")),
-        ("Two", format!("[One, {own}]"), ("Two", "two.example", "0456")),
-        ("One", format!("[{own}]"), ("One", "keystone.example", "0123")),
+        (
+            "Two",
+            format!("[One, {own}]"),
+            ("Two", "two.example", "0456"),
+        ),
+        (
+            "One",
+            format!("[{own}]"),
+            ("One", "keystone.example", "0123"),
+        ),
     ] {
         let text = YAML.replace("[{name: One}]", &regions);
         let text = text.replace("region_name: One", &format!("region_name: {name}")) + "---\n";

@@ -36,6 +36,7 @@ struct State {
     reset_types: Vec<String>,
     uses_action_info: bool,
     link_prefix: String,
+    redirect: Option<(http::StatusCode, String)>,
     stuck: bool,
     revoked: bool,
 }
@@ -71,6 +72,7 @@ impl Bmc {
                 reset_types: reset_types.map(String::from).into(),
                 uses_action_info: false,
                 link_prefix: String::new(),
+                redirect: None,
                 stuck: false,
                 revoked: false,
             }),
@@ -138,6 +140,12 @@ impl Bmc {
     /// Lists the reset types in an ActionInfo resource, and no longer in the system itself.
     pub fn use_action_info(&self) {
         self.0.state.lock().uses_action_info = true;
+    }
+
+    /// Redirects each path that lacks a trailing slash to one that has it, after this scheme and host.
+    pub fn redirect_to_trailing_slash(&self, status: u16, prefix: &str) -> Result<()> {
+        self.0.state.lock().redirect = Some((status.try_into()?, prefix.into()));
+        Ok(())
     }
 
     /// Begins its links with this scheme and host.

@@ -4,7 +4,7 @@ use axum::body::Bytes;
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router, extract};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION};
 use http::request::Parts;
 use http::{HeaderName, StatusCode};
 use serde_json::{Value, json};
@@ -45,6 +45,17 @@ fn route(bmc: &Bmc, request: &Parts, body: &[u8]) -> Response {
     let login = BASE64_STANDARD.encode(format!("{USERNAME}:{}", bmc.password()));
     if state.revoked || !has(AUTHORIZATION, &format!("Basic {login}")) {
         return refusal(StatusCode::UNAUTHORIZED, "NoValidSession");
+    }
+    if let Some((status, prefix)) = &state.redirect
+        && !request.uri.path().ends_with('/')
+    {
+        let query = request.uri.query().map(|it| format!("?{it}"));
+        let location = format!(
+            "{prefix}{}/{}",
+            request.uri.path(),
+            query.unwrap_or_default()
+        );
+        return (*status, [(LOCATION, location)]).into_response();
     }
     let missing = || refusal(StatusCode::NOT_FOUND, "ResourceMissingAtURI");
     let path = segments(request.uri.path());

@@ -67,8 +67,13 @@ fn selector(mut given: Settings) -> Result<Value> {
     };
     if let Some(mut labels) = labels {
         // Kubernetes reads a label that is given no value as an empty one.
-        let values = labels.as_object_mut().into_iter().flat_map(|it| it.values_mut());
-        values.filter(|it| it.is_null()).for_each(|it| *it = json!(""));
+        let values = labels
+            .as_object_mut()
+            .into_iter()
+            .flat_map(|it| it.values_mut());
+        values
+            .filter(|it| it.is_null())
+            .for_each(|it| *it = json!(""));
         selector["matchLabels"] = labels;
     } else if expressions.is_empty() {
         expressions.push(json!({"key": keys::HOSTNAME, "operator": "Exists"}));

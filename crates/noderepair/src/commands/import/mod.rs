@@ -71,7 +71,9 @@ fn read(options: &Options) -> Result<Vec<u8>> {
 /// JSON objects in a row, as jq and kubectl print them, are no YAML.
 fn parse(bytes: &[u8]) -> Result<Vec<Value>> {
     let text = yaml::text(bytes)?;
-    let json: Result<_, _> = serde_json::Deserializer::from_str(&text).into_iter().collect();
+    let json: Result<_, _> = serde_json::Deserializer::from_str(&text)
+        .into_iter()
+        .collect();
     Ok(json.or_else(|_| yaml::documents(bytes))?)
 }
 
@@ -87,7 +89,8 @@ impl Import {
                 for mut item in document["items"].as_array().cloned().unwrap_or_default() {
                     // The API server leaves the kind out of the items of a typed list.
                     if let (Some(item), false) = (item.as_object_mut(), kind == "List") {
-                        item.entry("kind").or_insert(kind.trim_end_matches("List").into());
+                        item.entry("kind")
+                            .or_insert(kind.trim_end_matches("List").into());
                     }
                     self.document(item)?;
                 }
@@ -114,7 +117,10 @@ impl Import {
         let name = map["metadata"]["name"].as_str().unwrap_or_default();
         for (key, text) in map["data"].as_object().into_iter().flatten() {
             let text = text.as_str().unwrap_or_default();
-            let mut marks = magnum::KEYS.iter().chain(&ekco::KEYS).chain(&["nodehealthcheck"]);
+            let mut marks = magnum::KEYS
+                .iter()
+                .chain(&ekco::KEYS)
+                .chain(&["nodehealthcheck"]);
             let is_config = marks.any(|mark| text.to_lowercase().contains(mark));
             match parse(text.as_bytes()) {
                 _ if !is_config => {}
@@ -223,7 +229,9 @@ mod tests {
 
     #[test]
     fn a_damaged_file_makes_only_sets_that_observe_and_shows_no_password() {
-        check(mutated(&SAMPLES), |text| assert_harmless(parse(text.as_bytes())));
+        check(mutated(&SAMPLES), |text| {
+            assert_harmless(parse(text.as_bytes()))
+        });
         for sample in SAMPLES {
             let valid = parse(sample.as_bytes()).unwrap().remove(0);
             check(damaged(valid), |document| {
