@@ -101,6 +101,13 @@ fn the_cordon_is_lifted_only_once_the_machine_has_its_power() {
             "stand by",
         ),
         (
+            "a reboot whose call has returned, while the provider is down",
+            cancelled()
+                .with("/attempts/0/reboot", json!({"requestedAt": at(0)}))
+                .with("/controllers", json!({"machine": {"finalizing": true}})),
+            "remove [Cordon]",
+        ),
+        (
             "a cordon that may yet arrive",
             Scene::cancelled("Reboot"),
             "add [Cancelling]",

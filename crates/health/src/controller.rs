@@ -110,7 +110,11 @@ impl Reconciler for HealthReconciler<'_> {
     }
 
     async fn act(&mut self, repairs: Vec<NodeRepair>) {
-        for repair in &repairs {
+        for (index, repair) in repairs.iter().enumerate() {
+            // The loop checks the pause and the Lease again before it goes on with the rest.
+            if index > 0 && self.cluster.pre_action_check().await != Ok(true) {
+                return;
+            }
             self.tried.insert(repair.node_name().into());
             let opened = self.open(repair).await;
             if let Err(error) = &opened {

@@ -218,6 +218,7 @@ impl<C: RepairController> RepairReconciler<'_, C> {
             Some(Next::Act(_) | Next::Store) => false,
             Some(Next::Wait(_)) | None => {
                 !Self::OWNER.has_changed(was, is)
+                    && was.target == is.target
                     && (was.slot, was.queued_for, &was.plan) == (is.slot, is.queued_for, &is.plan)
                     && self.finalizers(&decision.status) == self.stored.finalizers()
             }

@@ -107,7 +107,9 @@ pub fn confirm_restored<A>(repair: &Repair) -> Flow<A> {
     let is_tainted = repair.has_patched_target(&[NodePatch::OutOfService]);
     unless((is_tainted || (power_off_to_undo(repair).is_some() && !is_on)).then(Wait::silent))?;
     await_lost_restart(repair)?;
-    // Only the machine controller knows whether its call is still open.
-    let may_be_open = lost_restart(repair).is_some() && Owner::Machine.holds(repair.object);
+    // The machine controller reports nothing, and keeps its finalizer, while its call is open.
+    let may_be_open = lost_restart(repair).is_some()
+        && Owner::Machine.holds(repair.object)
+        && Owner::Machine.report(&repair.status).is_none();
     unless(may_be_open.then(|| Wait::silent().poll()))
 }

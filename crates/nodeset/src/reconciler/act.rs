@@ -50,7 +50,10 @@ impl SetReconciler<'_> {
         let cluster = &self.context.cluster;
         match action {
             Action::Open(repairs) => {
-                for repair in repairs {
+                for (index, repair) in repairs.iter().enumerate() {
+                    if index > 0 && !cluster.pre_action_check().await? {
+                        break;
+                    }
                     cluster.open(self.name, repair).await?;
                 }
             }

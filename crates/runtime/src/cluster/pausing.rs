@@ -26,8 +26,11 @@ impl Cluster {
         }
     }
 
-    /// An emergency stop must not depend on a watch. Says whether the model was behind.
+    /// An emergency stop must not depend on a watch. Says whether the decision that was just made
+    /// missed a change. Another reconcile may bring the model up to date meanwhile.
     pub(crate) async fn reread_pause(&self) -> Result<bool, ApiError> {
-        Ok(self.note_pause(self.api.get_pause().await?.as_ref()))
+        let was_paused = self.fleet().paused(None).is_some();
+        let pause = self.api.get_pause().await?;
+        Ok(self.note_pause(pause.as_ref()) || was_paused != pause.is_some())
     }
 }

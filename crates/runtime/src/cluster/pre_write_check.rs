@@ -20,7 +20,7 @@ impl Cluster {
     }
 
     /// Fails if another replica leads, and returns false if the pause has changed.
-    pub(crate) async fn pre_action_check(&self) -> Result<bool, ApiError> {
+    pub async fn pre_action_check(&self) -> Result<bool, ApiError> {
         let (pause_changed, ()) = tokio::try_join!(self.reread_pause(), self.confirm_lead())?;
         Ok(!pause_changed)
     }
