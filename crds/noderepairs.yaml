@@ -52,8 +52,8 @@ spec:
             default:
               dryRun: false
             description: >-
-              The node to repair, and how. Only `assumePoweredOff`, `cleanup` and `drain`, by
-              which a person consents, can be changed later.
+              The node to repair, and how. Only `reason` can be changed later, and
+              `assumePoweredOff`, `cleanup` and `drain`, by which a person consents.
             properties:
               assumePoweredOff:
                 default: false
@@ -137,6 +137,10 @@ spec:
               nodeUID:
                 description: The Node's UID, as a guard against a successor of the same name.
                 maxLength: 64
+                type: string
+              reason:
+                description: Why a person wants the repair, for its record.
+                maxLength: 1000
                 type: string
               steps:
                 description: "Steps to try in order: Drain, Reboot, PowerCycle, Replace or Remove. Defaults to the NodeSet's. Drain and Remove also work for a node in no set."
@@ -330,6 +334,39 @@ spec:
                       required:
                       - requestedAt
                       type: object
+                    rebootKind:
+                      description: "Soft: the operating system was asked to restart. Hard: the machine was reset."
+                      enum:
+                      - Soft
+                      - Hard
+                      type: string
+                    refusals:
+                      description: >-
+                        How often the provider has refused to change the machine's power, or failed at
+                        it.
+                      properties:
+                        count:
+                          description: How many there have been.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                        firstAt:
+                          description: When the first came.
+                          format: date-time
+                          type: string
+                        lastAt:
+                          description: When the latest came.
+                          format: date-time
+                          type: string
+                        message:
+                          description: What the provider said then.
+                          type: string
+                      required:
+                      - count
+                      - firstAt
+                      - lastAt
+                      - message
+                      type: object
                     releasedAt:
                       description: >-
                         When the node's pods had been deleted, for their controllers to start them
@@ -340,6 +377,13 @@ spec:
                       description: When the Node was gone and nothing of it was left to clean up.
                       format: date-time
                       type: string
+                    returningPods:
+                      description: >-
+                        The pods that keep coming back to the cordoned node, by namespace and kind of
+                        controller. They are left in place, as far as their budgets allow.
+                      items:
+                        type: string
+                      type: array
                     startedAt:
                       description: When it began. Absent if it was skipped.
                       format: date-time
@@ -436,6 +480,10 @@ spec:
                       waiting:
                         description: What the controller waits for, if it waits.
                         properties:
+                          endsAt:
+                            description: When a timer of the wait's own ends, such as `joinTimeout`.
+                            format: date-time
+                            type: string
                           for:
                             description: In a few words.
                             type: string
@@ -480,6 +528,10 @@ spec:
                       waiting:
                         description: What the controller waits for, if it waits.
                         properties:
+                          endsAt:
+                            description: When a timer of the wait's own ends, such as `joinTimeout`.
+                            format: date-time
+                            type: string
                           for:
                             description: In a few words.
                             type: string
@@ -524,6 +576,10 @@ spec:
                       waiting:
                         description: What the controller waits for, if it waits.
                         properties:
+                          endsAt:
+                            description: When a timer of the wait's own ends, such as `joinTimeout`.
+                            format: date-time
+                            type: string
                           for:
                             description: In a few words.
                             type: string
@@ -719,8 +775,8 @@ spec:
                       type: string
                     message:
                       description: >-
-                        Why it failed, in the provider's words where it gave any, or why the machine
-                        was left.
+                        Why it or its latest request failed, in the provider's words where it gave any,
+                        or why the machine was left.
                       type: string
                     name:
                       description: The machine's name.
@@ -739,6 +795,14 @@ spec:
                     nodeUID:
                       description: The UID of that Node.
                       type: string
+                    overQuota:
+                      description: Whether it failed for a quota, whether or not a deletion would make room.
+                      type: boolean
+                    pinned:
+                      description: >-
+                        Whether volumes need the machine in that location, so that it waits for it to
+                        work again.
+                      type: boolean
                     provider:
                       description: >-
                         The provider that was asked. The machine is looked for there, even if the
@@ -818,6 +882,26 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              obstacles:
+                description: The first ten things that have held the repair back, oldest first.
+                items:
+                  properties:
+                    for:
+                      description: What the repair waited for, in a few words.
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    since:
+                      description: When it first did.
+                      format: date-time
+                      type: string
+                  required:
+                  - for
+                  - reason
+                  - since
+                  type: object
+                type: array
               outcome:
                 description: How the repair ends, once that is settled.
                 properties:
@@ -912,6 +996,10 @@ spec:
                 - Live
                 - Unreachable
                 type: string
+              stallsAt:
+                description: When the repair is Stalled, if it has made no progress by then.
+                format: date-time
+                type: string
               step:
                 description: The step that is running, is next, or ended the repair.
                 enum:
@@ -957,6 +1045,11 @@ spec:
                   etcdMemberID:
                     description: The node's etcd member, in hexadecimal as etcdctl shows it.
                     type: string
+                  fenceFirst:
+                    description: >-
+                      Whether a retirement powers the machine off before it removes that member, as
+                      k3s needs.
+                    type: boolean
                   formerNames:
                     description: The names of the machine's earlier Nodes, under which it may still hold data.
                     items:
@@ -1014,6 +1107,13 @@ spec:
                     items:
                       description: An OSD whose data lives on the machine's own disks.
                       properties:
+                        claims:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            The UID of each PersistentVolumeClaim that it is stored on, by name. A purge
+                            deletes them.
+                          type: object
                         crushHost:
                           description: The host bucket that holds it in the CRUSH map.
                           type: string

@@ -84,7 +84,7 @@ paths:
           description: |
             If a machine was made for this key, return it and make no other, even if the body
             differs or the first request is still running. Do not remember a refusal: after
-            `soldOut` the same key comes again with another location.
+            `soldOut` or `conflict` the same key comes again with another location.
           schema: {type: string}
       requestBody:
         required: true
@@ -263,8 +263,10 @@ components:
         | `machineNotFound` | 404 | The platform answered, and has no such machine. |
         | `soldOut` | 409 | The location has no machine to give. |
         | `noRoom` | 409 | A launch needs room that deleting another machine would free, as under a quota. |
+        | `conflict` | 409 | The state of the machine, or of a launch's location, forbids this for now. |
         | `rejected` | 422 | Waiting will not help, as with an unknown image. |
+        | `locked` | 423 | Somebody has locked or protected the machine. |
         | `throttled` | 429 | Too many calls. |
         | `unknown` | 500 | The change may or may not have happened. |
         | `unavailable` | 503 | Not now: the machine is busy, or the platform is down. |
-      enum: [invalidId, unauthorized, machineNotFound, soldOut, noRoom, rejected, throttled, unknown, unavailable]
+      enum: [invalidId, unauthorized, machineNotFound, soldOut, noRoom, conflict, rejected, locked, throttled, unknown, unavailable]

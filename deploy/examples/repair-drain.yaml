@@ -1,4 +1,4 @@
-# Empties a node, which needs no NodeSet. Deleting the repair uncordons it.
+# Empties a node, which needs no NodeSet. `noderepair cancel drain-my-node` uncordons it.
 apiVersion: noderepair.dev/v1alpha1
 kind: NodeRepair
 metadata:

@@ -76,6 +76,8 @@ spec:
             - --listen=0.0.0.0:8080
             - --log-format=text
             - --etcd-secret=etcd
+            - --history-age=720h
+            - --history-count=500
           env:
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}

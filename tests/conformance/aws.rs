@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use noderepair_cloud::{ErrorKind, Grouper, Lifecycle, MachineState, PowerAction, Provider};
-use noderepair_sandbox::{Aws, Call, Injected, Machine, Rule};
+use noderepair_sandbox::{Aws, Call, Fault, Injected, Machine, Rule};
 use serde_json::Value;
 
 use crate::fixture::Fixture;
@@ -189,5 +189,32 @@ async fn an_instance_that_cannot_stop_says_so_and_is_gone_only_once_terminated()
             MachineState::Changing("shutting-down".into())
         );
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_refused_stop_tells_protection_from_a_state_and_from_permissions() -> Result<()> {
+    let aws = Aws::alone(1)?;
+    let (provider, instance) = (aws.connect()?, aws.members().remove(0));
+    let id = Aws::provider_id(&instance);
+    let stop = async || {
+        provider
+            .power(&id, PowerAction::Off)
+            .await
+            .map_err(|it| it.kind)
+    };
+    for (code, kind) in [
+        ("IncorrectInstanceState", ErrorKind::Conflict),
+        ("UnsupportedOperation", ErrorKind::Rejected),
+        ("UnauthorizedOperation", ErrorKind::Credentials),
+    ] {
+        aws.inject(Fault::Error(400, code).on("WRITE").times(1));
+        assert_eq!(stop().await, Err(kind), "{code}");
+    }
+    aws.protect(&instance);
+    assert_eq!(stop().await, Err(ErrorKind::Locked));
+    assert_eq!(provider.limitations(&id).await?, ["it has stop protection"]);
+    aws.inject(Fault::Error(403, "UnauthorizedOperation").on("GET"));
+    assert!(provider.limitations(&id).await?.is_empty());
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use noderepair_api::same_machine;
 use noderepair_cloud::{Error, ErrorKind, Lifecycle, MachineState, PowerAction, capabilities};
 use noderepair_fuzz::{assert_tame, damage, mutated, samples, text};
@@ -283,6 +283,49 @@ pub async fn a_launch_is_told_when_a_deletion_makes_room<F: Fixture>() -> Result
     eventually("it is deleted", async || Ok(machine.is_deleted())).await?;
     launcher.launch(&request("new-1")).await?;
     Ok(())
+}
+
+pub async fn a_failing_provider_is_left_alone<F: Fixture>() -> Result<()> {
+    let fixture = F::start()?;
+    let (provider, (id, _)) = (fixture.connect()?, fixture.machines().remove(0));
+    let outage = fixture.inject(Fault::Error(503, "overloaded").on("*"));
+    for _ in 0..100 {
+        let error = provider
+            .describe(&id)
+            .await
+            .err()
+            .context("it went unnoticed")?;
+        ensure!(
+            is_passing(error.kind) && error.message.contains("overloaded"),
+            "{error:?}"
+        );
+    }
+    ensure!(outage.hits() < 10, "{} calls", outage.hits());
+    Ok(())
+}
+
+pub async fn failing_launches_are_held_back_and_hold_up_no_fence<F: Fixture>() -> Result<()> {
+    let fixture = F::start()?;
+    let (provider, (id, _)) = (fixture.connect()?, fixture.machines().remove(0));
+    let Lifecycle::Direct(launcher) = provider.lifecycle() else {
+        return Ok(());
+    };
+    for creation in ["POST /**/servers", "POST /**/machines"] {
+        fixture.inject(Fault::Error(503, "overloaded").on(creation));
+    }
+    let requests: Vec<_> = (0..20).map(|it| request(&format!("new-{it}"))).collect();
+    for _ in 0..5 {
+        for outcome in join_all(requests.iter().map(|it| launcher.launch(it))).await {
+            let error = outcome.err().context("it went unnoticed")?;
+            ensure!(
+                is_passing(error.kind) && error.message.contains("overloaded"),
+                "{error:?}"
+            );
+        }
+    }
+    let calls = fixture.calls().len();
+    ensure!(calls < 40, "{calls} calls");
+    Ok(provider.power(&id, PowerAction::Off).await?)
 }
 
 async fn for_each_call<F: Fixture>(case: impl AsyncFn(&Trial<F>) -> Result<()>) -> Result<()> {

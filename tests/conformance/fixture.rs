@@ -53,10 +53,14 @@ pub trait Fixture: Sized {
 
     /// A provider with a new connection: no token, and no pause left from throttling.
     fn connect(&self) -> Result<Arc<dyn Provider>> {
+        self.connect_as(self.spec())
+    }
+
+    fn connect_as(&self, spec: Value) -> Result<Arc<dyn Provider>> {
         let secret = self.secret().into_iter();
         let secret = secret.map(|(key, value)| (key.into(), value.into_bytes()));
         Ok(noderepair_cloud::connect(
-            &self.settings()?,
+            &serde_json::from_value(spec)?,
             &secret.collect(),
         )?)
     }

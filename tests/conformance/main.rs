@@ -20,7 +20,9 @@ macro_rules! conformance {
             a_missing_machine_is_told_from_a_failure,
             lists_go_past_their_first_page,
             a_name_finds_only_its_own_machine,
-            a_launch_is_told_when_a_deletion_makes_room
+            a_launch_is_told_when_a_deletion_makes_room,
+            a_failing_provider_is_left_alone,
+            failing_launches_are_held_back_and_hold_up_no_fence
         );
     };
     ($fixture:ty: $($case:ident),+) => {

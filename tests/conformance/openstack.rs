@@ -158,7 +158,7 @@ async fn a_quota_of_cores_is_want_of_room_only_if_a_server_of_that_flavor_is_rep
     let provider = project.connect()?;
     project.0.spend_cores();
     let old = project.machines()[0].0.clone();
-    for (replaces, kind) in [(Some(old), ErrorKind::NoRoom), (None, ErrorKind::Rejected)] {
+    for (replaces, kind) in [(Some(old), ErrorKind::NoRoom), (None, ErrorKind::OverQuota)] {
         let request = LaunchRequest {
             replaces,
             ..crate::trial::request("new-1")
@@ -354,4 +354,85 @@ async fn a_name_from_the_cloud_cannot_turn_a_detachment_into_another_call() -> R
         assert_eq!(names, Vec::from_iter(sent.map(Some)), "{deletions:?}");
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_refused_power_action_tells_a_state_from_a_lock_and_from_permissions() -> Result<()> {
+    let project = Project::<NOVA>::start()?;
+    let (provider, machines) = (project.connect()?, project.machines());
+    let [(stuck, on_lost_host), (locked, machine), (other, _)] = &machines[..] else {
+        bail!("not three servers");
+    };
+    project.0.lose_host(on_lost_host)?;
+    provider.power(stuck, PowerAction::Off).await?;
+    project.0.lock(machine)?;
+    let forbidden = format!(
+        "POST /**/{}/action",
+        other.trim_start_matches("openstack:///")
+    );
+    project.inject(Fault::Error(403, "Forbidden").on(&forbidden));
+    for (id, kind, limitations) in [
+        (stuck, ErrorKind::Conflict, ""),
+        (locked, ErrorKind::Locked, "it is locked"),
+        (other, ErrorKind::Credentials, ""),
+    ] {
+        let outcome = provider.power(id, PowerAction::Reset).await;
+        assert_eq!(outcome.map_err(|it| it.kind), Err(kind));
+        assert_eq!(provider.limitations(id).await?.concat(), limitations);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_flavor_image_or_zone_that_does_not_exist_is_named() -> Result<()> {
+    let project = Project::<NOVA>::start()?;
+    assert!(
+        project
+            .connect()?
+            .check_server(&["nova".into()])
+            .await?
+            .is_empty()
+    );
+    let mut spec = project.spec();
+    spec["openstack"]["server"] = json!({"flavor": "m1.huge", "image": "k8s"});
+    let provider = project.connect_as(spec)?;
+    assert_eq!(
+        provider
+            .check_server(&["nova".into(), "nvoa".into()])
+            .await?,
+        [
+            "OpenStack has no flavor \"m1.huge\" (spec.provider.openstack.server.flavor), only m1.small, m1.medium.",
+            "OpenStack has no image \"k8s\" (spec.provider.openstack.server.image).",
+            "OpenStack has no availability zone \"nvoa\" (spec.template.locations), only nova, full.",
+        ]
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_group_replaces_a_member_that_was_force_deleted_on_a_lost_host() -> Result<()> {
+    async fn case<const OWNER: u8>() -> Result<()> {
+        let project = Project::<OWNER>::start()?;
+        let (provider, (id, machine)) = (project.connect()?, project.machines().remove(0));
+        let owner = grouper(&*provider)?;
+        project.0.lose_host(&machine)?;
+        provider.power(&id, PowerAction::Off).await?;
+        owner.force_delete(&id).await?;
+        eventually("it is gone", async || {
+            Ok(provider.describe(&id).await?.is_none())
+        })
+        .await?;
+        owner.force_delete(&id).await?;
+
+        let group = owner.group_of(&id).await?.context("no group")?;
+        owner.remove(&group, &id, false).await?;
+        eventually("it has a successor", async || {
+            let members = owner.group(&group.id).await?.members;
+            Ok(members.len() == 3 && !members.contains(&id))
+        })
+        .await?;
+        assert_eq!(project.machines().len(), 4);
+        Ok(())
+    }
+    tokio::try_join!(case::<MAGNUM>(), case::<HEAT>()).map(drop)
 }

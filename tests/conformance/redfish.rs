@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use noderepair_cloud::{ErrorKind, PowerAction, Provider};
-use noderepair_sandbox::{Bmc, Call, Injected, Machine, PowerAction as Done, Rule, eventually};
+use noderepair_sandbox::{
+    Bmc, Call, Fault, Injected, Machine, PowerAction as Done, Rule, eventually,
+};
 use serde_json::{Value, json};
 
 use crate::fixture::Fixture;
@@ -201,5 +203,34 @@ async fn only_a_reset_type_that_the_system_allows_is_sent() -> Result<()> {
         provider.power(WORKER, PowerAction::On).await?;
         assert_eq!(machine.power_log(), [Done::Reset, Done::PowerOn]);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_bmc_that_cannot_reset_shows_beforehand_and_its_refusals_are_told_apart() -> Result<()> {
+    let bmc = Bmc::alone(1)?;
+    let provider = connect(bmc.entry(), json!({}))?;
+    let reset = async || {
+        provider
+            .power(WORKER, PowerAction::Reset)
+            .await
+            .map_err(|it| it.kind)
+    };
+    assert!(provider.limitations(WORKER).await?.is_empty());
+    for (status, pattern, kind) in [
+        (409, "POST", ErrorKind::Conflict),
+        (409, "GET", ErrorKind::Unavailable),
+        (423, "POST", ErrorKind::Locked),
+        (403, "POST", ErrorKind::Credentials),
+    ] {
+        bmc.inject(Fault::Error(status, "no").on(pattern).times(1));
+        assert_eq!(reset().await, Err(kind), "{status} {pattern}");
+    }
+    bmc.set_reset_types(&["On", "ForceOff", "GracefulRestart"]);
+    assert_eq!(reset().await, Err(ErrorKind::Rejected));
+    assert_eq!(
+        provider.limitations(WORKER).await?,
+        ["its BMC cannot reset it"]
+    );
     Ok(())
 }

@@ -46,6 +46,24 @@ async fn ask(sb: &Sandbox, node: &str, step: &str) -> Result<()> {
     sb.apply(manual(node, json!({"steps": [step]}))).await
 }
 
+/// Binds a claim of Rook's to a disk of the node, for which its machine would be kept.
+async fn bind_locally(sb: &Sandbox, claim: &str, node: &str) -> Result<()> {
+    let on_node = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
+    sb.apply(json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolume",
+        "metadata": {"name": claim},
+        "spec": {
+            "capacity": {"storage": "1Gi"},
+            "accessModes": ["ReadWriteOnce"],
+            "local": {"path": "/dev/sdb"},
+            "claimRef": {"namespace": "rook-ceph", "name": claim},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [on_node]}]}},
+        },
+    }))
+    .await
+}
+
 async fn asked_again(rook: &Rook<'_>, command: &str) -> Result<()> {
     let before = rook.commands(command).len();
     eventually("Ceph to be asked again", async || {
@@ -114,6 +132,15 @@ async fn an_interrupted_purge_of_three_osds_is_finished() -> Result<()> {
             let rook = rook_on(sb, 4).await?;
             rook.add_osd("worker-1").await?;
             rook.add_osd("worker-1").await?;
+            bind_locally(sb, "set1-data-0", "worker-1").await?;
+            // The first is the one whose Deployment is deleted just before the restart.
+            rook.put_on_claims(0).await?;
+            rook.put_on_claims(1).await?;
+            eventually("the claim to be bound", async || {
+                let volume = sb.get("persistentvolume", "set1-data-0").await?;
+                Ok(volume["status"]["phase"] == "Bound")
+            })
+            .await?;
             purging_set(sb, json!({})).await?;
             let operator = sb.operator()?;
             let held = operator
@@ -139,6 +166,18 @@ async fn an_interrupted_purge_of_three_osds_is_finished() -> Result<()> {
             assert_eq!(
                 rook.storage_nodes().await?,
                 ["worker-2", "worker-3", "worker-4"]
+            );
+            let claims = sb
+                .select("persistentvolumeclaims", "ceph.rook.io/DeviceSet=set1")
+                .await?;
+            let names: Vec<_> = claims
+                .iter()
+                .map(|it| it["metadata"]["name"].clone())
+                .collect();
+            assert_eq!(names, ["set1-data-1", "set1-wal-1"]);
+            assert_eq!(
+                sb.select("jobs", "app=rook-ceph-osd-prepare").await?.len(),
+                1
             );
             assert!(machine.is_deleted());
             Ok(())
@@ -246,6 +285,7 @@ async fn by_default_a_machine_with_osds_is_fenced_and_kept() -> Result<()> {
         .workers(4)
         .run(async |sb| {
             let rook = rook_on(sb, 4).await?;
+            rook.put_on_claims(0).await?;
             purging_set(sb, json!({"cleanup": null})).await?;
             let machine = lose_first(sb, "Remove").await?;
 
@@ -254,6 +294,12 @@ async fn by_default_a_machine_with_osds_is_fenced_and_kept() -> Result<()> {
             assert!(message.contains("cleanup.ceph is Keep"), "{message}");
             assert!(!machine.is_on() && !machine.is_deleted());
             assert_eq!(rook.osd(0).await?["in"], 1);
+            assert!(
+                sb.operator()?
+                    .proxy()
+                    .calls("DELETE /**/persistentvolumeclaims/*")
+                    .is_empty()
+            );
             assert!(rook.is_deployed(0).await?);
             assert_eq!(rook.storage_nodes().await?.len(), 4);
             Ok(())
@@ -262,11 +308,11 @@ async fn by_default_a_machine_with_osds_is_fenced_and_kept() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_machine_is_kept_for_an_osd_that_only_ceph_knows_of() -> Result<()> {
+async fn a_machine_is_kept_for_an_osd_that_only_ceph_knows_of_or_could_rule_out() -> Result<()> {
     Sandbox::builder()
         .workers(4)
         .run(async |sb| {
-            rook_on(sb, 4).await?;
+            let rook = rook_on(sb, 4).await?;
             sb.delete("deployment", "rook-ceph/rook-ceph-osd-0").await?;
             purging_set(sb, json!({"cleanup": null})).await?;
             let machine = lose_first(sb, "Remove").await?;
@@ -275,6 +321,18 @@ async fn a_machine_is_kept_for_an_osd_that_only_ceph_knows_of() -> Result<()> {
             let message = condition(&repair, "MachineKept")["message"].to_string();
             assert!(message.contains("Ceph OSDs 0"), "{message}");
             assert!(!machine.is_deleted());
+
+            // To Kubernetes, this node now looks like one that never had an OSD.
+            sb.delete("deployment", "rook-ceph/rook-ceph-osd-1").await?;
+            rook.inject("osd", ToolboxFault::Garbage);
+            let spec = json!({"steps": ["Remove"], "cleanup": {"ceph": "Purge"}});
+            sb.apply(manual("worker-2", spec)).await?;
+            let repair = in_phase(sb, "worker-2", "Succeeded").await?;
+            let message = condition(&repair, "MachineKept")["message"].to_string();
+            assert!(message.contains("Ceph could not say"), "{message}");
+            let machine = sb.machine("worker-2")?;
+            assert!(!machine.is_on() && !machine.is_deleted());
+            assert!(sb.find("node", "worker-2").await?.is_none());
             Ok(())
         })
         .await

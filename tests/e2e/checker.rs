@@ -6,8 +6,9 @@ use anyhow::Result;
 use noderepair_sandbox::{Image, Sandbox, condition, consistently};
 use serde_json::{Value, json};
 
+use crate::cli::says;
 use crate::detection::{counts_unhealthy, fail, stays_quiet};
-use crate::install::deploy;
+use crate::install::{deploy, install_checker_kind};
 use crate::support::{apply_ready, gives_reason, in_phase, is_restored, merge, workers};
 
 const TEMPLATE: &str = "reboot-or-replace";
@@ -84,6 +85,20 @@ async fn a_checkers_repair_obeys_the_mode_and_the_breaker_and_reports_its_end() 
         .await
 }
 
+async fn check_warns_of_a_checker_that_gives_up_early(sb: &Sandbox) -> Result<()> {
+    install_checker_kind(sb).await?;
+    let example = std::fs::read_to_string(deploy("examples/node-health-check.yaml"))?;
+    sb.apply(example).await?;
+    let found = says(sb, "check", 0, &["has this operator repair them"]).await?;
+    assert!(!found.contains("gives up"));
+    let lone = json!({"escalatingRemediations": null, "remediationTemplate": {"kind": "NodeRepairTemplate"}});
+    sb.patch("nodehealthcheck", "workers", json!({"spec": lone}))
+        .await?;
+    says(sb, "check", 0, &["gives up after 30m"])
+        .await
+        .map(drop)
+}
+
 #[tokio::test]
 async fn a_repair_that_its_checker_times_out_is_taken_back() -> Result<()> {
     Sandbox::builder()
@@ -91,6 +106,7 @@ async fn a_repair_that_its_checker_times_out_is_taken_back() -> Result<()> {
         .run(async |sb| {
             sb.cloud().set_image("ubuntu-24.04", Image::NeverJoins);
             prepare(sb, json!({})).await?;
+            check_warns_of_a_checker_that_gives_up_early(sb).await?;
             let steps = json!({"spec": {"template": {"spec": {"steps": ["Replace"]}}}});
             sb.patch("noderepairtemplate", TEMPLATE, steps).await?;
             fail(sb, "worker-1")?;

@@ -75,7 +75,7 @@ async fn comes_to_say(
     .await
 }
 
-/// Runs the kubectl command that `explain` gives for a reason.
+/// Runs the command that `explain` gives for a reason.
 async fn follow_advice(sb: &Sandbox, node: &str, reason: &str) -> Result<()> {
     let told: Value =
         serde_json::from_str(&says(sb, &format!("explain {node} -o json"), 0, &[]).await?)?;
@@ -83,15 +83,23 @@ async fn follow_advice(sb: &Sandbox, node: &str, reason: &str) -> Result<()> {
     let command = reasons
         .find(|why| why["reason"] == reason)
         .and_then(|why| why["command"].as_str());
-    let words = command
-        .context("no command is given")?
-        .split_whitespace()
-        .skip(1);
+    let command = command.context("no command is given")?;
+    if let Some(arguments) = command.strip_prefix("noderepair ") {
+        return says(sb, arguments, 0, &[]).await.map(drop);
+    }
+    let words = command.split_whitespace().skip(1);
     let words: Vec<_> = words
         .take_while(|it| *it != "#")
         .map(|it| it.trim_matches('\''))
         .collect();
     sb.kubectl(&words).await.map(drop)
+}
+
+fn name(repair: &Value) -> String {
+    repair["metadata"]["name"]
+        .as_str()
+        .unwrap_or_default()
+        .into()
 }
 
 #[tokio::test]
@@ -145,6 +153,15 @@ async fn check_passes_a_sound_cluster_and_names_each_flaw() -> Result<()> {
             )
             .await?;
             says(sb, "check --context absent", 1, &["absent"]).await?;
+            let slips = json!({"repair": {"rebootTimeout": "5ms"}, "limits": {"maxUnhealthy": 0, "minReady": "80%"}});
+            sb.apply(workers(slips)).await?;
+            sb.cloud().protect(&sb.machine("worker-2")?);
+            says(sb, "check", 0, &["rebootTimeout is 5ms", "acts as 1", "minReady of 80%", "A repair of worker-2 may be held up by the machine: it has deletion protection"]).await?;
+            let server = json!({"type": "cx333", "image": "ubunto-24.04"});
+            let typos = json!({"provider": {"hetzner": {"server": server}}, "template": {"locations": ["fns1"]}});
+            sb.apply(workers(typos)).await?;
+            says(sb, "check", 3, &["cx333", "ubunto-24.04", "fns1"]).await?;
+            sb.apply(workers(json!({}))).await?;
 
             sb.add_node(NodeSpec::worker("bare").without_provider_id())
                 .await?;
@@ -224,12 +241,22 @@ async fn a_repair_is_planned_refused_or_followed_to_its_end() -> Result<()> {
                 &["Reboot: ", "nothing was touched"],
             )
             .await?;
+            let plans = ["worker-1: Reboot: ", "worker-2: This was a dry run"];
+            says(sb, "repair -l pool=workers --dry-run", 0, &plans).await?;
+            says(sb, "repair -l pool=none", 1, &["no Node matches"]).await?;
+            says(
+                sb,
+                "repair worker-1 worker-9",
+                1,
+                &["no repair was created"],
+            )
+            .await?;
             assert!(sb.list("noderepairs").await?.is_empty());
             assert!(sb.machine("worker-1")?.power_log().is_empty());
 
             says(
                 sb,
-                "repair node/worker-1 --wait --timeout 90s",
+                "repair node/worker-1 --reason kernel --wait --timeout 90s",
                 0,
                 &["Succeeded (Rebooted)"],
             )
@@ -255,6 +282,16 @@ async fn a_repair_is_planned_refused_or_followed_to_its_end() -> Result<()> {
             );
             follow_advice(sb, "worker-2", "Drained").await?;
             assert!(is_restored(sb, "worker-2").await?);
+            let story = [
+                ": kernel",
+                "soft reboot",
+                "node worker-2, Cancelled",
+                "cancelled it",
+            ];
+            let told = says(sb, "history", 0, &story).await?;
+            assert!(!told.contains("a person") && !told.contains("somebody"));
+            let rebooted = name(&in_phase(sb, "worker-1", "Succeeded").await?);
+            says(sb, &format!("cancel {rebooted}"), 3, &["Too late"]).await?;
 
             sb.delete("secret", "noderepair/hcloud").await?;
             says(
@@ -272,6 +309,61 @@ async fn a_repair_is_planned_refused_or_followed_to_its_end() -> Result<()> {
             )
             .await?;
             Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_person_retries_a_failed_repair_and_takes_over_and_every_record_stays() -> Result<()> {
+    Sandbox::builder()
+        .workers(3)
+        .run(async |sb| {
+            let reboots = |timeout: &str| {
+                workers(json!({"repair": {"steps": ["Reboot"], "rebootTimeout": timeout}}))
+            };
+            apply_ready(sb, reboots("2s")).await?;
+            sb.machine("worker-1")?.break_for_good();
+            let failed = name(&in_phase(sb, "worker-1", "Failed").await?);
+            says(
+                sb,
+                "cancel worker-1",
+                1,
+                &["there is no NodeRepair", &failed],
+            )
+            .await?;
+            sb.apply(reboots("10m")).await?;
+            says(
+                sb,
+                &format!("cancel {failed} --reason again"),
+                0,
+                &["has let node worker-1 go"],
+            )
+            .await?;
+
+            let second = name(&in_phase(sb, "worker-1", "Rebooting").await?);
+            let replace = "repair worker-1 --steps Replace --reason disk --wait --timeout 90s";
+            let taken = format!("takes over from {second}");
+            says(sb, replace, 0, &[&taken, "Succeeded (Replaced)"]).await?;
+
+            let story = [
+                "the operator (Health): Ready was",
+                "hard reboot; did not help",
+                "cancelled it: again",
+                "took over with NodeRepair worker-1-manual-",
+                ": disk",
+                " deleted",
+            ];
+            says(sb, "history worker-1", 0, &story).await?;
+            let replaced = in_phase(sb, "worker-1", "Succeeded").await?;
+            let successor = replaced["status"]["launches"][0]["nodeName"]
+                .as_str()
+                .context("no successor")?;
+            let lineage = format!("{successor} replaced worker-1");
+            let told = says(sb, &format!("history {successor}"), 0, &[&lineage]).await?;
+            assert!(!told.contains(&failed));
+            says(sb, "history worker-2", 0, &["No repair of node worker-2"])
+                .await
+                .map(drop)
         })
         .await
 }
@@ -365,9 +457,12 @@ async fn cleanup_removes_only_what_a_stopped_operator_left() -> Result<()> {
             sb.apply(manual("worker-2", json!({"steps": ["Remove"]})))
                 .await?;
             held.arrived().await?;
+            says(sb, "cancel worker-2", 3, &["Too late", "has committed"]).await?;
+            says(sb, "repair worker-2", 1, &["which is removing it"]).await?;
             says(sb, "cleanup --yes", 1, &["still running"]).await?;
 
             sb.operator()?.terminate().await?;
+            says(sb, "cancel worker-1 --timeout 0s", 4, &["not done so yet"]).await?;
             says(sb, "pause", 0, &["does not run"]).await?;
             says(
                 sb,

@@ -34,17 +34,17 @@ pub fn servers(changes: Value) -> Value {
 }
 
 /// The same set, acting only when a person asks.
-fn on_request() -> Value {
+pub fn on_request() -> Value {
     servers(json!({"mode": "Observe", "health": {
         "conditions": [{"type": "Ready", "statuses": ["Unknown"], "for": "1h"}],
     }}))
 }
 
-async fn request(sb: &Sandbox, node: &str, step: &str) -> Result<()> {
+pub async fn request(sb: &Sandbox, node: &str, step: &str) -> Result<()> {
     sb.apply(manual(node, json!({"steps": [step]}))).await
 }
 
-async fn withdraw(sb: &Sandbox, repair: &str) -> Result<()> {
+pub async fn withdraw(sb: &Sandbox, repair: &str) -> Result<()> {
     sb.delete("noderepair", repair).await?;
     sb.wait_until_gone("noderepair", repair).await
 }

@@ -137,11 +137,15 @@ async fn the_quota_is_spent(sb: &Sandbox) -> Result<()> {
 async fn the_server_type_is_mistyped(sb: &Sandbox) -> Result<()> {
     let server = |type_| json!({"hetzner": {"server": {"type": type_}}});
     let changes = json!({
-        "provider": server("cx333"),
         "repair": {"steps": ["Replace"]},
         "limits": {"maxFailedLaunches": 1},
     });
     let (pool, [dead, _]) = Pool::start(sb, "typo", changes).await?;
+    pool.edit(json!({"provider": server("cx333")})).await?;
+    let ready = sb
+        .wait_for_condition("nodeset", "typo", "Ready", "False")
+        .await?;
+    ensure!(ready["message"].to_string().contains("cx333"), "{ready}");
     sb.apply(Workload::stateful_set("db", 1).prefer_node(dead.name()))
         .await?;
     ensure!(sb.wait_for_pods("db", 1).await? == [dead.name()]);

@@ -182,8 +182,7 @@ async fn nodes_under_a_hold_kured_or_an_autoscaler_are_left_alone() -> Result<()
     let leaving = NodeSpec::worker("leaving").taint("ToBeDeletedByClusterAutoscaler", "NoSchedule");
     Sandbox::builder().workers(2).node(held).node(leaving).run(async |sb| {
         let lock = |holder: Value| json!({"metadata": {"annotations": {"weave.works/kured-node-lock": holder}}});
-        let mut kured: Value = serde_json::from_str(&Workload::daemon_set("kured").to_string())?;
-        merge(&mut kured, json!({"metadata": {"namespace": "kube-system"}}));
+        let mut kured: Value = serde_json::from_str(&Workload::daemon_set("nightly-kured").to_string())?;
         merge(&mut kured, lock(json!(r#"{"nodeID":"worker-1"}"#)));
         sb.apply(kured).await?;
         apply_ready(sb, workers(json!({"limits": {"maxUnhealthy": "100%"}}))).await?;
@@ -192,10 +191,10 @@ async fn nodes_under_a_hold_kured_or_an_autoscaler_are_left_alone() -> Result<()
         fail(sb, "leaving")?;
         fail(sb, "worker-1")?;
         let set = counts_unhealthy(sb, 3).await?;
-        assert_mentions(&set["status"]["held"], &["new firmware", "leaving", "autoscaler"]);
+        assert_mentions(&set["status"]["held"], &["new firmware", "leaving", "autoscaler", "kured"]);
         stays_quiet(sb, 3).await?;
 
-        sb.patch("daemonset", "kube-system/kured", lock(Value::Null)).await?;
+        sb.patch("daemonset", "nightly-kured", lock(Value::Null)).await?;
         let lifted = json!({"metadata": {"annotations": {"noderepair.dev/hold": null}}});
         sb.patch("node", "held", lifted).await?;
         in_phase(sb, "held", "Succeeded").await?;

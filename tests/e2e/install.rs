@@ -18,6 +18,28 @@ pub fn deploy(path: &str) -> String {
     format!("{}/../deploy/{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
+/// A stand-in for Node Health Check's kind, which takes any spec.
+pub async fn install_checker_kind(sb: &Sandbox) -> Result<()> {
+    let name = "nodehealthchecks.remediation.medik8s.io";
+    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    sb.apply(json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": name},
+        "spec": {
+            "group": "remediation.medik8s.io",
+            "scope": "Cluster",
+            "names": {"kind": "NodeHealthCheck", "plural": "nodehealthchecks"},
+            "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
+        },
+    }))
+    .await?;
+    eventually("the kind to be served", async || {
+        sb.list("nodehealthchecks").await.map(drop)
+    })
+    .await
+}
+
 async fn helm(sb: &Sandbox, args: &[&str]) -> Result<()> {
     let output = Command::new(sb.kubectl_path().with_file_name("helm"))
         .env_clear()
@@ -68,6 +90,7 @@ async fn runs_restricted_on_two_nodes_and_repairs_nothing(sb: &Sandbox) -> Resul
     let args: Vec<String> =
         serde_json::from_value(pods[0]["spec"]["containers"][0]["args"].clone())?;
     assert_eq!(args[..2], ["run", "--listen=0.0.0.0:8080"]);
+    assert!(args.iter().any(|it| it == "--history-age=720h"), "{args:?}");
     let mut args: Vec<_> = args[2..].iter().map(String::as_str).collect();
     args.push("--leader-elect=true");
     let operator = sb.add_operator(&args).await?;
@@ -103,7 +126,15 @@ async fn helm_installs_upgrades_and_uninstalls() -> Result<()> {
         runs_restricted_on_two_nodes_and_repairs_nothing(sb).await?;
 
         let more = "--set=rbac.bootstrap=true,rbac.ceph=true,monitoring.dashboard=true";
-        helm(sb, &["upgrade", "noderepair", &chart, more]).await?;
+        let own_flag = "--set-json=extraArgs=[\"--history-age=1h\"]";
+        helm(sb, &["upgrade", "noderepair", &chart, more, own_flag]).await?;
+        let deployment = sb.get("deployment", "noderepair/noderepair").await?;
+        let args = deployment["spec"]["template"]["spec"]["containers"][0]["args"].to_string();
+        assert!(
+            args.contains("--history-age=1h") && !args.contains("720h"),
+            "{args}"
+        );
+        assert!(args.contains("--history-count=500"), "{args}");
         sb.get("role", "kube-system/noderepair-bootstrap").await?;
 
         helm(sb, &["uninstall", "noderepair"]).await?;
@@ -163,6 +194,7 @@ async fn every_example_applies() -> Result<()> {
     Sandbox::builder()
         .without_operator()
         .run(async |sb| {
+            install_checker_kind(sb).await?;
             for entry in std::fs::read_dir(deploy("examples"))? {
                 let path = entry?.path();
                 sb.apply(std::fs::read_to_string(&path)?)

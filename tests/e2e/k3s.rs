@@ -4,8 +4,10 @@ use anyhow::Result;
 use noderepair_sandbox::{Fault, Sandbox};
 use serde_json::{Value, json};
 
-use crate::control_plane::{last_launched, restart_from, servers, succeeds};
-use crate::support::{apply_ready, merge, workers};
+use crate::control_plane::{
+    last_launched, on_request, request, restart_from, servers, succeeds, withdraw,
+};
+use crate::support::{apply_ready, gives_reason, merge, workers};
 
 fn with_k3s(mut set: Value, changes: Value) -> Value {
     let mut k3s = json!({"secretRef": {"name": "k3s"}});
@@ -31,8 +33,15 @@ async fn the_first_server_leaves_nothing_behind_and_its_replacement_joins() -> R
             let writer = sb.etcd().start_writer().await?;
             assert!(has_password(sb, "cp-1").await?);
             let launch = sb.cloud().inject(Fault::HangBefore.on("POST /servers"));
+            let refusal = Fault::Error(423, "locked").on("POST /servers/*/actions/poweroff");
+            let refusal = sb.cloud().inject(refusal);
             sb.machine("cp-1")?.break_for_good();
             sb.delete("node", "cp-1").await?;
+
+            // A server that still has power could restart as a cluster of its own.
+            refusal.arrived().await?;
+            assert_eq!(sb.etcd().members().await?.len(), 3);
+            refusal.clear();
 
             launch.arrived().await?;
             assert_eq!(sb.etcd().wait_for_voters(2).await?, before[1..]);
@@ -51,6 +60,42 @@ async fn the_first_server_leaves_nothing_behind_and_its_replacement_joins() -> R
                     .contains("cluster-init")
             );
             writer.verify().await.map(drop)
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_server_on_sql_needs_no_etcd_and_one_on_sqlite_is_never_replaced() -> Result<()> {
+    Sandbox::builder()
+        .control_plane(1)
+        .stock_k3s()
+        .external_etcd()
+        .run(async |sb| {
+            apply_ready(sb, with_k3s(on_request(), json!({}))).await?;
+            sb.delete("secret", "noderepair/etcd").await?;
+            let ask = async |arguments: &str, step: &str| {
+                let patch = json!({"metadata": {"annotations": {"k3s.io/node-args": arguments}}});
+                sb.patch("node", "cp-1", patch).await?;
+                request(sb, "cp-1", step).await
+            };
+            let sql = r#"["server","--datastore-endpoint","********"]"#;
+            for (arguments, step, reason, words) in [
+                ("[", "Replace", "EtcdAccess", "server cp-1 lacks"),
+                (r#"["server"]"#, "Replace", "LastControlPlane", "SQLite"),
+                (sql, "Reboot", "LastControlPlane", "other than cp-1"),
+            ] {
+                ask(arguments, step).await?;
+                let message = gives_reason(sb, "cp-1", reason).await?;
+                assert!(message.contains(words), "{message}");
+                withdraw(sb, "cp-1").await?;
+            }
+            assert!(sb.cloud().launches().is_empty());
+
+            ask(sql, "Replace").await?;
+            succeeds(sb, "cp-1").await?;
+            assert!(sb.machine("cp-1")?.is_deleted());
+            assert!(has_password(sb, &last_launched(sb)?).await?);
+            Ok(())
         })
         .await
 }

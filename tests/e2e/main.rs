@@ -21,6 +21,7 @@ mod limits;
 mod main_path;
 mod metrics;
 mod node_formats;
+mod on_call;
 mod openstack;
 mod outages;
 mod policy;

@@ -113,6 +113,18 @@ async fn a_launch_that_ends_in_error_is_explained_and_leaves_nothing() -> Result
         // A port of the operator's own making would outlive the server.
         assert!(cloud.calls("WRITE /network/**").is_empty());
         assert_eq!(old.power_log(), []);
+
+        // The old server's zone is not listed, so the first one is tried first.
+        cloud.set_launch_fault(None);
+        let zones = json!({"template": {"locations": ["full", "nova:host-7"]}});
+        apply_ready(sb, set(json!({"server": server()}), zones)).await?;
+        in_phase(sb, "worker-1", "Succeeded").await?;
+        let changes = cloud.changes();
+        let zones: Vec<_> = changes
+            .iter()
+            .filter_map(|it| it["server"]["availability_zone"].as_str())
+            .collect();
+        assert_eq!(zones, ["nova", "full", "nova:host-7"]);
         Ok(())
     };
     Sandbox::builder().run(test).await
@@ -221,7 +233,8 @@ async fn heat_brings_a_node_back_under_its_name_on_a_new_root_volume() -> Result
         let cloud = sb.start_openstack().await?;
         let [old, ..] = add_workers(sb, |node| cloud.add_member("default-master", node)).await?;
         let old_volume = cloud.volumes().remove(0);
-        apply_ready(sb, set(json!({"heat": {"stack": "k8s-stack"}}), json!({}))).await?;
+        let heat = json!({"heat": {"stack": "k8s-stack"}});
+        apply_ready(sb, set(heat.clone(), json!({}))).await?;
         // The operator dies between marking the resources and updating the stack.
         let held = cloud.inject(Fault::HangBefore.on("PATCH /heat/v1/*/stacks/*/*").times(1));
         replace(sb, "worker-1").await?;
@@ -235,6 +248,25 @@ async fn heat_brings_a_node_back_under_its_name_on_a_new_root_volume() -> Result
         let node = sb.get("node", "worker-1").await?;
         assert_eq!(node["spec"]["providerID"], machines[3].0);
         assert_eq!(machines[3].1.power_log(), []);
+
+        // On a dead hypervisor, Nova deletes the server, and the stack's update follows.
+        let mut impatient = heat;
+        impatient["forceDeleteAfter"] = json!("1s");
+        apply_ready(sb, set(impatient, json!({}))).await?;
+        cloud.lose_host(&machines[1].1)?;
+        let before = cloud.changes().len();
+        replace(sb, "worker-2").await?;
+        in_phase(sb, "worker-2", "Succeeded").await?;
+        assert_eq!(
+            cloud.changes()[before..],
+            [
+                json!({"os-stop": null}),
+                json!({"forceDelete": null}),
+                json!({"update": "k8s-stack"})
+            ]
+        );
+        let node = sb.get("node", "worker-2").await?;
+        assert_eq!(node["spec"]["providerID"], cloud.machines()[4].0);
         Ok(())
     };
     Sandbox::builder().run(test).await

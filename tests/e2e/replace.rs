@@ -98,6 +98,9 @@ async fn a_launch_follows_the_template_and_passes_over_a_sold_out_location() -> 
         let firewall = cloud.add_resource(Resource::Firewall, "nodes");
         let group = cloud.add_resource(Resource::PlacementGroup, "spread");
         cloud.set_sold_out("fsn1", true);
+        cloud.begin_maintenance("hel1");
+        // Without an answer, nothing is known to be wrong with the template.
+        cloud.inject(Fault::Error(503, "unavailable").on("GET /server_types"));
         cloud.set_provider_ids(false);
         let user_data = "#!/bin/sh\n/opt/join --pool \"$POOL\"\n";
         let set = workers(json!({
@@ -107,7 +110,7 @@ async fn a_launch_follows_the_template_and_passes_over_a_sold_out_location() -> 
             }}},
             "template": {
                 "labels": {"node-role.kubernetes.io/worker": ""},
-                "locations": ["fsn1", "nbg1"],
+                "locations": ["fsn1", "hel1", "nbg1"],
                 "bootstrap": {"kubeadm": null, "custom": {"userData": user_data}},
             },
         }));

@@ -10,7 +10,7 @@ use noderepair_sandbox::{
 use serde_json::{Value, json};
 
 use crate::control_plane::{restart_from, servers};
-use crate::support::{apply_ready, gives_reason, in_phase, is_restored, workers};
+use crate::support::{apply_ready, gives_reason, in_phase, is_restored, manual, workers};
 
 /// Several machines may have to join and leave, one after another.
 const CONVERGENCE: Duration = Duration::from_secs(300);
@@ -240,9 +240,18 @@ async fn a_sold_out_location_is_passed_over_and_stuck_machines_stop_launching() 
             assert_eq!(sb.cloud().launches().len(), 4);
 
             sb.apply(set(3, "misspelt", "3s")).await?;
-            let stalled = stands(sb, "workers", "LaunchesStopped").await?;
-            let message = text(&condition(&stalled, "Stalled")["message"]);
-            assert!(message.contains("unknown image"), "{message}");
+            let ready = sb
+                .wait_for_condition("nodeset", "workers", "Ready", "False")
+                .await?;
+            assert!(
+                text(&ready["message"]).contains("no image \"misspelt\""),
+                "{ready}"
+            );
+            // That holds up no reboot.
+            let machine = sb.cloud().machines().remove(0);
+            sb.apply(manual(machine.name(), json!({"steps": ["Reboot"]})))
+                .await?;
+            in_phase(sb, machine.name(), "Succeeded").await?;
 
             // A machine that has not joined is the first to go.
             sb.apply(set(3, "stuck", "1h")).await?;
@@ -250,7 +259,29 @@ async fn a_sold_out_location_is_passed_over_and_stuck_machines_stop_launching() 
             sb.apply(set(2, "stuck", "1h")).await?;
             converges(sb, "workers", 2).await?;
             assert!(sb.cloud().launches()[4].machine.is_deleted());
-            assert!(sb.list("noderepairs").await?.is_empty());
+            assert_eq!(sb.list("noderepairs").await?.len(), 1);
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn twenty_launches_that_get_503_cost_few_calls_and_show_the_answer() -> Result<()> {
+    Sandbox::builder()
+        .run(async |sb| {
+            let outage = sb
+                .cloud()
+                .inject(Fault::Error(503, "unavailable").on("POST /servers"));
+            apply_ready(sb, workers(json!({"replicas": 20}))).await?;
+            eventually("a launch is tried after the first pause", async || {
+                Ok(outage.hits() > 2)
+            })
+            .await?;
+            let set = stands(sb, "workers", "ProviderUnavailable").await?;
+            let message = text(&condition(&set, "Converged")["message"]);
+            assert!(message.contains("HTTP 503"), "{message}");
+            let calls = sb.cloud().calls("*");
+            assert!(calls.len() < 40, "{calls:#?}");
             Ok(())
         })
         .await

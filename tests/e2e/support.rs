@@ -107,6 +107,7 @@ pub fn is_patched(node: &Value) -> bool {
         || annotations.any(|key| {
             (key.starts_with("noderepair.dev/") && key.ends_with("-by"))
                 || key.ends_with("/scale-down-disabled")
+                || key.ends_with("/do-not-disrupt")
         })
 }
 

@@ -18,11 +18,14 @@ pub enum Amount {
 impl Amount {
     /// How many of `total` nodes this is: rounded up, and at least one.
     pub fn of(self, total: usize) -> usize {
+        self.rounded_up(total).max(1)
+    }
+
+    pub(crate) fn rounded_up(self, total: usize) -> usize {
         match self {
             Self::Count(count) => count as usize,
             Self::Percent(percent) => (total * percent as usize).div_ceil(100),
         }
-        .max(1)
     }
 }
 

@@ -1,5 +1,7 @@
 //! What a node holds of a Ceph cluster that Rook runs.
 
+use std::collections::BTreeMap;
+
 use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -23,4 +25,7 @@ pub struct Osd {
     pub deployment: String,
     /// The host bucket that holds it in the CRUSH map.
     pub crush_host: String,
+    /// The UID of each PersistentVolumeClaim that it is stored on, by name. A purge deletes them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub claims: BTreeMap<String, String>,
 }

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, Condition};
 use k8s_openapi::jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
+pub use crate::text::shorten;
 use crate::{Status, Time};
 
 pub const READY: &str = "Ready";
@@ -29,6 +30,8 @@ pub const CONVERGED: &str = "Converged";
 pub const EVEN_ETCD_MEMBERS: &str = "EvenEtcdMembers";
 
 pub const LONGEST_MESSAGE: usize = 1000;
+/// For a table's column.
+pub const LONGEST_BRIEF: usize = 80;
 
 /// Builds an object's conditions afresh, keeping the transition time of those whose status holds.
 pub struct Builder<'a> {
@@ -85,15 +88,6 @@ pub fn is_true(conditions: &[Condition], type_: &str) -> bool {
 
 pub fn from_k8s(time: &meta::Time) -> Time {
     Time::from_timestamp(time.0.as_second(), 0).unwrap_or_default()
-}
-
-/// Cuts text to at most `bytes`, marking the cut.
-pub fn shorten(text: &str, bytes: usize) -> String {
-    if text.len() <= bytes {
-        return text.into();
-    }
-    let kept = text.floor_char_boundary(bytes.saturating_sub(3));
-    format!("{}...", &text[..kept])
 }
 
 /// Names the first few of many things, and counts the rest.

@@ -37,11 +37,17 @@ pub struct LaunchResult {
     /// The UID of the Node that the machine registered.
     #[serde(rename = "nodeUID", skip_serializing_if = "is_default")]
     pub node_uid: String,
+    /// Where the machine was, or was last asked for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub location: String,
     /// When the machine joined, or the launch failed.
     pub ended_at: Time,
     /// Why the launch failed, if it did.
     #[serde(skip_serializing_if = "is_default")]
     pub failure: Option<String>,
+    /// Whether it failed for a quota.
+    #[serde(skip_serializing_if = "is_default")]
+    pub over_quota: bool,
     /// When the node needed a repair, if that was within `relapseWindow` of joining. It then counts
     /// as a failed launch.
     #[serde(skip_serializing_if = "is_default")]

@@ -6,7 +6,12 @@ pub const HOLD: &str = "noderepair.dev/hold";
 pub const DRAIN: &str = "noderepair.dev/drain";
 /// On a NodeSet: any change of the value lets launching start again.
 pub const RESET_LAUNCHES: &str = "noderepair.dev/reset-launches";
-/// On a NodeRepair: cancel it unless it has committed, and keep the record. The value is the reason.
+/// On a NodeRepair: who asked for it, as the command line was told by the API server.
+pub const REQUESTED_BY: &str = "noderepair.dev/requested-by";
+/// On a NodeRepair: its node, as [`label_value`] spells it.
+pub const NODE: &str = "noderepair.dev/node";
+/// On a NodeRepair: cancel it unless it has committed, or let the node of a Failed one go, and keep
+/// the record. The value is the reason.
 pub const CANCEL: &str = "noderepair.dev/cancel";
 
 /// On a NodeRepair, one for each controller, while that has something to undo or finish.
@@ -20,7 +25,7 @@ pub const FINALIZERS: [&str; 4] = [
 pub const RECORD: &str = "noderepair.dev/record";
 /// On a NodeRepair that the operator opened: what it saw.
 pub const CAUSE: &str = "noderepair.dev/cause";
-/// On the NodeRepairs that the operator opened, and on the machines and Nodes that it launched.
+/// On a set's NodeRepairs, and on the machines and Nodes that it launched.
 pub const NODE_SET: &str = "noderepair.dev/node-set";
 
 /// On a machine: the UID of the cluster's `kube-system` namespace.
@@ -44,14 +49,27 @@ pub const CORDONED_BY: &str = "noderepair.dev/cordoned-by";
 pub const TAINTED_BY: &str = "noderepair.dev/tainted-by";
 /// On a Node: the repair that disabled its scale-down.
 pub const SCALE_DOWN_DISABLED_BY: &str = "noderepair.dev/shielded-by";
+/// On a Node: the repair that told Karpenter not to disrupt it.
+pub const DO_NOT_DISRUPT_BY: &str = "noderepair.dev/do-not-disrupt-by";
 /// On a Node: a repair that is being cancelled, and whose late writes must not reach the Node.
 pub const CANCELLED_BY: &str = "noderepair.dev/cancelled-by";
 
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 pub const KURED_REBOOTING: &str = "weave.works/kured-reboot-in-progress";
 pub const CHECKED_NODE: &str = "remediation.medik8s.io/node-name";
 pub const CHECKER_TIMED_OUT: &str = "remediation.medik8s.io/nhc-timed-out";
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const REGION: &str = "topology.kubernetes.io/region";
+
+/// An object's name as the value of a label. One that is too long for that keeps its first 54
+/// characters, and gets the start of its SHA-256 sum.
+pub fn label_value(name: &str) -> String {
+    if name.len() <= 63 {
+        return name.into();
+    }
+    let hash = ring::digest::digest(&ring::digest::SHA256, name.as_bytes());
+    format!("{name:.54}-{:.8}", hex::encode(hash))
+}

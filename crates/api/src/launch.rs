@@ -27,6 +27,8 @@ pub struct Launch {
     pub provider: Option<ProviderSpec>,
     /// Where the machine is, or is to be tried first.
     pub location: String,
+    /// Whether volumes need the machine in that location, so that it waits for it to work again.
+    pub pinned: bool,
     /// The locations that had no machine to give.
     pub sold_out: Vec<String>,
     /// The group that launched the machine, where the provider has groups.
@@ -67,10 +69,13 @@ pub struct Launch {
     pub has_join_token: bool,
     /// When the launch failed.
     pub failed_at: Option<Time>,
-    /// Why it failed, in the provider's words where it gave any, or why the machine was left.
+    /// Why it or its latest request failed, in the provider's words where it gave any, or why the
+    /// machine was left.
     pub message: String,
     /// Whether the provider refused for want of room, as when a quota is spent.
     pub no_room: bool,
+    /// Whether it failed for a quota, whether or not a deletion would make room.
+    pub over_quota: bool,
     /// Why the unwanted machine was not deleted.
     pub kept: String,
     /// Whether the machine is unwanted, having failed or become surplus.

@@ -43,7 +43,7 @@ pub use node_set::*;
 pub use policy::*;
 pub use progress::*;
 pub use provider::*;
-pub use reason::Reason;
+pub use reason::{Deadline, Reason};
 pub use record::Record;
 pub use repair_status::*;
 pub use repair_template::*;

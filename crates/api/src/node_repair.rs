@@ -11,8 +11,8 @@ use crate::{
     conditions, is_default, keys,
 };
 
-/// The node to repair, and how. Only `assumePoweredOff`, `cleanup` and `drain`, by which a person
-/// consents, can be changed later.
+/// The node to repair, and how. Only `reason` can be changed later, and `assumePoweredOff`,
+/// `cleanup` and `drain`, by which a person consents.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "noderepair.dev",
@@ -50,6 +50,10 @@ pub struct NodeRepairSpec {
     /// made from a NodeRepairTemplate, and is deleted by its checker.
     #[serde(default)]
     pub trigger: Trigger,
+    /// Why a person wants the repair, for its record.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 1000))]
+    pub reason: String,
     /// Steps to try in order: Drain, Reboot, PowerCycle, Replace or Remove. Defaults to the
     /// NodeSet's. Drain and Remove also work for a node in no set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -149,7 +153,12 @@ impl NodeRepair {
     /// tools would take the repair for theirs and prune it.
     pub fn opened(name: &str, spec: NodeRepairSpec, set: &str, cause: &str) -> Self {
         let mut repair = Self::new(name, spec);
-        repair.metadata.labels = Some([(keys::NODE_SET.into(), set.into())].into());
+        let node = keys::label_value(repair.node_name());
+        let labels = [
+            (keys::NODE_SET.into(), set.into()),
+            (keys::NODE.into(), node),
+        ];
+        repair.metadata.labels = Some(labels.into());
         repair.metadata.annotations = Some([(keys::CAUSE.into(), cause.into())].into());
         repair
     }
@@ -196,6 +205,21 @@ impl NodeRepair {
         self.labels().get(keys::NODE_SET).unwrap_or(recorded)
     }
 
+    /// The labels that differ from what this status says of the node and its set, with their new values.
+    pub fn new_labels(&self, status: &NodeRepairStatus) -> Vec<(&'static str, Option<String>)> {
+        let (node, set) = (&status.target.node_name, &status.node_set);
+        if node.is_empty() || self.is_deleting() {
+            return Vec::new();
+        }
+        let mut labels = vec![(keys::NODE, Some(keys::label_value(node)))];
+        // Until the Node has been found, the label is how a person or a backup names the set.
+        if !set.is_empty() || (!status.target.node_uid.is_empty() && self.cause().is_none()) {
+            labels.push((keys::NODE_SET, (!set.is_empty()).then(|| set.clone())));
+        }
+        labels.retain(|(key, value)| self.labels().get(*key) != value.as_ref());
+        labels
+    }
+
     /// The status, which is empty until the operator has seen the repair.
     pub fn state(&self) -> &NodeRepairStatus {
         self.status.as_ref().unwrap_or(&NO_STATUS)
@@ -224,14 +248,33 @@ impl NodeRepair {
             Reason::CephNotOkToStop,
             Reason::GroupBusy,
         ];
-        let awaits_turn = || {
-            conditions::find(&status.conditions, conditions::SUCCEEDED)
-                .is_some_and(|it| turns.iter().any(|turn| it.reason == turn.to_string()))
-        };
+
         self.is_urgent()
             && !self.spec.dry_run
             && status.slot.is_none()
-            && (status.queued_for.is_some() || awaits_turn())
+            && (status.queued_for.is_some() || self.waits_for(&turns))
+    }
+
+    /// Whether the repair says that it waits for one of these.
+    pub fn waits_for(&self, reasons: &[Reason]) -> bool {
+        let condition = conditions::find(&self.state().conditions, conditions::SUCCEEDED);
+        let reason = condition.and_then(|it| Reason::parse(&it.reason));
+        reason.is_some_and(|it| reasons.contains(&it))
+    }
+
+    /// Whether this is a person's Drain that would never finish if its node died now. It then gives
+    /// way to a repair of that node.
+    pub fn is_unfinished_drain(&self) -> bool {
+        let status = self.state();
+        let blocked = [
+            Reason::BudgetExhausted,
+            Reason::PodBlocksDrain,
+            Reason::DrainTimedOut,
+        ];
+        self.spec.trigger == Trigger::Manual
+            && status.steps == [Step::Drain]
+            && (status.attempts.last()).is_some_and(|it| it.drain.drained_at.is_none())
+            && (!self.is_urgent() || self.waits_for(&blocked))
     }
 
     /// Whether the repair has taken a healthy node out of service, and neither brought it back nor
@@ -260,6 +303,11 @@ impl NodeRepair {
             .annotation(keys::CHECKER_TIMED_OUT)
             .map(|_| "Node Health Check has timed it out");
         self.annotation(keys::CANCEL).or(timed_out)
+    }
+
+    /// Whether a person or a set has asked. Node Health Check's time-out is no such request.
+    pub fn is_cancel_asked(&self) -> bool {
+        self.annotation(keys::CANCEL).is_some()
     }
 
     pub fn is_deleting(&self) -> bool {

@@ -190,9 +190,8 @@ pub struct Limits {
     /// commits. A count or a percentage of the set, rounded up, and at least 1.
     pub max_unhealthy: Amount,
     /// How many Ready nodes must remain. No Ready node is disrupted, and no node is removed without
-    /// a replacement, if fewer would.
-    #[schemars(range(max = 1000000))]
-    pub min_ready: u32,
+    /// a replacement, if fewer would. A count or a percentage of the set, rounded up.
+    pub min_ready: Amount,
     /// How long to hold back after the breaker closes or the API server returns.
     pub cooldown: Duration,
     /// After this many failed launches in a row, launching stops until the spec or the set's
@@ -204,12 +203,19 @@ pub struct Limits {
     pub max_replacements_per_hour: u32,
 }
 
+impl Limits {
+    /// How many nodes of a set of this size must stay Ready.
+    pub fn least_ready(&self, size: usize) -> usize {
+        self.min_ready.rounded_up(size)
+    }
+}
+
 impl Default for Limits {
     fn default() -> Self {
         Self {
             max_concurrent: MaxConcurrent::default(),
             max_unhealthy: Amount::Percent(33),
-            min_ready: 0,
+            min_ready: Amount::Count(0),
             cooldown: Duration::minutes(5),
             max_failed_launches: 3,
             max_replacements_per_hour: 5,

@@ -18,6 +18,9 @@ pub struct DrainProgress {
     pub emptied_at: Option<Time>,
     /// When the volumes had detached too, or the wait for them ran out.
     pub drained_at: Option<Time>,
+    /// The pods that keep coming back to the cordoned node, by namespace and kind of controller. They
+    /// are left in place, as far as their budgets allow.
+    pub returning_pods: Vec<String>,
 }
 
 #[apply(_ => #[serde(skip_serializing_if = "is_default")])]
@@ -29,6 +32,10 @@ pub struct MachineProgress {
     pub boot_id: String,
     /// The request to reboot or reset the machine.
     pub reboot: Option<Request>,
+    /// Soft: the operating system was asked to restart. Hard: the machine was reset.
+    pub reboot_kind: Option<RebootKind>,
+    /// How often the provider has refused to change the machine's power, or failed at it.
+    pub refusals: Option<Refusals>,
     /// Whether that request was to power on a machine that was off.
     pub boots_from_off: bool,
     /// The request to cut its power.
@@ -49,7 +56,35 @@ pub struct MachineProgress {
     pub machine_kept: String,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RebootKind {
+    Soft,
+    Hard,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Refusals {
+    /// How many there have been.
+    pub count: u32,
+    /// When the first came.
+    pub first_at: Time,
+    /// When the latest came.
+    pub last_at: Time,
+    /// What the provider said then.
+    pub message: String,
+}
+
 impl MachineProgress {
+    pub fn note_refusal(&mut self, message: &str, now: Time) {
+        let earlier = self.refusals.take();
+        self.refusals = Some(Refusals {
+            count: earlier.as_ref().map_or(1, |it| it.count.saturating_add(1)),
+            first_at: earlier.map_or(now, |it| it.first_at),
+            last_at: now,
+            message: message.into(),
+        });
+    }
     /// Whether the provider has been asked to touch the machine's power.
     pub fn touched_power(&self) -> bool {
         self.reboot.is_some() || self.power_off.is_some() || self.power_on.is_some()
@@ -127,6 +162,9 @@ pub struct Waiting {
     pub reason: String,
     /// Why, in full.
     pub message: String,
+    /// When a timer of the wait's own ends, such as `joinTimeout`.
+    #[serde(rename = "endsAt", default, skip_serializing_if = "is_default")]
+    pub ends_at: Option<Time>,
 }
 
 #[derive(

@@ -5,6 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::apply;
 
+use crate::conditions::{LONGEST_BRIEF, LONGEST_MESSAGE};
+use crate::text::fit;
 use crate::{
     CleanupPolicy, CleanupProgress, Controllers, DrainProgress, HealthPolicy, MachineProgress,
     MachineStatus, ProviderSpec, RepairPolicy, Step, Target, Time, conditions, is_default,
@@ -25,6 +27,10 @@ pub struct NodeRepairStatus {
     pub step: Option<Step>,
     /// What the repair waits for, in a few words. The Succeeded condition has the whole story.
     pub waiting_for: String,
+    /// When the repair is Stalled, if it has made no progress by then.
+    pub stalls_at: Option<Time>,
+    /// The first ten things that have held the repair back, oldest first.
+    pub obstacles: Vec<Obstacle>,
     /// The NodeSet that the node belongs to.
     pub node_set: String,
     /// The node's identity, which is what every action names.
@@ -84,11 +90,53 @@ impl NodeRepairStatus {
         self.decision == Some(Decision::Committed)
     }
 
+    /// Bounds all the free text, and makes it printable, since any of it may quote a provider, an
+    /// annotation or the API server. Conditions are bounded as they are built.
+    pub fn bound_text(&mut self) {
+        let (machine, controllers) = (&mut self.machine, &mut self.controllers);
+        let attempts = self.attempts.iter_mut().flat_map(|it| {
+            let refusal = it.machine.refusals.as_mut().map(|it| &mut it.message);
+            [
+                &mut it.given_up,
+                &mut it.machine.machine_kept,
+                &mut it.cleanup.cluster_status_flaw,
+            ]
+            .into_iter()
+            .chain(refusal)
+        });
+        let launches = (machine.launches.iter_mut()).flat_map(|it| [&mut it.message, &mut it.kept]);
+        let outcome = self.outcome.as_mut().map(|it| &mut it.message);
+        let long = itertools::chain!(attempts, launches, outcome, &mut self.plan);
+        long.for_each(|text| fit(text, LONGEST_MESSAGE));
+        let reports = [
+            &mut controllers.drain,
+            &mut controllers.machine,
+            &mut controllers.cleanup,
+        ];
+        for waiting in reports.into_iter().flat_map(|it| &mut it.waiting) {
+            fit(&mut waiting.message, LONGEST_MESSAGE);
+            fit(&mut waiting.brief, LONGEST_BRIEF);
+        }
+        fit(&mut self.waiting_for, LONGEST_BRIEF);
+        (self.obstacles.iter_mut()).for_each(|it| fit(&mut it.brief, LONGEST_BRIEF));
+    }
+
     /// Why the retired machine was not deleted, if it was not.
     pub fn machine_kept(&self) -> Option<&str> {
         let why = &self.attempts.last()?.machine.machine_kept;
         (!why.is_empty()).then_some(why)
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Obstacle {
+    /// Why, in one word.
+    pub reason: String,
+    /// What the repair waited for, in a few words.
+    #[serde(rename = "for")]
+    pub brief: String,
+    /// When it first did.
+    pub since: Time,
 }
 
 /// The NodeSet's schema has already checked these values.

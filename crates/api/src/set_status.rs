@@ -14,6 +14,9 @@ use crate::{History, Launch, Step, Target, Time, conditions, is_default};
 pub struct NodeSetStatus {
     /// The generation of the spec that this status describes.
     pub observed_generation: i64,
+    /// OK, or whichever of Stalled, NotReady, Paused, BreakerOpen and CoolingDown hold.
+    #[serde(skip_serializing_if = "is_default")]
+    pub state: String,
     /// How many Nodes the selector matches.
     pub nodes: u32,
     /// How many nodes the set is meant to have.

@@ -44,6 +44,8 @@ pub struct Target {
     /// The etcd cluster of that member, in hexadecimal.
     #[serde(rename = "etcdClusterID")]
     pub etcd_cluster_id: String,
+    /// Whether a retirement powers the machine off before it removes that member, as k3s needs.
+    pub fence_first: bool,
     /// The Ceph OSDs that live on the machine's own disks.
     pub osds: Vec<Osd>,
     /// Whether an OSD that can move to another node runs on this one.

@@ -13,3 +13,19 @@ fn is_printable(it: char) -> bool {
     );
     !it.is_control() && !is_invisible
 }
+
+/// Makes the text printable, and cuts it to at most `bytes`, marking the cut.
+pub fn shorten(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return printable(text);
+    }
+    let kept = text.floor_char_boundary(bytes.saturating_sub(3));
+    format!("{}...", printable(&text[..kept]))
+}
+
+/// [`shorten`], in place.
+pub(crate) fn fit(text: &mut String, bytes: usize) {
+    if text.len() > bytes || !text.chars().all(is_printable) {
+        *text = shorten(text, bytes);
+    }
+}

@@ -33,6 +33,9 @@ fn remove_member(draft: &mut Draft) -> Flow<Passed> {
     let now = draft.now;
     if draft.status.target.control_plane && draft.attempt.cleanup.deregistered_at.is_none() {
         if let Some(member) = quorum::member(draft)? {
+            if draft.status.target.fence_first {
+                machine::confirm_fenced(draft)?;
+            }
             group::confirm_retirable(draft)?;
             node::confirm_drained(draft)?;
             draft.pass_gates(Checkpoint::RemoveMember)?;
@@ -105,7 +108,7 @@ fn purge_osds(draft: &mut Draft) -> Flow<Passed> {
             let message = format!("Nothing is purged from the machine, because {why}.");
             Passed::Skipped(Reason::Kept, message)
         }
-        None => Passed::not_needed("The node has no Ceph OSDs to purge."),
+        None => Passed::not_needed("The node has no known Ceph OSDs to purge."),
     })
 }
 
@@ -144,8 +147,10 @@ fn delete_node(draft: &mut Draft) -> Flow<Passed> {
     };
     if node.deleting {
         let name = &node.name;
-        let message =
-            format!("Node {name} is being deleted, and waits for another controller's finalizer.");
+        let message = format!(
+            "Node {name} is being deleted, and waits for the finalizers {}.",
+            noderepair_api::conditions::some_of(&node.finalizers)
+        );
         let wait = Wait::progress(Reason::DeletingNode, "the Node's finalizers", message);
         return Break(wait.into());
     }

@@ -1,6 +1,7 @@
 use noderepair_cloud::MachineState::{Off, Running};
 use noderepair_lifecycle::Stage::{Fenced, MachineDeleted, PodsReleased, StorageReleased};
 use noderepair_lifecycle::scene::{Scene, at, check};
+use noderepair_teardown::etcd::{Datastore, Health, Member, MemberHealth};
 use serde_json::{from_value, json};
 
 use crate::CleanupController;
@@ -78,4 +79,48 @@ fn passing_empty_stages_costs_no_write() {
     let status = released().decide::<CleanupController>().status.status;
     assert_eq!(status.conditions.len(), 3, "{:?}", status.conditions);
     assert_eq!(status.controllers, Default::default());
+}
+
+#[test]
+fn a_member_that_is_fenced_first_is_removed_only_while_its_machine_is_off() {
+    let member = |id| Member {
+        id,
+        name: format!("server-{id}"),
+        peer_urls: Vec::new(),
+        client_urls: Vec::new(),
+        learner: false,
+        answered: true,
+        version: String::new(),
+        health: Health::Healthy,
+    };
+    let mut etcd = MemberHealth::without_etcd(Datastore::Sqlite);
+    etcd.member_list.members = (1..=3).map(member).collect();
+    let sql = MemberHealth::without_etcd(Datastore::Sql);
+    let server = |etcd: &MemberHealth| {
+        Scene::committed("Remove")
+            .with("/target/controlPlane", true)
+            .with("/target/etcdMemberID", "1")
+            .with(
+                "/target/etcdClusterID",
+                format!("{:x}", etcd.member_list.cluster_id),
+            )
+            .read(|facts| facts.etcd = Some(Ok(etcd.clone())))
+    };
+    let first = || server(&etcd).with("/target/fenceFirst", true);
+    let fenced = || first().passed(&[Fenced]);
+    check::<CleanupController>([
+        (
+            "committed in the other order",
+            server(&etcd),
+            "RemoveMember",
+        ),
+        ("not fenced", first(), "done"),
+        ("started again", fenced(), "the machine controller"),
+        ("off", fenced().machine(Off), "RemoveMember"),
+        (
+            "no etcd does not mean that a member has left",
+            server(&sql).with("/target/etcdClusterID", "7"),
+            "MemberUnmatched",
+        ),
+    ]);
 }

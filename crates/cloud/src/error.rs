@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use noderepair_api::conditions::shorten;
-use noderepair_api::printable;
 
 use crate::http::scrub;
 
@@ -22,6 +21,8 @@ pub struct Error {
     pub retry_after: Option<std::time::Duration>,
     /// Not scrubbed, so never an error that may quote a reply or a Secret.
     pub source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    /// The provider answered that it is failing, as with a 5xx status.
+    pub(crate) is_outage: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,12 +33,18 @@ pub enum ErrorKind {
     ForeignId,
     /// The allowance of calls is spent.
     Throttled,
-    /// Not now: the machine is busy, or the service could not be reached at all.
+    /// Not now: the service is busy, or could not be reached at all.
     Unavailable,
+    /// The state of the machine, or of a launch's location, forbids the action. That may pass.
+    Conflict,
+    /// A lock or protection, which somebody has put on the machine, forbids the action.
+    Locked,
     /// The location has no such machine to give.
     SoldOut,
     /// A launch is refused for want of room that deleting one of the project's machines frees.
     NoRoom,
+    /// A launch is refused for a quota that deleting the machine which it replaces would not ease.
+    OverQuota,
     /// Refused for a reason that waiting does not mend, such as an unknown image.
     Rejected,
     /// No usable answer came. The call may or may not have taken effect.
@@ -49,9 +56,10 @@ impl Error {
         Self {
             kind,
             // Even the operation may be named after something that the provider has named.
-            message: shorten(&printable(&message.into()), LONGEST_MESSAGE),
+            message: shorten(&message.into(), LONGEST_MESSAGE),
             retry_after: None,
             source: None,
+            is_outage: false,
         }
     }
 

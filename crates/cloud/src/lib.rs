@@ -10,6 +10,7 @@
 mod aws;
 mod calls;
 mod capabilities;
+mod catalog;
 mod connection;
 mod driver;
 mod error;
@@ -17,6 +18,7 @@ mod hetzner;
 mod http;
 mod name;
 mod openstack;
+mod outage;
 mod provider;
 mod redfish;
 mod registry;

@@ -31,6 +31,18 @@ pub trait Provider: Send + Sync {
     /// The machine's latest power actions, newest first; `None` where the provider keeps no record.
     async fn power_history(&self, provider_id: &str) -> Result<Option<Vec<PowerRecord>>>;
 
+    /// What the provider says does not exist, of the server that it was configured to launch and of
+    /// these locations. One sentence for each mistake.
+    async fn check_server(&self, _locations: &[String]) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// What would keep a repair from resetting, stopping or deleting the machine, as clauses such
+    /// as "it is locked".
+    async fn limitations(&self, _provider_id: &str) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// Keeps the machine's group from replacing it while its power is touched, or lets it again.
     /// Safe to repeat, and undoes only what it did itself.
     async fn suspend_auto_healing(&self, _provider_id: &str, _on: bool) -> Result<()> {
@@ -112,6 +124,11 @@ pub trait Grouper: Send + Sync {
     async fn delete(&self, _provider_id: &str) -> Result<()> {
         let message = "this provider's machines are deleted by their group";
         Err(Error::new(ErrorKind::Rejected, message))
+    }
+
+    /// Deletes a member that will not stop. Its group lists it until `remove` follows.
+    async fn force_delete(&self, provider_id: &str) -> Result<()> {
+        self.delete(provider_id).await
     }
 }
 

@@ -1,14 +1,20 @@
-//! Leaving a provider alone while its allowance of calls refills.
+//! Leaving a provider alone while its allowance of calls refills, or while it fails.
 
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::timeout;
 
-use crate::http::{Answer, Failure, Operation, Reply};
+use crate::http::{Answer, Failure, Lane, Operation, Reply};
+use crate::outage::Outages;
 use crate::{ErrorKind, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+/// Few, so that a failing provider is found out before every launch has been sent to it.
+const LAUNCHES_AT_ONCE: usize = 3;
+const LONGEST_WAIT_FOR_A_TURN: Duration = Duration::from_secs(10);
 
 /// What a reply says of the calls that are left.
 pub(crate) enum Allowance {
@@ -20,23 +26,69 @@ pub(crate) enum Allowance {
 }
 
 /// Shared by the calls that count toward one rate limit.
-#[derive(Default)]
-pub(crate) struct Throttle(Mutex<Pause>);
+pub(crate) struct Throttle {
+    pause: Mutex<Pause>,
+    outages: Mutex<Outages>,
+    launches: Semaphore,
+}
+
+impl Default for Throttle {
+    fn default() -> Self {
+        Self {
+            pause: Mutex::default(),
+            outages: Mutex::default(),
+            launches: Semaphore::new(LAUNCHES_AT_ONCE),
+        }
+    }
+}
 
 impl Throttle {
     /// Refuses a call during a pause.
     pub fn admit(&self, operation: &Operation, why: &str) -> Result<()> {
-        let Some(left) = self.0.lock().paused_for(Instant::now()) else {
-            return Ok(());
+        let now = Instant::now();
+        if let Some(left) = self.pause.lock().paused_for(now) {
+            let mut error = operation.error(ErrorKind::Throttled, &format!("not sent: {why}"));
+            error.retry_after = Some(left);
+            return Err(error);
+        }
+        match operation.lane {
+            // It was admitted when it began.
+            Lane::Launch => Ok(()),
+            _ => self.outages.lock().admit(operation, now),
+        }
+    }
+
+    /// Comes before a launch's look-ups, which would spend the allowance as well as its request.
+    pub async fn begin_launch(&self, operation: Operation) -> Result<SemaphorePermit<'_>> {
+        let operation = operation.in_lane(Lane::Launch);
+        let Ok(Ok(turn)) = timeout(LONGEST_WAIT_FOR_A_TURN, self.launches.acquire()).await else {
+            let cause = "not sent: the provider has yet to answer earlier launches";
+            return Err(operation.error(ErrorKind::Unavailable, cause));
         };
-        let mut error = operation.error(ErrorKind::Throttled, &format!("not sent: {why}"));
-        error.retry_after = Some(left);
-        Err(error)
+        self.outages.lock().admit(&operation, Instant::now())?;
+        Ok(turn)
     }
 
     /// Learns from an answer, and adds to a throttled one how long to wait.
-    pub fn note<C>(&self, mut answer: Answer<Reply, C>, left: Allowance) -> Answer<Reply, C> {
-        let (mut pause, now) = (self.0.lock(), Instant::now());
+    pub fn note<C>(
+        &self,
+        operation: &Operation,
+        mut answer: Answer<Reply, C>,
+        left: Allowance,
+    ) -> Answer<Reply, C> {
+        let now = Instant::now();
+        match &answer {
+            Err(Failure { error, .. })
+                if error.is_outage
+                    && matches!(error.kind, ErrorKind::Unknown | ErrorKind::Unavailable) =>
+            {
+                self.outages.lock().fail(operation, error, now)
+            }
+            // It may not have come from the API.
+            Err(Failure { code: None, .. }) => {}
+            _ => self.outages.lock().end(operation),
+        }
+        let mut pause = self.pause.lock();
         match (&mut answer, left) {
             (Err(Failure { error, .. }), _) if error.kind == ErrorKind::Throttled => {
                 pause.spent(now);

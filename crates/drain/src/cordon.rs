@@ -1,8 +1,8 @@
-//! The cordon and the scale-down-disabled annotation: putting them on, and taking them back.
+//! The cordon, and the annotations that keep autoscalers away: putting them on, and taking them back.
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::{Phase, Reason};
+use noderepair_api::{Phase, Reason, keys};
 use noderepair_fleet::{NodeView, Wait};
 use noderepair_lifecycle::checks::{node, restart};
 use noderepair_lifecycle::gates::Checkpoint;
@@ -20,24 +20,30 @@ pub fn cordon(draft: &mut Draft) -> Flow {
         return Continue(());
     };
     draft.pass_gates(Checkpoint::Cordon)?;
+    let is_cordoned = draft.node.is_some_and(|node| node.unschedulable);
+    let had_cordon = draft.has_patched_target(&[NodePatch::Cordon])
+        || draft.attempt.drain.draining_since.is_some();
+    if had_cordon && !is_cordoned {
+        return draft.act(Action::CordonAgain(patch));
+    }
     // A drained repair does not take back a cordon that another has taken over.
-    let is_taken_over = draft.is_drained() && draft.node.is_some_and(|node| node.unschedulable);
-    apply(draft, (!is_taken_over).then_some(patch))
+    apply(draft, (!draft.is_drained()).then_some(patch))
 }
 
 /// An empty new node is just what an autoscaler would remove.
 pub fn protect_successor(draft: &Draft) -> Flow {
     let launch = draft.launches().iter().find(|it| !it.unwanted);
     // A repair of the new node itself owns the annotation, and the two must not fight over it.
-    let needs_it =
-        |node: &NodeView| !NodePatch::ScaleDownDisabled.is_on(node) && node.hold().is_none();
+    let needs_it = |node: &NodeView| {
+        !NodePatch::NO_SCALE_DOWN.iter().all(|it| it.is_on(node)) && node.hold().is_none()
+    };
     let cached = launch.and_then(|it| draft.fleet.node_of_launch(it));
     let Some(cached) = cached.filter(|it| needs_it(it)) else {
         return Continue(());
     };
     let node = draft.read_node(&cached.name)?;
     let node = node.filter(|node| node.uid == cached.uid && needs_it(node));
-    let patch = node::apply_patches(draft, node, &[NodePatch::ScaleDownDisabled]);
+    let patch = node::apply_patches(draft, node, &NodePatch::NO_SCALE_DOWN);
     apply(draft, patch)
 }
 
@@ -71,7 +77,8 @@ fn void_late_patches(draft: &Draft) -> Flow {
     }
     for node in nodes {
         // No patch is sent to a held node, so the hold came later, and was itself a write.
-        let is_void = node.hold().is_some() || draft.facts.answered_nodes.contains(&node.name);
+        let is_void = node.annotation(keys::HOLD).is_some()
+            || draft.facts.answered_nodes.contains(&node.name);
         if !is_void && !draft.has_patched(node, &NodePatch::ALL) {
             let patch = node::apply_patches(draft, Some(node), &[NodePatch::Cancelling]);
             apply(draft, patch)?;

@@ -3,28 +3,55 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::{moment, some_of};
-use noderepair_api::{OnTimeout, Reason, Step, Time};
+use noderepair_api::{Duration, OnTimeout, Reason, Step, Time};
 use noderepair_fleet::{Severity, Wait};
 use noderepair_lifecycle::checks::{node, successor};
 use noderepair_lifecycle::gates::Checkpoint;
 use noderepair_lifecycle::{Owner, Passed, Query, Stage};
-use noderepair_pods::{Plan, Rules, plan};
+use noderepair_pods::{Plan, plan};
 use noderepair_runtime::known;
 
 use crate::{Action, Draft, Flow};
 
 const PODS_ARE_LEAVING: &str = "Waiting for the evicted pods to stop.";
 
+const EMPTIED: &str = "The pods that a drain moves have left the node.";
+/// Pods that are deleted at the timeout get this long to stop, before the drain counts as stalled.
+const USUAL_GRACE: Duration = Duration::seconds(60);
+
+/// Even under a pause or a hold, a node that pods can land on is not said to be drained.
+pub fn notice_uncordon(draft: &mut Draft) {
+    if draft.status.outcome.is_none() && draft.node.is_some_and(|node| !node.unschedulable) {
+        reopen(draft, "Somebody has uncordoned the node.");
+    }
+}
+
+/// A Drain that has more to do gets its whole timeout again.
+fn reopen(draft: &mut Draft, why: &str) {
+    if draft.is_drained() && Stage::Drained.is_passed(draft) {
+        draft.progress().draining_since = Some(draft.now);
+        draft.set_condition(Stage::Drained.name(), false, Reason::Progressing, why);
+    }
+}
+
 pub fn drained(draft: &mut Draft) -> Flow<Passed> {
     let is_due = match draft.attempt.step {
-        Step::Drain => draft.node.is_some() && draft.attempt.drain.drained_at.is_none(),
+        // Pods may arrive for as long as the node is said to be drained, if its kubelet runs.
+        Step::Drain if draft.is_drained() => draft.is_live() || !Stage::Drained.is_passed(draft),
+        Step::Drain => true,
         _ => node::needs_drain(draft),
     };
-    if is_due {
+    if is_due && draft.node.is_some() {
         drain(draft)?;
     }
     Continue(match draft.attempt.drain.drained_at {
-        Some(_) => Passed::Done("The pods that a drain moves have left the node.".into()),
+        Some(_) => Passed::Done(match draft.attempt.drain.returning_pods.as_slice() {
+            [] => EMPTIED.into(),
+            origins => format!(
+                "{EMPTIED} Those that kept coming back are left in place ({}).",
+                some_of(origins)
+            ),
+        }),
         None if draft.node.is_none() => Passed::not_needed("The Node is gone."),
         None => Passed::not_needed("The node is unreachable, so its pods cannot be evicted."),
     })
@@ -32,19 +59,18 @@ pub fn drained(draft: &mut Draft) -> Flow<Passed> {
 
 fn drain(draft: &mut Draft) -> Flow {
     let now = draft.now;
-    let started_at = *draft.progress().draining_since.get_or_insert(now);
-    let policy = draft.drain_policy();
-    let deadline = draft.deadline(started_at, policy.timeout);
-    let rules = Rules {
-        policy,
-        force: now >= deadline && policy.on_timeout == OnTimeout::Force,
-        started_at,
-    };
-
+    draft.progress().draining_since.get_or_insert(now);
     let watched = known(draft.facts.workload.as_ref(), Query::Workload)?;
-    let plan = plan(watched, &rules, now);
-    if !plan.is_done() {
-        return carry_out(draft, plan, watched.answers.debounce_until(now), deadline);
+    let recorded = &mut draft.progress().returning_pods;
+    recorded.extend(watched.answers.returning().cloned());
+    recorded.sort();
+    recorded.dedup();
+    if !plan(watched, &node::drain_rules(draft), now).is_done() {
+        reopen(draft, "A pod has arrived on the node.");
+        let plan = plan(watched, &node::drain_rules(draft), now);
+        if !plan.is_done() {
+            return carry_out(draft, plan, watched.answers.debounce_until(now));
+        }
     }
     // Whoever acts on a finished drain lists the pods for itself, and says so if it finds one.
     if draft.attempt.drain.drained_at.is_some()
@@ -55,6 +81,13 @@ fn drain(draft: &mut Draft) -> Flow {
     }
     // The watch says that the node is empty. Only the API server can confirm it.
     let confirmed = node::remaining_drain(draft)?;
+    if !confirmed.returning.is_empty() && !confirmed.is_done() && confirmed.evict.is_empty() {
+        return Break(
+            judge(draft, &confirmed, describe(&confirmed))
+                .back_off()
+                .into(),
+        );
+    }
     if !confirmed.is_done() {
         let message = "Waiting for the last pods to leave.";
         return Break(evicting(message).back_off().into());
@@ -68,7 +101,7 @@ fn drain(draft: &mut Draft) -> Flow {
     Continue(())
 }
 
-fn carry_out(draft: &mut Draft, plan: Plan, debounce_until: Option<Time>, deadline: Time) -> Flow {
+fn carry_out(draft: &mut Draft, plan: Plan, debounce_until: Option<Time>) -> Flow {
     successor::confirm_ready(draft)?;
     if !plan.evict.is_empty() {
         draft.pass_gates(Checkpoint::Evict)?;
@@ -78,28 +111,43 @@ fn carry_out(draft: &mut Draft, plan: Plan, debounce_until: Option<Time>, deadli
         draft.pass_gates(Checkpoint::OverrideBudgets)?;
         return draft.act(Action::DeletePods(plan.delete));
     }
-    let wait = match debounce_until.filter(|until| *until < deadline) {
+    let wait = match debounce_until.filter(|until| *until < node::drain_deadline(draft)) {
         Some(until) => evicting(PODS_ARE_LEAVING).until(until),
         None => describe(&plan),
     };
-    let (mut wait, policy) = (wait.until(plan.until), draft.drain_policy());
-    if wait.severity > Severity::Progress && draft.now < deadline {
+    Break(judge(draft, &plan, wait).into())
+}
+
+/// Says what the drain's timeout means for the wait.
+fn judge(draft: &Draft, plan: &Plan, wait: Wait) -> Wait {
+    let (policy, deadline) = (draft.drain_policy(), node::drain_deadline(draft));
+    let (mut wait, is_blocked) = (wait.until(plan.until), plan.is_blocked());
+    if draft.now < deadline {
         let then = match policy.on_timeout {
             OnTimeout::Wait => "the drain is reported as stalled",
             OnTimeout::Force => "the remaining pods are deleted",
         };
-        wait.message += &format!(" At {} {then}.", moment(deadline));
-        wait = wait.until(deadline);
-    } else if wait.severity > Severity::Progress {
-        let (timeout, name) = (policy.timeout, draft.name());
-        let patch = r#"{"spec":{"drain":{"onTimeout":"Force"}}}"#;
-        wait.message = format!(
-            "The drain has run past its timeout of {timeout}. {} To delete these pods regardless: kubectl patch noderepair {name} --type merge -p '{patch}'",
-            wait.message
-        );
-        (wait.severity, wait.reason) = (Severity::Stalled, Reason::DrainTimedOut);
+        if wait.severity > Severity::Progress {
+            wait.message += &format!(" At {} {then}.", moment(deadline));
+        }
+        return wait.ends_at(deadline);
     }
-    Break(wait.into())
+    let (timeout, name) = (policy.timeout, draft.name());
+    let patch = r#"{"spec":{"drain":{"onTimeout":"Force"}}}"#;
+    let force = format!("kubectl patch noderepair {name} --type merge -p '{patch}'");
+    let is_lasting = |end: &Time| *end > deadline + USUAL_GRACE || !draft.is_live();
+    let cause = match plan.grace_ends_at.filter(is_lasting) {
+        _ if is_blocked => format!("{} To delete these pods regardless: {force}", wait.message),
+        Some(end) => format!(
+            "Waiting for {} to stop, whose grace period ends at {}. To cut it short: kubectl delete pod --now. An unhealthy node goes on regardless after: {force}",
+            some_of(&plan.terminating),
+            moment(end)
+        ),
+        None => return wait,
+    };
+    wait.message = format!("The drain has run past its timeout of {timeout}. {cause}");
+    (wait.severity, wait.reason) = (Severity::Stalled, Reason::DrainTimedOut);
+    wait
 }
 
 fn evicting(message: &str) -> Wait {

@@ -11,16 +11,20 @@ mod tests;
 
 use std::ops::ControlFlow::Continue;
 
+use kube::Resource;
 use noderepair_api::{DrainProgress, NodeRepair, NodeRepairStatus};
 use noderepair_lifecycle::{Context, Facts, PatchRequest, RepairController, Reply};
 use noderepair_pods::{Eviction, PodRef};
 use noderepair_provisioning::Failure;
+use noderepair_runtime::core_object;
 
 pub struct DrainController;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     PatchNode(PatchRequest),
+    /// Cordons a node that somebody has uncordoned.
+    CordonAgain(PatchRequest),
     Evict(Vec<Vec<Eviction>>),
     /// Deletes pods past their budgets, each with its own grace period.
     DeletePods(Vec<PodRef>),
@@ -41,6 +45,7 @@ impl RepairController for DrainController {
         if draft.status.phase.is_final() {
             return cordon::release_failed_node(draft);
         }
+        evict::notice_uncordon(draft);
         draft.unless_stopped()?;
         if draft.status.outcome.is_some() {
             return cordon::undo(draft);
@@ -62,6 +67,22 @@ impl RepairController for DrainController {
         let session = || context.drains.session(repair.name(), repair.node_name());
         match action {
             Action::PatchNode(patch) => context.patch_node(repair.name(), patch).await?,
+            Action::CordonAgain(patch) => {
+                context.patch_node(repair.name(), patch).await?;
+                let (name, node) = (repair.name(), repair.node_name());
+                let note = format!(
+                    "Node {node} was uncordoned, and NodeRepair {name} has cordoned it again. To end the repair: noderepair cancel {name}"
+                );
+                for about in [
+                    repair.object_ref(&()),
+                    core_object("Node", "", node, repair.node_uid()),
+                ] {
+                    context
+                        .cluster
+                        .events
+                        .warning(about, "CordonedAgain", &note);
+                }
+            }
             Action::Evict(lanes) => session().evict(lanes).await,
             Action::DeletePods(pods) => session().delete(pods).await?,
         }
@@ -71,10 +92,14 @@ impl RepairController for DrainController {
     fn note(_: &mut NodeRepairStatus, facts: &mut Facts, reply: &Reply<Action>) {
         let failure = reply.result.as_ref().err();
         match &reply.action {
-            Action::PatchNode(patch) if failure.is_none_or(Failure::was_refused) => {
+            Action::PatchNode(patch) | Action::CordonAgain(patch)
+                if failure.is_none_or(Failure::was_refused) =>
+            {
                 facts.answered_nodes.insert(patch.name.clone());
             }
-            Action::PatchNode(patch) => drop(facts.answered_nodes.remove(&patch.name)),
+            Action::PatchNode(patch) | Action::CordonAgain(patch) => {
+                facts.answered_nodes.remove(&patch.name);
+            }
             Action::Evict(_) | Action::DeletePods(_) => (facts.workload, facts.pods) = (None, None),
         }
     }

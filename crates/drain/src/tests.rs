@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use noderepair_api::keys;
+use noderepair_api::{Status, keys};
 use noderepair_lifecycle::scene::{Scene, at, check};
 use noderepair_lifecycle::{Owner, Stage};
 use noderepair_pods::{Pod, Workload};
@@ -118,6 +118,127 @@ fn the_cordon_is_lifted_only_once_the_machine_has_its_power() {
             "stand by",
         ),
     ]);
+}
+
+/// An hour into the drain, with one pod whose grace period lasts another hour.
+fn with_slow_pod(step: &str, on_timeout: &str) -> Scene {
+    let pod = Pod {
+        deletion_due: Some(at(120)),
+        ..Pod::default()
+    };
+    let mut scene = holding(Scene::new(step), pod).done(&["drainingSince"]);
+    scene.spec = json!({"drain": {"onTimeout": on_timeout}});
+    scene
+}
+
+fn holding(scene: Scene, pod: Pod) -> Scene {
+    let pods = vec![Arc::new(pod)];
+    scene.live().read(|facts| {
+        facts.pods = Some(Ok(pods.clone()));
+        facts.workload = Some(Ok(Workload {
+            pods,
+            ..Workload::default()
+        }));
+    })
+}
+
+fn reporting(scene: Scene, ready: Status) -> Scene {
+    scene.node(|node| node.conditions = vec![("Ready".into(), ready)])
+}
+
+#[test]
+fn a_drain_that_outlasts_its_timeout_goes_on_or_stalls() {
+    let overdue = Pod {
+        deletion_due: Some(at(2)),
+        ..Pod::default()
+    };
+    let overdue = || {
+        holding(Scene::new("Drain"), overdue.clone())
+            .done(&["drainingSince"])
+            .with("/steps", json!(["Drain"]))
+    };
+    let died = || {
+        let mut scene = reporting(overdue(), Status::Unknown);
+        scene.spec = json!({"steps": ["Drain"]});
+        scene
+    };
+    check::<DrainController>([
+        (
+            "forced, and unhealthy",
+            reporting(with_slow_pod("Reboot", "Force"), Status::False),
+            "done",
+        ),
+        (
+            "forced, and healthy",
+            with_slow_pod("Reboot", "Force"),
+            "DrainTimedOut",
+        ),
+        (
+            "not forced",
+            reporting(with_slow_pod("Reboot", "Wait"), Status::False),
+            "DrainTimedOut",
+        ),
+        ("a pod that its kubelet will not finish", overdue(), "done"),
+        ("the node has died since", died(), "DrainTimedOut"),
+        (
+            "the node was dead already",
+            died().with("/nodeWasUnhealthy", true),
+            "done",
+        ),
+    ]);
+}
+
+#[test]
+fn a_pod_that_keeps_coming_back_is_left_only_after_a_dry_run() {
+    let pod = Pod {
+        controller: Some("Job".into()),
+        ..Pod::default()
+    };
+    let returning = || {
+        holding(Scene::new("Reboot"), pod.clone())
+            .with("/attempts/0/returningPods", json!([pod.origin()]))
+    };
+    let tried = |refusals: &[&str]| {
+        returning().read(|facts| {
+            let refusals = refusals.iter().map(|why| (pod.id.clone(), why.to_string()));
+            facts.unevictable = Some((vec![pod.id.clone()], refusals.collect()));
+            facts.budgets = Some(Ok(Vec::new()));
+        })
+    };
+    check::<DrainController>([
+        ("untried", returning(), "read Unevictable"),
+        ("allowed", tried(&[]), "done"),
+        ("refused", tried(&["no"]), "PodBlocksDrain"),
+    ]);
+}
+
+#[test]
+fn a_node_is_said_to_be_drained_only_while_it_is() {
+    let drained = || {
+        cordoned_by_us(
+            Scene::new("Drain")
+                .passed(&[Stage::Drained])
+                .done(&["drainedAt"]),
+        )
+    };
+    let uncordoned = || with_pods(drained(), 0, 0).node(|it| it.unschedulable = false);
+    let mut paused = uncordoned();
+    paused.set["paused"] = json!(true);
+    for (scene, next, expected) in [
+        (with_pods(drained(), 0, 0), "None", "True"),
+        (with_pods(drained(), 1, 1), "Evict", "False"),
+        (uncordoned(), "CordonAgain", "False"),
+        (paused, "Wait", "False"),
+    ] {
+        let decision = scene.decide::<DrainController>();
+        assert!(
+            format!("{:?}", decision.next).contains(next),
+            "{:?}",
+            decision.next
+        );
+        let condition = Stage::Drained.condition(&decision.status.status).unwrap();
+        assert_eq!(condition.status, expected, "{next}");
+    }
 }
 
 #[test]

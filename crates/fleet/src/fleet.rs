@@ -2,15 +2,18 @@
 
 mod former;
 mod health;
+mod holds;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use kube::ResourceExt;
 use noderepair_api::{
-    Decision, Duration, EndpointRule, Launch, NodeRepair, NodeSet, Phase, Reason, Target, Time,
-    keys,
+    Decision, Duration, EndpointRule, Launch, NodeRepair, NodeSet, Phase, Reason, Step, Target,
+    Time, keys,
 };
+
+pub use holds::{Hold, KuredLock};
 
 use crate::index::Index;
 use crate::{NodeView, Probe, SetState, Wait};
@@ -39,6 +42,7 @@ pub struct Fleet {
     /// UIDs of Nodes whose deletion is no incident: a repair has committed to it, or has given up.
     may_go: HashSet<String>,
     former: former::FormerNodes,
+    kured: Vec<KuredLock>,
 }
 
 struct Tracked {
@@ -118,13 +122,14 @@ impl Fleet {
         };
         self.lineage += 1;
         self.former.note(&view.target());
-        let contested = self.contested.remove(name);
-        let expected = self.may_go.remove(&view.uid) || view.hold().is_some() || contested;
+        let expected = self.is_expected_to_go(&view);
+        self.contested.remove(name);
+        self.may_go.remove(&view.uid);
         for (set_name, set) in &mut self.sets {
             if set.remove(name).is_some() {
                 touched.sets.push(set_name.clone());
                 if !expected {
-                    set.note_vanished(&view, now);
+                    set.note_vanished(view.target(), now);
                 }
             }
         }
@@ -218,7 +223,15 @@ impl Fleet {
 
     /// A repair that is cancelled, as a Drain is, may leave its node in the middle of a boot.
     pub fn note_cancellation(&mut self, repair: &NodeRepair, before: Option<Phase>, now: Time) {
-        let was_acting = before.is_some_and(|phase| !phase.is_final()) && repair.state().started();
+        let status = repair.state();
+        // An unfinished Drain has restarted nothing, and gives way to a repair that is due already.
+        let is_superseded =
+            (status.outcome.as_ref()).is_some_and(|it| it.reason == Reason::Superseded.to_string());
+        let gave_way = is_superseded
+            && (status.attempts.iter())
+                .all(|it| it.step == Step::Drain && it.drain.drained_at.is_none());
+        let was_acting =
+            before.is_some_and(|phase| !phase.is_final()) && status.started() && !gave_way;
         if was_acting && repair.state().decision == Some(Decision::Cancelled) {
             for set in self.sets.values_mut() {
                 set.restart_timers_of(repair.node_name(), now);
@@ -246,6 +259,31 @@ impl Fleet {
         self.sets
             .values_mut()
             .for_each(|set| set.put_on_trial(repair.name(), [].iter()));
+    }
+
+    /// The members whose deletion would be an incident.
+    pub fn watched_members<'a>(&'a self, set: &'a SetState) -> impl Iterator<Item = &'a NodeView> {
+        set.nodes()
+            .map(Arc::as_ref)
+            .filter(|node| !self.is_expected_to_go(node) && !set.is_on_trial(node))
+    }
+
+    fn is_expected_to_go(&self, node: &NodeView) -> bool {
+        self.may_go.contains(&node.uid)
+            || node.hold().is_some()
+            || self.contested.contains(&node.name)
+    }
+
+    /// Takes in a member that an earlier process recorded, and says whether its Node has gone since.
+    pub fn recall_member(&mut self, set: &str, target: Target, now: Time) -> bool {
+        let is_there = self.node(&target.node_name).is_some()
+            || self.nodes_of_machine(&target.provider_id).next().is_some();
+        let Some(set) = self.sets.get_mut(set).filter(|_| !is_there) else {
+            return false;
+        };
+        self.former.note(&target);
+        set.note_vanished(target, now);
+        true
     }
 
     /// Stops counting a vanished Node as a member.

@@ -100,8 +100,10 @@ fn launch_results(set: &NodeSet, repairs: &[&NodeRepair], current: &[Launch]) ->
                 token: launch.token.clone(),
                 epoch: epoch.clone(),
                 node_uid: launch.node_uid.clone(),
+                location: launch.location.clone(),
                 ended_at,
                 failure: launch.failed_at.map(|_| launch.message.clone()),
+                over_quota: launch.over_quota || launch.no_room,
                 broke_at: before.and_then(|before| before.broke_at),
             },
             (_, None) => continue,
@@ -141,6 +143,10 @@ pub struct LaunchStreak {
     pub failures: u32,
     /// When the latest one failed, and why.
     pub last: Option<(Time, String)>,
+    /// Whether the latest one failed for a quota.
+    over_quota: bool,
+    /// The locations whose latest launch failed, and when. A success elsewhere clears none.
+    failed_in: BTreeMap<String, Time>,
 }
 
 /// `current` replaces the stored launches of the same token, which may be behind.
@@ -159,30 +165,57 @@ pub fn launch_streak(
         )),
     };
     let results = launch_results(set, &repairs, current);
+    let over_quota = results.last().is_some_and(|it| it.over_quota);
+    let mut failed_in = BTreeMap::new();
+    for result in &results {
+        match result.failure {
+            Some(_) => failed_in.insert(result.location.clone(), result.ended_at),
+            None => failed_in.remove(&result.location),
+        };
+    }
     let failures: Vec<_> = results.into_iter().rev().map_while(failure).collect();
     LaunchStreak {
         failures: u32::try_from(failures.len()).unwrap_or(u32::MAX),
         last: failures.into_iter().next(),
+        over_quota,
+        failed_in,
     }
 }
 
 impl LaunchStreak {
+    /// When the latest launch in a location failed, if it did in the last hour. Launches go where
+    /// this is least: where none failed, or else where one failed longest ago.
+    pub fn failed_in(&self, location: &str, now: Time) -> Option<Time> {
+        let failed_at = self.failed_in.get(location).copied();
+        failed_at.filter(|time| now < *time + HOUR)
+    }
+
+    /// Where to launch a machine that would best be in `preferred`.
+    pub fn location(&self, set: &NodeSet, preferred: &str, now: Time) -> String {
+        let locations = set.spec.template.iter().flat_map(|it| &it.locations);
+        let best = locations.min_by_key(|it| (self.failed_in(it, now), *it != preferred));
+        best.map_or(preferred, String::as_str).into()
+    }
+
     /// Why launching has stopped, if it has.
     pub fn stop(&self, set: &NodeSet) -> Option<Wait> {
         let limit = set.spec.limits.max_failed_launches;
         let (_, why) = self.last.as_ref().filter(|_| self.failures >= limit)?;
+        let (brief, cure) = match self.over_quota {
+            true => (
+                "more quota",
+                "Raise the quota at the provider, or free some of it, and then",
+            ),
+            false => ("a mended template", "Mend the NodeSet, or"),
+        };
         let message = format!(
-            "{} launches in a row have failed, and limits.maxFailedLaunches is {limit}. The last was {why}. Mend the NodeSet, or \
+            "{} launches in a row have failed, and limits.maxFailedLaunches is {limit}. The last was {why}. {cure} \
              run: kubectl annotate --overwrite nodeset {} {}=$(date +%s)",
             self.failures,
             set.name_any(),
             keys::RESET_LAUNCHES,
         );
-        Some(Wait::stalled(
-            Reason::LaunchesStopped,
-            "a mended template",
-            message,
-        ))
+        Some(Wait::stalled(Reason::LaunchesStopped, brief, message))
     }
 
     /// Why no machine may be launched now, if none may.
@@ -193,8 +226,12 @@ impl LaunchStreak {
                 .min(set.spec.repair.join_timeout);
             let until = Some(*failed + pause).filter(|until| now < *until)?;
             let next = moment(until);
-            let message = format!("A launch failed: {why}. The next one starts at {next}.");
-            Some(Wait::blocked(Reason::LaunchBackOff, "the next launch", message).until(until))
+            let (brief, failed) = match self.over_quota {
+                true => ("more quota", "exceeded a quota"),
+                false => ("the next launch", "failed"),
+            };
+            let message = format!("A launch {failed}: {why}. The next one starts at {next}.");
+            Some(Wait::blocked(Reason::LaunchBackOff, brief, message).ends_at(until))
         })
     }
 }
@@ -210,4 +247,80 @@ pub fn incident_name(node: &str, uid: &str, repairs: &[Arc<NodeRepair>]) -> Stri
     let uids = uid.to_owned() + &earlier.sorted().join("");
     let hash = ring::digest::digest(&ring::digest::SHA256, uids.as_bytes());
     format!("{stem}-{:.6}", hex::encode(hash))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    fn at(minutes: i64) -> Time {
+        Time::default() + Duration::minutes(minutes)
+    }
+
+    fn set() -> NodeSet {
+        let template = json!({"locations": ["a", "b", "c"], "bootstrap": {"kubeadm": {}}});
+        let spec = json!({
+            "selector": {"matchLabels": {"pool": "a"}},
+            "limits": {"maxFailedLaunches": 2},
+            "template": template,
+        });
+        NodeSet::new("s", from_value(spec).unwrap())
+    }
+
+    /// One launch a minute: a small letter failed in that location, and a capital joined there.
+    fn launches(story: &str) -> Vec<Launch> {
+        let launch = |(minute, letter): (i64, char)| Launch {
+            token: minute.to_string(),
+            epoch: set().launch_epoch(),
+            location: letter.to_lowercase().to_string(),
+            failed_at: letter.is_lowercase().then(|| at(minute)),
+            joined_at: letter.is_uppercase().then(|| at(minute)),
+            ..Launch::default()
+        };
+        (0..).zip(story.chars()).map(launch).collect()
+    }
+
+    #[test]
+    fn a_launch_avoids_the_locations_that_have_just_failed() {
+        for (story, preferred, minute, expected) in [
+            ("", "b", 9, "b"),
+            ("", "unlisted", 9, "a"),
+            ("b", "b", 9, "a"),
+            ("ba", "b", 9, "c"),
+            ("bac", "c", 9, "b"),
+            ("bA", "b", 9, "a"),
+            ("bB", "b", 9, "b"),
+            ("b", "b", 60, "b"),
+        ] {
+            let streak = launch_streak(&set(), &[], &launches(story));
+            assert_eq!(
+                streak.location(&set(), preferred, at(minute)),
+                expected,
+                "{story}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_spent_quota_is_not_blamed_on_the_template() {
+        for (story, over_quota, brief, advice) in [
+            ("a", true, "more quota", "exceeded a quota"),
+            ("ab", true, "more quota", "Raise the quota"),
+            ("ab", false, "a mended template", "Mend the NodeSet"),
+        ] {
+            let mut launches = launches(story);
+            launches
+                .iter_mut()
+                .for_each(|it| it.over_quota = over_quota);
+            let wait = launch_streak(&set(), &[], &launches)
+                .obstacle(&set(), at(0))
+                .unwrap();
+            assert!(
+                wait.brief == brief && wait.message.contains(advice),
+                "{wait:?}"
+            );
+        }
+    }
 }

@@ -20,7 +20,7 @@ mod zones;
 
 pub use census::Census;
 pub use endpoints::{Outcome, Probe};
-pub use fleet::{CLOCK_SKEW, Fleet, SETTLE, Touched};
+pub use fleet::{CLOCK_SKEW, Fleet, Hold, KuredLock, SETTLE, Touched};
 pub use history::{HOUR, LaunchStreak, history, incident_name, is_in_history, launch_streak};
 pub use member::Finding;
 pub use node::{NodeView, Taint};

@@ -27,6 +27,7 @@ const LIFECYCLE_TAINTS: [&str; 10] = [
     "node.kubernetes.io/unschedulable",
     keys::OUT_OF_SERVICE,
 ];
+pub(crate) const REBOOTED_BY_KURED: &str = "being rebooted by kured";
 const REMOVAL_TAINTS: [(&str, &str); 2] = [
     ("ToBeDeletedByClusterAutoscaler", "cluster-autoscaler"),
     ("karpenter.sh/disrupted", "Karpenter"),
@@ -40,6 +41,8 @@ pub struct NodeView {
     pub resource_version: String,
     pub created_at: Time,
     pub deleting: bool,
+    /// Kept only while the Node is being deleted.
+    pub finalizers: Box<[String]>,
     pub labels: Labels,
     /// Only those that the operator reads.
     pub annotations: Vec<(String, String)>,
@@ -141,7 +144,7 @@ impl NodeView {
         self.labels.get(keys::ZONE).filter(|zone| !zone.is_empty())
     }
 
-    /// Why the node is to be left alone, if it is.
+    /// Why the node is to be left alone, if it is, however old the mark. See [`crate::Fleet::hold`].
     pub fn hold(&self) -> Option<String> {
         if let Some(reason) = self.annotation(keys::HOLD) {
             return Some(format!(
@@ -150,11 +153,21 @@ impl NodeView {
                 noderepair_api::conditions::shorten(reason, 200)
             ));
         }
-        if self.annotation(keys::KURED_REBOOTING).is_some() {
-            return Some("being rebooted by kured".into());
-        }
-        let remover = REMOVAL_TAINTS.iter().find(|(key, _)| self.has_taint(key));
-        remover.map(|(_, name)| format!("being removed by {name}"))
+        self.marks().next().map(|(why, _)| why)
+    }
+
+    /// What other tools say that they are doing to the node, and since when, if they say.
+    pub(crate) fn marks(&self) -> impl Iterator<Item = (String, Option<Time>)> {
+        let kured = self.annotation(keys::KURED_REBOOTING);
+        let kured = kured.map(|since| (REBOOTED_BY_KURED.into(), since.parse().ok()));
+        let removals = REMOVAL_TAINTS.iter().filter_map(|(key, tool)| {
+            let taint = self.taints.iter().find(|it| it.key == *key)?;
+            // cluster-autoscaler puts the Unix time in the value.
+            let value = (taint.value.parse().ok()).and_then(|it| Time::from_timestamp(it, 0));
+            let since = value.or_else(|| taint.time_added.as_ref()?.parse().ok());
+            Some((format!("being removed by {tool}"), since))
+        });
+        kured.into_iter().chain(removals)
     }
 
     pub fn target(&self) -> Target {
@@ -192,6 +205,7 @@ struct WireMetadata<'a> {
     resource_version: String,
     creation_timestamp: Option<Time>,
     deletion_timestamp: Option<String>,
+    finalizers: Vec<String>,
     #[serde(deserialize_with = "packed")]
     labels: Labels,
     annotations: BTreeMap<Cow<'a, str>, Cow<'a, str>>,
@@ -247,7 +261,12 @@ impl From<Wire<'_>> for NodeView {
         let read = |key: &str| {
             key.starts_with("noderepair.dev/")
                 || key.starts_with(K3S_ETCD_ANNOTATIONS)
-                || [keys::SCALE_DOWN_DISABLED, keys::KURED_REBOOTING].contains(&key)
+                || [
+                    keys::SCALE_DOWN_DISABLED,
+                    keys::DO_NOT_DISRUPT,
+                    keys::KURED_REBOOTING,
+                ]
+                .contains(&key)
         };
         let parse = |status: &str| match status {
             "True" => Status::True,
@@ -266,6 +285,10 @@ impl From<Wire<'_>> for NodeView {
             resource_version: metadata.resource_version,
             created_at: metadata.creation_timestamp.unwrap_or_default(),
             deleting: metadata.deletion_timestamp.is_some(),
+            finalizers: (metadata
+                .deletion_timestamp
+                .map(|_| metadata.finalizers.into()))
+            .unwrap_or_default(),
             labels: metadata.labels,
             annotations: metadata
                 .annotations

@@ -171,10 +171,10 @@ impl SetState {
         launches.any(|launch| launch.made(&node.name, &node.provider_id))
     }
 
-    pub(crate) fn note_vanished(&mut self, node: &NodeView, now: Time) {
-        if !self.is_on_trial(node) {
-            self.vanished
-                .insert(node.name.clone(), (node.target(), now));
+    pub(crate) fn note_vanished(&mut self, target: Target, now: Time) {
+        let mut launches = self.on_trial.values().flatten();
+        if !launches.any(|launch| launch.made(&target.node_name, &target.provider_id)) {
+            (self.vanished.entry(target.node_name.clone())).or_insert((target, now));
         }
     }
 
@@ -240,7 +240,7 @@ impl SetState {
                 "The breaker has closed or the API server has returned; limits.cooldown holds repairs back until {}.",
                 moment(until)
             );
-            Some(Wait::blocked(Reason::CoolingDown, "cooldown", message).until(until))
+            Some(Wait::blocked(Reason::CoolingDown, "cooldown", message).ends_at(until))
         })
     }
 
@@ -314,11 +314,9 @@ impl SetState {
             .map(String::as_str)
     }
 
-    /// The members that are left alone, and why.
-    pub fn held(&self) -> impl Iterator<Item = (&str, String)> {
-        self.held
-            .iter()
-            .filter_map(|name| Some((name.as_str(), self.node(name)?.hold()?)))
+    /// The names of the members that carry a hold, or another tool's mark.
+    pub(crate) fn marked(&self) -> impl Iterator<Item = &str> {
+        self.held.iter().map(String::as_str)
     }
 
     /// What is wrong with a member, most telling first.

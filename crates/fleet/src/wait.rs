@@ -1,4 +1,7 @@
 //! Waiting as an outcome: what for, how serious it is, and when to look again.
+//!
+//! No wait is silent. Each has a [`Retry`], which says what wakes it, and a [`Reason`], which gives
+//! it a deadline. Past that its repair is Stalled.
 
 pub use noderepair_api::Severity;
 use noderepair_api::{Reason, Time};
@@ -14,6 +17,8 @@ pub struct Wait {
     pub retry: Retry,
     /// Look again at this time, whatever else happens.
     pub until: Option<Time>,
+    /// When a timer of its own ends. The reason's deadline counts from then.
+    pub ends_at: Option<Time>,
 }
 
 /// How the end of a wait is noticed, from least to most eager.
@@ -36,6 +41,7 @@ impl Wait {
             message,
             retry: Retry::OnChange,
             until: None,
+            ends_at: None,
         }
     }
 
@@ -92,6 +98,15 @@ impl Wait {
             until: self.until.into_iter().chain(time.into()).min(),
             ..self
         }
+    }
+
+    /// For a wait that is expected to last until `time`.
+    pub fn ends_at(self, time: Time) -> Self {
+        Self {
+            ends_at: Some(time),
+            ..self
+        }
+        .until(time)
     }
 
     /// Two waits at once: tells of the more serious, and wakes for either.

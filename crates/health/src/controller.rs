@@ -152,18 +152,19 @@ impl HealthReconciler<'_> {
     /// Returns false if the cache turned out to be behind, or kured has the node.
     async fn open(&self, repair: &NodeRepair) -> Result<bool, ApiError> {
         let (api, name, set_name) = (&self.cluster.api, repair.node_name(), self.set.name_any());
-        let (node, set, rebooting) = tokio::try_join!(
+        let (node, set, locks) = tokio::try_join!(
             api.get_node(name),
             api.get_set(&set_name),
-            api.kured_nodes()
+            api.kured_locks()
         )?;
         let cached = self.cluster.fleet().node(name).cloned();
-        let evidence = |node: &NodeView| (node.uid.clone(), node.conditions.clone(), node.hold());
+        let hold = |node| (self.cluster.fleet()).hold_under(&locks, node, self.cluster.now());
+        let evidence = |node: &NodeView| (node.uid.clone(), node.conditions.clone());
         let confirmed = node.as_ref().map(evidence) == cached.as_deref().map(evidence)
             && set.is_some_and(|it| {
                 it.spec == self.set.spec && it.metadata.deletion_timestamp.is_none()
             })
-            && !rebooting.iter().any(|node| node == name);
+            && node.as_ref().and_then(hold).is_none();
         if confirmed {
             self.cluster.open(&set_name, repair).await?;
         }

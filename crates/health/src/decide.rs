@@ -28,8 +28,12 @@ pub fn decide(name: &str, fleet: &Fleet, repairs: &[Arc<NodeRepair>], now: Time)
     }
     let contested = fleet.contested();
     for node in set.unhealthy(now).filter(|node| !contested.contains(*node)) {
+        if let Some(hold) = set.node(node).and_then(|it| fleet.hold(it, now)) {
+            verdict.next = hold.until.into_iter().chain(verdict.next).min();
+            continue;
+        }
         let uid = match (set.node(node), fleet.vanished(node)) {
-            (Some(view), _) if view.hold().is_none() && !view.deleting => &view.uid,
+            (Some(view), _) if !view.deleting => &view.uid,
             (None, Some((_, target))) => &target.node_uid,
             _ => continue,
         };
@@ -39,7 +43,11 @@ pub fn decide(name: &str, fleet: &Fleet, repairs: &[Arc<NodeRepair>], now: Time)
         let Some(finding) = findings.iter().find(|it| it.due <= now) else {
             continue;
         };
-        if repairs.iter().any(|it| speaks_for(it, node, uid, finding)) {
+        let is_dead = set.node(node).is_none_or(|it| it.is_unreachable());
+        let mut others = repairs
+            .iter()
+            .filter(|it| !(is_dead && it.is_unfinished_drain()));
+        if others.any(|it| speaks_for(it, node, uid, finding)) {
             continue;
         }
         let spec = NodeRepairSpec {
@@ -173,6 +181,18 @@ mod tests {
                 opens,
                 "{trigger} {status}"
             );
+        }
+    }
+
+    #[test]
+    fn a_node_that_dies_during_a_persons_drain_gets_a_repair() {
+        for (drained_at, was_unhealthy, opens) in
+            [(None, false, 1), (Some(at(0)), false, 0), (None, true, 0)]
+        {
+            let attempt = json!({"step": "Drain", "startedAt": at(0), "drainedAt": drained_at});
+            let status = json!({"phase": "Draining", "steps": ["Drain"], "attempts": [attempt], "nodeWasUnhealthy": was_unhealthy});
+            let drain = repair("earlier", "Manual", status);
+            assert_eq!(opened(&failing(json!({})), &[drain]).len(), opens);
         }
     }
 

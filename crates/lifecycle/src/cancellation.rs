@@ -37,6 +37,24 @@ pub fn reason(repair: &Repair) -> Option<(Reason, String)> {
         let message = format!("NodeRepair {successor} has taken over node {node}.");
         return Some((Reason::Superseded, message));
     }
+    let waits_to_repair_it = |peer: &&NodeRepair| {
+        peer.spec.trigger == Trigger::Health
+            && peer.node_uid() == repair.object.node_uid()
+            && peer.seniority().0 >= repair.object.seniority().0
+            && peer.waits_for(&[Reason::OtherRepairActive])
+    };
+    if !repair.is_live()
+        && repair.object.is_unfinished_drain()
+        && let Some(successor) = repair
+            .peers()
+            .find(waits_to_repair_it)
+            .map(NodeRepair::name)
+    {
+        let message = format!(
+            "Node {node} became unreachable before it was drained, so NodeRepair {successor} takes over. Drain it again afterwards, if you still need to."
+        );
+        return Some((Reason::Superseded, message));
+    }
     // A node that the set is removing anyway needs no cure, and no replacement.
     let removes_it = |peer: &&NodeRepair| {
         peer.spec.trigger == Trigger::ScaleDown
@@ -93,6 +111,7 @@ fn superseded_by<'a>(repair: &Repair<'a>) -> Option<&'a str> {
 pub fn may_release_node<A>(repair: &Repair) -> Flow<A> {
     // Another repair's efforts do not bring back a healthy node that this one has left down.
     if repair.object.is_deleting()
+        || repair.object.is_cancel_asked()
         || (superseded_by(repair).is_some() && !repair.object.keeps_slot())
     {
         return Continue(());

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::conditions::{self, Builder};
+use noderepair_api::conditions::Builder;
 use noderepair_api::{
     Attempt, CleanupProgress, ControllerStatus, MachineProgress, MachineStatus, NodeRepair,
     NodeRepairStatus, Reason, Target, Time, Waiting,
@@ -133,6 +133,7 @@ impl<'a, C: RepairController> Draft<'a, C> {
         let next = C::decide(&mut draft).break_value();
         draft.repair.store_attempt();
         draft.report(next.as_ref());
+        draft.repair.status.bound_text();
         let decided = draft.repair.status;
         let status = if matches!(next, Some(Next::Read(_))) {
             // A read goes by what has been worked out so far, which is not stored.
@@ -176,7 +177,8 @@ impl<'a, C: RepairController> Draft<'a, C> {
                     brief: wait.brief.clone(),
                     severity: wait.severity,
                     reason: wait.reason.to_string(),
-                    message: conditions::shorten(&wait.message, conditions::LONGEST_MESSAGE),
+                    message: wait.message.clone(),
+                    ends_at: wait.ends_at,
                 });
             }
             None => entry.waiting = None,

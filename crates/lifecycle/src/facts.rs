@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use noderepair_api::{LocalVolume, NodeRepair, NodeSet};
 use noderepair_cloud::{Group, Machine, PowerRecord};
-use noderepair_fleet::{Fleet, NodeView, Wait};
-use noderepair_pods::{Pod, Workload};
+use noderepair_fleet::{Fleet, KuredLock, NodeView, Wait};
+use noderepair_pods::{Budget, Pod, PodRef, Workload};
 use noderepair_provisioning::deletion::ContentsByName;
 use noderepair_provisioning::launch;
 use noderepair_runtime::{Cluster, Expires, Fact, KubeletLease, Lifetime};
@@ -44,6 +44,10 @@ pub enum Query {
     Workload,
     /// The node's pods, from the API server itself.
     Pods,
+    /// Every PodDisruptionBudget, from the API server itself.
+    Budgets,
+    /// Which of these pods a dry-run eviction fails for, and why.
+    Unevictable(Vec<PodRef>),
     /// The volumes attached to the node, but for those of these pods.
     Attached(Vec<Arc<Pod>>),
     LocalVolumes,
@@ -76,6 +80,9 @@ pub struct PatchRequest {
     pub patch: Value,
 }
 
+/// A pod that cannot be evicted, and why.
+type Refusal = (PodRef, String);
+
 /// What one reconcile has read.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
@@ -83,7 +90,7 @@ pub struct Facts {
     pub sets: BTreeMap<String, Result<Option<NodeSet>, Wait>>,
     pub repairs: Fact<Vec<Arc<NodeRepair>>>,
     pub cache_current: Fact<()>,
-    pub kured: Fact<Vec<String>>,
+    pub kured: Fact<Vec<KuredLock>>,
     pub lease: Fact<Option<KubeletLease>>,
     pub machine: Fact<Option<Machine>>,
     pub named: Fact<Vec<Machine>>,
@@ -97,6 +104,9 @@ pub struct Facts {
     pub bootstrap: Fact<()>,
     pub workload: Fact<Workload>,
     pub pods: Fact<Vec<Arc<Pod>>>,
+    pub budgets: Fact<Vec<Budget>>,
+    /// The pods that were tried, and those that were refused.
+    pub unevictable: Option<(Vec<PodRef>, Vec<Refusal>)>,
     pub attached: Fact<Vec<String>>,
     pub local_volumes: Fact<Vec<LocalVolume>>,
     pub pinned_volumes: BTreeMap<String, Result<Vec<String>, Wait>>,
@@ -153,6 +163,8 @@ impl Facts {
             Query::Bootstrap => self.bootstrap = None,
             Query::Workload => self.workload = None,
             Query::Pods => self.pods = None,
+            Query::Budgets => self.budgets = None,
+            Query::Unevictable(_) => self.unevictable = None,
             Query::Attached(_) => self.attached = None,
             Query::LocalVolumes => self.local_volumes = None,
             Query::PinnedVolumes(place) => drop(self.pinned_volumes.remove(place)),

@@ -7,7 +7,7 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::{moment, some_of};
 use noderepair_api::{NodeRepair, NodeSet, Reason, Step, Time, Trigger, keys};
-use noderepair_fleet::Wait;
+use noderepair_fleet::{Hold, Wait};
 use noderepair_runtime::{known, unless};
 use noderepair_teardown::etcd::Disruption;
 
@@ -99,18 +99,26 @@ fn hold(repair: &Repair, at: Checkpoint) -> Flow {
         return Continue(());
     }
     let name = repair.node_name();
-    let held = |why: &str, advice: &str| {
-        let message = format!("Node {name} is left alone while it is {why}.{advice}");
-        Wait::blocked(Reason::Held, format!("the hold on {name}"), message)
+    let held = |Hold { why, until }, advice: &str| {
+        let lapse = until.map(|it| format!(", until {} at most", moment(it)));
+        let message = format!(
+            "Node {name} is left alone while it is {why}{}.{advice}",
+            lapse.unwrap_or_default()
+        );
+        let wait = Wait::blocked(Reason::Held, format!("the hold on {name}"), message);
+        Wait {
+            ends_at: until,
+            ..wait.until(until)
+        }
     };
     if let Some(node) = repair.node
-        && let Some(why) = node.hold()
+        && let Some(hold) = repair.fleet.hold_under(&[], node, repair.now)
     {
         let advice = node.annotation(keys::HOLD).map(|_| {
             let key = keys::HOLD;
             format!(" To lift the hold: kubectl annotate node {name} {key}-")
         });
-        return Break(held(&why, &advice.unwrap_or_default()).into());
+        return Break(held(hold, &advice.unwrap_or_default()).into());
     }
     if let sets @ [_, _, ..] = repair.selecting_sets().as_slice() {
         let message = format!(
@@ -119,9 +127,9 @@ fn hold(repair: &Repair, at: Checkpoint) -> Flow {
         );
         return Break(Wait::stalled(Reason::Overlap, "one NodeSet, not several", message).into());
     }
-    let rebooting = known(repair.facts.kured.as_ref(), Query::Kured)?;
-    let is_locked = rebooting.iter().any(|it| it == name);
-    unless(is_locked.then(|| held("being rebooted by kured", "").back_off()))
+    let locks = known(repair.facts.kured.as_ref(), Query::Kured)?;
+    let hold = (repair.node).and_then(|node| repair.fleet.hold_under(locks, node, repair.now));
+    unless(hold.map(|it| held(it, "").back_off()))
 }
 
 /// A node that has turned healthy gets its chance to stay so. A flapping one has had it.
@@ -140,7 +148,7 @@ fn recovery(repair: &Repair, at: Checkpoint) -> Flow {
             repair.node_name(),
             repair.policy.health.stable_for
         );
-        Wait::progress(Reason::Stabilizing, "the node to stay healthy", message).until(time)
+        Wait::progress(Reason::Stabilizing, "the node to stay healthy", message).ends_at(time)
     }))
 }
 
@@ -160,7 +168,7 @@ fn circuit_breaker(repair: &Repair, at: Checkpoint) -> Flow {
             "The node's health timer started again after a breaker, pause, outage, hold or drain, and runs until {}.",
             moment(due)
         );
-        Wait::blocked(Reason::TimerRunning, "the health timer", message).until(due)
+        Wait::blocked(Reason::TimerRunning, "the health timer", message).ends_at(due)
     }))
 }
 
@@ -202,9 +210,9 @@ fn shared_limits(repair: &Repair, at: Checkpoint) -> Flow {
     match at {
         Start(step) => limits::check(repair, repair.repairs, Some(step)),
         Resume => limits::check(repair, repair.repairs, None),
-        Evict | Commit => limits::min_ready(repair, &peers(), repair.attempt.step),
         // A drained repair holds no slot, and gives way to any other that wants the node.
-        Cordon if repair.is_drained() => limits::rivals(repair, &peers()),
+        Cordon | Evict | OverrideBudgets if repair.is_drained() => limits::rivals(repair, &peers()),
+        Evict | Commit => limits::min_ready(repair, &peers(), repair.attempt.step),
         _ => Continue(()),
     }
 }

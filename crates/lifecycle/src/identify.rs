@@ -14,6 +14,7 @@ use noderepair_runtime::Next;
 use noderepair_teardown::ceph;
 use noderepair_teardown::etcd::{Health, Match};
 
+use crate::checks::quorum;
 use crate::{Flow, Query, Repair};
 
 impl<'a> Repair<'a> {
@@ -76,6 +77,7 @@ impl<'a> Repair<'a> {
             target.etcd_member_id = format!("{id:x}");
             target.etcd_cluster_id = format!("{:x}", member_health.member_list.cluster_id);
         }
+        target.fence_first = quorum::fences_first(target, &member_health.member_list);
         let id = u64::from_str_radix(&target.etcd_member_id, 16).ok();
         let member = id.and_then(|id| member_health.member_list.member(id));
         let since = self.attempt.member_unhealthy_since.unwrap_or(now);

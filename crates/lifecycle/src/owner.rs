@@ -138,6 +138,7 @@ impl Owner {
         let reason = Reason::parse(&waiting.reason).unwrap_or(Reason::Progressing);
         Some(Wait {
             severity: waiting.severity,
+            ends_at: waiting.ends_at,
             ..Wait::progress(reason, &waiting.brief, &waiting.message)
         })
     }

@@ -47,7 +47,7 @@ pub(crate) async fn read(context: &Context, repair: &NodeRepair, query: &Query, 
         }
         Query::Repairs => facts.repairs = from_api(api.list_repairs().await),
         Query::CacheCurrent => facts.cache_current = from_api(cluster.confirm_current().await),
-        Query::Kured => facts.kured = from_api(api.kured_nodes().await),
+        Query::Kured => facts.kured = from_api(api.kured_locks().await),
         Query::Lease => facts.lease = from_api(api.kubelet_lease(node).await),
         Query::Machine => facts.machine = from_call(provider.describe(id).await),
         Query::Named => facts.named = from_call(provider.named(node).await),
@@ -92,6 +92,15 @@ pub(crate) async fn read(context: &Context, repair: &NodeRepair, query: &Query, 
         Query::Pods => {
             let pods = backends.pods.list(node).await;
             facts.pods = from_api(pods.map(|pods| pods.into_iter().map(Arc::new).collect()));
+        }
+        Query::Budgets => facts.budgets = from_api(backends.pods.budgets().await),
+        Query::Unevictable(pods) => {
+            let mut refusals = Vec::new();
+            for pod in pods {
+                let refusal = backends.pods.evict(pod, true).await.err();
+                refusals.extend(refusal.map(|why| (pod.clone(), why.to_string())));
+            }
+            facts.unevictable = Some((pods.clone(), refusals));
         }
         Query::Attached(staying) => {
             facts.attached = from_api(session().attached_volumes(staying).await)

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use kube::{Resource, ResourceExt};
-use noderepair_api::{NodeRepair, NodeRepairStatus, Phase, Reason, keys};
+use noderepair_api::{NodeRepair, NodeRepairStatus, Reason, keys};
 use noderepair_fleet::Wait;
 use noderepair_provisioning::Failure;
 use noderepair_runtime::{ApiError, Next, Reconciler, Tried, again, is_newer};
@@ -44,7 +44,7 @@ pub(crate) async fn run<C: RepairController>(
         admission: None,
     };
     let wait = noderepair_runtime::reconcile(cluster, &mut reconciler).await;
-    if !reconciler.reads_watches || reconciler.stored.phase() == Phase::Drained {
+    if !reconciler.reads_watches {
         context.drains.end(name);
     }
     match wait {
@@ -129,8 +129,11 @@ impl<C: RepairController> Reconciler for RepairReconciler<'_, C> {
 
     async fn store(&mut self, update: Update) -> Result<bool, ApiError> {
         let cluster = &self.context.cluster;
-        let has_record =
-            || Self::OWNER != Owner::Repair || self.stored.new_record(&update.status).is_none();
+        let has_record = || {
+            Self::OWNER != Owner::Repair
+                || (self.stored.new_record(&update.status).is_none()
+                    && self.stored.new_labels(&update.status).is_empty())
+        };
         let written = if self.is_stored(&update) && has_record() {
             Ok(true)
         } else {
@@ -318,15 +321,19 @@ impl<C: RepairController> RepairReconciler<'_, C> {
         self.write_metadata(update).await
     }
 
-    /// Sets the finalizers, and the record that stands in for status in a backup.
+    /// Sets the finalizers, the labels, and the record that stands in for status in a backup.
     async fn write_metadata(&mut self, update: &Update) -> Result<(), ApiError> {
         let finalizers = self.finalizers(update);
         let record = self.stored.new_record(&update.status);
-        if finalizers == self.stored.finalizers() && record.is_none() {
+        let labels = self.stored.new_labels(&update.status);
+        if finalizers == self.stored.finalizers() && record.is_none() && labels.is_empty() {
             return Ok(());
         }
         let version = self.stored.resource_version();
         let mut patch = json!({"metadata": {"resourceVersion": version, "finalizers": finalizers}});
+        for (key, value) in labels {
+            patch["metadata"]["labels"][key] = json!(value);
+        }
         if let Some(record) = record {
             patch["metadata"]["annotations"][keys::RECORD] = json!(record);
         }

@@ -29,6 +29,9 @@ pub struct Scene {
     pub set: Value,
     /// Whether the repair comes from a backup of that status.
     pub restored: bool,
+    /// The repair's own spec, and its annotations.
+    pub spec: Value,
+    pub annotations: Value,
     pub finalizers: Vec<&'static str>,
     pub status: Value,
     pub facts: Facts,
@@ -40,7 +43,7 @@ pub struct Scene {
 impl Scene {
     pub fn new(step: &str) -> Self {
         let node: NodeView = from_value(json!({
-            "metadata": {"name": "n", "uid": "u", "labels": {"pool": "a"}, "annotations": {keys::SCALE_DOWN_DISABLED: "true"}},
+            "metadata": {"name": "n", "uid": "u", "labels": {"pool": "a"}, "annotations": {keys::SCALE_DOWN_DISABLED: "true", keys::DO_NOT_DISRUPT: "true"}},
             "spec": {"providerID": "cloud://1", "unschedulable": true},
             "status": {"conditions": [{"type": "Ready", "status": "Unknown"}], "nodeInfo": {"bootID": "old"}},
         }))
@@ -65,6 +68,8 @@ impl Scene {
             new_provider: None,
             set: json!({"repair": {"steps": [step]}}),
             restored: false,
+            spec: json!({}),
+            annotations: Value::Null,
             finalizers: keys::FINALIZERS.into(),
             status,
             facts,
@@ -161,7 +166,8 @@ impl Scene {
         let set = NodeSet::new("s", from_value(self.set).unwrap());
         self.facts.sets.insert("s".into(), Ok(Some(set)));
         self.status["policy"]["provider"] = self.provider;
-        let mut repair = NodeRepair::new("n", Default::default());
+        let mut repair = NodeRepair::new("n", from_value(self.spec).unwrap());
+        repair.metadata.annotations = from_value(self.annotations).unwrap();
         repair.metadata.finalizers = Some(self.finalizers.into_iter().map(Into::into).collect());
         let status: NodeRepairStatus = from_value(self.status).unwrap();
         if self.restored {

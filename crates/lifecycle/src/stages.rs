@@ -4,6 +4,7 @@
 //! from it.
 
 use std::ops::ControlFlow::Continue;
+use std::sync::LazyLock;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use noderepair_api::{
@@ -75,6 +76,22 @@ pub const TABLE: &[Row] = &[
         ClusterStatusPruned, StorageReleased, NodeDeleted, MachineDeleted,
     ]),
 ];
+
+/// The same rows for a target with `fenceFirst`, in which Fenced and EtcdMemberRemoved change places.
+static FENCE_FIRST: LazyLock<Vec<Row>> = LazyLock::new(|| {
+    let swapped = |row: &Row| {
+        let mut stages = row.stages.to_vec();
+        let is_pair = |pair: &[Stage]| pair == [EtcdMemberRemoved, Fenced];
+        if let Some(at) = stages.windows(2).position(is_pair) {
+            stages.swap(at, at + 1);
+        }
+        Row {
+            stages: stages.leak(),
+            ..*row
+        }
+    };
+    TABLE.iter().map(swapped).collect()
+});
 
 const fn row(step: Step, case: Case, launch_after: Option<Stage>, stages: &'static [Stage]) -> Row {
     Row {
@@ -180,7 +197,11 @@ impl Row {
             Step::Replace if !launches_first => Case::Unreachable,
             _ => Case::Usual,
         };
-        let row = TABLE.iter().find(|it| it.step == step && it.case == case);
+        let table: &'static [Row] = match repair.status.target.fence_first {
+            true => FENCE_FIRST.as_slice(),
+            false => TABLE,
+        };
+        let row = table.iter().find(|it| it.step == step && it.case == case);
         row.unwrap_or(&TABLE[0])
     }
 
@@ -230,7 +251,7 @@ mod tests {
 
     #[test]
     fn no_row_releases_or_deletes_before_its_fence_or_retires_before_its_commit() {
-        for row in TABLE {
+        for row in TABLE.iter().chain(FENCE_FIRST.iter()) {
             let needs = |stage: Stage, earlier: Stage| {
                 let holds = !row.stages.contains(&stage) || row.before(stage).contains(&earlier);
                 assert!(
@@ -254,6 +275,17 @@ mod tests {
                 needs(stage, EtcdMemberRemoved);
             }
             needs(MachineDeleted, StorageReleased);
+        }
+    }
+
+    #[test]
+    fn every_retirement_can_fence_between_its_commit_and_its_members_removal() {
+        for row in FENCE_FIRST.iter().filter(|it| it.step.retires()) {
+            assert!(
+                row.before(EtcdMemberRemoved)
+                    .ends_with(&[Committed, Fenced])
+            );
+            assert!(row.before(PodsReleased).contains(&EtcdMemberRemoved));
         }
     }
 

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use noderepair_api::{NodeRepair, Phase, same_machine};
+use noderepair_api::{NodeRepair, Phase, Reason, same_machine};
 use noderepair_runtime::{Change, Cluster};
 
 use crate::{Owner, Stage, stages};
@@ -15,7 +15,9 @@ use crate::{Owner, Stage, stages};
 pub(crate) fn is_open(owner: Owner, repair: &NodeRepair) -> bool {
     let status = repair.state();
     let has_work = match owner {
-        Owner::Repair => !status.is_over() || repair.lacks_record(),
+        Owner::Repair => {
+            !status.is_over() || repair.lacks_record() || !repair.new_labels(status).is_empty()
+        }
         Owner::Drain => status.started() && !status.is_over(),
         Owner::Machine => repair.is_acting(),
         Owner::Cleanup => status.committed() && status.outcome.is_none(),
@@ -63,7 +65,11 @@ fn concerns(owner: Owner, repair: &NodeRepair, change: &Change<'_>) -> bool {
 /// Whether somebody else has changed the repair in a way that matters to this controller.
 fn is_news(owner: Owner, before: &NodeRepair, after: &NodeRepair) -> bool {
     let intent = |it: &NodeRepair| {
-        let is_stopped = (it.is_deleting(), it.withdrawal().is_some());
+        let is_stopped = (
+            it.is_deleting(),
+            it.withdrawal().is_some(),
+            it.is_cancel_asked(),
+        );
         (it.uid(), it.metadata.generation, is_stopped)
     };
     let (was, is) = (before.state(), after.state());
@@ -104,6 +110,7 @@ fn standing(repair: &NodeRepair) -> impl PartialEq + use<> {
         (status.attempts.len(), status.target.provider_id.clone()),
         (status.slot, status.queued_for, repair.keeps_slot()),
         (repair.is_urgent_and_waiting(), repair.set_name().to_owned()),
+        repair.waits_for(&[Reason::OtherRepairActive]),
     )
 }
 

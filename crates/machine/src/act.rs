@@ -19,7 +19,9 @@ pub async fn act(
     let (provider, backends) = (machines.at(provider_of(&asking), by), &machines.backends);
     match action {
         Action::PatchNode(patch) => context.patch_node(by, patch).await?,
-        Action::Release(pods) => delete_pods(&*backends.pods, by, pods, Some(0)).await?,
+        Action::Release(pods) => {
+            delete_pods(&context.cluster, &*backends.pods, by, pods, Some(0)).await?
+        }
         Action::MoveLeader(to) => {
             let members = &decided_on(&facts.etcd)?.member_list;
             backends.etcd.move_leader(by, members, *to).await?

@@ -1,6 +1,7 @@
 //! Records what came of a call, beside the intent that was stored before it.
 
 use noderepair_api::{NodeRepairStatus, Request, Time};
+use noderepair_cloud::ErrorKind;
 use noderepair_lifecycle::{Facts, Reply};
 use noderepair_provisioning::{Failure, launch};
 
@@ -8,6 +9,7 @@ use crate::Action;
 
 pub fn note(status: &mut NodeRepairStatus, facts: &mut Facts, reply: &Reply<Action>) {
     let (action, result, now) = (&reply.action, &reply.result, reply.at);
+    let may_escalate = status.decision.is_none() && status.outcome.is_none();
     let Some(attempt) = status.attempts.last_mut().map(|it| &mut it.machine) else {
         return;
     };
@@ -24,6 +26,17 @@ pub fn note(status: &mut NodeRepairStatus, facts: &mut Facts, reply: &Reply<Acti
         (Action::ResizeGroup(_), Some(group)) => answer(&mut group.growth),
         (Action::ShrinkGroup(_), Some(group)) if result.is_ok() => group.growth = None,
         (Action::LeaveGroup { .. }, Some(group)) => answer(&mut group.removal),
+        _ => {}
+    }
+    // A lock, and a failure of credentials, rate or network, say nothing of the action itself.
+    match (action, result) {
+        (Action::PowerOff, Ok(())) => attempt.refusals = None,
+        (Action::Restart(_) | Action::PowerOff | Action::PowerOn, Err(failure))
+            if may_escalate
+                && [ErrorKind::Rejected, ErrorKind::Conflict].contains(&failure.kind) =>
+        {
+            attempt.note_refusal(&failure.wait.message, now)
+        }
         _ => {}
     }
     match action {

@@ -1,8 +1,11 @@
 use noderepair_api::{NodeRepair, Reason, keys};
 use noderepair_cloud::MachineState::{Changing, Off};
+use noderepair_cloud::{Error, ErrorKind, PowerAction};
 use noderepair_fleet::Wait;
+use noderepair_lifecycle::Reply;
 use noderepair_lifecycle::Stage::{Drained, Fenced, PodsReleased};
 use noderepair_lifecycle::scene::{Scene, at, check};
+use noderepair_provisioning::Failure;
 use noderepair_runtime::Next;
 use noderepair_teardown::ceph;
 use serde_json::{Value, from_value, json};
@@ -112,6 +115,70 @@ fn a_reboot_is_sent_once() {
             Scene::cancelled("Reboot").with("/attempts/0/reboot", lost(60)),
             "AwaitingReboot",
         ),
+    ]);
+}
+
+#[test]
+fn a_reboot_that_the_provider_keeps_refusing_is_not_sent_for_ever() {
+    let refused = |count, minutes| {
+        let refusals =
+            json!({"count": count, "firstAt": at(0), "lastAt": at(minutes), "message": "no"});
+        Scene::new("Reboot")
+            .passed(&[Drained])
+            .with("/attempts/0/refusals", refusals)
+    };
+    check::<MachineController>([
+        ("twice", refused(2, 10), "Restart"),
+        ("often, but only for a moment", refused(9, 1), "Restart"),
+        ("for good", refused(3, 2), "stand by"),
+    ]);
+}
+
+#[test]
+fn only_an_answer_about_the_action_itself_counts_as_a_refusal() {
+    use ErrorKind::*;
+    for kind in [
+        Rejected,
+        Conflict,
+        Locked,
+        Credentials,
+        Throttled,
+        Unavailable,
+        Unknown,
+    ] {
+        let mut status = from_value(Scene::new("Reboot").status).unwrap();
+        let reply = Reply {
+            action: crate::Action::Restart(PowerAction::Reset),
+            result: Err(Failure::of_provider(Error::new(kind, "no"), at(1))),
+            at: at(1),
+        };
+        crate::note::note(&mut status, &mut Default::default(), &reply);
+        let counts = status.attempts[0].machine.refusals.is_some();
+        assert_eq!(counts, [Rejected, Conflict].contains(&kind), "{kind:?}");
+    }
+}
+
+#[test]
+fn a_persons_word_fences_a_silent_machine_that_does_not_stop() {
+    let stuck = |scene: Scene, assumed: bool| {
+        let scene = scene
+            .done(&["stoppingSince"])
+            .with("/attempts/0/powerOff", accepted(60));
+        let mut scene = scene.read(|it| it.lease = Some(Ok(None)));
+        scene.spec = json!({"assumePoweredOff": assumed});
+        scene
+    };
+    let mut unasked = removal();
+    unasked.spec = json!({"assumePoweredOff": true});
+    check::<MachineController>([
+        ("no word", stuck(removal(), false), "PowerOffStuck"),
+        ("a word", stuck(removal(), true), "add [OutOfService]"),
+        (
+            "its kubelet reports",
+            stuck(removal().live(), true),
+            "PowerOffStuck",
+        ),
+        ("it has not been asked to stop", unasked, "PowerOff"),
     ]);
 }
 

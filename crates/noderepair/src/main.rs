@@ -16,7 +16,7 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::output::{Exit, Output, describe, remark};
-use commands::{Session, check, cleanup, explain, import, pause, repair, status};
+use commands::{Session, cancel, check, cleanup, explain, history, import, pause, repair, status};
 use noderepair_api::Step::{self, Drain, PowerCycle, Reboot, Remove, Replace};
 
 /// Every step, for the command line and for the metrics' labels.
@@ -26,7 +26,8 @@ const EXIT_CODES: &str = "Exit codes:
   0  done, and all is well
   1  the command was refused, or could not be carried out
   2  the command line is wrong
-  3  the command ran, and the answer is bad: a check or repair failed, or a person is needed
+  3  the command ran, and the answer is bad: a check or repair failed, a cancel came too late,
+     or a person is needed
   4  the answer is not known: a wait was cut short, or a check could not be made";
 
 /// Finds broken Kubernetes nodes, and reboots, drains, fences or replaces them.
@@ -53,8 +54,12 @@ enum Command {
     Status,
     /// Say why a node is or is not being repaired, and what would unblock it.
     Explain(explain::Options),
-    /// Repair a node now, or see what that would do.
+    /// Repair nodes now, or see what that would do.
     Repair(repair::Options),
+    /// Cancel repairs, end a Drain, or let the node of a Failed repair go. The records are kept.
+    Cancel(cancel::Options),
+    /// Tell what each repair did, why, and what stood in its way.
+    History(history::Options),
     /// Stop repairs before their next change to a node or machine. One that is deleted is still undone.
     Pause(pause::Options),
     /// End the cluster-wide pause.
@@ -107,6 +112,8 @@ async fn dispatch(cli: Cli) -> anyhow::Result<Exit> {
         Command::Status => status::run(&session().await?).await,
         Command::Explain(options) => explain::run(&session().await?, options).await,
         Command::Repair(options) => repair::run(&session().await?, options).await,
+        Command::Cancel(options) => cancel::run(&session().await?, options).await,
+        Command::History(options) => history::run(&session().await?, options).await,
         Command::Pause(options) => pause::pause(&session().await?, options).await,
         Command::Resume => pause::resume(&session().await?).await,
         Command::Cleanup(options) => cleanup::run(&session().await?, options).await,

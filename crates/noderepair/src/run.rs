@@ -53,10 +53,10 @@ pub struct Options {
     #[arg(long, default_value = "10m")]
     leak_scan_interval: Duration,
     /// How long the repairs that the operator opened are kept after they end.
-    #[arg(long, default_value = "168h")]
+    #[arg(long, default_value = "720h")]
     history_age: Duration,
     /// How many of the repairs that the operator opened are kept after they end.
-    #[arg(long, default_value_t = 100)]
+    #[arg(long, default_value_t = 500)]
     history_count: usize,
 }
 
@@ -103,6 +103,10 @@ pub async fn run(choice: &connect::Choice, options: Options) -> anyhow::Result<(
             Box::pin(health::controller(cluster.clone()).run()),
             Box::pin(health::run_probes(cluster.clone(), kube.clone())),
             Box::pin(health::run_pruning(cluster.clone(), retention)),
+            Box::pin(noderepair_nodeset::record_members(
+                cluster.clone(),
+                kube.clone(),
+            )),
             Box::pin(health_report::run(cluster.clone(), machines.clone())),
             Box::pin(matching::run(cluster.clone(), machines.clone())),
             Box::pin(controller::<RepairController>(cluster.clone(), machines.clone()).run()),

@@ -203,6 +203,12 @@ fn help_follows_the_name_and_misuse_has_its_own_exit_code() {
     assert!(script.contains("--dry-run"));
     for misuse in [
         &["repair", "a", "--steps", "Kick"][..],
+        &["repair"],
+        &["repair", "-l", " "],
+        &["repair", "a", "-l", "pool=workers"],
+        &["repair", "a", "--reason", &"x".repeat(1001)],
+        &["cancel"],
+        &["cancel", "node/a"],
         &["explain", "a/b"],
         &["cleanup", "--force"],
         &["-o", "json", "completions", "zsh"],

@@ -6,8 +6,10 @@
 
 mod controller;
 mod decide;
+mod member_record;
 mod readiness;
 mod reconciler;
 mod scans;
 
 pub use controller::controller;
+pub use member_record::run as record_members;

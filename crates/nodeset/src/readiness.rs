@@ -3,19 +3,23 @@
 use std::collections::HashMap;
 
 use kube::ResourceExt;
-use noderepair_api::{Duration, NodeSet, Time};
+use noderepair_api::{Duration, NodeSet, Reason, Time};
 use noderepair_fleet::{Severity, Wait};
 use noderepair_provisioning::bootstrap::Depth;
 use noderepair_provisioning::{Failure, Machines};
 use parking_lot::Mutex;
 
 const WHILE_USABLE: Duration = Duration::minutes(15);
+/// Asking takes several calls. An edit of the set or of a Secret is checked at once.
+const WHILE_MISTAKEN: Duration = Duration::minutes(10);
 const WHILE_FAILING: Duration = Duration::seconds(30);
 
 #[derive(Clone)]
 pub(crate) struct Check {
     version: (Option<String>, Option<i64>),
     pub flaw: Option<Wait>,
+    /// A type, image or location that does not exist. It is reported, and stops nothing.
+    pub mistake: Option<Wait>,
     pub expires: Time,
 }
 
@@ -41,6 +45,7 @@ impl Readiness {
         let mut check = Check {
             version,
             flaw: None,
+            mistake: None,
             expires: now,
         };
         self.0.lock().insert(name.clone(), check.clone());
@@ -53,6 +58,8 @@ impl Readiness {
         };
         if let Some(flaw) = &mut check.flaw {
             flaw.until = None;
+        } else if let Some(mistake) = find_mistake(set, machines).await {
+            (check.mistake, check.expires) = (Some(mistake), now + WHILE_MISTAKEN);
         }
         if let Some(stored) = self.0.lock().get_mut(&name) {
             *stored = check.clone();
@@ -69,4 +76,15 @@ async fn verify(set: &NodeSet, machines: &Machines, depth: Depth) -> Result<(), 
         Some(template) => machines.check_bootstrap(template, depth).await,
         None => Ok(()),
     }
+}
+
+/// Only a definite answer counts. Without one, a launch will tell.
+async fn find_mistake(set: &NodeSet, machines: &Machines) -> Option<Wait> {
+    let mistakes = machines.check_server(set).await.ok()?;
+    let wait = Wait::stalled(
+        Reason::ProviderRefused,
+        "a mended template",
+        mistakes.join(" "),
+    );
+    (!mistakes.is_empty()).then_some(wait)
 }

@@ -89,6 +89,7 @@ impl Reconciler for SetReconciler<'_> {
             fleet: &fleet,
             repairs: &repairs,
             flaw: self.check.flaw.as_ref(),
+            mistake: self.check.mistake.as_ref(),
             facts: &self.facts,
             now,
             entropy: cluster.entropy(),

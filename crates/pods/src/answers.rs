@@ -1,9 +1,14 @@
 //! What the API server has said to one drain's evictions.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use noderepair_api::{Duration, Time};
 
+use crate::Pod;
+
+/// With the first, that makes three evictions.
+const MOST_RETURNS: usize = 2;
 /// The longest gap between two evictions of a drain that is not reported as blocked.
 const DEBOUNCE: Duration = Duration::seconds(1);
 
@@ -23,22 +28,51 @@ pub enum Answer {
 pub struct Answers {
     by_uid: HashMap<String, Answer>,
     debounce_until: Option<Time>,
+    /// The UIDs of the pods that were there at first. Timestamps are too coarse to tell them by.
+    original: Option<Arc<HashSet<String>>>,
+    /// The origin of each pod that has come since, by UID.
+    newcomers: HashMap<String, String>,
+    /// How many of those have been removed, by origin.
+    returns: BTreeMap<String, usize>,
 }
 
 impl Answers {
+    /// Takes in the node's pods as they are now.
+    pub fn follow(&mut self, pods: &[Arc<Pod>]) {
+        self.by_uid
+            .retain(|uid, _| pods.iter().any(|pod| pod.id.uid == *uid));
+        let uids = || Arc::new(pods.iter().map(|pod| pod.id.uid.clone()).collect());
+        let original = self.original.get_or_insert_with(uids);
+        let newcomers = pods.iter().filter(|pod| !original.contains(&pod.id.uid));
+        self.newcomers = newcomers
+            .map(|pod| (pod.id.uid.clone(), pod.origin()))
+            .collect();
+    }
+
+    pub(crate) fn is_original(&self, pod: &Pod) -> bool {
+        (self.original.as_ref()).is_some_and(|it| it.contains(&pod.id.uid))
+    }
+
+    /// The origins whose pods keep coming back.
+    pub fn returning(&self) -> impl Iterator<Item = &String> {
+        let often = self
+            .returns
+            .iter()
+            .filter(|(_, count)| **count >= MOST_RETURNS);
+        often.map(|(origin, _)| origin)
+    }
     pub fn note(&mut self, uid: &str, answer: Answer, now: Time) {
         if answer == Answer::Accepted && self.debounce_until.is_none_or(|until| now < until) {
             self.debounce_until = Some(now + DEBOUNCE);
+        }
+        if let (Answer::Accepted, Some(origin)) = (&answer, self.newcomers.get(uid)) {
+            *self.returns.entry(origin.clone()).or_default() += 1;
         }
         self.by_uid.insert(uid.into(), answer);
     }
 
     pub(crate) fn get(&self, uid: &str) -> Option<&Answer> {
         self.by_uid.get(uid)
-    }
-
-    pub(crate) fn retain(&mut self, present: impl Fn(&str) -> bool) {
-        self.by_uid.retain(|uid, _| present(uid));
     }
 
     /// Until when the drain moves faster than anybody could read what it waits for. One that has

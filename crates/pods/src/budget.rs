@@ -19,9 +19,28 @@ pub struct Budget {
     pub allowed: i32,
     pub healthy: i32,
     pub needed: i32,
+    /// How many pods it covers when all are there.
+    pub expected: i32,
+}
+
+impl std::fmt::Display for Budget {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
 }
 
 impl Budget {
+    /// Whether it would allow no eviction even if all its pods were healthy.
+    pub fn never_allows(&self) -> bool {
+        self.expected > 0 && self.needed >= self.expected
+    }
+
+    pub fn arithmetic(&self) -> String {
+        format!(
+            "{} pods are healthy and it needs {}",
+            self.healthy, self.needed
+        )
+    }
     pub fn covers(&self, pod: &Pod) -> bool {
         self.namespace == pod.id.namespace
             && self
@@ -43,6 +62,7 @@ impl From<PodDisruptionBudget> for Budget {
             allowed: status.disruptions_allowed,
             healthy: status.current_healthy,
             needed: status.desired_healthy,
+            expected: status.expected_pods,
         }
     }
 }

@@ -16,7 +16,7 @@ mod watches;
 
 pub use answers::{Answer, Answers};
 pub use budget::Budget;
-pub use plan::{Eviction, Plan, Rules, Workload, plan};
+pub use plan::{Eviction, Plan, Rules, Terminating, Workload, plan};
 pub use pod::{Pod, PodRef};
 pub use pods::{NodeWatch, OnChange, Pods};
 pub use session::{Drains, Session, delete_pods};

@@ -1,4 +1,4 @@
-//! The cordon, the out-of-service taint and the scale-down-disabled annotation.
+//! The cordon, the out-of-service taint, and the annotations that keep autoscalers away.
 //!
 //! Each goes on in the same write as an annotation that names its owner, and only its owner takes it
 //! off. One that somebody else put there is used as it is, and left there.
@@ -12,15 +12,20 @@ pub enum NodePatch {
     Cordon,
     OutOfService,
     ScaleDownDisabled,
+    /// Karpenter's counterpart.
+    DoNotDisrupt,
     /// Changes nothing but the Node's version.
     Cancelling,
 }
 
 impl NodePatch {
-    pub const ALL: [Self; 4] = [
+    /// What keeps any autoscaler from removing the node.
+    pub const NO_SCALE_DOWN: [Self; 2] = [Self::ScaleDownDisabled, Self::DoNotDisrupt];
+    pub const ALL: [Self; 5] = [
         Self::Cordon,
         Self::OutOfService,
         Self::ScaleDownDisabled,
+        Self::DoNotDisrupt,
         Self::Cancelling,
     ];
 
@@ -29,6 +34,7 @@ impl NodePatch {
             Self::Cordon => keys::CORDONED_BY,
             Self::OutOfService => keys::TAINTED_BY,
             Self::ScaleDownDisabled => keys::SCALE_DOWN_DISABLED_BY,
+            Self::DoNotDisrupt => keys::DO_NOT_DISRUPT_BY,
             Self::Cancelling => keys::CANCELLED_BY,
         }
     }
@@ -43,6 +49,7 @@ impl NodePatch {
             Self::Cordon => node.unschedulable,
             Self::OutOfService => node.has_taint(keys::OUT_OF_SERVICE),
             Self::ScaleDownDisabled => node.annotation(keys::SCALE_DOWN_DISABLED) == Some("true"),
+            Self::DoNotDisrupt => node.annotation(keys::DO_NOT_DISRUPT) == Some("true"),
             Self::Cancelling => self.owner(node).is_some(),
         }
     }
@@ -55,6 +62,9 @@ impl NodePatch {
             Self::ScaleDownDisabled => {
                 patch["metadata"]["annotations"][keys::SCALE_DOWN_DISABLED] =
                     json!(on.then_some("true"))
+            }
+            Self::DoNotDisrupt => {
+                patch["metadata"]["annotations"][keys::DO_NOT_DISRUPT] = json!(on.then_some("true"))
             }
             Self::Cancelling => {}
             Self::OutOfService => {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use noderepair_api::conditions::some_of;
 use noderepair_api::{DrainPolicy, Duration, PodPolicy, Time, keys};
 
 use crate::{Answer, Answers, Budget, Pod, PodRef};
@@ -26,11 +27,26 @@ pub struct Eviction {
     pub circumstances: String,
 }
 
+#[derive(Default)]
 pub struct Rules {
     pub policy: DrainPolicy,
     /// Delete whatever is left, budgets and pod policy notwithstanding.
     pub force: bool,
     pub started_at: Time,
+    pub terminating: Terminating,
+    /// The origins of the pods that keep coming back.
+    pub returning: Vec<String>,
+    /// Whether every pod that the drain found on the node has left.
+    pub was_emptied: bool,
+}
+
+/// How long a drain waits for a pod that is terminating.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Terminating {
+    #[default]
+    GracePeriod,
+    NotAtAll,
+    UntilGone,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -40,6 +56,10 @@ pub struct Plan {
     pub evict: Vec<Vec<Eviction>>,
     pub delete: Vec<PodRef>,
     pub terminating: Vec<PodRef>,
+    /// When the last of their grace periods ends.
+    pub grace_ends_at: Option<Time>,
+    /// Pods that keep coming back. They stay if they could be evicted: see [`Plan::check_returning`].
+    pub returning: Vec<Arc<Pod>>,
     /// By `namespace/name`: the budget's arithmetic, and the pods that it holds back.
     pub budgets: BTreeMap<String, (String, Vec<PodRef>)>,
     /// Pods that something other than a budget holds back, and what that is.
@@ -55,8 +75,49 @@ impl Plan {
         self.evict.is_empty()
             && self.delete.is_empty()
             && self.terminating.is_empty()
-            && self.budgets.is_empty()
-            && self.blocked.is_empty()
+            && !self.is_blocked()
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        !self.budgets.is_empty() || !self.blocked.is_empty()
+    }
+
+    /// Pods that are left in place stop together when the node does, so a budget must have room for
+    /// all of its own. `refusals` are the answers to a dry-run eviction of each.
+    pub fn check_returning(&mut self, budgets: &[Budget], refusals: &[(PodRef, String)]) {
+        for pod in self.returning.clone() {
+            let refusal = refusals.iter().find(|(refused, _)| *refused == pod.id);
+            let is_short = |budget: &&Budget| {
+                let ready = self
+                    .returning
+                    .iter()
+                    .filter(|it| it.ready && budget.covers(it));
+                let room = usize::try_from(budget.allowed).unwrap_or_default();
+                ready.count() > room || (refusal.is_some() && room == 0)
+            };
+            match (
+                budgets.iter().filter(|it| it.covers(&pod)).find(is_short),
+                refusal,
+            ) {
+                (Some(budget), _) => self.hold_back(&pod, budget),
+                (None, Some((_, why))) => self.refuse(&pod, why, budgets),
+                (None, None) => {}
+            }
+        }
+    }
+
+    fn hold_back(&mut self, pod: &Pod, budget: &Budget) {
+        let entry = self.budgets.entry(budget.to_string());
+        (entry.or_insert((budget.arithmetic(), Vec::new())).1).push(pod.id.clone());
+    }
+
+    /// The API server does not say which budgets it means.
+    fn refuse<'b>(&mut self, pod: &Pod, why: &str, budgets: impl IntoIterator<Item = &'b Budget>) {
+        let budgets = match some_of(budgets.into_iter().filter(|it| it.covers(pod))) {
+            names if names.is_empty() => names,
+            names => format!(" (its budgets: {names})"),
+        };
+        (self.blocked).push((pod.id.clone(), format!("cannot be evicted{budgets}: {why}")));
     }
 
     fn look_again(&mut self, time: Option<Time>) {
@@ -76,19 +137,34 @@ pub fn plan(workload: &Workload, rules: &Rules, now: Time) -> Plan {
         let would_return =
             pod.tolerates_cordon && pod.created_at > rules.started_at && budgets.is_empty();
         let answer = workload.answers.get(&pod.id.uid);
+        let keeps_returning = !rules.returning.is_empty()
+            && rules.returning.contains(&pod.origin())
+            && (rules.was_emptied || !workload.answers.is_original(pod));
         if pod.is_node_bound() || label(pod) == Some("skip") || would_return {
             plan.staying.push(pod.clone());
         } else if let Some(due) = pod.deletion_due {
-            if now < due + OVERDUE {
+            let overdue_at = Some(due + OVERDUE).filter(|it| now < *it);
+            let is_awaited = match rules.terminating {
+                Terminating::GracePeriod => overdue_at.is_some(),
+                Terminating::NotAtAll => false,
+                Terminating::UntilGone => true,
+            };
+            if is_awaited {
                 plan.terminating.push(pod.id.clone());
-                plan.look_again(Some(due + OVERDUE));
+                plan.grace_ends_at = plan.grace_ends_at.max(Some(due));
+                plan.look_again(overdue_at);
             }
         } else if answer == Some(&Answer::Accepted) {
             plan.terminating.push(pod.id.clone());
+        } else if rules.force && keeps_returning {
+            plan.staying.push(pod.clone());
         } else if rules.force {
             plan.delete.push(pod.id.clone());
         } else if let Some(objection) = objection(pod, &rules.policy) {
             plan.blocked.push((pod.id.clone(), objection));
+        } else if keeps_returning {
+            plan.returning.push(pod.clone());
+            plan.staying.push(pod.clone());
         } else {
             let versions = budgets.iter().map(|budget| budget.version.as_str());
             let circumstances = versions
@@ -104,17 +180,7 @@ pub fn plan(workload: &Workload, rules: &Rules, now: Time) -> Plan {
                     }),
                     [budget],
                 ) if *then == circumstances || (pod.ready && budget.allowed <= 0) => {
-                    let arithmetic = format!(
-                        "{} pods are healthy and it needs {}",
-                        budget.healthy, budget.needed
-                    );
-                    let entry = plan
-                        .budgets
-                        .entry(format!("{}/{}", budget.namespace, budget.name));
-                    entry
-                        .or_insert((arithmetic, Vec::new()))
-                        .1
-                        .push(pod.id.clone());
+                    plan.hold_back(pod, budget);
                 }
                 (
                     Some(Answer::Refused {
@@ -125,8 +191,7 @@ pub fn plan(workload: &Workload, rules: &Rules, now: Time) -> Plan {
                     }),
                     _,
                 ) if *then == circumstances && retry_at.is_none_or(|time| now < time) => {
-                    plan.blocked
-                        .push((pod.id.clone(), format!("cannot be evicted: {message}")));
+                    plan.refuse(pod, message, budgets.iter().map(|it| it.as_ref()));
                     plan.look_again(*retry_at);
                 }
                 _ => {
@@ -201,9 +266,8 @@ mod tests {
 
     fn planned(workload: &Workload, force: bool) -> Plan {
         let rules = Rules {
-            policy: DrainPolicy::default(),
             force,
-            started_at: Time::default(),
+            ..Rules::default()
         };
         plan(workload, &rules, Time::default() + Duration::seconds(100))
     }
@@ -325,6 +389,59 @@ mod tests {
                 (gently, forced),
                 "{pod:?}"
             );
+        }
+    }
+
+    fn budget(name: &str, allowed: i32) -> Budget {
+        Budget {
+            namespace: "ns".into(),
+            name: name.into(),
+            selector: Some(Default::default()),
+            allowed,
+            ..Budget::default()
+        }
+    }
+
+    #[test]
+    fn a_pod_that_keeps_coming_back_is_evicted_three_times() {
+        let (mut workload, mut evictions) = (Workload::default(), 0);
+        for generation in 0..10 {
+            workload.pods = vec![Arc::new(pod(&generation.to_string()))];
+            workload.answers.follow(&workload.pods);
+            let rules = Rules {
+                returning: workload.answers.returning().cloned().collect(),
+                ..Rules::default()
+            };
+            for eviction in plan(&workload, &rules, Time::default()).evict.concat() {
+                (workload.answers).note(&eviction.pod.uid, Answer::Accepted, Time::default());
+                evictions += 1;
+            }
+        }
+        assert_eq!(evictions, 3);
+    }
+
+    #[test]
+    fn pods_that_keep_coming_back_stay_only_if_all_could_be_evicted() {
+        let refusal = [(pod("a").id, "no".to_owned())];
+        for (budgets, refusals, held, blocked) in [
+            (vec![], &[][..], 0, ""),
+            (vec![budget("b", 2)], &[], 0, ""),
+            (vec![budget("b", 1)], &[], 1, ""),
+            (vec![], &refusal, 0, "cannot be evicted: no"),
+            (
+                vec![budget("b", 2), budget("c", 2)],
+                &refusal,
+                0,
+                "cannot be evicted (its budgets: ns/b, ns/c): no",
+            ),
+        ] {
+            let mut plan = Plan {
+                returning: vec![Arc::new(pod("a")), Arc::new(pod("b"))],
+                ..Plan::default()
+            };
+            plan.check_returning(&budgets, refusals);
+            let why = plan.blocked.first().map_or("", |it| &it.1);
+            assert_eq!((plan.budgets.len(), why), (held, blocked));
         }
     }
 

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use noderepair_api::Time;
-use noderepair_runtime::Named;
+use noderepair_runtime::{Named, core_object};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -40,7 +41,20 @@ impl fmt::Display for PodRef {
     }
 }
 
+impl PodRef {
+    /// For an Event about the pod.
+    pub(crate) fn reference(&self) -> ObjectReference {
+        core_object("Pod", &self.namespace, &self.name, &self.uid)
+    }
+}
+
 impl Pod {
+    /// What a pod has in common with the one that comes back in its place. Its name, and even its
+    /// controller, may be new each time.
+    pub fn origin(&self) -> String {
+        let kind = self.controller.as_deref().unwrap_or("Pod");
+        format!("{}/{kind:.63}", self.id.namespace)
+    }
     /// Whether the pod belongs to its node, so that removing it would only bring it back.
     pub fn is_node_bound(&self) -> bool {
         self.mirror || (self.controller.as_deref() == Some("DaemonSet") && !self.finished)

@@ -14,7 +14,9 @@ pub type OnChange = Arc<dyn Fn() + Send + Sync>;
 pub trait Pods: Send + Sync {
     /// The node's pods, from the API server itself.
     async fn list(&self, node: &str) -> Result<Vec<Pod>, ApiError>;
-    async fn evict(&self, pod: &PodRef) -> Result<(), ApiError>;
+    /// Every budget, from the API server itself.
+    async fn budgets(&self) -> Result<Vec<Budget>, ApiError>;
+    async fn evict(&self, pod: &PodRef, dry_run: bool) -> Result<(), ApiError>;
     /// A pod that is gone is no error.
     async fn delete(&self, pod: &PodRef, grace_seconds: Option<u32>) -> Result<(), ApiError>;
     fn watch(&self, node: &str, on_change: OnChange) -> Box<dyn NodeWatch>;

@@ -26,6 +26,7 @@ pub struct Session {
     cluster: Arc<Cluster>,
     pods: Arc<dyn Pods>,
     repair: String,
+    node: String,
     watch: Box<dyn NodeWatch>,
     answers: Mutex<Answers>,
 }
@@ -47,6 +48,7 @@ impl Drains {
                 cluster: self.cluster.clone(),
                 pods: self.pods.clone(),
                 repair: repair.into(),
+                node: node.into(),
                 watch: self.pods.watch(node, Arc::new(move || waker.wake(&name))),
                 answers: Mutex::default(),
             }
@@ -68,7 +70,7 @@ impl Session {
     pub async fn workload(&self) -> Result<Workload, ApiError> {
         let (pods, budgets) = self.watch.pods_and_budgets().await?;
         let mut answers = self.answers.lock();
-        answers.retain(|uid| pods.iter().any(|pod| pod.id.uid == uid));
+        answers.follow(&pods);
         Ok(Workload {
             pods,
             budgets,
@@ -101,7 +103,7 @@ impl Session {
             }
             let result = match &exhausted {
                 Some(refusal) => Err(refusal.clone()),
-                None => self.pods.evict(pod).await,
+                None => self.pods.evict(pod, false).await,
             };
             let answer = match &result {
                 // Even "not found" may be about the budget. The watch drops a pod that has gone.
@@ -132,6 +134,13 @@ impl Session {
             };
             if result.is_ok() {
                 audit(&self.repair, "evict pod", &pod.to_string(), &result);
+                let note = format!(
+                    "NodeRepair {} evicted the pod from node {}.",
+                    self.repair, self.node
+                );
+                self.cluster
+                    .events
+                    .normal(pod.reference(), "Evicted", &note);
             }
             self.note(pod, answer);
         }
@@ -139,7 +148,7 @@ impl Session {
 
     /// Deletes pods past their budgets, each with its own grace period.
     pub async fn delete(&self, pods: &[PodRef]) -> Result<(), ApiError> {
-        delete_pods(&*self.pods, &self.repair, pods, None).await?;
+        delete_pods(&self.cluster, &*self.pods, &self.repair, pods, None).await?;
         pods.iter().for_each(|pod| self.note(pod, Answer::Accepted));
         Ok(())
     }
@@ -152,22 +161,29 @@ impl Session {
 
 /// A grace period of zero does not wait for the kubelet, and is safe only on a fenced node.
 pub async fn delete_pods(
+    cluster: &Cluster,
     api: &dyn Pods,
     by: &str,
     pods: &[PodRef],
     grace_seconds: Option<u32>,
 ) -> Result<(), ApiError> {
     let failure = Mutex::new(None);
-    let action = if grace_seconds == Some(0) {
-        "force-delete pod"
-    } else {
-        "delete pod"
+    let (action, why) = match grace_seconds {
+        Some(0) => ("force-delete pod", "at once, because its node is fenced"),
+        _ => (
+            "delete pod",
+            "regardless of any budget, because the drain timed out and onTimeout is Force",
+        ),
     };
+    let note = format!("NodeRepair {by} deleted the pod {why}.");
     let delete = async |pod: &PodRef| {
         let result = api.delete(pod, grace_seconds).await;
         audit(by, action, &pod.to_string(), &result);
-        if let Err(error) = result {
-            *failure.lock() = Some(error);
+        match result {
+            Ok(()) => cluster
+                .events
+                .warning(pod.reference(), "ForceDeleted", &note),
+            Err(error) => *failure.lock() = Some(error),
         }
     };
     stream::iter(pods)

@@ -73,8 +73,14 @@ impl Pods for KubePods {
         self.on(node).list().await
     }
 
-    async fn evict(&self, pod: &PodRef) -> Result<(), ApiError> {
-        self.beside(pod).evict(&pod.name, &pod.uid).await
+    async fn budgets(&self) -> Result<Vec<Budget>, ApiError> {
+        Collection::all::<PodDisruptionBudget>(&self.kube.client)
+            .list()
+            .await
+    }
+
+    async fn evict(&self, pod: &PodRef, dry_run: bool) -> Result<(), ApiError> {
+        self.beside(pod).evict(&pod.name, &pod.uid, dry_run).await
     }
 
     async fn delete(&self, pod: &PodRef, grace_seconds: Option<u32>) -> Result<(), ApiError> {

@@ -11,6 +11,7 @@ use noderepair_cloud::{
 use noderepair_fleet::Wait;
 use noderepair_runtime::{Cluster, audit};
 
+use crate::bounded::Bounded;
 use crate::failure::Result;
 use crate::{Failure, Providers};
 
@@ -33,6 +34,11 @@ impl Calls<'_> {
         result.map_err(|error| Failure::of_provider(error, self.cluster.now()))
     }
 
+    /// Everything that a provider tells passes through here on its way to a status or an Event.
+    pub(crate) fn reading<T: Bounded>(&self, result: noderepair_cloud::Result<T>) -> Result<T> {
+        self.answer(result.and_then(T::bounded))
+    }
+
     fn audited<T>(&self, action: &str, on: &str, result: noderepair_cloud::Result<T>) -> Result<T> {
         audit(self.by, action, on, &result);
         self.answer(result)
@@ -43,19 +49,24 @@ impl Calls<'_> {
     }
 
     pub async fn describe(&self, id: &str) -> Result<Option<Machine>> {
-        self.answer(self.provider().await?.describe(id).await)
+        self.reading(self.provider().await?.describe(id).await)
     }
 
     pub async fn named(&self, node_name: &str) -> Result<Vec<Machine>> {
-        self.answer(self.provider().await?.named(node_name).await)
+        self.reading(self.provider().await?.named(node_name).await)
     }
 
     pub async fn power_history(&self, id: &str) -> Result<Option<Vec<PowerRecord>>> {
-        self.answer(self.provider().await?.power_history(id).await)
+        self.reading(self.provider().await?.power_history(id).await)
+    }
+
+    /// What would get in a repair's way, as clauses such as "it has deletion protection".
+    pub async fn limitations(&self, provider_id: &str) -> Result<Vec<String>> {
+        self.reading(self.provider().await?.limitations(provider_id).await)
     }
 
     pub async fn healing_forbidden(&self) -> Result<Option<String>> {
-        self.answer(self.provider().await?.healing_forbidden().await)
+        self.reading(self.provider().await?.healing_forbidden().await)
     }
 
     pub async fn power(&self, id: &str, action: PowerAction) -> Result<()> {
@@ -70,12 +81,16 @@ impl Calls<'_> {
     }
 
     pub(crate) async fn list(&self, labels: &BTreeMap<String, String>) -> Result<Vec<Machine>> {
-        self.answer(launcher(&*self.provider().await?)?.list(labels).await)
+        self.reading(launcher(&*self.provider().await?)?.list(labels).await)
     }
 
     pub(crate) async fn launch(&self, at: &dyn Provider, what: &LaunchRequest) -> Result<Machine> {
         let launched = launcher(at)?.launch(what).await;
-        self.audited("launch machine", &what.name, launched)
+        self.audited(
+            "launch machine",
+            &what.name,
+            launched.and_then(Machine::bounded),
+        )
     }
 
     pub async fn delete(&self, id: &str) -> Result<()> {
@@ -91,21 +106,25 @@ impl Calls<'_> {
     }
 
     pub async fn force_delete(&self, id: &str) -> Result<()> {
-        let deleted = launcher(&*self.provider().await?)?.force_delete(id).await;
+        let provider = self.provider().await?;
+        let deleted = match provider.lifecycle() {
+            Lifecycle::Group(grouper) => grouper.force_delete(id).await,
+            _ => launcher(&*provider)?.force_delete(id).await,
+        };
         self.audited("force-delete machine", id, deleted)
     }
 
     pub async fn group_of(&self, id: &str) -> Result<Option<Group>> {
-        self.answer(grouper(&*self.provider().await?)?.group_of(id).await)
+        self.reading(grouper(&*self.provider().await?)?.group_of(id).await)
     }
 
     pub async fn group(&self, id: &str) -> Result<Group> {
-        self.answer(grouper(&*self.provider().await?)?.group(id).await)
+        self.reading(grouper(&*self.provider().await?)?.group(id).await)
     }
 
     pub async fn collateral(&self, group: &Group, id: &str) -> Result<Option<String>> {
         let provider = self.provider().await?;
-        self.answer(grouper(&*provider)?.collateral(group, id).await)
+        self.reading(grouper(&*provider)?.collateral(group, id).await)
     }
 
     pub async fn resize(&self, group: &Group, desired: u32) -> Result<()> {
@@ -140,10 +159,10 @@ impl Calls<'_> {
 
     pub(crate) async fn find(&self, at: &dyn Provider, launch: &Launch) -> Result<Option<Machine>> {
         if !launch.provider_id.is_empty() {
-            return self.answer(at.describe(&launch.provider_id).await);
+            return self.reading(at.describe(&launch.provider_id).await);
         }
         let labels = BTreeMap::from([(keys::LAUNCH.into(), launch.token.clone())]);
-        let listed = self.answer(launcher(at)?.list(&labels).await)?;
+        let listed = self.reading(launcher(at)?.list(&labels).await)?;
         Ok(listed.into_iter().next())
     }
 }

@@ -24,14 +24,24 @@ impl Failure {
             ErrorKind::ForeignId => {
                 Wait::stalled(Reason::ProviderIdUnusable, "a usable providerID", message)
             }
-            ErrorKind::Rejected | ErrorKind::NoRoom => {
+            ErrorKind::NoRoom | ErrorKind::OverQuota => {
+                Wait::stalled(Reason::ProviderRefused, "more quota", message).back_off()
+            }
+            // Asking before the pause has ended would only repeat the reads that come first.
+            ErrorKind::Unavailable if error.retry_after.is_some() => {
+                Wait::blocked(Reason::ProviderUnavailable, "the provider", message)
+            }
+            ErrorKind::Rejected | ErrorKind::Locked => {
                 Wait::stalled(Reason::ProviderRefused, "the provider", message).back_off()
             }
             ErrorKind::Throttled => {
                 let brief = "the provider's rate limit";
                 Wait::blocked(Reason::ProviderThrottled, brief, message).back_off()
             }
-            ErrorKind::Unavailable | ErrorKind::SoldOut | ErrorKind::Unknown => {
+            ErrorKind::Unavailable
+            | ErrorKind::Conflict
+            | ErrorKind::SoldOut
+            | ErrorKind::Unknown => {
                 Wait::blocked(Reason::ProviderUnavailable, "the provider", message).back_off()
             }
         };

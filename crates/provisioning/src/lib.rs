@@ -11,6 +11,7 @@
 
 mod backends;
 pub mod bootstrap;
+mod bounded;
 mod calls;
 pub mod deletion;
 mod failure;

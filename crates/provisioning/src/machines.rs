@@ -59,6 +59,18 @@ impl Machines {
         Ok(self.backends.bootstrap.check(template, depth).await?)
     }
 
+    /// One sentence for each type, image or location of the set's that its provider does not have.
+    /// An error proves nothing about them.
+    pub async fn check_server(&self, set: &NodeSet) -> Result<Vec<String>> {
+        let Some(spec) = set.spec.provider.as_ref().filter(|it| it.can_launch()) else {
+            return Ok(Vec::new());
+        };
+        let template = set.spec.template.as_ref();
+        let locations = template.map_or(&[][..], |it| &it.locations);
+        let calls = self.at(Some(spec), "");
+        calls.reading(calls.provider().await?.check_server(locations).await)
+    }
+
     /// Verifies, changing nothing, that a new machine could and may join right now.
     pub async fn check_launch(&self, template: &Template) -> Result<()> {
         if template.version.is_some() {

@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
+use noderepair_api::conditions::shorten;
 use noderepair_api::{Attempt, GroupRecord, Phase, Reason, Step, Time, Trigger, keys};
 use noderepair_fleet::{SetState, Wait};
 use noderepair_lifecycle::checks::{group, limits, quorum, slots};
@@ -19,9 +20,10 @@ pub fn begin_next_step(repair: &mut Repair) -> Flow {
         let tried = repair.status.attempts.iter();
         let tried = tried.map(|it| format!("{}: {}", it.step, it.given_up));
         let message = format!(
-            "No step is left for node {}. {}. No other repair opens for it until it recovers or this one is deleted.",
+            "No step is left for node {}. {}. No other repair opens for it until it recovers. To try again: noderepair cancel {}",
             repair.node_name(),
-            tried.collect::<Vec<_>>().join(". ")
+            shorten(&tried.collect::<Vec<_>>().join(". "), 600),
+            repair.name()
         );
         conclude(repair, Phase::Failed, Reason::StepsExhausted, message);
         return Continue(());

@@ -1,8 +1,11 @@
 //! A repair's Events and log lines.
 
 use kube::Resource;
-use noderepair_api::{NodeRepair, Reason, conditions};
-use noderepair_runtime::Events;
+use noderepair_api::{Attempt, NodeRepair, Phase, Reason, conditions};
+use noderepair_lifecycle::Stage;
+use noderepair_runtime::{Events, core_object};
+
+use crate::summary::TOO_LATE;
 
 /// Tells of each new step, phase and obstacle, in the log and as an Event.
 pub(crate) fn announce(events: &Events, before: &NodeRepair, after: &NodeRepair) {
@@ -21,11 +24,21 @@ pub(crate) fn announce(events: &Events, before: &NodeRepair, after: &NodeRepair)
         let message = format!("{} did not help: {}.", is.step, is.given_up);
         events.warning(after.object_ref(&()), "StepFailed", &message);
     }
+    let too_late = |status| {
+        Stage::Committed
+            .condition(status)
+            .filter(|it| it.message.starts_with(TOO_LATE))
+    };
+    if let (None, Some(committed)) = (too_late(was), too_late(is)) {
+        events.warning(after.object_ref(&()), "CancelTooLate", &committed.message);
+    }
+    let has_stalled = stalled && !conditions::is_true(&was.conditions, conditions::STALLED);
+    tell_node(events, before, after, has_stalled, &condition.message);
     let new_reason = conditions::find(&was.conditions, conditions::SUCCEEDED)
         .is_none_or(|was| was.reason != condition.reason);
     let reason = match is.phase {
         phase if phase != was.phase => format!("{phase:?}"),
-        _ if new_reason && condition.reason != Reason::Progressing.to_string() => {
+        _ if has_stalled || (new_reason && condition.reason != Reason::Progressing.to_string()) => {
             condition.reason.clone()
         }
         _ => return,
@@ -35,5 +48,44 @@ pub(crate) fn announce(events: &Events, before: &NodeRepair, after: &NodeRepair)
         events.warning(after.object_ref(&()), reason, &condition.message);
     } else {
         events.normal(after.object_ref(&()), reason, &condition.message);
+    }
+}
+
+/// `kubectl describe node` shows each step's start, each stall, and the end.
+fn tell_node(
+    events: &Events,
+    before: &NodeRepair,
+    after: &NodeRepair,
+    has_stalled: bool,
+    message: &str,
+) {
+    let (was, is, name) = (before.state(), after.state(), after.name());
+    if after.node_uid().is_empty() || after.spec.dry_run {
+        return;
+    }
+    let node = core_object("Node", "", after.node_name(), after.node_uid());
+    let has_begun = |it: &&Attempt| {
+        it.started_at.is_some() && (!was.started() || is.attempts.len() > was.attempts.len())
+    };
+    let note = format!("NodeRepair {name}: {message}");
+    match is.phase {
+        Phase::Failed if was.phase != Phase::Failed => events.warning(node, "RepairFailed", &note),
+        phase if phase.is_final() && phase != was.phase => {
+            events.normal(node, format!("Repair{phase:?}"), &note)
+        }
+        _ if has_stalled => events.warning(node, "RepairStalled", &note),
+        _ => {
+            if let Some(Attempt { step, .. }) = is.attempts.last().filter(has_begun) {
+                let why = after
+                    .cause()
+                    .or(Some(&*after.spec.reason).filter(|it| !it.is_empty()));
+                let why = why.map(|it| format!(": {it}")).unwrap_or_default();
+                events.normal(
+                    node,
+                    "RepairStarted",
+                    &format!("NodeRepair {name} has begun a {step}{why}."),
+                );
+            }
+        }
     }
 }

@@ -7,6 +7,7 @@
 
 mod admission;
 mod announce;
+mod deadline;
 mod finish;
 mod plan;
 mod restore;

@@ -3,13 +3,13 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::some_of;
-use noderepair_api::{LocalVolumePolicy, Reason, Step};
+use noderepair_api::{LocalVolumePolicy, OnTimeout, Reason, Step};
 use noderepair_fleet::Wait;
 use noderepair_lifecycle::checks::{retention, storage, successor};
 use noderepair_lifecycle::gates::{self, Checkpoint};
 use noderepair_lifecycle::stages::{Case, Row};
 use noderepair_lifecycle::{Query, Repair, Stage};
-use noderepair_pods::{Rules, Workload};
+use noderepair_pods::{Budget, Pod, Rules, Workload};
 use noderepair_runtime::{Next, known};
 
 use crate::{Flow, admission};
@@ -54,6 +54,23 @@ pub fn plan(repair: &mut Repair) -> Flow {
     let message = "This is a dry run: nothing is touched. status.plan lists what would be done.";
     let wait = obstacle.unwrap_or(Wait::progress(Reason::Planned, "", message));
     Break(wait.into())
+}
+
+/// Why no amount of waiting lets the pod be evicted, if that is so.
+fn never_evictable(pod: &Pod, budgets: &[Budget]) -> Option<String> {
+    match Vec::from_iter(budgets.iter().filter(|it| it.covers(pod))).as_slice() {
+        [] => None,
+        [budget] => budget.never_allows().then(|| {
+            format!(
+                "PodDisruptionBudget {budget} never lets go (it needs {} of {} pods)",
+                budget.needed, budget.expected
+            )
+        }),
+        several => Some(format!(
+            "cannot be evicted under more than one PodDisruptionBudget ({})",
+            some_of(several)
+        )),
+    }
 }
 
 fn counted(mut pods: Vec<String>) -> String {
@@ -102,8 +119,8 @@ fn actions(repair: &Repair, row: &Row, stage: Stage) -> Flow<Vec<String>> {
         Stage::Drained if is_live || step == Step::Drain => {
             let rules = Rules {
                 policy: repair.drain_policy(),
-                force: false,
                 started_at: repair.now,
+                ..Rules::default()
             };
             let workload = Workload {
                 pods: pods.clone(),
@@ -115,6 +132,24 @@ fn actions(repair: &Repair, row: &Row, stage: Stage) -> Flow<Vec<String>> {
             actions.push(format!("evict {evicted}, as budgets allow"));
             let blocked = drain.blocked.iter().take(5);
             actions.extend(blocked.map(|(pod, why)| format!("wait for pod {pod}, which {why}")));
+            let ready: Vec<_> = (pods.iter())
+                .filter(|pod| pod.ready && drain.evict.iter().flatten().any(|it| it.pod == pod.id))
+                .collect();
+            if !ready.is_empty() {
+                let budgets = known(repair.facts.budgets.as_ref(), Query::Budgets)?;
+                let then = match rules.policy.on_timeout {
+                    OnTimeout::Wait => "so the drain will never end".into(),
+                    OnTimeout::Force => format!("so it is deleted after {}", rules.policy.timeout),
+                };
+                let lasting = ready
+                    .iter()
+                    .filter_map(|pod| Some((&pod.id, never_evictable(pod, budgets)?)));
+                actions.extend(
+                    lasting
+                        .take(5)
+                        .map(|(pod, why)| format!("wait for pod {pod}, which {why}, {then}")),
+                );
+            }
         }
         Stage::EtcdMemberRemoved if !target.etcd_member_id.is_empty() => {
             actions.push(format!(

@@ -21,6 +21,9 @@ pub fn advance(repair: &mut Repair) -> Flow {
     if !repair.status.started() || !repair.attempt.given_up.is_empty() {
         return admission::begin_next_step(repair);
     }
+    if let Some(why) = restart::refusal(repair) {
+        return end_restart(repair, why.clone(), why);
+    }
     if Owner::any_needs_slot(&repair.status) {
         admission::resume(repair)?;
     }
@@ -100,7 +103,8 @@ fn hold_drained(repair: &mut Repair) -> Flow {
         },
     );
     let message = format!(
-        "Node {name} is drained, and stays cordoned until {recovers}this repair is deleted or another takes over."
+        "Node {name} is drained, and stays cordoned until {recovers}another repair takes over or you run: noderepair cancel {}",
+        repair.name()
     );
     let mut wait = Wait::progress(Reason::Drained, "", message);
     let later_step = repair.status.steps.get(repair.status.attempts.len());
@@ -111,7 +115,7 @@ fn hold_drained(repair: &mut Repair) -> Flow {
     let deadline = repair.deadline(drained_at, timeout);
     if repair.now < deadline {
         let at = moment(deadline);
-        wait.message += &format!(" If it is still unhealthy at {at}, {later} follows.");
+        wait.message += &format!(". If it is still unhealthy at {at}, {later} follows.");
         return Break(wait.until(deadline).into());
     }
     let why = format!("the node was still unhealthy {timeout} after the drain");
@@ -138,7 +142,7 @@ fn judge_reboot(repair: &mut Repair) -> Flow {
             repair.policy.health.stable_for
         );
         let wait = Wait::progress(Reason::Stabilizing, "the node to stay healthy", message);
-        return Break(wait.until(stable_at).into());
+        return Break(wait.ends_at(stable_at).into());
     }
     if repair.now < deadline {
         return Break(restart::await_healthy_boot(repair, deadline).into());
@@ -147,18 +151,22 @@ fn judge_reboot(repair: &mut Repair) -> Flow {
         let why = format!("the node rebooted, but was not healthy within {timeout}");
         return give_up(repair, why);
     }
-    unless(restart::has_failed(repair)?.then(restart_it))?;
+    unless(restart::failure(repair)?.map(|_| restart_it()))?;
+    let if_unhealthy = format!("the node did not come back within {timeout}");
+    let if_healthy = format!("node {name} is healthy, but showed no new boot within {timeout}");
+    end_restart(repair, if_unhealthy, if_healthy)
+}
+
+/// Only an unhealthy node escalates. A Health repair of a healthy one is then free to be cancelled.
+fn end_restart(repair: &mut Repair, if_unhealthy: String, if_healthy: String) -> Flow {
     if repair.node.and_then(|it| repair.stable_at(it)).is_none() {
-        let why = format!("the node did not come back within {timeout}");
-        return give_up(repair, why);
+        return give_up(repair, if_unhealthy);
     }
-    // Only an unhealthy node escalates. A Health repair is now free to be cancelled.
-    let why = format!("node {name} is healthy, but showed no new boot within {timeout}");
     if repair.is_health() {
-        repair.attempt.given_up = why;
+        repair.attempt.given_up = if_healthy;
         return Break(Next::Store);
     }
-    let message = format!("The {step} had no effect: {why}.");
+    let message = format!("The {} had no effect: {if_healthy}.", repair.attempt.step);
     conclude(repair, Phase::Failed, Reason::StepsExhausted, message);
     Continue(())
 }

@@ -3,13 +3,16 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::{self, Builder, shorten};
-use noderepair_api::{Phase, Reason, Status, Trigger};
+use noderepair_api::{Obstacle, Phase, Reason, Status, Trigger};
 use noderepair_fleet::{Severity, Wait};
 use noderepair_lifecycle::checks::{restart, slots};
 use noderepair_lifecycle::{Owner, Repair, Stage, stages};
 use noderepair_runtime::Next;
 
-use crate::{Draft, Flow};
+use crate::{Draft, Flow, deadline};
+
+const OBSTACLES_KEPT: usize = 10;
+pub const TOO_LATE: &str = "The repair had committed before it was asked to stop.";
 
 pub fn sum_up(draft: &mut Draft, flow: Flow) -> Flow {
     let repair = draft.repair();
@@ -46,7 +49,16 @@ pub fn sum_up(draft: &mut Draft, flow: Flow) -> Flow {
     let is_idle = matches!(flow, Continue(()) | Break(Next::Wait(_)));
     let last = last_wait(repair)
         .filter(|it| !(has_moved_on || (is_idle && it.severity > Severity::Progress)));
-    describe(repair, wait.or(last));
+    let under_way = format!("The repair of node {} is under way.", repair.node_name());
+    let wait = (wait.or(last)).unwrap_or(Wait::progress(Reason::Progressing, "", under_way));
+    let wait = deadline::apply(repair, wait);
+    note_obstacle(repair, &wait);
+    describe(repair, wait);
+    let stalls_at = repair.status.stalls_at.filter(|it| *it > repair.now);
+    let flow = flow.map_break(|next| match next {
+        Next::Wait(wait) => Next::Wait(wait.until(stalls_at)),
+        next => next,
+    });
     // No event marks the moment at which a node has recovered, or a k3s Node can be matched.
     let recovered_at = (repair.recovered_at()).filter(|it| repair.is_health() && *it > repair.now);
     flow.map_break(|next| match next {
@@ -81,6 +93,7 @@ fn last_wait(repair: &Repair) -> Option<Wait> {
     };
     Some(Wait {
         severity,
+        ends_at: deadline::counted_from(repair.object, reason),
         ..Wait::progress(reason, &status.waiting_for, &condition.message)
     })
 }
@@ -88,6 +101,8 @@ fn last_wait(repair: &Repair) -> Option<Wait> {
 fn phase(repair: &Repair) -> Phase {
     let status = &repair.status;
     let has_read_node = repair.read_node::<()>(repair.node_name()).is_continue();
+    let is_draining_again =
+        Stage::Drained.condition(status).is_some() && !Stage::Drained.is_passed(repair);
     match status.phase {
         phase if phase.is_final() => phase,
         _ if repair.object.spec.dry_run => Phase::Planned,
@@ -95,16 +110,35 @@ fn phase(repair: &Repair) -> Phase {
         _ if restart::is_cancelled(repair) => Phase::CleaningUp,
         // Without the Node, nothing new can be said of where the repair stands.
         phase if status.outcome.is_some() || !has_read_node => phase,
-        _ if repair.is_drained() => Phase::Drained,
+        _ if repair.is_drained() && !is_draining_again => Phase::Drained,
         _ => stages::phase(repair),
     }
 }
 
-fn describe(repair: &mut Repair, wait: Option<Wait>) {
+/// Keeps what has held the repair back, for its record.
+fn note_obstacle(repair: &mut Repair, wait: &Wait) {
+    let obstacle = Obstacle {
+        reason: wait.reason.to_string(),
+        brief: shorten(&wait.brief, conditions::LONGEST_BRIEF),
+        since: repair.now,
+    };
+    let (is_real, obstacles) = (
+        !repair.object.spec.dry_run && !repair.status.phase.is_final(),
+        &mut repair.status.obstacles,
+    );
+    let is_known = |it: &Obstacle| it.reason == obstacle.reason && it.brief == obstacle.brief;
+    if is_real
+        && wait.severity > Severity::Progress
+        && obstacles.len() < OBSTACLES_KEPT
+        && !obstacles.iter().any(is_known)
+    {
+        obstacles.push(obstacle);
+    }
+}
+
+fn describe(repair: &mut Repair, wait: Wait) {
     let status = &repair.status;
     let (node, is_final) = (repair.node_name(), status.phase.is_final());
-    let under_way = format!("The repair of node {node} is under way.");
-    let wait = wait.unwrap_or(Wait::progress(Reason::Progressing, "", under_way));
     let (reason, message) = match status.outcome.as_ref().filter(|_| is_final) {
         Some(outcome) => (outcome.reason.clone(), outcome.message.as_str()),
         None => (wait.reason.to_string(), wait.message.as_str()),
@@ -140,10 +174,13 @@ fn describe(repair: &mut Repair, wait: Option<Wait>) {
         report.set(conditions::ADMITTED, false, &reason, message);
     }
     if status.committed() {
-        let message = format!("Node {node} will be retired, even if this repair is deleted.");
+        let message = match repair.object.is_deleting() || repair.object.withdrawal().is_some() {
+            true => format!("{TOO_LATE} Node {node} will be retired all the same."),
+            false => format!("Node {node} will be retired, even if this repair is deleted."),
+        };
         report.set(Stage::Committed.name(), true, Reason::Done, &message);
     }
     let theirs = (status.conditions.iter()).filter(|it| !Owner::Repair.owns(it));
     repair.status.conditions = report.finish().into_iter().chain(theirs.cloned()).collect();
-    repair.status.waiting_for = shorten(if is_final { "" } else { &wait.brief }, 80);
+    repair.status.waiting_for = if is_final { String::new() } else { wait.brief };
 }

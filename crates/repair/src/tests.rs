@@ -1,8 +1,12 @@
-use noderepair_api::{LocalVolumePolicy, NodeRepairStatus, Phase, Reason, conditions, keys};
+use noderepair_api::{
+    LocalVolumePolicy, NodeRepair, NodeRepairStatus, Phase, Reason, conditions, keys,
+};
 use noderepair_cloud::MachineState::Off;
 use noderepair_fleet::Wait;
 use noderepair_lifecycle::Stage::{Drained, Rebooted, ReplacementReady};
 use noderepair_lifecycle::scene::{Scene, at, check};
+use noderepair_pods::{Budget, Pod};
+use noderepair_runtime::Next;
 use serde_json::{Value, json};
 
 use crate::Controller;
@@ -104,6 +108,138 @@ fn another_controllers_wait_is_summed_up_and_decides_who_has_the_slot() {
         );
         assert_eq!(status.slot.is_some(), keeps_slot, "{reason} {needs_slot}");
     }
+}
+
+/// A Reboot that last said `before`, was to stall at that minute, and is now told `reason`.
+fn waiting(before: &str, stalls_at: i64, reason: &str) -> Scene {
+    let succeeded = json!({"type": "Succeeded", "status": "Unknown", "reason": before, "message": "Why.", "lastTransitionTime": at(0)});
+    Scene::new("Reboot")
+        .with("/conditions", json!([succeeded]))
+        .with("/stallsAt", json!(at(stalls_at)))
+        .with("/controllers", reported("Blocked", reason, false))
+}
+
+#[test]
+fn a_wait_that_outlasts_its_deadline_stalls_the_repair() {
+    const DOWN: &str = "ProviderUnavailable";
+    let beside = |stalls_at: i64| {
+        let mut peer = NodeRepair::new("peer", Default::default());
+        let status = json!({"nodeSet": "s", "phase": "Draining", "stallsAt": at(stalls_at), "attempts": [{"step": "Reboot", "startedAt": at(0)}]});
+        peer.status = serde_json::from_value(status).ok();
+        Scene {
+            peers: vec![peer.into()],
+            ..waiting("GroupBusy", 60, "GroupBusy")
+        }
+    };
+    for (case, scene, expected) in [
+        ("new", waiting("ConcurrencyLimit", 10, DOWN), 75),
+        ("in time", waiting(DOWN, 70, DOWN), 70),
+        ("overdue", waiting(DOWN, 50, DOWN), 50),
+        (
+            "under another reason",
+            waiting("ProviderThrottled", 50, DOWN),
+            50,
+        ),
+        (
+            "with a timer of its own",
+            waiting(DOWN, 50, DOWN).with("/controllers/machine/waiting/endsAt", json!(at(600))),
+            615,
+        ),
+        (
+            "after some progress",
+            waiting(DOWN, 50, DOWN).with("/attempts/0/startedAt", json!(at(55))),
+            70,
+        ),
+        ("behind a repair that is on its way", beside(70), 120),
+        ("behind a stalled one", beside(50), 60),
+    ] {
+        let decision = scene.decide::<Controller>();
+        let status = decision.status.status;
+        assert_eq!(status.stalls_at, Some(at(expected)), "{case}");
+        let stall = conditions::find(&status.conditions, conditions::STALLED);
+        assert_eq!(stall.is_some(), expected <= 60, "{case}");
+        assert!(
+            stall.is_none_or(|it| it.message.to_lowercase().contains("run: ")),
+            "{stall:?}"
+        );
+        let is_woken = |wait: &Wait| wait.until == Some(at(expected)) || stall.is_some();
+        assert!(
+            matches!(&decision.next, Some(Next::Wait(wait)) if is_woken(wait)),
+            "{case}"
+        );
+        assert_eq!(status.obstacles.len(), 1, "{case}");
+    }
+}
+
+#[test]
+fn a_lasting_refusal_ends_the_step_and_only_a_sick_node_goes_on_to_the_next() {
+    let refusals =
+        json!({"count": 3, "firstAt": at(0), "lastAt": at(5), "message": "no such action"});
+    let refused = || Scene::new("Reboot").with("/attempts/0/refusals", refusals.clone());
+    assert!(
+        decided(refused()).attempts[0]
+            .given_up
+            .ends_with("3 times: no such action")
+    );
+    assert_eq!(
+        decided(refused().live()).outcome.unwrap().phase,
+        Phase::Failed
+    );
+}
+
+#[test]
+fn outside_text_is_stored_short_and_printable() {
+    let mut scene = Scene::new("Reboot");
+    scene.annotations = json!({keys::CANCEL: "\u{1b}[2J\n".repeat(40_000)});
+    let message = decided(scene).outcome.unwrap().message;
+    assert!(message.len() <= conditions::LONGEST_MESSAGE && !message.contains(char::is_control));
+}
+
+#[test]
+fn a_cancel_frees_a_failed_repairs_node_and_is_too_late_after_the_commit() {
+    let cancelled = |mut scene: Scene| {
+        scene.annotations = json!({keys::CANCEL: "again"});
+        decided(scene)
+    };
+    let failed = || Scene::new("Reboot").with("/phase", "Failed");
+    assert!(decided(failed()).released_at.is_none());
+    assert!(cancelled(failed()).released_at.is_some());
+    let status = cancelled(Scene::committed("Remove"));
+    let committed = conditions::find(&status.conditions, "Committed").unwrap();
+    assert!(committed.message.starts_with(crate::summary::TOO_LATE));
+}
+
+#[test]
+fn a_dry_run_says_that_a_budget_will_never_let_its_drain_end() {
+    let plan = |needed, budgets: usize| {
+        let pod = Pod {
+            ready: true,
+            controller: Some("ReplicaSet".into()),
+            ..Pod::default()
+        };
+        let budget = Budget {
+            name: "web".into(),
+            selector: Some(Default::default()),
+            needed,
+            expected: 2,
+            ..Budget::default()
+        };
+        let mut scene = Scene::new("Drain").live().read(|facts| {
+            facts.pods = Some(Ok(vec![pod.into()]));
+            facts.budgets = Some(Ok(vec![budget; budgets]));
+        });
+        (scene.spec, scene.status) = (
+            json!({"dryRun": true, "steps": ["Drain"]}),
+            json!({"nodeSet": "s"}),
+        );
+        decided(scene).plan.join("\n")
+    };
+    assert!(
+        plan(2, 1)
+            .contains("web never lets go (it needs 2 of 2 pods), so the drain will never end")
+    );
+    assert!(plan(1, 2).contains("more than one PodDisruptionBudget (/web, /web)"));
+    assert!(plan(1, 1).contains("evict") && !plan(1, 1).contains("never"));
 }
 
 #[test]

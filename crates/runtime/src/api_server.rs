@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube_runtime::events::Event;
 use noderepair_api::{NodeRepair, NodeSet, Time};
-use noderepair_fleet::NodeView;
+use noderepair_fleet::{KuredLock, NodeView};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -45,8 +45,7 @@ pub trait ApiServer: Send + Sync {
     async fn get_pause(&self) -> Result<Option<Pause>>;
     /// The replica that holds the operator's Lease.
     async fn leader(&self) -> Result<Option<String>>;
-    /// The names of the nodes that kured is rebooting.
-    async fn kured_nodes(&self) -> Result<Vec<String>>;
+    async fn kured_locks(&self) -> Result<Vec<KuredLock>>;
     /// The UID of the namespace kube-system, which tells one cluster from another.
     async fn cluster_id(&self) -> Result<String>;
     async fn server_version(&self) -> Result<String>;

@@ -9,14 +9,14 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, ObjectReference, Secret};
 use kube::core::DeserializeGuard;
 use kube::{Client, ResourceExt};
-use kube_runtime::events::{Event, Recorder};
+use kube_runtime::events::Event;
 use noderepair_api::{NodeRepair, NodeSet};
-use noderepair_fleet::NodeView;
+use noderepair_fleet::{KuredLock, NodeView};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::Notify;
 
-use crate::queue::caller;
+use crate::events::Recorder;
 use crate::shared_read::SharedRead;
 use crate::{
     ApiError, ApiServer, Cluster, Collection, KubeletLease, Meta, Named, PAUSE, Pause, Salvaged,
@@ -36,7 +36,9 @@ pub struct Kube {
     // Every repair reads these before it acts, and gets the same answer.
     leader: Arc<SharedRead<Result<Option<Lease>>>>,
     pause: Arc<SharedRead<Result<Option<Pause>>>>,
-    kured: Arc<SharedRead<Result<Vec<String>>>>,
+    kured: Arc<SharedRead<Result<Vec<KuredLock>>>>,
+    kured_installations: Arc<kured::Installations>,
+    recorder: Recorder,
 }
 
 impl Kube {
@@ -49,6 +51,8 @@ impl Kube {
             leader: SharedRead::new().into(),
             pause: SharedRead::new().into(),
             kured: SharedRead::new().into(),
+            kured_installations: Arc::default(),
+            recorder: Recorder::default(),
         }
     }
 
@@ -60,7 +64,14 @@ impl Kube {
         let repairs = Collection::<Salvaged>::all::<NodeRepair>(&self.client);
         let secrets =
             Collection::<Bare>::within::<Secret>(&self.client, &self.namespace).metadata_only();
+        let daemon_sets = kured::daemon_sets(&self.client);
+        let on_daemon_sets = |update| {
+            if let Some(locks) = self.kured_installations.note(update) {
+                cluster.on_kured_locks(locks);
+            }
+        };
         side_by_side([
+            (daemon_sets.follow(period, &never, on_daemon_sets)).boxed_local(),
             (pauses.follow(period, &never, |it| cluster.on_pause(it))).boxed_local(),
             (nodes.follow(period, &self.restart_node_watch, |it| cluster.on_nodes(it)))
                 .boxed_local(),
@@ -170,8 +181,10 @@ impl ApiServer for Kube {
         Ok(lease.as_ref().and_then(election::holder).map(Into::into))
     }
 
-    async fn kured_nodes(&self) -> Result<Vec<String>> {
-        self.kured.get(kured::rebooting(&self.client)).await
+    async fn kured_locks(&self) -> Result<Vec<KuredLock>> {
+        self.kured
+            .get(self.kured_installations.read(&self.client))
+            .await
     }
 
     async fn cluster_id(&self) -> Result<String> {
@@ -187,13 +200,7 @@ impl ApiServer for Kube {
     }
 
     fn publish(&self, about: ObjectReference, event: Event) {
-        // A shared recorder would fold Events of one reason together, and lose the later notes.
-        let recorder = Recorder::new(self.client.clone(), caller(".dev/").into());
-        tokio::spawn(async move {
-            if let Err(error) = bounded(recorder.publish(&event, &about)).await {
-                tracing::debug!(%error, reason = event.reason, "an Event was not recorded");
-            }
-        });
+        self.recorder.publish(&self.client, about, event);
     }
 }
 

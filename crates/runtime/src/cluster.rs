@@ -10,8 +10,8 @@ mod status_writes;
 use kube::Resource;
 use kube::core::DeserializeGuard;
 use kube_runtime::reflector::{self, ObjectRef, Store};
-use noderepair_api::{EndpointRule, NodeRepair, NodeSet, Time};
-use noderepair_fleet::{Fleet, NodeView, Probe};
+use noderepair_api::{EndpointRule, NodeRepair, NodeSet, Target, Time};
+use noderepair_fleet::{Fleet, KuredLock, NodeView, Probe};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -126,6 +126,26 @@ impl Cluster {
 
     pub(crate) fn on_secrets<T>(&self, update: &Update<T>) {
         self.event_handler.lock().secrets(self, update);
+    }
+
+    pub(crate) fn on_kured_locks(&self, locks: Vec<KuredLock>) {
+        let changed = self.fleet.write().set_kured_locks(locks, self.now());
+        if !changed.is_empty() {
+            self.announce(&Change::Everything);
+        }
+    }
+
+    /// Takes in the members that an earlier process recorded. Those that no repair has dealt with,
+    /// and whose Nodes are gone, have vanished.
+    pub fn recall_members(&self, set: &str, targets: Vec<Target>) {
+        let (repairs, now, mut fleet) = (self.cached_repairs(), self.now(), self.fleet.write());
+        let recall = |any: bool, target| fleet.recall_member(set, target, now) || any;
+        if targets.into_iter().fold(false, recall) {
+            repairs.iter().for_each(|it| fleet.note_repair(it, None));
+            fleet.review(now);
+            drop(fleet);
+            self.announce(&Change::Everything);
+        }
     }
 
     /// `listener` runs on the watch's own task, so it only wakes things.

@@ -316,13 +316,16 @@ impl<T: DeserializeOwned> Collection<T> {
         }
     }
 
-    pub async fn evict(&self, name: &str, uid: &str) -> Result<(), ApiError> {
+    pub async fn evict(&self, name: &str, uid: &str, dry_run: bool) -> Result<(), ApiError> {
         let params = EvictParams {
             delete_options: Some(DeleteParams {
                 preconditions: only(uid),
                 ..DeleteParams::default()
             }),
-            ..EvictParams::default()
+            post_options: PostParams {
+                dry_run,
+                ..PostParams::default()
+            },
         };
         let request = self.request.evict(name, &params);
         self.send::<IgnoredAny>("evict", name, request)

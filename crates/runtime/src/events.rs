@@ -3,10 +3,29 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::events::v1 as events;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
+use kube::Client;
+use kube::api::ObjectMeta;
 use kube_runtime::events::{Event, EventType};
 use noderepair_api::conditions::shorten;
 
-use crate::ApiServer;
+use crate::queue::caller;
+use crate::{ApiServer, Collection};
+
+/// What an Event about a Node or a pod is attached to. A Node's namespace is empty.
+pub fn core_object(kind: &str, namespace: &str, name: &str, uid: &str) -> ObjectReference {
+    let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+    ObjectReference {
+        api_version: Some("v1".into()),
+        kind: given(kind),
+        namespace: given(namespace),
+        name: given(name),
+        uid: given(uid),
+        ..ObjectReference::default()
+    }
+}
 
 pub struct Events(pub(crate) Arc<dyn ApiServer>);
 
@@ -28,5 +47,41 @@ impl Events {
             secondary: None,
         };
         self.0.publish(about, event);
+    }
+}
+
+/// Sends Events one at a time, so that those of a large drain do not slow its evictions. kube's own
+/// recorder names an Event after its object, which fails for a long name.
+#[derive(Clone, Default)]
+pub(crate) struct Recorder(Arc<tokio::sync::Mutex<()>>);
+
+impl Recorder {
+    pub fn publish(&self, client: &Client, about: ObjectReference, event: Event) {
+        let namespace = about.namespace.as_deref().unwrap_or("default");
+        let collection =
+            Collection::<serde::de::IgnoredAny>::within::<events::Event>(client, namespace);
+        let stem = format!("{:.50}", about.name.as_deref().unwrap_or_default());
+        let event = events::Event {
+            metadata: ObjectMeta {
+                generate_name: Some(format!("{}-", stem.trim_end_matches(['.', '-']))),
+                ..ObjectMeta::default()
+            },
+            event_time: Some(MicroTime(Timestamp::now())),
+            type_: Some(format!("{:?}", event.type_)),
+            action: Some(event.action),
+            reason: Some(event.reason),
+            note: event.note,
+            regarding: Some(about),
+            reporting_controller: Some(caller(".dev/")),
+            reporting_instance: Some(caller(".dev/")),
+            ..events::Event::default()
+        };
+        let turn = self.0.clone();
+        tokio::spawn(async move {
+            let _turn = turn.lock().await;
+            if let Err(error) = collection.create("", &event).await {
+                tracing::debug!(%error, reason = event.reason, "an Event was not recorded");
+            }
+        });
     }
 }

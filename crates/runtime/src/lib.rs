@@ -33,7 +33,7 @@ pub use clock::{Clock, SystemClock};
 pub use cluster::{Change, Cluster, Replica, Salvaged, is_newer};
 pub use collection::{Collection, Meta, Named, Source, bounded};
 pub use election::Election;
-pub use events::Events;
+pub use events::{Events, core_object};
 pub use flow::{Fact, Flow, Next, Tried, both, known, or_wait, unless};
 pub use leadership::Leadership;
 pub use pause::{PAUSE, Pause};

@@ -15,10 +15,15 @@ pub use noderepair_etcd::{Disruption, Health, Match, Member, MemberList};
 use noderepair_fleet::{NodeView, Wait};
 use noderepair_runtime::{Collection, Kube, audit};
 
+use crate::datastore;
+pub use crate::datastore::Datastore;
+
 const CLIENT_PORT: u16 = 2379;
 const KUBEADM_URLS: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
 const K3S_ADDRESS: &str = "etcd.k3s.cattle.io/node-address";
 const ENDPOINTS: &str = "endpoints";
+/// As the value of that key, it says that k3s's external datastore is not etcd.
+const NO_ENDPOINTS: &str = "none";
 /// The CA, the client certificate and its key.
 const KEYS: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
 /// The same in a mounted Secret, kubeadm's `pki/etcd`, its `pki`, and k3s's `tls/etcd`.
@@ -45,13 +50,35 @@ pub enum Credentials {
 #[derive(Clone, Debug, PartialEq)]
 pub struct MemberHealth {
     pub member_list: MemberList,
-    /// Whether the endpoints were configured, rather than found on the nodes.
+    /// Whether the datastore is elsewhere: etcd's endpoints were configured, or it is an SQL database.
     pub external: bool,
     /// The nodes that have a kubeadm etcd static pod.
     pub hosts: Vec<String>,
 }
 
 impl MemberHealth {
+    pub fn without_etcd(datastore: Datastore) -> Self {
+        Self {
+            member_list: MemberList {
+                cluster_id: 0,
+                leader: None,
+                members: Vec::new(),
+                alarms: Vec::new(),
+            },
+            external: datastore == Datastore::Sql,
+            hosts: Vec::new(),
+        }
+    }
+
+    /// What k3s uses in place of etcd, if anything. The client refuses an empty list from etcd.
+    pub fn other_datastore(&self) -> Option<Datastore> {
+        let datastore = match self.external {
+            true => Datastore::Sql,
+            false => Datastore::Sqlite,
+        };
+        self.member_list.members.is_empty().then_some(datastore)
+    }
+
     /// Whether this control-plane node is one of those that run a member.
     pub fn expects_member_on(&self, node: &NodeView) -> bool {
         node.has_etcd_role()
@@ -63,7 +90,7 @@ impl MemberHealth {
 /// [`ClusterEtcd`] is the real one, and the simulation has another.
 #[async_trait]
 pub trait Etcd: Send + Sync {
-    /// Every member, each asked how it is.
+    /// Every member, each asked how it is. There are none only where k3s shows another datastore.
     async fn member_health(&self) -> Result<MemberHealth, Wait>;
     /// Makes no quorum check, but refuses if the members are no longer those that were checked. A
     /// member that is already gone is no error.
@@ -86,27 +113,23 @@ struct Access {
 #[async_trait]
 impl Etcd for ClusterEtcd {
     async fn member_health(&self) -> Result<MemberHealth, Wait> {
-        let Access { client, endpoints } = self.access().await?;
-        let pods = Collection::within::<Pod>(&self.kube.client, "kube-system");
-        let pods = pods.labels("component=etcd").list().await;
-        let hosts = static_pods(&pods.map_err(Wait::api_unavailable)?);
-        let external = !endpoints.is_empty();
-        let seeds = if external {
-            endpoints
-        } else {
-            seeds(&hosts, &self.control_plane().await?)
-        };
-        if seeds.is_empty() {
-            return Err(self.no_access(&format!(
-                "no etcd pod or control-plane node shows where etcd is; list its URLs in `{ENDPOINTS}`"
-            )));
+        let servers = self.control_plane().await?;
+        if !datastore::may_lack_etcd(&servers) {
+            return self.ask_members(&servers).await;
         }
-        let member_list = client.member_health(&seeds).await;
-        Ok(MemberHealth {
-            member_list: member_list.map_err(|error| self.wait("list etcd's members", error))?,
-            external,
-            hosts: hosts.into_keys().collect(),
-        })
+        let endpoints = self.endpoints().await?;
+        let disowned = endpoints == [NO_ENDPOINTS];
+        if !endpoints.is_empty() && !disowned {
+            return self.ask_members(&servers).await;
+        }
+        let settings = datastore::read(&self.kube.client, &servers).await;
+        match datastore::recognize(&settings.map_err(Wait::api_unavailable)?, disowned) {
+            Ok(datastore) => Ok(MemberHealth::without_etcd(datastore)),
+            Err(doubt) => self.ask_members(&servers).await.map_err(|mut wait| {
+                wait.message += &format!(" k3s may be using etcd, because {doubt}.");
+                wait
+            }),
+        }
     }
 
     async fn remove(&self, by: &str, member_list: &MemberList, member: u64) -> Result<(), Wait> {
@@ -136,6 +159,30 @@ impl ClusterEtcd {
         }
     }
 
+    async fn ask_members(&self, servers: &[NodeView]) -> Result<MemberHealth, Wait> {
+        let Access { client, endpoints } = self.access().await?;
+        let pods = Collection::within::<Pod>(&self.kube.client, "kube-system");
+        let pods = pods.labels("component=etcd").list().await;
+        let hosts = static_pods(&pods.map_err(Wait::api_unavailable)?);
+        let external = !endpoints.is_empty();
+        let seeds = if external {
+            endpoints
+        } else {
+            seeds(&hosts, servers)
+        };
+        if seeds.is_empty() {
+            return Err(self.no_access(&format!(
+                "no etcd pod or control-plane node shows where etcd is; list its URLs in `{ENDPOINTS}`"
+            )));
+        }
+        let member_list = client.member_health(&seeds).await;
+        Ok(MemberHealth {
+            member_list: member_list.map_err(|error| self.wait("list etcd's members", error))?,
+            external,
+            hosts: hosts.into_keys().collect(),
+        })
+    }
+
     /// One list for each role label, so that the workers of a large cluster are not fetched.
     async fn control_plane(&self) -> Result<Vec<NodeView>, Wait> {
         let mut nodes = Vec::new();
@@ -144,23 +191,40 @@ impl ClusterEtcd {
             let with_role = self.kube.nodes().labels(&label).list().await;
             nodes.extend(with_role.map_err(Wait::api_unavailable)?);
         }
-        Ok(nodes)
+        Ok(nodes.into_iter().unique_by(|it| it.name.clone()).collect())
     }
 
     /// Read at every use, so that renewed certificates need no restart.
     async fn access(&self) -> Result<Access, Wait> {
         let access = match &self.credentials {
             Credentials::Folder(folder) => from_folder(folder).await,
-            Credentials::Secret(name) => {
-                let secrets = Collection::within::<Secret>(&self.kube.client, &self.kube.namespace);
-                match secrets.get(name).await {
-                    Ok(secret) => from_secret(secret),
-                    Err(error) if error.code() == Some(403) => Err(error.to_string()),
-                    Err(error) => return Err(Wait::api_unavailable(error)),
-                }
-            }
+            Credentials::Secret(name) => from_secret(self.secret(name).await?),
         };
         access.map_err(|why| self.no_access(&why))
+    }
+
+    /// The configured endpoints, whether or not the certificates are there.
+    async fn endpoints(&self) -> Result<Vec<String>, Wait> {
+        let list = match &self.credentials {
+            Credentials::Folder(folder) => {
+                let list = read(folder, ENDPOINTS).await;
+                list.map_err(|why| self.no_access(&why))?
+            }
+            Credentials::Secret(name) => {
+                let secret = self.secret(name).await?;
+                secret.and_then(|it| Some(it.data?.remove(ENDPOINTS)?.0))
+            }
+        };
+        let list = list.unwrap_or_default();
+        Ok(split_urls(&String::from_utf8_lossy(&list)))
+    }
+
+    async fn secret(&self, name: &str) -> Result<Option<Secret>, Wait> {
+        let secrets = Collection::within::<Secret>(&self.kube.client, &self.kube.namespace);
+        secrets.get(name).await.map_err(|error| match error.code() {
+            Some(403) => self.no_access(&error.to_string()),
+            _ => Wait::api_unavailable(error),
+        })
     }
 
     fn no_access(&self, why: &str) -> Wait {

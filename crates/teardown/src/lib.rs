@@ -5,6 +5,7 @@
 //! - [`Leftovers`] covers local volumes and their claims, and the node's entries in kubeadm and k3s.
 
 pub mod ceph;
+mod datastore;
 pub mod etcd;
 mod k3s;
 pub mod kubeadm;

@@ -7,8 +7,28 @@ use noderepair_runtime::{ApiError, Collection, audit};
 
 pub async fn local_to(client: &Client, target: &Target) -> Result<Vec<LocalVolume>, ApiError> {
     let volumes = list(client).await?;
-    let local = volumes.iter().filter_map(|volume| as_local(volume, target));
-    Ok(local.collect())
+    let mut local = Vec::new();
+    for volume in volumes.iter().filter_map(|it| as_local(it, target)) {
+        if !is_purged(client, &volume, target).await? {
+            local.push(volume);
+        }
+    }
+    Ok(local)
+}
+
+/// A volume still says Bound for a moment after a purge has deleted its OSD's claim.
+async fn is_purged(
+    client: &Client,
+    volume: &LocalVolume,
+    target: &Target,
+) -> Result<bool, ApiError> {
+    let (name, uid) = (&volume.claim_name, Some(&volume.claim_uid));
+    if !target.osds.iter().any(|osd| osd.claims.get(name) == uid) {
+        return Ok(false);
+    }
+    let claims = Collection::within::<PersistentVolumeClaim>(client, &volume.claim_namespace);
+    let claim: Option<PersistentVolumeClaim> = claims.get(name).await?;
+    Ok(claim.is_none_or(|it| it.metadata.uid.as_ref() != uid))
 }
 
 pub async fn pinned_to(client: &Client, place: &str) -> Result<Vec<String>, ApiError> {

@@ -29,6 +29,11 @@ etcd:
   secret: etcd            # in the release's namespace
   certDir: ""             # a folder from extraVolumeMounts, in place of the Secret
 
+# The repairs that the operator opened are kept after they end, for `noderepair history`.
+history:
+  age: 720h               # 30 days
+  count: 500              # only the latest this many
+
 replicas: 2
 logFormat: text
 port: 8080                # probes and metrics

@@ -47,7 +47,8 @@ pub struct HetznerServer {
     /// Firewalls to apply, each by name or ID.
     #[schemars(length(max = 8))]
     pub firewalls: Vec<NameOrId>,
-    /// The placement group to join, by name or ID.
+    /// The placement group to join, by name or ID. If it is full, a server that is being replaced
+    /// leaves it to make room for its successor.
     pub placement_group: Option<NameOrId>,
     /// Labels for the server at Hetzner. For labels on the Node, use `template.labels`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

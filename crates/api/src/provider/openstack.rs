@@ -15,9 +15,6 @@ use crate::Duration;
 #[x_kube(validation = Rule::new(
     "[has(self.server), has(self.magnum), has(self.heat)].filter(set, set).size() <= 1")
     .message("openstack must set at most one of server, magnum and heat"))]
-#[x_kube(validation = Rule::new(
-    "!has(self.forceDeleteAfter) || !(has(self.magnum) || has(self.heat))")
-    .message("forceDeleteAfter cannot be used with magnum or heat, which delete their own servers"))]
 pub struct OpenStackSpec {
     /// A Secret in the operator's namespace, with the key `clouds.yaml` (and, optionally,
     /// `secure.yaml`) or `cloud.conf`, and, optionally, `ca.crt`.

@@ -55,4 +55,8 @@ fn the_manual_explains_every_reason() {
         .filter(|reason| !page.contains(&format!("`{reason}`")))
         .collect();
     assert!(missing.is_empty(), "docs/reasons.md lacks {missing:?}");
+    for reason in Reason::ALL.iter().filter(|it| it.may_pass()) {
+        let row = format!("| `{reason}` | {} |", reason.deadline().after);
+        assert!(page.contains(&row), "docs/reasons.md lacks the row {row}");
+    }
 }

@@ -15,7 +15,7 @@ use url::form_urlencoded;
 use super::credentials::Source;
 use super::error::error;
 use super::wire;
-use crate::http::{Answer, Failure, Http, Operation, Reply, Trust, scrub};
+use crate::http::{Answer, Failure, Http, Lane, Operation, Reply, Trust, scrub};
 use crate::throttle::{Allowance, Throttle};
 use crate::{ErrorKind, Result};
 
@@ -76,6 +76,8 @@ impl Service {
         let keys = self.credentials.get().await?;
         *self.signed_with.lock() = Some(keys.clone());
         let operation = Operation::new(format!("AWS: {action} for {subject}"), &secrets(&keys));
+        let reads = action.starts_with("Describe");
+        let operation = operation.in_lane(if reads { Lane::Read } else { Lane::Change });
         let why = "the account's API rate limit is spent";
         self.throttle.admit(&operation, why)?;
 
@@ -93,7 +95,7 @@ impl Service {
         };
         let reply = self.http.send(&operation, Method::POST, "", None, prepare);
         let answer = reply.await?.success_or(|it| refusal(&operation, it));
-        let answer = self.throttle.note(answer, Allowance::Untold);
+        let answer = self.throttle.note(&operation, answer, Allowance::Untold);
         if matches!(&answer, Err(it) if it.error.kind == ErrorKind::Credentials) {
             self.credentials.forget().await;
         }
@@ -166,14 +168,15 @@ fn kind_of(status: StatusCode, code: &str) -> ErrorKind {
             ErrorKind::Throttled
         }
         (401 | 403, _)
-        | (_, "AuthFailure" | "ExpiredToken" | "RequestExpired" | "IncompleteSignature") => {
-            ErrorKind::Credentials
-        }
+        | (_, "AuthFailure" | "ExpiredToken" | "RequestExpired" | "IncompleteSignature")
+        | (_, "UnauthorizedOperation" | "AccessDenied" | "AccessDeniedException")
+        | (_, "Blocked" | "OptInRequired" | "PendingVerification") => ErrorKind::Credentials,
+        // Stop or termination protection.
+        (_, "OperationNotPermitted") => ErrorKind::Locked,
+        (_, "IncorrectInstanceState" | "IncorrectState") => ErrorKind::Conflict,
         (_, "ScalingActivityInProgress" | "ResourceContention" | "ResourceInUse")
         | (503, "Unavailable" | "ServiceUnavailable")
-        | (_, "IncorrectInstanceState" | "IncorrectState" | "InsufficientInstanceCapacity") => {
-            ErrorKind::Unavailable
-        }
+        | (_, "InsufficientInstanceCapacity") => ErrorKind::Unavailable,
         (408, _) => ErrorKind::Unknown,
         (400..=499, _) => ErrorKind::Rejected,
         _ => ErrorKind::Unknown,

@@ -22,7 +22,7 @@ use self::client::Service;
 use self::credentials::Source;
 use self::error::error;
 use self::id::parse_provider_id;
-use self::wire::Reservations;
+use self::wire::{Protection, Reservations};
 use crate::driver::{Connect, Driver, unknown_provider};
 use crate::http::found;
 use crate::{
@@ -144,6 +144,29 @@ impl Provider for Aws {
 
     async fn power_history(&self, provider_id: &str) -> Result<Option<Vec<PowerRecord>>> {
         self.instance_id(provider_id).map(|_| None)
+    }
+
+    async fn limitations(&self, provider_id: &str) -> Result<Vec<String>> {
+        let (id, mut clauses) = (self.instance_id(provider_id)?, Vec::new());
+        for (attribute, clause) in [
+            ("disableApiStop", "it has stop protection"),
+            ("disableApiTermination", "it has termination protection"),
+        ] {
+            let params = [("InstanceId", id), ("Attribute", attribute)];
+            match self
+                .ec2
+                .call::<Protection>("DescribeInstanceAttribute", id, &params)
+                .await
+            {
+                Ok(protection) => clauses.extend(protection.is_on().then(|| clause.to_owned())),
+                // No repair needs this permission, so a role may well lack it.
+                Err(failure) if failure.is("UnauthorizedOperation") || failure.is(NOT_FOUND) => {
+                    break;
+                }
+                Err(failure) => return Err(failure.into()),
+            }
+        }
+        Ok(clauses)
     }
 
     async fn suspend_auto_healing(&self, provider_id: &str, on: bool) -> Result<()> {

@@ -56,6 +56,25 @@ pub fn refusal(body: &[u8]) -> Option<Refusal> {
     errors.into_iter().next()
 }
 
+/// The one attribute that was asked for.
+#[derive(Deserialize)]
+pub struct Protection {
+    #[serde(rename = "disableApiStop", alias = "disableApiTermination")]
+    flag: Flag,
+}
+
+#[derive(Deserialize)]
+struct Flag {
+    #[serde(default)]
+    value: String,
+}
+
+impl Protection {
+    pub fn is_on(&self) -> bool {
+        self.flag.value == "true"
+    }
+}
+
 /// A list as EC2 writes one.
 #[derive(Deserialize)]
 struct Items<T> {

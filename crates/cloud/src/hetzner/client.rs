@@ -8,13 +8,15 @@ use reqwest::{Method, RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::sync::SemaphorePermit;
 
 use super::wire::ErrorReply;
-use crate::http::{Answer, Failure, Http, Operation, Reply, Trust, scrub};
+use crate::http::{Answer, Failure, Http, Lane, Operation, Reply, Trust, scrub};
 use crate::throttle::{Allowance, Throttle};
 use crate::{ErrorKind, Machine, Result, SecretData, secret};
 
 pub(super) const NOT_FOUND: &str = "not_found";
+pub(super) const MAINTENANCE: &str = "maintenance";
 const DEFAULT_ENDPOINT: &str = "https://api.hetzner.cloud/v1";
 const DEFAULT_HOURLY_LIMIT: u64 = 3600;
 /// The share of the project's allowance that is left to its cloud controller and CSI driver.
@@ -26,6 +28,8 @@ pub(super) struct Client {
     throttle: Throttle,
     /// The last list of the whole project, and when it was made.
     pub all_servers: Mutex<Option<(Instant, Arc<[Machine]>)>>,
+    /// Held while a successor is put in a placement group, so that no other takes its place.
+    pub placing: tokio::sync::Mutex<()>,
 }
 
 type Query<'a> = &'a [(&'a str, &'a str)];
@@ -37,9 +41,15 @@ impl Client {
         Ok(Self {
             token,
             all_servers: Mutex::default(),
+            placing: tokio::sync::Mutex::default(),
             http: Http::new(endpoint, Trust::System),
             throttle: Throttle::default(),
         })
+    }
+
+    pub async fn begin_launch(&self, purpose: &str) -> Result<SemaphorePermit<'_>> {
+        let operation = Operation::new(format!("Hetzner: {purpose}"), &[]);
+        self.throttle.begin_launch(operation).await
     }
 
     pub async fn get<T>(&self, purpose: &str, path: &str, query: Query<'_>) -> Answer<T>
@@ -61,7 +71,11 @@ impl Client {
         let token = self.token.expose_secret();
         let user_data = body.and_then(|body| body["user_data"].as_str());
         let secrets = [token, user_data.unwrap_or_default()];
-        let operation = Operation::new(format!("Hetzner: {purpose}"), &secrets);
+        let lane = match (Lane::of(&method), path) {
+            (Lane::Change, "servers") => Lane::Launch,
+            (lane, _) => lane,
+        };
+        let operation = Operation::new(format!("Hetzner: {purpose}"), &secrets).in_lane(lane);
         let why = "the project's API rate limit is spent, or nearly";
         self.throttle.admit(&operation, why)?;
         let prepare = |request: RequestBuilder| request.bearer_auth(token).query(query);
@@ -69,7 +83,10 @@ impl Client {
         let reply = reply.await?;
         let left = allowance(&reply);
         let answer = reply.success_or(|reply| refusal(&operation, reply));
-        Ok(self.throttle.note(answer, left)?.json(&operation)?)
+        Ok(self
+            .throttle
+            .note(&operation, answer, left)?
+            .json(&operation)?)
     }
 
     /// Makes text from a successful reply fit to show.
@@ -96,8 +113,15 @@ fn refusal(operation: &Operation, reply: &Reply) -> Failure {
         return reply.unexplained(operation).into();
     };
     let kind = kind_of(reply.status, &error.code);
+    let cause = match reply.status.as_u16() {
+        status @ 500.. => format!("HTTP {status}: {error}"),
+        _ => error.to_string(),
+    };
+    let mut refused = operation.error(kind, &cause);
+    // It comes with status 403.
+    refused.is_outage = error.code == MAINTENANCE;
     Failure {
-        error: operation.error(kind, &error.to_string()),
+        error: refused,
         code: (kind != ErrorKind::Unknown).then_some(error.code),
     }
 }
@@ -106,7 +130,9 @@ fn kind_of(status: StatusCode, code: &str) -> ErrorKind {
     match (status.as_u16(), code) {
         (429, _) | (_, "rate_limit_exceeded") => ErrorKind::Throttled,
         (401, _) | (_, "unauthorized" | "token_readonly" | "forbidden") => ErrorKind::Credentials,
-        (_, "locked" | "conflict" | "maintenance" | "resource_unavailable" | "placement_error") => {
+        (_, "protected") => ErrorKind::Locked,
+        // `locked` means only that an action is running.
+        (_, "locked" | "conflict" | MAINTENANCE | "resource_unavailable" | "placement_error") => {
             ErrorKind::Unavailable
         }
         (404, NOT_FOUND) => ErrorKind::Rejected,

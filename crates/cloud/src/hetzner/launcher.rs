@@ -8,29 +8,28 @@ use reqwest::Method;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::client::NOT_FOUND;
+use super::client::{MAINTENANCE, NOT_FOUND};
+use super::placement::is_group_full;
 use super::wire::{ActionReply, Named, Server, ServerPage, ServerReply};
 use super::{Hetzner, PAGE_SIZE, error, server_id};
-use crate::http::{Failure, Pages, found};
+use crate::http::{Answer, Failure, Pages, found};
 use crate::{ErrorKind, LaunchRequest, Launcher, Machine, Result};
 
 const MAX_USER_DATA_BYTES: usize = 32 * 1024;
 const MAX_PAGES: usize = 100;
 const QUOTA_SPENT: &str = "resource_limit_exceeded";
-const GROUP_FULL: &str = "placement_group_member_limit_reached";
 
 #[async_trait]
 impl Launcher for Hetzner {
     async fn launch(&self, request: &LaunchRequest) -> Result<Machine> {
         let purpose = format!("create server {}", request.name);
+        let _turn = self.client.begin_launch(&purpose).await?;
         // Look first: a repeat could be refused for its quota or location before its name.
         if let Some(machine) = self.launched_earlier(request, &purpose).await? {
             return Ok(machine);
         }
         let body = self.create_body(request, &purpose).await?;
-        let client = &self.client;
-        let call = client.call(&purpose, Method::POST, "servers", &[], Some(&body));
-        let failure = match call.await {
+        let failure = match self.create(request, &purpose, &body).await {
             Ok(ServerReply { server }) => return Ok(self.machine(server)),
             Err(failure) => failure,
         };
@@ -43,10 +42,12 @@ impl Launcher for Hetzner {
                 Err(unread) => return Err(unread.with_kind(ErrorKind::Unknown)),
             },
             Some("resource_unavailable" | "placement_error") => ErrorKind::SoldOut,
-            Some(QUOTA_SPENT | GROUP_FULL) if self.makes_room(request, &body, &failure).await => {
+            Some(MAINTENANCE) => ErrorKind::Conflict,
+            Some(QUOTA_SPENT) if self.makes_room(request, &body, &failure).await => {
                 ErrorKind::NoRoom
             }
-            Some(QUOTA_SPENT | GROUP_FULL) => ErrorKind::Rejected,
+            Some(QUOTA_SPENT) => ErrorKind::OverQuota,
+            _ if is_group_full(&failure) => ErrorKind::Rejected,
             _ => failure.error.kind,
         };
         Err(failure.error.with_kind(kind))
@@ -89,12 +90,31 @@ impl Launcher for Hetzner {
 }
 
 impl Hetzner {
+    /// In a full placement group, a successor takes the place of the server that it replaces.
+    async fn create(
+        &self,
+        request: &LaunchRequest,
+        purpose: &str,
+        body: &Value,
+    ) -> Answer<ServerReply> {
+        let send = || {
+            self.client
+                .call(purpose, Method::POST, "servers", &[], Some(body))
+        };
+        let old = request.replaces.as_ref().and_then(|it| server_id(it).ok());
+        let Some((old, group)) = old.zip(body["placement_group"].as_u64()) else {
+            return send().await;
+        };
+        let _placing = self.client.placing.lock().await;
+        let answer = send().await;
+        if answer.as_ref().is_err_and(is_group_full) && self.vacate(old, group).await? {
+            return send().await;
+        }
+        answer
+    }
+
     /// Whether deleting the server that the launch is to replace eases the limit that it has met.
     async fn makes_room(&self, request: &LaunchRequest, body: &Value, limit: &Failure) -> bool {
-        if limit.is(GROUP_FULL) {
-            let same = |old: Server| old.placement_group["id"] == body["placement_group"];
-            return self.replaced(request).await.is_some_and(same);
-        }
         let wanted = &body["server_type"];
         let same =
             |old: Server| [&old.server_type["name"], &old.server_type["id"]].contains(&wanted);

@@ -1,7 +1,9 @@
 //! Hetzner Cloud.
 
+mod catalog;
 mod client;
 mod launcher;
+mod placement;
 mod wire;
 
 use std::cmp::Reverse;
@@ -126,6 +128,21 @@ impl Provider for Hetzner {
             })
         });
         Ok(Some(records.collect()))
+    }
+
+    async fn check_server(&self, locations: &[String]) -> Result<Vec<String>> {
+        match &self.server {
+            Some(server) => self.mistakes(server, locations).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    async fn limitations(&self, provider_id: &str) -> Result<Vec<String>> {
+        let server = found(self.read_server(server_id(provider_id)?).await, NOT_FOUND)?;
+        let is_protected = server.is_some_and(|it| it.protection["delete"] == true);
+        Ok(Vec::from_iter(
+            is_protected.then(|| "it has deletion protection".into()),
+        ))
     }
 
     fn lifecycle(&self) -> Lifecycle<'_> {

@@ -49,6 +49,8 @@ pub struct Server {
     pub server_type: Value,
     #[serde(default)]
     pub placement_group: Value,
+    #[serde(default)]
+    pub protection: Value,
 }
 
 #[derive(Deserialize)]
@@ -68,7 +70,7 @@ struct Address {
     alias_ips: Option<Vec<String>>,
 }
 
-/// A network, SSH key, firewall or placement group.
+/// Something that a new server refers to, such as a network or a location.
 #[derive(Deserialize)]
 pub struct Named {
     pub id: u64,

@@ -15,7 +15,7 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 
 pub(crate) use failure::{Answer, Failure, found};
-pub(crate) use operation::Operation;
+pub(crate) use operation::{Lane, Operation};
 pub(crate) use pages::Pages;
 pub(crate) use path::path_of;
 pub(crate) use scrub::scrub;
@@ -176,7 +176,9 @@ impl Reply {
         if self.status.is_success() {
             return Ok(self);
         }
-        Err(refusal(&self))
+        let mut failure = refusal(&self);
+        failure.error.is_outage |= self.status.is_server_error();
+        Err(failure)
     }
 
     pub fn json<T: DeserializeOwned>(&self, operation: &Operation) -> Result<T> {

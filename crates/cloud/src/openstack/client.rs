@@ -10,11 +10,12 @@ use reqwest::{Method, RequestBuilder, StatusCode, Url};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::sync::SemaphorePermit;
 
 use super::credentials::Credentials;
 use super::keystone::{Service, Token, log_in};
 use super::refusal::refusal;
-use crate::http::{Http, Operation, Reply, Trust, path_of, scrub};
+use crate::http::{Http, Lane, Operation, Reply, Trust, path_of, scrub};
 use crate::throttle::{Allowance, Throttle};
 use crate::{Error, ErrorKind, Result};
 
@@ -67,7 +68,8 @@ impl Client {
         Call {
             client: self,
             service,
-            operation: Operation::new(format!("OpenStack: {purpose}"), &[&self.credentials.secret]),
+            operation: Operation::new(format!("OpenStack: {purpose}"), &[&self.credentials.secret])
+                .at(service.catalog_type()),
             method: Method::GET,
             path: path_of(path),
             query: Vec::new(),
@@ -79,6 +81,11 @@ impl Client {
     /// A call about Nova's servers, at a path below theirs.
     pub fn servers_call(&self, purpose: &str, path: &[&str]) -> Call<'_> {
         self.call(Service::Nova, purpose, &[&["servers"], path].concat())
+    }
+
+    pub async fn begin_launch(&self, purpose: &str) -> Result<SemaphorePermit<'_>> {
+        let operation = self.servers_call(purpose, &[]).operation;
+        self.throttle.begin_launch(operation).await
     }
 
     /// Makes text from a successful reply fit to show.
@@ -113,7 +120,14 @@ impl Client {
 impl Call<'_> {
     pub fn change(mut self, method: Method, body: impl Into<Option<Value>>) -> Self {
         (self.method, self.body) = (method, body.into());
+        self.operation.lane = Lane::Change;
         self
+    }
+
+    pub fn launch(self, body: Value) -> Self {
+        let mut call = self.change(Method::POST, body);
+        call.operation.lane = Lane::Launch;
+        call
     }
 
     pub fn query(mut self, key: &'static str, value: impl ToString) -> Self {
@@ -163,7 +177,11 @@ impl Call<'_> {
     async fn send(&self) -> Answer<Reply> {
         let throttle = &self.client.throttle;
         throttle.admit(&self.operation, "the API's rate limit is spent")?;
-        throttle.note(self.send_logged_in().await, Allowance::Untold)
+        throttle.note(
+            &self.operation,
+            self.send_logged_in().await,
+            Allowance::Untold,
+        )
     }
 
     /// A token is refused before the service sees the call, so even a change may be sent again.

@@ -50,6 +50,14 @@ impl Grouper for Heat {
         }
         Ok(())
     }
+
+    async fn force_delete(&self, provider_id: &str) -> Result<()> {
+        let id = self.client.server_id(provider_id)?;
+        let stack = self.client.stack(&self.stack).await?;
+        // Once the server has gone, Nova no longer tells which volume it booted from.
+        self.client.mark_root_volume(&stack, id).await?;
+        self.client.force_delete(provider_id).await
+    }
 }
 
 impl Heat {

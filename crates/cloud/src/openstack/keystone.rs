@@ -23,7 +23,7 @@ pub(super) enum Service {
 }
 
 impl Service {
-    fn catalog_type(self) -> &'static str {
+    pub fn catalog_type(self) -> &'static str {
         match self {
             Self::Nova => "compute",
             Self::Glance => "image",
@@ -94,6 +94,7 @@ pub(super) async fn log_in(keystone: &Http, credentials: &Credentials) -> Result
     let reply = reply.await?;
     if !reply.status.is_success() {
         let mut error = refusal(&operation, &reply).error;
+        error.is_outage = reply.status.is_server_error();
         if error.kind == ErrorKind::Rejected {
             error.kind = ErrorKind::Credentials;
         }

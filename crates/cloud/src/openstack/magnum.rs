@@ -158,6 +158,10 @@ impl Grouper for Magnum {
         }
         Ok(call.answered_with(StatusCode::ACCEPTED).await?)
     }
+
+    async fn force_delete(&self, provider_id: &str) -> Result<()> {
+        self.client.force_delete(provider_id).await
+    }
 }
 
 impl Magnum {

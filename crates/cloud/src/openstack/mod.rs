@@ -1,5 +1,6 @@
 //! OpenStack. Nova powers every server; Nova, Magnum or Heat replaces it.
 
+mod catalog;
 mod client;
 mod collateral;
 mod credentials;
@@ -118,6 +119,10 @@ impl Provider for OpenStack {
             Err(failure) if failure.is(StatusCode::CONFLICT) => {
                 self.judge_conflict(id, action, failure.error).await
             }
+            // No quota applies to power, so this is about permissions, however it is worded.
+            Err(failure) if failure.is(StatusCode::FORBIDDEN) => {
+                Err(failure.error.with_kind(ErrorKind::Credentials))
+            }
             other => Ok(other?),
         }
     }
@@ -158,6 +163,27 @@ impl Provider for OpenStack {
         Ok(Some(records.collect()))
     }
 
+    async fn check_server(&self, locations: &[String]) -> Result<Vec<String>> {
+        match &self.owner {
+            Owner::Nova(
+                nova @ Nova {
+                    server: Some(server),
+                    ..
+                },
+            ) => nova.mistakes(server, locations).await,
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    async fn limitations(&self, provider_id: &str) -> Result<Vec<String>> {
+        let server = self
+            .client
+            .server(self.client.server_id(provider_id)?)
+            .await?;
+        let is_locked = server.is_some_and(|it| it.locked == true);
+        Ok(Vec::from_iter(is_locked.then(|| "it is locked".into())))
+    }
+
     async fn healing_forbidden(&self) -> Result<Option<String>> {
         match &self.owner {
             Owner::Magnum(magnum) => magnum.healing_forbidden().await,
@@ -184,6 +210,13 @@ impl Provider for OpenStack {
 impl OpenStack {
     /// Nova also refuses to bring a server into the state that it is in, or on its way to.
     async fn judge_conflict(&self, id: &str, action: PowerAction, refusal: Error) -> Result<()> {
+        // Only the words tell a lock from a state.
+        let is_locked = refusal.message.contains("is locked");
+        let refusal = refusal.with_kind(if is_locked {
+            ErrorKind::Locked
+        } else {
+            ErrorKind::Conflict
+        });
         let Ok(Some(server)) = self.client.server(id).await else {
             return Err(refusal);
         };
@@ -192,6 +225,7 @@ impl OpenStack {
             | (PowerAction::Off, _, Some("powering-off")) => Ok(()),
             (PowerAction::On, MachineState::Running, _)
             | (PowerAction::On, _, Some("powering-on")) => Ok(()),
+            _ if is_locked || server.locked == true => Err(refusal.with_kind(ErrorKind::Locked)),
             (_, MachineState::Broken(_), _) => Err(refusal.with_kind(ErrorKind::Rejected)),
             _ => Err(refusal),
         }

@@ -11,6 +11,7 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::catalog::Named;
 use super::client::{Call, Client};
 use super::keystone::Service;
 use super::refusal::{counts_servers, is_over_quota};
@@ -28,12 +29,6 @@ pub(super) struct Nova {
     pub server: Option<OpenStackServer>,
 }
 
-#[derive(Deserialize)]
-struct Named {
-    id: String,
-    name: Option<String>,
-}
-
 #[async_trait]
 impl Launcher for Nova {
     async fn launch(&self, request: &LaunchRequest) -> Result<Machine> {
@@ -47,6 +42,7 @@ impl Launcher for Nova {
             let cause = "a repeat could not recognize a server without labels";
             return Err(rejected(cause));
         }
+        let _turn = self.client.begin_launch(&purpose).await?;
         if let Some(server) = self.launched_earlier(request).await? {
             return Ok(self.client.machine(server));
         }
@@ -66,7 +62,7 @@ impl Launcher for Nova {
         body["user_data"] = encoded.as_str().into();
 
         let mut call = (self.client.servers_call(&purpose, &[]))
-            .change(Method::POST, json!({ "server": body }))
+            .launch(json!({ "server": body }))
             .hiding(user_data)
             .hiding(&encoded);
         if spec.root_volume.iter().any(|it| it.volume_type.is_some()) {
@@ -75,11 +71,14 @@ impl Launcher for Nova {
         let server = match call.read().await {
             Ok(Reply { server }) => server,
             Err(mut failure) => {
-                if is_over_quota(&failure)
-                    && (counts_servers(&failure.error.message)
-                        || self.replaces_same_flavor(request, spec).await == Some(true))
-                {
-                    failure.error.kind = ErrorKind::NoRoom;
+                if is_over_quota(&failure) {
+                    let makes_room = counts_servers(&failure.error.message)
+                        || self.replaces_same_flavor(request, spec).await == Some(true);
+                    failure.error.kind = if makes_room {
+                        ErrorKind::NoRoom
+                    } else {
+                        ErrorKind::OverQuota
+                    };
                 }
                 return Err(failure.into());
             }
@@ -121,9 +120,15 @@ impl Launcher for Nova {
     }
 
     async fn force_delete(&self, provider_id: &str) -> Result<()> {
-        let id = self.client.server_id(provider_id)?;
+        self.client.force_delete(provider_id).await
+    }
+}
+
+impl Client {
+    pub async fn force_delete(&self, provider_id: &str) -> Result<()> {
+        let id = self.server_id(provider_id)?;
         let purpose = format!("force-delete server {id}");
-        let call = self.client.servers_call(&purpose, &[id, "action"]);
+        let call = self.servers_call(&purpose, &[id, "action"]);
         let call = call.change(Method::POST, json!({"forceDelete": null}));
         unless_gone(call, StatusCode::ACCEPTED).await
     }
@@ -198,33 +203,6 @@ impl Nova {
             body["availability_zone"] = json!(zone);
         }
         Ok(body)
-    }
-
-    async fn resolve(&self, service: Service, collection: &str, reference: &str) -> Result<String> {
-        if is_uuid(reference) {
-            return Ok(reference.into());
-        }
-        let purpose = format!("find {reference:?} in {collection}");
-        let call = self.client.call(service, &purpose, &[collection]);
-        let call = match service {
-            // Flavors have no filter by name, and an ID may be any word. This lists private ones too.
-            Service::Nova => call.query("is_public", "None"),
-            _ => call.query("name", reference),
-        };
-        let mut reply: BTreeMap<String, Value> = call.read().await?;
-        let entries = reply.remove(collection).unwrap_or_default();
-        let mut entries: Vec<Named> = serde_json::from_value(entries)
-            .map_err(|_| error(ErrorKind::Unknown, &purpose, "the reply holds no such list"))?;
-        if entries.iter().any(|entry| entry.id == reference) {
-            return Ok(reference.into());
-        }
-        entries.retain(|entry| entry.name.as_deref() == Some(reference));
-        let cause = match entries.as_slice() {
-            [only] => return Ok(only.id.clone()),
-            [] => "the project has none of that name; check spec.provider.openstack.server",
-            _ => "several have that name; give an ID in spec.provider.openstack.server",
-        };
-        Err(error(ErrorKind::Rejected, &purpose, cause))
     }
 
     async fn detach_data_volumes(&self, server: &Server) -> Result<()> {

@@ -7,7 +7,7 @@ use super::client::Client;
 use super::collateral::Removal;
 use super::error;
 use super::keystone::Service::Heat;
-use super::stack::Stack;
+use super::stack::{Resource, Stack, root_volume_mark};
 use crate::{ErrorKind, Result};
 
 impl Client {
@@ -20,20 +20,33 @@ impl Client {
         if let Some(harm) = self.collateral(stack, server_id, Removal::Rebuild).await? {
             return Err(rejected(&harm));
         }
-        let volume = self.root_volume_in(stack, server, server_id).await?;
         // The volume comes first: a new server on the old disk would be the old node again.
-        for resource in volume.into_iter().chain([server]) {
-            let owner = resource.owner();
-            let [name, id] =
-                owner.ok_or_else(|| rejected("Heat does not say which stack holds it"))?;
-            let path = ["stacks", &name, &id, "resources", &resource.name];
-            let mark =
-                json!({"mark_unhealthy": true, "resource_status_reason": "Retired by noderepair"});
-            let call = self.call(Heat, &purpose, &path).change(Method::PATCH, mark);
-            call.answered_without_page().await?;
-        }
+        self.mark_root_volume(stack, server_id).await?;
+        self.mark(server, &purpose, "Retired by noderepair").await?;
         let update = self.call(Heat, &purpose, &["stacks", &stack.name, &stack.id]);
         let update = update.change(Method::PATCH, json!({}));
         Ok(update.answered_with(StatusCode::ACCEPTED).await?)
+    }
+
+    pub async fn mark_root_volume(&self, stack: &Stack, server_id: &str) -> Result<()> {
+        let Some(server) = stack.servers().find(|it| it.is(server_id)) else {
+            return Ok(());
+        };
+        let Some(volume) = self.root_volume_in(stack, server, server_id).await? else {
+            return Ok(());
+        };
+        let purpose = format!("mark the root volume of server {server_id}");
+        self.mark(volume, &purpose, &root_volume_mark(server_id))
+            .await
+    }
+
+    async fn mark(&self, resource: &Resource, purpose: &str, reason: &str) -> Result<()> {
+        let cause = "Heat does not say which stack holds it";
+        let owner = resource.owner();
+        let [name, id] = owner.ok_or_else(|| error(ErrorKind::Rejected, purpose, cause))?;
+        let path = ["stacks", &name, &id, "resources", &resource.name];
+        let mark = json!({"mark_unhealthy": true, "resource_status_reason": reason});
+        let call = self.call(Heat, purpose, &path).change(Method::PATCH, mark);
+        Ok(call.answered_without_page().await?)
     }
 }

@@ -37,6 +37,8 @@ pub(super) struct Server {
     image: Value,
     #[serde(default)]
     pub flavor: Value,
+    #[serde(default)]
+    pub locked: Value,
     fault: Option<Fault>,
     #[serde(rename = "os-extended-volumes:volumes_attached", default)]
     pub volumes: Vec<Volume>,

@@ -40,6 +40,8 @@ pub(super) struct Resource {
     pub kind: String,
     #[serde(rename = "resource_status")]
     pub status: String,
+    #[serde(rename = "resource_status_reason")]
+    reason: Option<String>,
     #[serde(rename = "physical_resource_id")]
     physical_id: Option<String>,
     links: Vec<Link>,
@@ -114,6 +116,11 @@ impl<'a> Nesting<'a> {
     }
 }
 
+/// The reason with which a root volume is marked unhealthy, and known after its server has gone.
+pub(super) fn root_volume_mark(server_id: &str) -> String {
+    format!("Retired by noderepair, with server {server_id}")
+}
+
 fn group_paths(resources: &[Resource]) -> Vec<String> {
     let nesting = Nesting::of(resources);
     let path = |resource| {
@@ -173,7 +180,9 @@ impl Client {
         let mut volumes = stack.resources.iter().filter(|it| it.kind == VOLUME);
         let Some(server) = self.server(server_id).await? else {
             let beside = |it: &Resource| it.linked("stack") == resource.linked("stack");
-            return Ok(volumes.find(|it| it.name == MAGNUM_ROOT_VOLUME && beside(it)));
+            let mark = Some(root_volume_mark(server_id));
+            return Ok(volumes
+                .find(|it| it.reason == mark || (it.name == MAGNUM_ROOT_VOLUME && beside(it))));
         };
         let root = self.root_volume(&server).await?;
         Ok(root.and_then(|id| volumes.find(|it| it.is(&id))))

@@ -10,7 +10,7 @@ use url::Position;
 
 use super::inventory::Entry;
 use super::wire::ErrorReply;
-use crate::http::{Failure, Http, Operation, Reply};
+use crate::http::{Failure, Http, Lane, Operation, Reply};
 use crate::throttle::{Allowance, Throttle};
 use crate::{Error, ErrorKind, Result};
 
@@ -81,7 +81,7 @@ impl Bmc {
 
     async fn send(&self, method: Method, link: &str, body: Option<&Value>) -> Result<Reply> {
         let mut path = self.resolve(link)?;
-        let operation = &self.operation;
+        let operation = &self.operation.clone().in_lane(Lane::of(&method));
         self.throttle.admit(operation, "it asked for fewer calls")?;
         let password = self.entry.password.expose_secret();
         let prepare = |request: RequestBuilder| {
@@ -96,8 +96,8 @@ impl Bmc {
                 .send(operation, method.clone(), &path, body, prepare);
             let reply = reply.await?;
             let Some(moved_to) = self.redirect(&method, &path, &reply) else {
-                let answer = reply.success_or(|it| self.refusal(link, it));
-                return Ok(self.throttle.note(answer, Allowance::Untold)?);
+                let answer = reply.success_or(|it| self.refusal(&method, link, it));
+                return Ok(self.throttle.note(operation, answer, Allowance::Untold)?);
             };
             path = self.resolve(moved_to.as_str())?;
         }
@@ -117,12 +117,14 @@ impl Bmc {
         asked.join(location.to_str().ok()?).ok()
     }
 
-    fn refusal(&self, link: &str, reply: &Reply) -> Failure {
+    fn refusal(&self, method: &Method, link: &str, reply: &Reply) -> Failure {
         let explanation = serde_json::from_slice::<ErrorReply>(&reply.body).ok();
         let kind = match (reply.status.as_u16(), &explanation) {
             (401 | 403, _) => ErrorKind::Credentials,
             (429, _) => ErrorKind::Throttled,
             (408, _) => ErrorKind::Unknown,
+            (423, _) => ErrorKind::Locked,
+            (409, _) if method == Method::POST => ErrorKind::Conflict,
             (409, _) | (503, Some(_)) => ErrorKind::Unavailable,
             (400..=499 | 501, _) => ErrorKind::Rejected,
             _ => ErrorKind::Unknown,

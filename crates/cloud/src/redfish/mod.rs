@@ -119,6 +119,10 @@ impl Provider for Redfish {
         Ok(None)
     }
 
+    async fn limitations(&self, provider_id: &str) -> Result<Vec<String>> {
+        self.bmc(provider_id)?.limitations().await
+    }
+
     fn lifecycle(&self) -> Lifecycle<'_> {
         Lifecycle::PowerOnly
     }

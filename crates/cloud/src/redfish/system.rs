@@ -89,14 +89,35 @@ impl Bmc {
             .await
     }
 
-    /// Never `PushPowerButton`: a toggle that is repeated undoes itself.
-    async fn reset_type(&self, reset: &Reset, action: PowerAction) -> Result<&'static str> {
-        let wanted: &[&str] = match action {
-            PowerAction::Reboot => &["GracefulRestart"],
-            PowerAction::Reset => &["ForceRestart", "PowerCycle"],
-            PowerAction::Off => &["ForceOff"],
-            PowerAction::On => &["On", "ForceOn"],
+    /// A clause for each power action that the system does not offer.
+    pub async fn limitations(&self) -> Result<Vec<String>> {
+        let allowed = match self
+            .system()
+            .await?
+            .actions
+            .and_then(|actions| actions.reset)
+        {
+            Some(reset) => self.allowed_types(&reset).await?,
+            None => Some(Vec::new()),
         };
+        let lacks = |action| {
+            let is_wanted = |it: &String| reset_types(action).contains(&it.as_str());
+            allowed.as_ref().is_some_and(|it| !it.iter().any(is_wanted))
+        };
+        let actions = [
+            (PowerAction::Reboot, "restart it gracefully"),
+            (PowerAction::Reset, "reset it"),
+            (PowerAction::Off, "power it off"),
+            (PowerAction::On, "power it on"),
+        ];
+        let lacking = actions.into_iter().filter(|(action, _)| lacks(*action));
+        Ok(lacking
+            .map(|(_, verb)| format!("its BMC cannot {verb}"))
+            .collect())
+    }
+
+    async fn reset_type(&self, reset: &Reset, action: PowerAction) -> Result<&'static str> {
+        let wanted = reset_types(action);
         let Some(allowed) = self.allowed_types(reset).await? else {
             return Ok(wanted[0]);
         };
@@ -123,5 +144,15 @@ impl Bmc {
             (allowed, _) => allowed.clone(),
         };
         Ok(allowed.filter(|allowed| !allowed.is_empty()))
+    }
+}
+
+/// Never `PushPowerButton`: a toggle that is repeated undoes itself.
+fn reset_types(action: PowerAction) -> &'static [&'static str] {
+    match action {
+        PowerAction::Reboot => &["GracefulRestart"],
+        PowerAction::Reset => &["ForceRestart", "PowerCycle"],
+        PowerAction::Off => &["ForceOff"],
+        PowerAction::On => &["On", "ForceOn"],
     }
 }

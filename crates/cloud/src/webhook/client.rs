@@ -3,9 +3,10 @@
 use reqwest::RequestBuilder;
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
+use tokio::sync::SemaphorePermit;
 
 use super::contract::{ERRORS, ErrorReply, Route};
-use crate::http::{Answer, Failure, Http, Operation, Reply, scrub};
+use crate::http::{Answer, Failure, Http, Lane, Operation, Reply, scrub};
 use crate::throttle::{Allowance, Throttle};
 use crate::{Result, SecretData, secret};
 
@@ -32,19 +33,30 @@ impl Client {
         Operation::new(name, &[self.token.expose_secret()])
     }
 
+    pub async fn begin_launch(&self, call: &Operation) -> Result<SemaphorePermit<'_>> {
+        self.throttle.begin_launch(call.clone()).await
+    }
+
     pub async fn call<T: DeserializeOwned>(
         &self,
         call: &Operation,
         route: Route,
         prepare: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Answer<T> {
+        let (method, path) = route.request_line();
+        let call = &call.clone().in_lane(match route {
+            Route::Launch => Lane::Launch,
+            _ => Lane::of(&method),
+        });
         let why = "the service asked for fewer calls";
         self.throttle.admit(call, why)?;
-        let (method, path) = route.request_line();
         let prepare = |request| prepare(request).bearer_auth(self.token.expose_secret());
         let reply = self.http.send(call, method, path, None, prepare).await?;
         let answer = reply.success_or(|reply| refusal(call, reply));
-        Ok(self.throttle.note(answer, Allowance::Untold)?.json(call)?)
+        Ok(self
+            .throttle
+            .note(call, answer, Allowance::Untold)?
+            .json(call)?)
     }
 }
 

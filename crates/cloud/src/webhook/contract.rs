@@ -35,13 +35,15 @@ impl Route {
 pub const NOT_FOUND: &str = "machineNotFound";
 
 /// Each kind of error, the one status that it comes with, and what it means.
-pub const ERRORS: [(&str, u16, ErrorKind); 9] = [
+pub const ERRORS: [(&str, u16, ErrorKind); 11] = [
     ("invalidId", 400, ErrorKind::ForeignId),
     ("unauthorized", 401, ErrorKind::Credentials),
     (NOT_FOUND, 404, ErrorKind::Rejected),
     ("soldOut", 409, ErrorKind::SoldOut),
     ("noRoom", 409, ErrorKind::NoRoom),
+    ("conflict", 409, ErrorKind::Conflict),
     ("rejected", 422, ErrorKind::Rejected),
+    ("locked", 423, ErrorKind::Locked),
     ("throttled", 429, ErrorKind::Throttled),
     ("unknown", 500, ErrorKind::Unknown),
     ("unavailable", 503, ErrorKind::Unavailable),

@@ -168,6 +168,7 @@ impl Launcher for Webhook {
         let purpose = format!("launch machine {}", launch.name);
         let user_data = launch.user_data.expose_secret();
         let call = self.client.operation(&purpose).hiding(user_data);
+        let _turn = self.client.begin_launch(&call).await?;
         let mut body = json!({
             "name": launch.name,
             "labels": launch.labels,

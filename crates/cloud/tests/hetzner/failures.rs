@@ -19,7 +19,7 @@ async fn a_failure_is_sorted_by_what_it_proves_and_never_retried() {
         (refusal(423, "locked"), Unavailable),
         (refusal(503, "maintenance"), Unavailable),
         (refusal(412, "resource_unavailable"), Unavailable),
-        (refusal(423, "protected"), Rejected),
+        (refusal(423, "protected"), Locked),
         (refusal(404, "not_found"), Rejected),
         (refusal(429, "rate_limit_exceeded"), Throttled),
         (reply(429, "slow down"), Throttled),

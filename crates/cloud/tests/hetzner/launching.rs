@@ -94,6 +94,7 @@ async fn a_full_location_is_sold_out_and_a_quota_is_not() {
     for (answer, kind) in [
         (refusal(412, "resource_unavailable"), ErrorKind::SoldOut),
         (refusal(422, "placement_error"), ErrorKind::SoldOut),
+        (refusal(403, "maintenance"), ErrorKind::Conflict),
         (refusal(403, "resource_limit_exceeded"), ErrorKind::NoRoom),
     ] {
         let script = Script::start([page(&[], None), answer]).await;
@@ -118,13 +119,7 @@ async fn a_limit_that_the_old_server_does_not_count_toward_is_no_want_of_room() 
             &cores,
             "server_type",
             json!({"name": "cx33"}),
-            ErrorKind::Rejected,
-        ),
-        (
-            &full,
-            "placement_group",
-            json!({"id": 4}),
-            ErrorKind::NoRoom,
+            ErrorKind::OverQuota,
         ),
         (&full, "placement_group", Value::Null, ErrorKind::Rejected),
     ] {
@@ -223,4 +218,22 @@ async fn deleting_twice_succeeds_but_a_bare_404_does_not() {
     assert_eq!(delete().await, Ok(()));
     assert_eq!(delete().await.unwrap_err().kind, ErrorKind::Unknown);
     assert_eq!(script.calls(), ["DELETE /v1/servers/5"; 3]);
+}
+
+#[tokio::test]
+async fn a_full_placement_group_is_known_by_its_words_and_a_refusal_to_leave_it_is_want_of_room() {
+    let message = "placement group 4 contains already 10 servers";
+    let full = json!({"error": {"code": "service_error", "message": message}});
+    let mut old = server(7, "earlier");
+    old["placement_group"] = json!({"id": 4});
+    for (answer, kind) in [
+        (refusal(422, "server_not_stopped"), ErrorKind::NoRoom),
+        (refusal(500, "server_error"), ErrorKind::Unavailable),
+    ] {
+        let old = reply(200, json!({ "server": old }));
+        let script = Script::start([page(&[], None), reply(422, &full), old, answer]).await;
+        let provider = script.provider_of(json!({"type": "cx33", "image": 1, "placementGroup": 4}));
+        let error = launcher(&*provider).launch(&request()).await.unwrap_err();
+        assert_eq!(error.kind, kind, "{error}");
+    }
 }

@@ -59,6 +59,15 @@ impl World {
         }
     }
 
+    /// The repairs that have neither ended, nor done what was asked, nor called for a person.
+    pub fn waiting_repairs(&self) -> impl Iterator<Item = &NodeRepair> {
+        self.open_repairs().filter(|repair| {
+            !conditions::is_true(&repair.state().conditions, conditions::STALLED)
+                && !repair.spec.dry_run
+                && !reason(repair).is_some_and(Reason::is_at_rest)
+        })
+    }
+
     fn open_repairs(&self) -> impl Iterator<Item = &NodeRepair> {
         let repairs = self.repairs.values().map(AsRef::as_ref);
         repairs.filter(|repair| holds_node(repair))

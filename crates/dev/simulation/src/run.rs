@@ -243,10 +243,13 @@ impl Run {
         self.world.calm_down();
         while self.step(self.rested_at()) {}
         let rested_at = self.world.changed_at;
+        let waiting = self.world.waiting_repairs().count();
         self.leader.wake_all();
         let until = self.world.now + seconds(2);
         while self.step(until) {}
-        let restless = self.world.changed_at != rested_at;
+        // A deadline may pass just now.
+        let restless =
+            self.world.changed_at != rested_at && self.world.waiting_repairs().count() == waiting;
         self.world.forbid(
             restless,
             Promise::ComesToRest,
@@ -255,6 +258,22 @@ impl Run {
         );
         if self.world.ledger.breach.is_none() {
             self.world.check_rest();
+            self.outlast_deadlines();
+        }
+    }
+
+    /// Every repair that still waits is Stalled in the end. One behind another has its own deadline
+    /// after that one's, and may take as long again to notice.
+    fn outlast_deadlines(&mut self) {
+        let allowed = |repair| Some(rest::reason(repair)?.deadline().after.to_std());
+        let longest = self.world.waiting_repairs().filter_map(allowed).max();
+        let until = self.world.now + longest.unwrap_or_default() + HOUR.to_std() * 2;
+        while self.world.waiting_repairs().next().is_some() && self.step(until) {}
+        let silent = self.world.waiting_repairs().next();
+        if let Some(what) =
+            silent.map(|it| format!("{} waits in silence: {:?}", it.name(), rest::reason(it)))
+        {
+            self.world.breach(Promise::NoSilentWait, what);
         }
     }
 }

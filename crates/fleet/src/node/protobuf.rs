@@ -78,6 +78,8 @@ struct Metadata {
     labels: Vec<Pair>,
     #[prost(message, repeated, tag = "12")]
     annotations: Vec<Pair>,
+    #[prost(bytes = "bytes", repeated, tag = "14")]
+    finalizers: Vec<Bytes>,
 }
 
 #[derive(Message)]
@@ -151,6 +153,9 @@ impl<'a> From<&'a Node> for Wire<'a> {
                 resource_version: text(&metadata.resource_version).into(),
                 creation_timestamp: time(metadata.created),
                 deletion_timestamp: time(metadata.deleted).map(as_in_json),
+                finalizers: (metadata.finalizers.iter())
+                    .map(|it| text(it).into())
+                    .collect(),
                 labels: texts(&metadata.labels).collect(),
                 annotations: texts(&metadata.annotations).collect(),
             },

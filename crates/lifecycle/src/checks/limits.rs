@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use noderepair_api::conditions::moment;
-use noderepair_api::{Attempt, NodeRepair, NodeSet, Phase, Reason, Step};
+use noderepair_api::{Amount, Attempt, NodeRepair, NodeSet, Phase, Reason, Step};
 use noderepair_fleet::{HOUR, Wait, history};
 use noderepair_runtime::unless;
 
@@ -42,11 +42,12 @@ pub fn check<A>(repair: &Repair, repairs: &[Arc<NodeRepair>], step: Option<Step>
 /// node meanwhile, and the two must not wait for each other.
 fn only_holds_cordon(repair: &NodeRepair) -> bool {
     let status = repair.state();
-    let has_given_up = |it: &Attempt| {
-        it.step == Step::Drain && it.drain.drained_at.is_some() && !it.given_up.is_empty()
-    };
-    status.phase == Phase::Drained
-        || (status.outcome.is_none() && status.attempts.last().is_some_and(has_given_up))
+
+    let is_drained = |it: &Attempt| it.step == Step::Drain && it.drain.drained_at.is_some();
+    // The phase is Draining again while a pod that has arrived since is evicted.
+    let has_let_go = |it: &Attempt| !it.given_up.is_empty() || status.slot.is_none();
+    let last = status.attempts.last().filter(|_| status.outcome.is_none());
+    status.phase == Phase::Drained || last.is_some_and(|it| is_drained(it) && has_let_go(it))
 }
 
 /// Which of two repairs of one machine goes on. Both have started only if a former leader's
@@ -97,7 +98,7 @@ pub fn min_ready<A>(repair: &Repair, peers: &[&NodeRepair], step: Step) -> Flow<
     let Some(set) = repair.set_state().filter(|_| !repair.status.surplus) else {
         return Continue(());
     };
-    let needed = set.object.spec.limits.min_ready as usize;
+    let needed = set.object.spec.limits.least_ready(set.size());
     let is_ready = |name: &str| set.node(name).is_some_and(|node| node.is_ready());
     if needed == 0 || !(is_ready(repair.node_name()) || step == Step::Remove) {
         return Continue(());
@@ -115,8 +116,12 @@ pub fn min_ready<A>(repair: &Repair, peers: &[&NodeRepair], step: Step) -> Flow<
         return Continue(());
     }
     let message = format!(
-        "{remaining} Ready nodes would remain in NodeSet {}, and its limits.minReady is {needed}. Add or mend a node, or lower the limit.",
-        repair.status.node_set
+        "{remaining} Ready nodes would remain in NodeSet {}, and its limits.minReady is {}. Add or mend a node, or lower the limit.",
+        repair.status.node_set,
+        match set.object.spec.limits.min_ready {
+            Amount::Count(_) => needed.to_string(),
+            share => format!("{share}, which is {needed}"),
+        }
     );
     let brief = format!("{needed} other Ready nodes");
     let wait = Wait::blocked(Reason::TooFewReady, brief, message);
@@ -138,5 +143,5 @@ fn hourly_cap<A>(repair: &Repair, siblings: &[&NodeRepair], set: &NodeSet) -> Fl
         moment(free_at)
     );
     let wait = Wait::blocked(Reason::HourlyLimit, "the hourly limit", message);
-    Break(wait.back_off().until(free_at).into())
+    Break(wait.back_off().ends_at(free_at).into())
 }

@@ -9,6 +9,7 @@ use noderepair_fleet::Wait;
 use noderepair_runtime::{Next, unless};
 
 use super::powered_off;
+use super::restart::PATIENCE;
 use crate::{Flow, Owner, Query, Repair};
 
 pub enum Presence<'a> {
@@ -146,6 +147,11 @@ pub fn can_fence<A>(repair: &Repair) -> Flow<A> {
 pub fn unfenced<'a, A>(repair: &Repair<'a>) -> Flow<A, Option<&'a Machine>> {
     match presence(repair)? {
         Presence::Unknown(why) => powered_off::assume(repair, why)?,
+        Presence::Here(machine)
+            if machine.state != MachineState::Off && is_assumed_stopped(repair) =>
+        {
+            powered_off::assume(repair, Wait::silent())?
+        }
         Presence::Here(machine) if machine.state != MachineState::Off => {
             return Continue(Some(machine));
         }
@@ -164,6 +170,20 @@ pub fn unfenced<'a, A>(repair: &Repair<'a>) -> Flow<A, Option<&'a Machine>> {
         Presence::Here(_) | Presence::Gone => {}
     }
     Continue(None)
+}
+
+/// A dead hypervisor never confirms a power-off, and goes on showing its machines as running. So
+/// there a person's word counts against the provider's, for a machine that will not be needed again.
+pub fn is_assumed_stopped(repair: &Repair) -> bool {
+    let is_overdue = |since| repair.now >= since + PATIENCE;
+    repair.object.spec.assume_powered_off
+        && repair.status.committed()
+        && !repair.is_live()
+        && repair
+            .attempt
+            .machine
+            .stopping_since
+            .is_some_and(is_overdue)
 }
 
 /// Somebody may have started the machine again since it was fenced.

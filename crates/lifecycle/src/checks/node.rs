@@ -5,11 +5,11 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use noderepair_api::conditions::{moment, some_of};
-use noderepair_api::{Phase, Reason, Step, Time};
+use noderepair_api::{OnTimeout, Phase, Reason, Step, Time};
 use noderepair_fleet::{NodeView, Wait};
 use noderepair_pods::node_patch::{self, NodePatch};
-use noderepair_pods::{Plan, Pod, Rules, Workload, plan};
-use noderepair_runtime::{known, unless};
+use noderepair_pods::{Plan, Pod, Rules, Terminating, Workload, plan};
+use noderepair_runtime::{Next, known, unless};
 
 use crate::{Flow, Owner, PatchRequest, Query, Repair};
 
@@ -17,6 +17,7 @@ use crate::{Flow, Owner, PatchRequest, Query, Repair};
 const TEMPORARY: &[NodePatch] = &[
     NodePatch::OutOfService,
     NodePatch::ScaleDownDisabled,
+    NodePatch::DoNotDisrupt,
     NodePatch::Cancelling,
 ];
 
@@ -52,7 +53,11 @@ pub fn revert_patches(
 /// The patch that cordons the node, unless it is cordoned.
 pub fn cordon(repair: &Repair) -> Option<PatchRequest> {
     let wanted: &[NodePatch] = match repair.attempt.step {
-        Step::Replace => &[NodePatch::Cordon, NodePatch::ScaleDownDisabled],
+        Step::Replace => &[
+            NodePatch::Cordon,
+            NodePatch::ScaleDownDisabled,
+            NodePatch::DoNotDisrupt,
+        ],
         _ => &[NodePatch::Cordon],
     };
     apply_patches(repair, repair.node, wanted)
@@ -81,7 +86,11 @@ pub fn leftover_patch<A>(repair: &Repair) -> Flow<A, Option<PatchRequest>> {
         .chain(repair.patched_nodes().map(|node| &node.name))
         .collect();
     for name in others.into_iter().filter(|name| !name.is_empty()) {
-        let annotations = &[NodePatch::ScaleDownDisabled, NodePatch::Cancelling];
+        let annotations = &[
+            NodePatch::ScaleDownDisabled,
+            NodePatch::DoNotDisrupt,
+            NodePatch::Cancelling,
+        ];
         if let Some(patch) = revert_patches(repair, repair.read_node(name)?, annotations) {
             return Continue(Some(patch));
         }
@@ -97,13 +106,42 @@ pub fn needs_drain(repair: &Repair) -> bool {
         && !repair.is_disposing()
 }
 
+pub fn drain_deadline(repair: &Repair) -> Time {
+    let since = repair.attempt.drain.draining_since.unwrap_or(repair.now);
+    repair.deadline(since, repair.drain_policy().timeout)
+}
+
+pub fn drain_rules(repair: &Repair) -> Rules {
+    let (policy, progress) = (repair.drain_policy(), &repair.attempt.drain);
+    let force = policy.on_timeout == OnTimeout::Force && repair.now >= drain_deadline(repair);
+    let is_failing = (repair.set_state()).is_some_and(|set| set.is_failing(repair.node_name()));
+    let is_unhealthy = is_failing || !repair.node.is_some_and(NodeView::is_ready);
+    let terminating = if force && is_unhealthy {
+        Terminating::NotAtAll
+    } else if !repair.is_live() && !repair.object.is_urgent() && repair.object.is_unfinished_drain()
+    {
+        // The node has died under the drain. Calling it drained would keep it from its repair.
+        Terminating::UntilGone
+    } else {
+        Terminating::GracePeriod
+    };
+    Rules {
+        policy,
+        force,
+        started_at: progress.draining_since.unwrap_or(repair.now),
+        terminating,
+        returning: progress.returning_pods.clone(),
+        was_emptied: progress.drained_at.is_some(),
+    }
+}
+
 /// What a drain has left to do, going by the API server's own list of the pods.
 pub fn remaining_drain<A>(repair: &Repair) -> Flow<A, Plan> {
-    let started_at = repair.attempt.drain.draining_since.unwrap_or(repair.now);
+    let rules = drain_rules(repair);
     let pods = known(repair.facts.pods.as_ref(), Query::Pods)?.clone();
     // A newcomer that tolerates the cordon stays only if no budget covers it.
     let may_stay = |pod: &Arc<Pod>| {
-        pod.tolerates_cordon && pod.created_at > started_at && !pod.is_node_bound()
+        pod.tolerates_cordon && pod.created_at > rules.started_at && !pod.is_node_bound()
     };
     let mut workload = Workload {
         pods,
@@ -113,12 +151,17 @@ pub fn remaining_drain<A>(repair: &Repair) -> Flow<A, Plan> {
         let watched = known(repair.facts.workload.as_ref(), Query::Workload)?;
         workload.budgets.clone_from(&watched.budgets);
     }
-    let rules = Rules {
-        policy: repair.drain_policy(),
-        force: false,
-        started_at,
-    };
-    Continue(plan(&workload, &rules, repair.now))
+    let mut plan = plan(&workload, &rules, repair.now);
+    if plan.is_done() && !plan.returning.is_empty() {
+        let pods: Vec<_> = plan.returning.iter().map(|pod| pod.id.clone()).collect();
+        let Some((_, refusals)) = (repair.facts.unevictable.as_ref()).filter(|it| it.0 == pods)
+        else {
+            return Break(Next::Read(Query::Unevictable(pods)));
+        };
+        let budgets = known(repair.facts.budgets.as_ref(), Query::Budgets)?;
+        plan.check_returning(budgets, refusals);
+    }
+    Continue(plan)
 }
 
 /// Comes before the commit, and before a live node loses its etcd member or its power.
@@ -155,5 +198,5 @@ pub fn await_detachment<A>(repair: &Repair, since: Time, staying: Vec<Arc<Pod>>)
         some_of(volumes)
     );
     let wait = Wait::progress(Reason::DetachingVolumes, "volumes to detach", message);
-    Break(wait.until(deadline).into())
+    Break(wait.ends_at(deadline).into())
 }

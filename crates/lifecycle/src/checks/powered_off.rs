@@ -45,16 +45,21 @@ fn not_assumed(repair: &Repair, why: Wait, assumed_at: Option<Time>) -> Wait {
     if let Some(time) = assumed_at {
         let (why, at) = (why.message, moment(time));
         let message = format!("{why} It is taken to be off if still unreachable at {at}.");
-        return Wait::blocked(Reason::FenceNeeded, "assumePoweredOffAfter", message).until(time);
+        return Wait::blocked(Reason::FenceNeeded, "assumePoweredOffAfter", message).ends_at(time);
     }
     let mut message = format!("{}.", why.message.trim_end_matches('.'));
     if why.severity == Severity::Stalled {
-        let (name, patch) = (repair.name(), r#"{"spec":{"assumePoweredOff":true}}"#);
-        message += &format!(
-            " If the machine is off, say so: kubectl patch noderepair {name} --type merge -p '{patch}'"
-        );
+        message += &hint(repair);
     }
     Wait { message, ..why }
+}
+
+/// A sentence to end a message with.
+pub fn hint(repair: &Repair) -> String {
+    let (name, patch) = (repair.name(), r#"{"spec":{"assumePoweredOff":true}}"#);
+    format!(
+        " If the machine is off, say so: kubectl patch noderepair {name} --type merge -p '{patch}'"
+    )
 }
 
 /// When the set's `assumePoweredOffAfter` applies. It does not for a provider that is merely failing.

@@ -4,11 +4,12 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::{Launch, NodeRepair, Reason, Step};
+use noderepair_api::conditions::some_of;
+use noderepair_api::{Launch, NodeRepair, Reason, Step, Target};
 use noderepair_fleet::Wait;
 use noderepair_provisioning::launch;
 use noderepair_runtime::{known, or_wait, unless};
-use noderepair_teardown::etcd::{Disruption, Match, Member, MemberHealth, MemberList};
+use noderepair_teardown::etcd::{Datastore, Disruption, Match, Member, MemberHealth, MemberList};
 
 use crate::{Flow, Owner, Query, Repair};
 
@@ -30,8 +31,12 @@ pub fn member<'a, A>(repair: &Repair<'a>) -> Flow<A, Option<&'a Member>> {
     };
     if let Ok(id) = u64::from_str_radix(&target.etcd_member_id, 16) {
         if target.etcd_cluster_id != cluster_id {
+            let now = match member_health.other_datastore() {
+                Some(_) => "no k3s server shows an etcd now".into(),
+                None => format!("cluster {cluster_id} answers now"),
+            };
             return unmatched(format!(
-                "Node {name} was a member of etcd cluster {}, but cluster {cluster_id} answers now.",
+                "Node {name} was a member of etcd cluster {}, but {now}.",
                 target.etcd_cluster_id
             ));
         }
@@ -74,6 +79,14 @@ fn should_have_member(repair: &Repair, member_health: &MemberHealth) -> bool {
     !repair.status.surplus && (repair.node).is_some_and(|it| member_health.expects_member_on(it))
 }
 
+/// Whether the machine is to be off before its member is removed. A k3s server restarts when it is
+/// removed, and one that has no `--server` to join may found a cluster of its own. With two voters,
+/// stopping either would end the quorum that the removal needs.
+pub fn fences_first(target: &Target, members: &MemberList) -> bool {
+    let id = u64::from_str_radix(&target.etcd_member_id, 16).ok();
+    target.k3s && id.is_some() && members.check(id, Disruption::Stop).is_ok()
+}
+
 /// Whether the control plane could bear the step, as far as can be told before it starts.
 pub fn check_step<A>(repair: &Repair, step: Step) -> Flow<A> {
     match step {
@@ -86,9 +99,26 @@ pub fn check_step<A>(repair: &Repair, step: Step) -> Flow<A> {
             Some(member) if member_health(repair)?.member_list.members.len() > 1 => {
                 check_members(repair, Some(member), Disruption::Remove)
             }
-            _ => check_majority(repair),
+            _ => {
+                check_not_sqlite(repair)?;
+                check_majority(repair)
+            }
         },
     }
+}
+
+fn check_not_sqlite<A>(repair: &Repair) -> Flow<A> {
+    let is_sqlite = repair.status.target.control_plane
+        && member_health(repair)?.other_datastore() == Some(Datastore::Sqlite)
+        // A Node that is gone is not the server that answers.
+        && repair.node.is_some();
+    unless(is_sqlite.then(|| {
+        let message = format!(
+            "Node {} is the only k3s server, and its SQLite file is the only copy of the cluster's data. No other server can join it. Repair it by hand, or restart k3s with --cluster-init and add servers.",
+            repair.node_name()
+        );
+        Wait::stalled(Reason::LastControlPlane, "a shared datastore", message).back_off()
+    }))
 }
 
 fn check_majority<A>(repair: &Repair) -> Flow<A> {
@@ -99,16 +129,28 @@ fn check_majority<A>(repair: &Repair) -> Flow<A> {
 pub fn check<A>(repair: &Repair, disruption: Disruption) -> Flow<A> {
     let member = member(repair)?;
     check_members(repair, member, disruption)?;
+    check_not_sqlite(repair)?;
     let name = repair.node_name();
-    let mut others = repair.fleet.nodes().filter(|node| node.name != name);
+    let others = || (repair.fleet.nodes()).filter(|it| it.name != name && it.runs_api_server());
     // If this node is the only one that may be answering, it is the one answering us.
     let is_last = repair.node.is_some_and(|node| node.runs_api_server())
-        && !others.any(|node| node.runs_api_server() && node.is_ready());
+        && !others().any(|node| node.is_ready());
     unless(is_last.then(|| {
+        let mut unready: Vec<_> = others().map(|node| &node.name).collect();
+        unready.sort();
+        let cure = match unready.is_empty() {
+            true => "Add one".into(),
+            false => format!("Mend {}", some_of(unready)),
+        };
         let message = format!(
-            "No control-plane node other than {name} is Ready. Add or mend one, or use the step Replace."
+            "No control-plane node other than {name} is Ready. {cure}, or use the step Replace."
         );
-        Wait::stalled(Reason::LastControlPlane, "another control-plane node", message).back_off()
+        Wait::stalled(
+            Reason::LastControlPlane,
+            "another control-plane node",
+            message,
+        )
+        .back_off()
     }))
 }
 
@@ -139,6 +181,7 @@ pub fn check_join<A>(repair: &Repair) -> Flow<A> {
     if !repair.status.target.control_plane {
         return Continue(());
     }
+    check_not_sqlite(repair)?;
     if repair.status.committed() && repair.attempt.cleanup.deregistered_at.is_none() {
         let message = format!(
             "The replacement joins once node {} has left the control plane.",
@@ -162,8 +205,11 @@ pub fn member_answers<A>(repair: &Repair) -> Flow<A, bool> {
 
 /// A k3s server may join again, so the member is looked for until the machine is fenced.
 pub fn confirm_removed<A>(repair: &Repair) -> Flow<A> {
-    let is_member = repair.attempt.cleanup.deregistered_at.is_none() && member(repair)?.is_some();
-    unless(is_member.then(|| Owner::Cleanup.must("remove the node's etcd member")))
+    if repair.attempt.cleanup.deregistered_at.is_some() {
+        return Continue(());
+    }
+    let task = |it: &Member| Owner::Cleanup.must(format!("remove etcd member {}", it.label()));
+    unless(member(repair)?.map(task))
 }
 
 /// One control-plane node at a time, whichever set it is in.

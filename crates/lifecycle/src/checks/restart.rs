@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::Continue;
 
 use noderepair_api::conditions::moment;
-use noderepair_api::{Duration, Phase, Reason, Request, Step, Time};
+use noderepair_api::{Duration, Phase, Reason, Refusals, Request, Step, Time};
 use noderepair_cloud::{PowerAction, PowerRecord};
 use noderepair_fleet::Wait;
 use noderepair_pods::node_patch::NodePatch;
@@ -14,6 +14,8 @@ use crate::{Flow, Owner, Query, Repair};
 
 /// An accepted request that has changed nothing after this long is sent again.
 pub const PATIENCE: Duration = Duration::seconds(90);
+
+const MOST_TRIES: u32 = 3;
 
 /// Waits while a request that is safe to repeat may still take effect.
 pub fn await_request<A>(repair: &Repair, request: Option<&Request>, wait: Wait) -> Flow<A> {
@@ -41,11 +43,15 @@ pub fn deadline(repair: &Repair) -> Option<Time> {
 
 pub fn await_healthy_boot(repair: &Repair, deadline: Time) -> Wait {
     let message = format!(
-        "Node {} has until {} to come back healthy from a new boot.",
+        "Node {} has until {} to come back healthy from a new boot.{}",
         repair.node_name(),
-        moment(deadline)
+        moment(deadline),
+        (repair.attempt.machine.refusals.as_ref()).map_or(String::new(), |it| format!(
+            " An earlier try failed: {}",
+            it.message
+        ))
     );
-    Wait::progress(Reason::AwaitingReboot, "a healthy new boot", message).until(deadline)
+    Wait::progress(Reason::AwaitingReboot, "a healthy new boot", message).ends_at(deadline)
 }
 
 pub fn power_history<'a, A>(repair: &Repair<'a>) -> Flow<A, Option<&'a [PowerRecord]>> {
@@ -69,13 +75,33 @@ pub fn restarts_since<'a, A>(
     }))
 }
 
-/// An action that the provider accepted and then failed at was never tried on the node.
-pub fn has_failed<A>(repair: &Repair) -> Flow<A, bool> {
+/// Why the provider failed at an action that it had accepted, which so was never tried on the node.
+pub fn failure<'a, A>(repair: &Repair<'a>) -> Flow<A, Option<&'a str>> {
     let (Some(_), Some(request)) = (machine::find(repair)?, request(repair)) else {
-        return Continue(false);
+        return Continue(None);
     };
     let restarts = restarts_since(repair, request)?.unwrap_or_default();
-    Continue(restarts.first().is_some_and(|it| it.failure.is_some()))
+    Continue(restarts.first().and_then(|it| it.failure.as_deref()))
+}
+
+/// The provider's answer, once it has refused a Reboot or a PowerCycle often enough, and for longer
+/// than a machine is busy with another action. Nothing more is sent then.
+pub fn refusal(repair: &Repair) -> Option<String> {
+    let (machine, step) = (&repair.attempt.machine, repair.attempt.step);
+    let refusals = machine.refusals.as_ref().filter(|_| !step.retires())?;
+    let lasting = repair.policy.repair.reboot_timeout.min(PATIENCE);
+    let is_stopping = machine.power_off.is_some() && machine.fenced_at.is_none();
+    let is_final = refusals.count >= MOST_TRIES
+        && refusals.last_at >= refusals.first_at + lasting
+        && request(repair).is_none()
+        && !is_stopping;
+    let Refusals { count, message, .. } = refusals;
+    is_final.then(|| {
+        format!(
+            "the provider refused it {count} times: {}",
+            message.trim_end_matches('.')
+        )
+    })
 }
 
 /// The power-off that a cancel has to take back. Two machines must not answer to one node's name.

@@ -57,7 +57,7 @@ pub fn check_concurrency<A>(repair: &Repair, siblings: &[&NodeRepair], limits: &
         String::new()
     };
     let advice = if left_down {
-        " A repair that has left a healthy node down or cordoned keeps its slot until the node is back or the repair is deleted."
+        " A repair that has left a healthy node down or cordoned keeps its slot until the node is back. To free it: noderepair cancel REPAIR"
     } else {
         ""
     };

@@ -31,11 +31,28 @@ pub fn discover<A>(repair: &Repair) -> Flow<A> {
 /// Comes before deleting a machine. Ceph may know of OSDs on it whose Deployments are gone.
 pub fn discover_all_osds<A>(repair: &Repair) -> Flow<A> {
     discover(repair)?;
-    if repair.status.target.osds.is_empty() && repair.recreated_node.is_none() {
-        let mut target = repair.status.target.clone();
-        read_only(ceph::inventory(&mut target, &repair.facts.ceph))?;
+    let target = &repair.status.target;
+    if target.osds.is_empty() && repair.recreated_node.is_none() && kept_in_doubt(repair).is_none()
+    {
+        read_only(ceph::inventory(&mut target.clone(), &repair.facts.ceph))?;
     }
     Continue(())
+}
+
+/// A node with no sign of an OSD retires even if Ceph does not answer. Only Ceph could rule out an
+/// OSD whose Deployment is gone, so its machine is kept. One that cannot be kept waits for Ceph.
+fn kept_in_doubt(repair: &Repair) -> Option<String> {
+    let cannot_stop =
+        matches!(&repair.facts.machine, Some(Ok(Some(it))) if it.cannot_stop.is_some());
+    let must_go = cannot_stop || repair.group_deletes() || repair.is_disposing();
+    if must_go || repair.recreated_node.is_some() {
+        return None;
+    }
+    let failure = ceph::unanswered(&repair.status.target, &repair.facts.ceph)?;
+    let failure = failure.trim_end_matches('.');
+    Some(format!(
+        "Ceph could not say whether it holds an OSD: {failure}"
+    ))
 }
 
 /// Comes before evicting from a node, and before touching its power.
@@ -86,6 +103,8 @@ pub fn held_osds(repair: &Repair) -> Option<String> {
 pub fn osds_to_keep(repair: &Repair) -> Option<String> {
     let keeps = repair.attempt.cleanup.purged_at.is_none()
         && repair.cleanup_policy().ceph == CephPolicy::Keep;
-    let held = held_osds(repair).filter(|_| keeps)?;
-    Some(format!("{held}, and cleanup.ceph is Keep"))
+    match held_osds(repair) {
+        Some(held) => keeps.then(|| format!("{held}, and cleanup.ceph is Keep")),
+        None => kept_in_doubt(repair),
+    }
 }

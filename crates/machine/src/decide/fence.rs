@@ -41,7 +41,9 @@ pub fn fenced(draft: &mut Draft) -> Flow<Passed> {
         group::confirm_retirable(draft)?;
         // A node that has come back since the commit gets its drain after all.
         node::confirm_drained(draft)?;
-        quorum::confirm_removed(draft)?;
+        if !draft.status.target.fence_first {
+            quorum::confirm_removed(draft)?;
+        }
         // A group would delete a member that it found stopped, data and all.
         if !draft.group_deletes() {
             membership::leave(draft)?;
@@ -74,4 +76,76 @@ pub fn pods_released(draft: &mut Draft) -> Flow<Passed> {
     draft.progress().released_at.get_or_insert(now);
     let message = "The node's pods are deleted, and free to start elsewhere.";
     Continue(Passed::Done(message.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use noderepair_api::Target;
+    use noderepair_lifecycle::scene::{Scene, check};
+    use noderepair_teardown::etcd::{Datastore, Health, Member, MemberHealth};
+
+    use super::*;
+    use crate::MachineController;
+
+    /// Healthy voters, of which the first is the node's and the last leads.
+    fn etcd(voters: u64) -> MemberHealth {
+        let member = |id| Member {
+            id,
+            name: format!("server-{id}"),
+            peer_urls: Vec::new(),
+            client_urls: Vec::new(),
+            learner: false,
+            answered: true,
+            version: String::new(),
+            health: Health::Healthy,
+        };
+        let mut etcd = MemberHealth::without_etcd(Datastore::Sqlite);
+        etcd.member_list.members = (1..=voters).map(member).collect();
+        (etcd.member_list.cluster_id, etcd.member_list.leader) = (7, Some(voters));
+        etcd
+    }
+
+    fn server(voters: u64, fence_first: bool) -> Scene {
+        Scene::committed("Remove")
+            .with("/target/controlPlane", true)
+            .with("/target/etcdMemberID", "1")
+            .with("/target/etcdClusterID", "7")
+            .with("/target/fenceFirst", fence_first)
+            .read(|facts| facts.etcd = Some(Ok(etcd(voters))))
+    }
+
+    #[test]
+    fn only_a_k3s_server_that_quorum_can_spare_is_fenced_first() {
+        for (k3s, member, voters, expected) in [
+            (true, "1", 3, true),
+            (true, "1", 4, true),
+            (true, "1", 2, false),
+            (true, "", 3, false),
+            (false, "1", 3, false),
+        ] {
+            let target = Target {
+                k3s,
+                etcd_member_id: member.into(),
+                ..Target::default()
+            };
+            let found = quorum::fences_first(&target, &etcd(voters).member_list);
+            assert_eq!(found, expected, "{k3s} {member} {voters}");
+        }
+    }
+
+    #[test]
+    fn a_member_loses_power_only_in_the_recorded_order_and_with_quorum_to_spare() {
+        let off = noderepair_cloud::MachineState::Off;
+        check::<MachineController>([
+            ("fence first", server(3, true), "PowerOff"),
+            ("etcd has shrunk since", server(2, true), "QuorumAtRisk"),
+            ("the release waits", server(3, true).machine(off), "done"),
+            ("removal first", server(3, false), "done"),
+            (
+                "a condition alone",
+                server(3, false).passed(&[Stage::EtcdMemberRemoved]),
+                "the cleanup controller",
+            ),
+        ]);
+    }
 }

@@ -98,7 +98,7 @@ pub fn claim_successor(draft: &mut Draft) -> Flow {
             moment(deadline)
         );
         let wait = Wait::progress(Reason::Launching, "the group to launch", message);
-        return Break(wait.poll().into());
+        return Break(wait.poll().ends_at(deadline).into());
     }
     // A group that is not short of a machine was shrunk by somebody else.
     if recorded.left_at.is_some()

@@ -12,9 +12,10 @@ mod replace;
 
 use std::ops::ControlFlow::{Break, Continue};
 
+use noderepair_fleet::Wait;
 use noderepair_lifecycle::Stage;
 use noderepair_lifecycle::checks::{node, restart};
-use noderepair_runtime::both;
+use noderepair_runtime::{both, unless};
 
 use crate::{Action, Draft, Flow};
 
@@ -31,6 +32,8 @@ pub fn decide(draft: &mut Draft) -> Flow {
         if !draft.attempt.given_up.is_empty() {
             return Continue(());
         }
+        // The repair controller goes on to the next step.
+        unless(restart::refusal(draft).map(|_| Wait::silent()))?;
         node::confirm_cordoned(draft)?;
         draft.run_stages(|draft, stage| match stage {
             Stage::ReplacementReady => replace::replacement_ready(draft),

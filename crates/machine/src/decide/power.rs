@@ -7,7 +7,7 @@ use noderepair_api::{MachineProgress, Reason, Request, Time};
 use noderepair_cloud::{Machine, MachineState, capabilities};
 use noderepair_fleet::Wait;
 use noderepair_lifecycle::checks::restart::{self, PATIENCE, await_request};
-use noderepair_lifecycle::checks::{machine, node, quorum, retention};
+use noderepair_lifecycle::checks::{machine, node, powered_off, quorum, retention};
 use noderepair_lifecycle::gates::Checkpoint;
 use noderepair_lifecycle::{Passed, Stage};
 use noderepair_pods::node_patch::NodePatch;
@@ -60,7 +60,9 @@ pub fn fence(draft: &mut Draft) -> Flow {
     }
     let now = draft.now;
     draft.progress().fenced_at.get_or_insert(now);
-    draft.progress().stopping_since = None;
+    if !machine::is_assumed_stopped(draft) {
+        draft.progress().stopping_since = None;
+    }
     Continue(())
 }
 
@@ -126,11 +128,14 @@ fn judge_slow_stop(draft: &mut Draft, machine: &Machine, since: Time, wait: Wait
     if draft.now < since + PATIENCE {
         return Continue(wait);
     }
-    let message = format!(
+    let mut message = format!(
         "{} It was first asked to stop at {}. No pod is released until it has.",
         wait.message,
         moment(since)
     );
+    if draft.status.committed() && !draft.is_live() {
+        message += &powered_off::hint(draft);
+    }
     Continue(Wait::stalled(Reason::PowerOffStuck, wait.brief, message).until(wait.until))
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::{Reason, Request, Step};
+use noderepair_api::{Reason, RebootKind, Request, Step};
 use noderepair_cloud::{MachineState, PowerAction};
 use noderepair_fleet::Wait;
 use noderepair_lifecycle::Passed;
@@ -42,7 +42,9 @@ pub fn rebooted(draft: &mut Draft) -> Flow<Passed> {
     if let Some(deadline) = restart::deadline(draft).filter(|it| draft.now < *it) {
         return Break(restart::await_healthy_boot(draft, deadline).into());
     }
-    if restart::has_failed(draft)? {
+    if let Some(why) = restart::failure(draft)? {
+        let now = draft.now;
+        draft.progress().note_refusal(why, now);
         (draft.progress().reboot, draft.progress().power_on) = (None, None);
         return Break(Next::Store);
     }
@@ -66,6 +68,11 @@ fn request_restart(draft: &mut Draft) -> Flow {
     };
     let record = draft.progress();
     (record.reboot, record.boots_from_off) = (Some(request), action == PowerAction::On);
+    record.reboot_kind = match action {
+        PowerAction::Reboot => Some(RebootKind::Soft),
+        PowerAction::Reset => Some(RebootKind::Hard),
+        PowerAction::On | PowerAction::Off => None,
+    };
     record.boot_id.clear();
     power::note_boot(draft);
     Break(Next::Act(Action::Restart(action)))
@@ -92,7 +99,8 @@ fn resolve_lost_restart(draft: &mut Draft, request: &Request) -> Flow {
         None => {
             let message = format!(
                 "The request to restart machine {id} got no answer, and the provider keeps no record of it. It is not sent \
-                 again. If the node does not come back, delete this repair."
+                 again. If the node does not come back: noderepair cancel {}",
+                draft.name()
             );
             let wait = Wait::stalled(Reason::RebootOutcomeUnknown, "a new boot", message);
             return Break(wait.back_off().into());

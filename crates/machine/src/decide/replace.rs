@@ -6,9 +6,9 @@ use noderepair_api::{Launch, ProviderSpec, Reason};
 use noderepair_fleet::{Severity, Wait, launch_streak};
 use noderepair_lifecycle::checks::{group, successor};
 use noderepair_lifecycle::gates::Checkpoint;
-use noderepair_lifecycle::{Owner, Passed};
+use noderepair_lifecycle::{Owner, Passed, Query};
 use noderepair_provisioning::launch;
-use noderepair_runtime::{Next, unless};
+use noderepair_runtime::{Next, known, unless};
 
 use super::{growth, launches};
 use crate::{Draft, Flow};
@@ -108,10 +108,20 @@ fn record_launch(draft: &mut Draft) -> Flow {
         return Break(wait.poll().into());
     }
     let set = successor::check_launch(draft)?;
+    let (mut location, mut pinned) = (draft.status.target.location.clone(), false);
+    for place in launch::sole_places(set, draft.fleet, &draft.status.target) {
+        let volumes = draft.facts.pinned_volumes.get(&place);
+        pinned |= !known(volumes, Query::PinnedVolumes(place))?.is_empty();
+    }
+    if !pinned {
+        let streak = launch_streak(set, draft.repairs, draft.launches());
+        location = streak.location(set, &location, draft.now);
+    }
     draft.pass_gates(Checkpoint::Launch)?;
     let launch = Launch {
         replaces: draft.replaces_label(),
-        ..launch::record(set, draft.status.target.location.clone(), draft.entropy)
+        pinned,
+        ..launch::record(set, location, draft.entropy)
     };
     launches::push(draft, launch)
 }

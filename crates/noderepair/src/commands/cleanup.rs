@@ -15,10 +15,7 @@ use serde_json::json;
 use super::output::Exit;
 use super::pause::Pause;
 use super::presence::{LEASE, Presence};
-use super::{Session, if_installed};
-
-/// How often an object that keeps changing under a write is read again.
-const TRIES: usize = 10;
+use super::{Session, TRIES, if_installed};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -183,6 +180,7 @@ impl Leftover {
                     NodePatch::OutOfService => "out-of-service taint",
                     NodePatch::Cancelling => "note of a cancelled repair",
                     NodePatch::ScaleDownDisabled => "scale-down-disabled annotation",
+                    NodePatch::DoNotDisrupt => "do-not-disrupt annotation",
                 };
                 format!("the {what} on Node {node}")
             }

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use noderepair_api::conditions::{self, from_k8s, moment, some_of};
 use noderepair_api::{Mode, NodeRepair, NodeSet, Phase, Reason, Time, keys};
+use noderepair_fleet::KuredLock;
 use noderepair_runtime::kured;
 use serde::Serialize;
 
@@ -47,6 +48,7 @@ struct Inquiry<'a> {
     snapshot: &'a Snapshot,
     name: &'a str,
     node: Option<Node>,
+    locks: Vec<KuredLock>,
     /// The first of its sets, which the remedies name.
     set: Option<&'a NodeSet>,
     found: Explanation,
@@ -61,6 +63,8 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
         "there is no Node {name}, and no repair of one"
     );
     let mut inquiry = Inquiry {
+        // Somebody who may not read these still gets the rest.
+        locks: kured::locks(&session.client).await.unwrap_or_default(),
         session,
         snapshot: &snapshot,
         name,
@@ -74,12 +78,6 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
         },
     };
     inquiry.follow(&sets, &repairs);
-    // Somebody who may not read these still gets the rest.
-    let rebooting = kured::rebooting(&session.client).await.unwrap_or_default();
-    if rebooting.iter().any(|it| it == name) {
-        let message = "kured holds its reboot lock for this node.";
-        inquiry.because(Reason::Held, message, None);
-    }
     if let Some(absence) = Presence::absence(session).await {
         inquiry.because("NoOperator", &absence, None);
     }
@@ -246,8 +244,11 @@ impl Inquiry<'_> {
         if let Some(wait) = snapshot.fleet.paused(set) {
             self.obstacle(wait.reason, &wait.message);
         }
-        if let Some(why) = snapshot.fleet.node(self.name).and_then(|node| node.hold()) {
-            let message = format!("It is left alone while it is {why}.");
+        let node = snapshot.fleet.node(self.name);
+        if let Some(hold) =
+            node.and_then(|node| snapshot.fleet.hold_under(&self.locks, node, snapshot.now))
+        {
+            let message = format!("It is left alone while it is {}.", hold.why);
             self.obstacle(Reason::Held, &message);
         }
         let state = set.and_then(|set| snapshot.fleet.set(&set.name_any()));
@@ -312,7 +313,7 @@ impl Inquiry<'_> {
                 format!("{assume_powered_off}  # only once you have seen that the machine is off")
             }
             Drained | StepsExhausted | NodeNotFound | RebootOutcomeUnknown => {
-                format!("kubectl delete noderepair {repair}")
+                self.session.command(&format!("cancel {repair}"))
             }
             _ => return None,
         })

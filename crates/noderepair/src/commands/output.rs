@@ -17,6 +17,14 @@ pub enum Exit {
     Unknown = 4,
 }
 
+impl Exit {
+    /// A result that is known to be bad outweighs one that is not known.
+    pub fn worst(exits: impl Iterator<Item = Self>) -> Self {
+        let worst = exits.max_by_key(|it| (*it == Self::Bad, *it == Self::Unknown));
+        worst.unwrap_or(Self::Good)
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Output {
     Text,

@@ -28,8 +28,7 @@ pub struct Snapshot {
 impl Snapshot {
     pub async fn read(session: &Session) -> Result<Self> {
         let sets = readable::<NodeSet>(session).await?;
-        let mut repairs = readable::<NodeRepair>(session).await?;
-        repairs.sort_by(|one, other| one.seniority().cmp(&other.seniority()));
+        let repairs = repairs(session).await?;
         let nodes = Collection::<NodeView>::all::<Node>(&session.client);
         let (mut fleet, now) = (Fleet::default(), chrono::Utc::now());
         for node in nodes.list().await? {
@@ -67,6 +66,13 @@ impl Snapshot {
         let repairs = self.repairs.iter();
         repairs.filter(|it| it.node_name() == node).collect()
     }
+}
+
+/// Oldest first.
+pub async fn repairs(session: &Session) -> Result<Vec<NodeRepair>> {
+    let mut repairs = readable::<NodeRepair>(session).await?;
+    repairs.sort_by(|one, other| one.seniority().cmp(&other.seniority()));
+    Ok(repairs)
 }
 
 /// Whether the repair has not ended, or has failed and still holds its node.

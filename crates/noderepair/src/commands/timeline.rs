@@ -1,7 +1,8 @@
 //! What a repair has done, and when its present wait ends, read from its status.
 
+use kube::ResourceExt;
 use noderepair_api::conditions::from_k8s;
-use noderepair_api::{Attempt, NodeRepair, Phase, Request, Step, Time};
+use noderepair_api::{Attempt, NodeRepair, Phase, Request, Step, Time, keys};
 use serde::Serialize;
 
 #[derive(Clone, Serialize)]
@@ -15,7 +16,12 @@ pub fn of(repair: &NodeRepair) -> Vec<Entry> {
     let status = repair.state();
     let opened = match repair.cause() {
         Some(cause) => format!("opened, because {cause}"),
-        None => format!("created ({:?})", repair.spec.trigger),
+        None => {
+            let user = repair.annotations().get(keys::REQUESTED_BY);
+            let by = user.map_or(String::new(), |user| format!(" by {user}"));
+            let created = format!("created ({:?}){by}", repair.spec.trigger);
+            super::with_reason(created, Some(&repair.spec.reason))
+        }
     };
     let mut entries = Vec::new();
     let mut add = |at: Option<Time>, what: String| {

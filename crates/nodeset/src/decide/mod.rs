@@ -36,6 +36,8 @@ pub struct Snapshot<'a> {
     pub repairs: &'a [Arc<NodeRepair>],
     /// What is wrong with the provider or the bootstrap data.
     pub flaw: Option<&'a Wait>,
+    /// What the template names that does not exist.
+    pub mistake: Option<&'a Wait>,
     pub facts: &'a Facts,
     pub now: Time,
     /// Random bits, for naming machines.
@@ -63,6 +65,7 @@ pub fn decide(snapshot: &Snapshot<'_>) -> Decision {
         state,
         fleet,
         flaw: snapshot.flaw,
+        mistake: snapshot.mistake,
         facts: snapshot.facts,
         repairs,
         now,
@@ -87,6 +90,7 @@ struct Set<'a> {
     state: &'a SetState,
     fleet: &'a Fleet,
     flaw: Option<&'a Wait>,
+    mistake: Option<&'a Wait>,
     facts: &'a Facts,
     /// Fresh if this reconcile has listed them, and otherwise cached.
     repairs: &'a [Arc<NodeRepair>],

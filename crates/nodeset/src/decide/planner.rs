@@ -8,7 +8,7 @@ use noderepair_api::conditions::some_of;
 use noderepair_api::{
     Launch, NodeRepair, NodeSet, NodeSetSpec, Phase, Reason, Step, Strategy, Time, Trigger, keys,
 };
-use noderepair_fleet::{Census, Fleet, NodeView, SetState, Wait};
+use noderepair_fleet::{Census, Fleet, NodeView, SetState, Wait, launch_streak};
 
 use super::{all_launches, is_joining};
 
@@ -46,6 +46,7 @@ pub struct Victim {
 }
 
 struct Planner<'a> {
+    set: &'a NodeSet,
     name: &'a str,
     spec: &'a NodeSetSpec,
     launches: &'a [Launch],
@@ -83,6 +84,7 @@ pub fn plan(
         ..Plan::default()
     };
     let mut planner = Planner {
+        set,
         name,
         spec: &set.spec,
         launches: set.launches(),
@@ -221,9 +223,11 @@ impl<'a> Planner<'a> {
         let in_flight = self.launches.iter().filter(|it| it.in_flight()).count();
         let room = self.at_once().saturating_sub(in_flight);
         let mut crowding = self.crowding(self.census.nodes());
+        let streak = launch_streak(self.set, self.all_repairs, &[]);
         for _ in 0..missing.min(room) {
-            let crowd = |it: &&String| crowding.get(it.as_str()).copied().unwrap_or_default();
-            let emptiest = self.locations().iter().min_by_key(crowd);
+            let crowd = |it: &str| crowding.get(it).copied().unwrap_or_default();
+            let rank = |it: &&String| (streak.failed_in(it, self.now), crowd(it));
+            let emptiest = self.locations().iter().min_by_key(rank);
             let emptiest = emptiest.map_or("", String::as_str);
             *crowding.entry(emptiest).or_default() += 1;
             self.plan.launch.push(emptiest.into());

@@ -29,12 +29,23 @@ impl Set<'_> {
         let count = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
         let own = self.repairs.iter().filter(|it| it.set_name() == self.name);
         let repairing = own.filter(|it| it.is_acting() && it.phase() != Phase::Drained);
-        let held = state.held().map(|(name, reason)| HeldNode {
-            name: name.into(),
-            reason,
-        });
+        let held = self
+            .fleet
+            .held(state, self.now)
+            .map(|(name, hold)| HeldNode {
+                name: name.into(),
+                reason: match hold.until {
+                    Some(until) => format!("{}, until {}", hold.why, conditions::moment(until)),
+                    None => hold.why,
+                },
+            });
+        for launch in &mut self.status.launches {
+            launch.message = conditions::shorten(&launch.message, conditions::LONGEST_MESSAGE);
+        }
         self.status.observed_generation = self.object.metadata.generation.unwrap_or_default();
+        let conditions = self.conditions();
         NodeSetStatus {
+            state: self.state_in_brief(&conditions),
             nodes: count(state.nodes().len()),
             desired_nodes: spec.replicas.unwrap_or(count(self.plan.size)),
             ready_nodes: count(state.ready()),
@@ -47,8 +58,36 @@ impl Set<'_> {
             vanished: state.vanished().take(LISTED).cloned().collect(),
             failed_launches: self.streak().failures,
             plan: self.describe_plan(),
-            conditions: self.conditions(),
+            conditions,
             ..self.status
+        }
+    }
+
+    /// For a column of `kubectl get`.
+    fn state_in_brief(&self, conditions: &[Condition]) -> String {
+        let (is_stalled, is_open) = (
+            conditions::is_true(conditions, STALLED),
+            self.state.is_breaker_open(),
+        );
+        let states = [
+            ("Stalled", is_stalled),
+            (
+                "NotReady",
+                !is_stalled && !conditions::is_true(conditions, READY),
+            ),
+            ("Paused", self.fleet.is_paused(self.object)),
+            ("BreakerOpen", is_open),
+            (
+                "CoolingDown",
+                !is_open && self.state.circuit_breaker(self.now).is_some(),
+            ),
+        ];
+        let holding = states
+            .into_iter()
+            .filter_map(|(state, holds)| holds.then_some(state));
+        match Vec::from_iter(holding).as_slice() {
+            [] => "OK".into(),
+            states => states.join(","),
         }
     }
 
@@ -152,7 +191,7 @@ impl Set<'_> {
 
     fn conditions(&self) -> Vec<Condition> {
         let (status, state) = (&self.status, self.state);
-        let (flaw, divergence) = (self.any_flaw(), self.divergence());
+        let (flaw, divergence) = (self.any_flaw().or(self.mistake.cloned()), self.divergence());
         let mut report = Builder::new(&status.conditions, status.observed_generation, self.now);
         if let Some(flaw) = &flaw {
             report.set(READY, false, flaw.reason, &flaw.message);

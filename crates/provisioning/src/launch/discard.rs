@@ -8,7 +8,7 @@ use noderepair_fleet::{CLOCK_SKEW, NodeView, Wait};
 use noderepair_runtime::{known, or_wait};
 use noderepair_teardown::etcd::{Disruption, Match};
 
-use super::{Action, Flow, Query, Snapshot};
+use super::{Action, Flow, Query, Snapshot, addresses};
 use crate::deletion::check_nodeless;
 
 const DELETE_AGAIN: Duration = Duration::seconds(120);
@@ -160,7 +160,7 @@ impl Snapshot<'_> {
             return self.remove_member(launch, false);
         };
         if launch.deleted_at.is_none() {
-            launch.addresses = machine.addresses.iter().map(ToString::to_string).collect();
+            launch.addresses = addresses(machine);
             self.remove_member(launch, true)?;
         }
         let is_overdue = |asked| self.now >= asked + DELETE_AGAIN;

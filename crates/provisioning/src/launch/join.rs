@@ -51,8 +51,10 @@ impl Snapshot<'_> {
         let allowed =
             template.locations.is_empty() || template.locations.contains(&launch.location);
         let preferred = allowed.then_some(&launch.location);
-        let mut candidates = preferred.into_iter().chain(&template.locations);
-        let Some(location) = candidates.find(|it| !launch.sold_out.contains(it)).cloned() else {
+        let candidates = preferred.into_iter().chain(&template.locations);
+        let candidates = candidates.filter(|it| !launch.sold_out.contains(it));
+        let is_passed_over = |it: &&String| !launch.pinned && self.facts.closed.contains(it);
+        let Some(location) = candidates.min_by_key(is_passed_over).cloned() else {
             let why = format!("no location has a machine to give ({})", launch.message);
             return self.fail(launch, why);
         };
@@ -61,6 +63,7 @@ impl Snapshot<'_> {
         })?;
         launch.provider.clone_from(&set.spec.provider);
         launch.location = location;
+        launch.message.clear();
         launch.epoch = set.launch_epoch();
         launch.given = template.given();
         launch.template = set.spec.template_hash();
@@ -97,12 +100,16 @@ impl Snapshot<'_> {
                 );
                 let brief = format!("{} to stay healthy", node.name);
                 let wait = Wait::progress(Reason::Stabilizing, brief, message);
-                return Break(wait.until(stable).into());
+                return Break(wait.ends_at(stable).into());
             }
         } else if !launch.running {
             match self.machine()? {
                 Some(machine) => match &machine.state {
-                    MachineState::Broken(why) => return self.fail(launch, why.clone()),
+                    MachineState::Broken(why) => {
+                        // Nova meets Cinder's quotas only after it has accepted the launch.
+                        launch.over_quota = why.to_lowercase().contains("quota");
+                        return self.fail(launch, why.clone());
+                    }
                     state => {
                         launch.running = *state == MachineState::Running;
                         found(launch, machine, self.now);
@@ -134,7 +141,12 @@ impl Snapshot<'_> {
                 node.name,
                 moment(deadline)
             );
-            return Break(awaiting_join(launch, message).until(deadline).poll().into());
+            return Break(
+                awaiting_join(launch, message)
+                    .ends_at(deadline)
+                    .poll()
+                    .into(),
+            );
         }
         unless(self.circuit_breaker.clone())?;
         // The cache may be behind on the role label.
@@ -188,7 +200,7 @@ impl Snapshot<'_> {
                 moment(deadline),
                 remark.unwrap_or_default()
             );
-            let wait = awaiting_join(launch, message).until(deadline);
+            let wait = awaiting_join(launch, message).ends_at(deadline);
             let is_up = node.is_some() || launch.running;
             return Break(if is_up { wait } else { wait.poll() }.into());
         }

@@ -3,6 +3,9 @@
 mod discard;
 pub mod group;
 mod join;
+mod places;
+#[cfg(test)]
+mod tests;
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
@@ -14,12 +17,16 @@ use noderepair_api::{
 use noderepair_cloud::{ErrorKind, Group, Machine};
 use noderepair_fleet::{Fleet, NodeView, Wait};
 use noderepair_runtime::{Expires, Fact, Lifetime, Next, Tried, known};
-use noderepair_teardown::etcd::{Health, MemberHealth};
+use noderepair_teardown::etcd::{Datastore, Health, MemberHealth};
 use serde_json::Value;
 
 use crate::Failure;
 use crate::deletion::ContentsByName;
 pub use join::shortfall;
+pub use places::sole_places;
+
+/// Keeps a record small. Providers list the primary addresses first.
+const ADDRESSES_KEPT: usize = 64;
 
 pub type Flow<T> = noderepair_runtime::Flow<T, Query, Action>;
 
@@ -84,6 +91,8 @@ pub struct Facts {
     pub group: Fact<Group>,
     pub contents: ContentsByName,
     pub tried: Tried<Action>,
+    /// The locations that have told this reconcile to come back later.
+    pub closed: Vec<String>,
 }
 
 impl Facts {
@@ -103,6 +112,7 @@ impl Facts {
     fn forget_readings(&mut self) {
         *self = Self {
             tried: std::mem::take(&mut self.tried),
+            closed: std::mem::take(&mut self.closed),
             ..Self::default()
         };
     }
@@ -154,13 +164,19 @@ pub fn recover(set: &NodeSet, machine: &Machine) -> Launch {
         given: template.map(Template::given).unwrap_or_default(),
         location: machine.location.clone().unwrap_or_default(),
         provider_id: machine.provider_id.clone(),
-        addresses: machine.addresses.iter().map(ToString::to_string).collect(),
+        addresses: addresses(machine),
         ..Launch::default()
     }
 }
 
 /// A join waits for every etcd member, and etcd takes one learner at a time.
 pub fn check_join(member_health: &MemberHealth) -> Result<(), Wait> {
+    if member_health.other_datastore() == Some(Datastore::Sqlite) {
+        let message = "No server can join a k3s cluster on SQLite. Restart its server with --cluster-init first.";
+        return Err(
+            Wait::stalled(Reason::LastControlPlane, "a shared datastore", message).back_off(),
+        );
+    }
     let members = &member_health.member_list.members;
     let in_the_way: Vec<_> = members
         .iter()
@@ -192,19 +208,23 @@ pub fn note(
         (Action::Create { .. }, Ok(Some(machine))) => found(launch, machine, now),
         (Action::Create { location }, Err(failure)) if failure.had_no_effect() => {
             launch.requested_at = None;
+            launch.message.clone_from(&failure.wait.message);
             match failure.kind {
-                ErrorKind::SoldOut => {
-                    launch.sold_out.push(location.clone());
-                    launch.message.clone_from(&failure.wait.message);
-                }
-                ErrorKind::Rejected | ErrorKind::NoRoom => {
+                ErrorKind::SoldOut => launch.sold_out.push(location.clone()),
+                ErrorKind::Conflict => facts.closed.push(location.clone()),
+                ErrorKind::Rejected => launch.fail(&failure.wait.message, now),
+                ErrorKind::NoRoom | ErrorKind::OverQuota => {
                     launch.no_room = failure.kind == ErrorKind::NoRoom;
+                    launch.over_quota = true;
                     launch.fail(&failure.wait.message, now);
                 }
                 _ => {}
             }
         }
-        (Action::Create { .. }, Err(_)) => launch.requested_at = Some(now),
+        (Action::Create { .. }, Err(failure)) => {
+            launch.requested_at = Some(now);
+            launch.message.clone_from(&failure.wait.message);
+        }
         (Action::RevokeJoinToken, Ok(_)) => launch.has_join_token = false,
         (Action::Delete, Ok(_)) => launch.deleted_at = Some(now),
         (Action::LeaveGroup { .. }, Ok(_)) => launch.left_group_at = Some(now),
@@ -237,12 +257,33 @@ fn removal_name(launch: &Launch) -> String {
 
 fn found(launch: &mut Launch, machine: &Machine, now: Time) {
     launch.provider_id.clone_from(&machine.provider_id);
-    launch.addresses = machine.addresses.iter().map(ToString::to_string).collect();
+    launch.addresses = addresses(machine);
     launch.waiting_since.get_or_insert(now);
     launch.message.clear();
     if let Some(location) = &machine.location {
         launch.location.clone_from(location);
     }
+}
+
+fn await_outcome(launch: &Launch, settled_at: Time) -> Wait {
+    let (name, by) = (&launch.name, moment(settled_at));
+    let wait = |message: String| {
+        Wait::blocked(Reason::ProviderUnavailable, "the provider", message).until(settled_at)
+    };
+    match launch.message.as_str() {
+        "" => wait(format!(
+            "The request for machine {name} got no answer. If no such machine shows by {by}, it had no effect."
+        ))
+        .back_off(),
+        answer => wait(format!(
+            "{answer}. If no machine {name} shows by {by}, the request had no effect."
+        )),
+    }
+}
+
+fn addresses(machine: &Machine) -> Vec<String> {
+    let addresses = machine.addresses.iter().take(ADDRESSES_KEPT);
+    addresses.map(ToString::to_string).collect()
 }
 
 impl Snapshot<'_> {
@@ -272,17 +313,20 @@ impl Snapshot<'_> {
             return Continue(());
         };
         let settled_at = self.fleet.settled_at(requested_at);
+        let is_unsettled = self.now < settled_at;
+        // A provider that is failing is asked at once, and then when its answer proves something.
+        let location = launch.location.clone();
+        let is_new = self
+            .facts
+            .tried
+            .first::<Query>(Action::Create { location })
+            .is_break();
+        if is_unsettled && !is_new && !launch.message.is_empty() {
+            return Break(await_outcome(launch, settled_at).into());
+        }
         match self.machine()? {
             Some(machine) => found(launch, machine, self.now),
-            None if self.now < settled_at => {
-                let message = format!(
-                    "The request for machine {} got no answer. If no such machine shows by {}, it had no effect.",
-                    launch.name,
-                    moment(settled_at)
-                );
-                let wait = Wait::blocked(Reason::ProviderUnavailable, "the provider", message);
-                return Break(wait.back_off().until(settled_at).into());
-            }
+            None if is_unsettled => return Break(await_outcome(launch, settled_at).into()),
             None => {
                 self.prove_gone(launch)?;
                 return self.trace_by_node(launch);

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::replies::{OsdMap, Safety, Verdict};
 use super::toolbox::{Reply, Toolbox};
-use super::{Action, Facts, Group, Query, Rook, osd_names};
+use super::{Action, Facts, Group, Kind, Query, Rook, osd_names};
 
 pub async fn observe(rook: &dyn Rook, query: &Query, target: &Target, facts: &mut Facts) {
     let toolbox = async |namespace: &str| Toolbox::find(rook, namespace, target).await;
@@ -18,6 +18,11 @@ pub async fn observe(rook: &dyn Rook, query: &Query, target: &Target, facts: &mu
             let clusters = rook.clusters(&namespace).await;
             let clusters = clusters.map_err(Wait::api_unavailable);
             facts.clusters.insert(namespace, clusters);
+        }
+        Query::Objects { namespace, kind } => {
+            let objects = rook.objects(&namespace, kind).await;
+            let objects = objects.map_err(Wait::api_unavailable);
+            facts.objects.insert((namespace, kind), objects);
         }
         Query::OsdMap { namespace } => {
             let map = async { osd_map(&toolbox(&namespace).await?).await }.await;
@@ -50,6 +55,10 @@ pub async fn act(rook: &dyn Rook, by: &str, action: Action, target: &Target, fac
         Action::Purge { id, uuid, .. } => ("purge OSD", format!("osd.{id} ({uuid})")),
         Action::RemoveCrushHost { host, .. } => ("remove CRUSH host", host.clone()),
         Action::DeleteDeployment { name, .. } => ("delete deployment", name.clone()),
+        Action::Delete { kind, name, .. } => match kind {
+            Kind::Claim => ("delete claim", name.clone()),
+            Kind::PrepareJob => ("delete job", name.clone()),
+        },
         Action::SetStorageNodes { name, .. } => ("remove node from CephCluster", name.clone()),
     };
     let object = format!("{}/{object}", action.namespace());
@@ -90,6 +99,12 @@ async fn perform(rook: &dyn Rook, action: &Action, target: &Target) -> Result<()
                 resource_version: Some(version.clone()),
             };
             let deleted = rook.delete_deployment(namespace, name, preconditions).await;
+            deleted.map_err(Wait::api_unavailable)
+        }
+        Action::Delete {
+            kind, name, uid, ..
+        } => {
+            let deleted = rook.delete(namespace, *kind, name, uid).await;
             deleted.map_err(Wait::api_unavailable)
         }
         Action::SetStorageNodes {

@@ -10,7 +10,7 @@ use noderepair_fleet::Wait;
 use noderepair_runtime::{ApiError, Collection};
 
 use super::placement::{Matches, Pin};
-use super::{Facts, Flow};
+use super::{Facts, Flow, claims};
 
 /// A canary only tries out a place for a monitor.
 const SELECTOR: &str = "app in (rook-ceph-osd,rook-ceph-mon),!mon_canary";
@@ -130,6 +130,7 @@ pub fn discover(target: &mut Target, facts: &Facts) -> Flow<()> {
                     namespace: namespace.clone(),
                     deployment: deployment.clone(),
                     crush_host: crush_host.unwrap_or_else(|| default_crush_host(target)),
+                    ..Osd::default()
                 });
             }
             Role::Osd(_) if daemon.pin.is_none() && daemon.is_on(target) => {
@@ -222,6 +223,7 @@ fn describe(deployment: &Deployment, pods: &[(Role, &Pod)]) -> Daemon {
         crush_host: labels.get("topology-location-host").cloned(),
         pin: pin.map(|pin| Pin {
             nodes: Vec::from_iter(serving.and_then(node_of).map(Into::into)),
+            claim: labels.get(claims::DATA_CLAIM).cloned(),
             ..pin
         }),
         nodes: pods.filter_map(node_of).map(Into::into).collect(),

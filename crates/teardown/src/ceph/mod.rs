@@ -3,6 +3,7 @@
 //! [`discover`], [`may_stop`] and [`purge`] are pure. [`observe`] and [`act`] do what they ask for.
 
 mod calls;
+mod claims;
 mod daemons;
 mod exec;
 mod placement;
@@ -19,14 +20,14 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use noderepair_api::Target;
 use noderepair_fleet::Wait;
-use noderepair_runtime::{Fact, Tried, known};
+use noderepair_runtime::{Fact, Meta, Tried, known};
 use serde_json::Value;
 
 pub use self::calls::{act, observe};
 pub use self::daemons::{Daemon, Role, discover};
 pub use self::exec::Output;
 pub use self::placement::Pin;
-pub use self::purge::{inventory, purge};
+pub use self::purge::{inventory, purge, unanswered};
 pub use self::replies::CephCluster;
 use self::replies::{OsdHosts, OsdMap, Quorum, Safety, Verdict};
 pub use self::rook::Rook;
@@ -41,6 +42,10 @@ pub enum Query {
     Daemons,
     CephClusters {
         namespace: String,
+    },
+    Objects {
+        namespace: String,
+        kind: Kind,
     },
     OsdMap {
         namespace: String,
@@ -59,6 +64,13 @@ pub enum Query {
         namespace: String,
         ids: Vec<u32>,
     },
+}
+
+/// What Rook makes for an OSD on PersistentVolumeClaims, besides its Deployment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Claim,
+    PrepareJob,
 }
 
 /// Daemons that would stop together.
@@ -89,6 +101,12 @@ pub enum Action {
         uid: String,
         version: String,
     },
+    Delete {
+        namespace: String,
+        kind: Kind,
+        name: String,
+        uid: String,
+    },
     /// Writes `spec.storage.nodes` of this version of a CephCluster.
     SetStorageNodes {
         namespace: String,
@@ -105,6 +123,7 @@ impl Action {
             | Self::Purge { namespace, .. }
             | Self::RemoveCrushHost { namespace, .. }
             | Self::DeleteDeployment { namespace, .. }
+            | Self::Delete { namespace, .. }
             | Self::SetStorageNodes { namespace, .. } => namespace,
         }
     }
@@ -116,6 +135,7 @@ type Readings<Key, T> = BTreeMap<Key, Result<T, Wait>>;
 pub struct Facts {
     daemons: Fact<Vec<Daemon>>,
     clusters: Readings<String, Vec<CephCluster>>,
+    objects: Readings<(String, Kind), Vec<Meta>>,
     osd_maps: Readings<String, OsdMap>,
     osd_hosts: Readings<String, OsdHosts>,
     quorums: Readings<String, Quorum>,
@@ -157,6 +177,12 @@ impl Facts {
     fn clusters(&self, namespace: &str) -> Flow<&Vec<CephCluster>> {
         let (reading, namespace) = (self.clusters.get(namespace), namespace.into());
         known(reading, Query::CephClusters { namespace })
+    }
+
+    fn objects(&self, namespace: &str, kind: Kind) -> Flow<&Vec<Meta>> {
+        let namespace = namespace.to_owned();
+        let reading = self.objects.get(&(namespace.clone(), kind));
+        known(reading, Query::Objects { namespace, kind })
     }
 
     fn osd_map(&self, namespace: &str) -> Flow<&OsdMap> {

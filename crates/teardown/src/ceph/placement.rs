@@ -20,6 +20,8 @@ pub struct Pin {
     pub selectors: Vec<Selector>,
     /// The Nodes that it may belong to. Empty once its own is gone.
     pub nodes: Vec<String>,
+    /// The PersistentVolumeClaim with an OSD's data, unless that is on a plain device.
+    pub claim: Option<String>,
 }
 
 /// For a list of Nodes.
@@ -62,7 +64,7 @@ impl Pin {
                 .flat_map(|it| it.values.clone().unwrap_or_default())
                 .collect(),
             selectors: terms.iter().map(Selector::of).collect(),
-            nodes: Vec::new(),
+            ..Self::default()
         })
     }
 }

@@ -11,13 +11,14 @@ use super::daemons::{
     self, Daemon, Role, crush_name, default_crush_host, find, hostname, is_recorded,
 };
 use super::replies::{OsdMap, OsdState};
-use super::{Action, Facts, Flow, osd_count, osd_names};
+use super::{Action, Facts, Flow, claims, osd_count, osd_names};
 
 /// Done once Ceph and Rook know the node's OSDs no more. The machine must be fenced.
 ///
 /// Every action forgets what was read, so each is decided on, and checked against, a fresh map.
 pub fn purge(target: &mut Target, edit_cluster: bool, facts: &Facts) -> Flow<()> {
     inventory(target, facts)?;
+    claims::record(target, facts)?;
     let (daemons, namespaces) = (facts.daemons()?, namespaces(target, facts)?);
     let mut progress = Continue(());
     for namespace in &namespaces {
@@ -33,6 +34,7 @@ pub fn purge(target: &mut Target, edit_cluster: bool, facts: &Facts) -> Flow<()>
                 purge.osds(map)?;
                 purge.crush_hosts(map)?;
                 purge.deployments(map)?;
+                claims::delete(target, namespace, map, facts)?;
             }
             if edit_cluster {
                 purge.storage_nodes()
@@ -58,6 +60,19 @@ pub fn inventory(target: &mut Target, facts: &Facts) -> Flow<()> {
     Continue(())
 }
 
+/// How the inventory failed, if Ceph does not answer and nothing in Kubernetes points to an OSD on
+/// the target.
+pub fn unanswered(target: &Target, facts: &Facts) -> Option<String> {
+    let is_suspect = |it: &Daemon| matches!(it.role, Role::Osd(_)) && it.may_be_pinned_to(target);
+    if !target.osds.is_empty() || facts.daemons().continue_value()?.iter().any(is_suspect) {
+        return None;
+    }
+    match inventory(&mut target.clone(), facts) {
+        Break(Next::Wait(wait)) if wait.reason == Reason::CephUnavailable => Some(wait.message),
+        _ => None,
+    }
+}
+
 /// Completes the record from Ceph, which also knows the OSDs whose Deployments are gone.
 fn record(target: &mut Target, namespace: &str, facts: &Facts) -> Flow<()> {
     let (daemons, before) = (facts.daemons()?, target.osds.clone());
@@ -65,17 +80,18 @@ fn record(target: &mut Target, namespace: &str, facts: &Facts) -> Flow<()> {
     let mut hosts: BTreeSet<_> = recorded.map(|osd| osd.crush_host.clone()).collect();
     let is_suspect = |it: &&Daemon| it.is_osd_in(namespace) && it.may_be_pinned_to(target);
     let map = match facts.osd_map(namespace) {
-        Break(Next::Wait(mut wait))
-            if wait.reason == Reason::CephToolboxMissing && hosts.is_empty() =>
-        {
-            // Many clusters run no toolbox, and a node with no sign of an OSD does not wait for one.
-            let Some(suspect) = daemons.iter().find(is_suspect) else {
-                return Continue(());
-            };
-            wait.message += &format!(
-                " Only Ceph can tell whether the OSD of Deployment {namespace}/{} is on {}, so the machine is kept.",
-                suspect.deployment, target.node_name
-            );
+        Break(Next::Wait(mut wait)) if hosts.is_empty() => {
+            match daemons.iter().find(is_suspect) {
+                Some(suspect) => {
+                    wait.message += &format!(
+                        " Only Ceph can tell whether the OSD of Deployment {namespace}/{} is on {}, so the machine is kept.",
+                        suspect.deployment, target.node_name
+                    );
+                }
+                // Many clusters run no toolbox, and a node with no sign of an OSD does not wait for one.
+                None if wait.reason == Reason::CephToolboxMissing => return Continue(()),
+                None => {}
+            }
             return Break(wait.into());
         }
         other => other?,
@@ -102,6 +118,7 @@ fn record(target: &mut Target, namespace: &str, facts: &Facts) -> Flow<()> {
                     namespace: namespace.into(),
                     deployment: daemon.map(|it| it.deployment.clone()).unwrap_or_default(),
                     crush_host: host.clone(),
+                    ..Osd::default()
                 });
             }
         }
@@ -139,6 +156,7 @@ fn record_last_seen(target: &mut Target, namespace: &str, map: &OsdMap, facts: &
                 namespace: namespace.into(),
                 deployment: daemon.map(|it| it.deployment.clone()).unwrap_or_default(),
                 crush_host: crush_host.unwrap_or_else(|| default_crush_host(target)),
+                ..Osd::default()
             });
         }
     }
@@ -207,8 +225,12 @@ impl Purge<'_> {
                 uuid: osd.uuid.clone(),
             });
         }
+        let room = match self.recorded().any(|osd| !osd.claims.is_empty()) {
+            true => "another storage node, and a higher count in the storageClassDeviceSet",
+            false => "another storage node",
+        };
         let message = format!(
-            "Ceph in {namespace} does not call {} safe to destroy: {}. The machine is kept until the data has all its copies elsewhere, which may take another storage node.",
+            "Ceph in {namespace} does not call {} safe to destroy: {}. The machine is kept until the data has all its copies elsewhere, which may take {room}.",
             osd_names(&all),
             safety.objections()
         );
@@ -272,13 +294,16 @@ impl Purge<'_> {
         }
     }
 
-    /// An entry has the value of Rook's hostname label, after which the CRUSH host is named too.
+    /// An entry has the Node's name, or the value of Rook's hostname label, after which the CRUSH
+    /// host is named too.
     fn is_entry(&self, name: &str) -> bool {
         let host = crush_name(name);
         let serves = |it: &Daemon| {
             it.namespace == self.namespace && it.ready && it.crush_host.as_ref() == Some(&host)
         };
-        (name == hostname(self.target) || self.recorded().any(|osd| osd.crush_host == host))
+        (name == self.target.node_name
+            || name == hostname(self.target)
+            || self.recorded().any(|osd| osd.crush_host == host))
             && !self.daemons.iter().any(serves)
     }
 

@@ -2,13 +2,15 @@
 
 use async_trait::async_trait;
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::Api;
 use kube::api::{DeleteParams, Preconditions};
-use noderepair_runtime::{ApiError, Collection, Kube, bounded};
+use noderepair_runtime::{ApiError, Collection, Kube, Meta, bounded};
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::{CephCluster, Daemon, Output, daemons, exec};
+use super::{CephCluster, Daemon, Kind, Output, claims, daemons, exec};
 
 /// [`Kube`] is the real one, and the simulation has another.
 #[async_trait]
@@ -21,6 +23,15 @@ pub trait Rook: Send + Sync {
         namespace: &str,
         name: &str,
         preconditions: Preconditions,
+    ) -> Result<(), ApiError>;
+    async fn objects(&self, namespace: &str, kind: Kind) -> Result<Vec<Meta>, ApiError>;
+    /// One that is gone, or has another UID, is no error.
+    async fn delete(
+        &self,
+        namespace: &str,
+        kind: Kind,
+        name: &str,
+        uid: &str,
     ) -> Result<(), ApiError>;
     async fn clusters(&self, namespace: &str) -> Result<Vec<CephCluster>, ApiError>;
     async fn patch_cluster(
@@ -56,6 +67,23 @@ impl Rook for Kube {
         }
     }
 
+    async fn objects(&self, namespace: &str, kind: Kind) -> Result<Vec<Meta>, ApiError> {
+        let objects = collection(self, namespace, kind).list().await?;
+        Ok(objects.into_iter().map(|it| it.metadata).collect())
+    }
+
+    async fn delete(
+        &self,
+        namespace: &str,
+        kind: Kind,
+        name: &str,
+        uid: &str,
+    ) -> Result<(), ApiError> {
+        collection(self, namespace, kind)
+            .delete(name, uid, None)
+            .await
+    }
+
     async fn clusters(&self, namespace: &str) -> Result<Vec<CephCluster>, ApiError> {
         match ceph_clusters(self, namespace).list().await {
             Err(error) if error.is_not_found() => Ok(Vec::new()),
@@ -80,6 +108,20 @@ impl Rook for Kube {
 
     async fn exec(&self, pod: &Pod, arguments: Vec<String>) -> Result<Output, String> {
         exec::exec(&self.client, pod, arguments).await
+    }
+}
+
+#[derive(Deserialize)]
+struct Object {
+    metadata: Meta,
+}
+
+fn collection(kube: &Kube, namespace: &str, kind: Kind) -> Collection<Object> {
+    let client = &kube.client;
+    match kind {
+        Kind::Claim => Collection::within::<PersistentVolumeClaim>(client, namespace)
+            .labels(claims::IN_DEVICE_SET),
+        Kind::PrepareJob => Collection::within::<Job>(client, namespace).labels(claims::DATA_CLAIM),
     }
 }
 

@@ -13,6 +13,14 @@ pub fn answer(region: &mut Region, form: &Form) -> Answer {
         let message = format!("The instance ID '{unknown}' does not exist");
         return refuse(400, "InvalidInstanceID.NotFound", message);
     }
+    if form.get("Action") == "DescribeInstanceAttribute" {
+        let Some(instance) = region.instance(form.get("InstanceId")) else {
+            return refuse(400, "InvalidInstanceID.NotFound", "No such instance.");
+        };
+        let attribute = form.get("Attribute");
+        let is_on = attribute == "disableApiStop" && instance.stop_protection;
+        return Ok(element(attribute, element("value", is_on)));
+    }
     let is_named = |instance: &Instance| ids.contains(&instance.id());
     if form.get("Action") == "DescribeInstances" {
         if !ids.is_empty() && !form.get("MaxResults").is_empty() {
@@ -81,6 +89,10 @@ fn change(instance: &mut Instance, form: &Form) -> Answer {
                 PowerAction::Reboot,
                 if heeded { Rebooting } else { Resetting },
             )
+        }
+        ("StopInstances", _) if instance.stop_protection => {
+            let message = format!("The instance '{}' may not be stopped.", instance.id());
+            return refuse(400, "OperationNotPermitted", message);
         }
         ("StopInstances", _) if instance.spot || instance.instance_store => {
             let why = if instance.spot {

@@ -201,6 +201,11 @@ impl Aws {
         self.change_instance(instance, |it| it.instance_store = true);
     }
 
+    /// Gives it stop protection.
+    pub fn protect(&self, instance: &str) {
+        self.change_instance(instance, |it| it.stop_protection = true);
+    }
+
     /// Sets an instance's tag `Name`.
     pub fn set_name_tag(&self, instance: &str, name: &str) {
         self.change_instance(instance, |it| it.name_tag = Some(name.into()));

@@ -46,6 +46,7 @@ pub struct Instance {
     pub launch_time: String,
     pub name_tag: Option<String>,
     pub spot: bool,
+    pub stop_protection: bool,
     pub instance_store: bool,
 }
 
@@ -201,6 +202,7 @@ impl Region {
             launch_time: timestamp(),
             name_tag: None,
             spot: false,
+            stop_protection: false,
             instance_store: false,
             machine: self.rack.add(node, Image::Working, ""),
             state: State::Pending,

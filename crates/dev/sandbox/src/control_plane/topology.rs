@@ -78,7 +78,11 @@ impl NodeSpec {
         }
         let node = self.label(CONTROL_PLANE, "true");
         if topology.external_etcd {
-            return node;
+            // k3s masks the endpoint, so an external etcd looks like an SQL database.
+            let arguments = r#"["server","--datastore-endpoint","********"]"#;
+            return node
+                .annotation("k3s.io/node-args", arguments)
+                .annotation("k3s.io/node-env", "{}");
         }
         let site = topology.site(&node.name, address);
         node.label("node-role.kubernetes.io/etcd", "true")

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::project::Project;
+use super::project::{Project, Server};
 use super::reply::Refusal;
 use crate::machine::{Machine, PowerAction};
 use crate::rest::timestamp;
@@ -15,6 +15,7 @@ const FIRST_ID: u64 = 9_000_000_001;
 #[derive(Clone, Copy)]
 pub enum Command {
     Create,
+    LeavePlacementGroup,
     Power(PowerAction),
 }
 
@@ -26,6 +27,7 @@ impl Command {
             "reset" => PowerAction::Reset,
             "poweroff" => PowerAction::PowerOff,
             "poweron" => PowerAction::PowerOn,
+            "remove_from_placement_group" => return Some(Self::LeavePlacementGroup),
             _ => return None,
         }))
     }
@@ -33,6 +35,7 @@ impl Command {
     fn name(self) -> &'static str {
         match self {
             Self::Create => "create_server",
+            Self::LeavePlacementGroup => "remove_from_placement_group",
             Self::Power(PowerAction::Reboot) => "reboot_server",
             Self::Power(PowerAction::Shutdown) => "shutdown_server",
             Self::Power(PowerAction::Reset) => "reset_server",
@@ -60,7 +63,7 @@ impl Action {
             Command::Power(PowerAction::PowerOn) => Some("starting"),
             Command::Power(PowerAction::PowerOff) => Some("stopping"),
             Command::Power(PowerAction::Delete) => Some("deleting"),
-            Command::Power(_) => None,
+            Command::Power(_) | Command::LeavePlacementGroup => None,
         }
     }
 
@@ -91,6 +94,20 @@ impl Project {
             .rfind(|it| it.server == machine.id() && it.finished.get().is_none())
     }
 
+    pub fn placement_group<'a>(&self, server: &'a Server) -> Option<&'a Value> {
+        let has_left = self.actions.iter().any(|it| {
+            it.server == server.machine.id()
+                && matches!(it.command, Command::LeavePlacementGroup)
+                && it.finished.get().is_some()
+                && !it.fails
+        });
+        server
+            .request
+            .as_ref()?
+            .get("placement_group")
+            .filter(|_| !has_left)
+    }
+
     /// Starts an action and returns its description.
     pub fn begin(&mut self, machine: Machine, command: Command) -> Result<Value, Refusal> {
         if self.running_action(&machine).is_some() {
@@ -98,10 +115,11 @@ impl Project {
             return Err(Refusal::new(StatusCode::LOCKED, "locked", message));
         }
         let effect = match command {
-            Command::Create => PowerAction::PowerOn,
+            Command::Create => Some(PowerAction::PowerOn),
+            Command::LeavePlacementGroup => None,
             Command::Power(action) => {
                 machine.log_power_action(action);
-                action
+                Some(action)
             }
         };
         let action = Action {
@@ -117,7 +135,7 @@ impl Project {
         self.actions.push(action);
         tokio::spawn(async move {
             tokio::time::sleep(delay).await;
-            if !fails {
+            if let Some(effect) = effect.filter(|_| !fails) {
                 machine.power(effect);
             }
             finished.get_or_init(timestamp);

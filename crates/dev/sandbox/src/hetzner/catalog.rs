@@ -1,6 +1,6 @@
 //! What a server can be made of.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -39,9 +39,17 @@ impl Resource {
     }
 }
 
+/// The entries of a list that Hetzner itself keeps.
+pub fn entries(names: impl IntoIterator<Item = impl AsRef<str>>) -> impl Iterator<Item = Value> {
+    (1..)
+        .zip(names)
+        .map(|(id, name)| json!({"id": id, "name": name.as_ref()}))
+}
+
 pub struct Catalog {
     pub images: BTreeMap<String, Image>,
     pub sold_out: BTreeMap<String, bool>,
+    pub in_maintenance: BTreeSet<String>,
     resources: Vec<(Resource, Value)>,
 }
 
@@ -50,6 +58,7 @@ impl Catalog {
         Self {
             images: IMAGES.map(|name| (name.into(), Image::Working)).into(),
             sold_out: BTreeMap::new(),
+            in_maintenance: BTreeSet::new(),
             resources: Vec::new(),
         }
     }

@@ -52,6 +52,10 @@ pub fn create_server(project: &mut Project, rack: &Rack, body: &[u8]) -> Reply {
         return Err(Refusal::name_taken());
     }
     check_room(project, &request)?;
+    if project.catalog.in_maintenance.contains(location) {
+        let message = "cannot perform operation due to maintenance";
+        return Err(Refusal::new(StatusCode::FORBIDDEN, "maintenance", message));
+    }
     if project.catalog.sold_out.get(location) == Some(&true) {
         let message = format!(
             "server type {} is unavailable in {location}",
@@ -89,8 +93,9 @@ fn check_room(project: &Project, request: &Value) -> Result<(), Refusal> {
         return Err(Refusal::new(StatusCode::FORBIDDEN, code, message));
     }
     let group = &request["placement_group"];
-    let requests = project.servers().filter_map(|it| it.request.as_ref());
-    let placed = requests.filter(|it| it["placement_group"] == *group);
+    let placed = project
+        .servers()
+        .filter(|it| project.placement_group(it) == Some(group));
     if !group.is_null() && placed.count() >= MAX_PLACED_SERVERS {
         return Err(Refusal::new(
             StatusCode::UNPROCESSABLE_ENTITY,

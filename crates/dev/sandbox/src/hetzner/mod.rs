@@ -249,6 +249,19 @@ impl Cloud {
             .insert(location.into(), sold_out);
     }
 
+    /// From now on, creating a server in this location fails with `maintenance`.
+    pub fn begin_maintenance(&self, location: &str) {
+        let mut project = self.0.project.lock();
+        project.catalog.in_maintenance.insert(location.into());
+    }
+
+    /// Gives a server deletion protection.
+    pub fn protect(&self, machine: &Machine) {
+        for server in &mut self.0.project.lock().history {
+            server.is_protected |= server.machine.id() == machine.id();
+        }
+    }
+
     /// While this many servers exist, creating another fails with `resource_limit_exceeded`.
     pub fn set_server_limit(&self, limit: usize) {
         self.0.project.lock().server_limit = limit;

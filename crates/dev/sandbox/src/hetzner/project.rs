@@ -34,6 +34,7 @@ pub struct Server {
     pub machine: Machine,
     /// The create request, if it came through the API.
     pub request: Option<Value>,
+    pub is_protected: bool,
     created: String,
 }
 
@@ -42,6 +43,7 @@ impl Server {
         Self {
             machine,
             request,
+            is_protected: false,
             created: timestamp(),
         }
     }
@@ -105,12 +107,12 @@ impl Project {
             "created": server.created,
             "labels": request["labels"].as_object().cloned().unwrap_or_default(),
             "server_type": {"name": request["server_type"].as_str().unwrap_or("cx33")},
-            "placement_group": request.get("placement_group").map(|id| json!({"id": id})),
+            "placement_group": self.placement_group(server).map(|id| json!({"id": id})),
             "image": {"name": request["image"].as_str().unwrap_or("ubuntu-24.04")},
             "location": {"name": machine.zone()},
             "public_net": {"ipv4": {"ip": machine.address()}, "ipv6": null, "floating_ips": []},
             "private_net": private_net,
-            "protection": {"delete": false, "rebuild": false},
+            "protection": {"delete": server.is_protected, "rebuild": server.is_protected},
             "volumes": [],
         })
     }

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::Cloud;
 use super::actions::{Action, Command};
-use super::catalog::Resource;
+use super::catalog::{LOCATIONS, Resource, SERVER_TYPES, entries};
 use super::create::create_server;
 use super::project::{Project, RATE_LIMIT};
 use super::query::Query;
@@ -108,7 +108,15 @@ fn route(cloud: &Cloud, project: &mut Project, request: &Parts, body: &[u8]) -> 
             json!({"server": project.describe(project.server(id)?)}),
         )),
         ("DELETE", ["servers", id]) => {
-            let machine = project.server(id)?.machine.clone();
+            let server = project.server(id)?;
+            if server.is_protected {
+                return Err(Refusal::new(
+                    StatusCode::LOCKED,
+                    "protected",
+                    "server is protected",
+                ));
+            }
+            let machine = server.machine.clone();
             let action = project.begin(machine, Command::Power(PowerAction::Delete))?;
             Ok((StatusCode::OK, json!({"action": action})))
         }
@@ -123,6 +131,18 @@ fn route(cloud: &Cloud, project: &mut Project, request: &Parts, body: &[u8]) -> 
             Ok((
                 StatusCode::CREATED,
                 json!({"action": project.begin(machine, command)?}),
+            ))
+        }
+        ("GET", ["server_types"]) => query.list("server_types", entries(SERVER_TYPES)),
+        ("GET", ["locations"]) => query.list("locations", entries(LOCATIONS)),
+        ("GET", ["images"]) => query.list("images", entries(project.catalog.images.keys())),
+        ("GET", ["images", id]) => {
+            // A snapshot has its ID for a name here.
+            let image = project.catalog.images.get(*id);
+            image.ok_or_else(|| Refusal::not_found("image"))?;
+            Ok((
+                StatusCode::OK,
+                json!({"image": {"id": id.parse::<u64>().ok()}}),
             ))
         }
         ("GET", [collection]) => {

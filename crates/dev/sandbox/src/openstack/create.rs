@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::project::{Project, Task, Volume, ZONE};
+use super::project::{FULL_ZONE, Project, Task, Volume, ZONE};
 use super::routes::{Reply, Request, refuse, reply};
 use crate::machine::spec::NodeSpec;
 
@@ -14,6 +14,12 @@ const NETWORK: &str = "c4d8e2f1-5a6b-4c7d-9e0f-1a2b3c4d5e6f";
 pub fn flavors() -> Reply {
     let all = json!([{"id": "2", "name": "m1.small"}, {"id": FLAVOR, "name": "m1.medium"}]);
     reply(200, json!({ "flavors": all }))
+}
+
+pub fn zones() -> Reply {
+    let zone = |name| json!({"zoneName": name, "zoneState": {"available": true}, "hosts": null});
+    let all = [ZONE, FULL_ZONE].map(zone);
+    reply(200, json!({ "availabilityZoneInfo": all }))
 }
 
 pub fn images(request: &Request) -> Reply {
@@ -62,7 +68,12 @@ impl Project {
             ),
             ("metadata", metadata.keys().all(plain)),
             ("user_data", user_data.is_ok() && encoded.len() <= 65_535),
-            ("availability_zone", zone.is_null() || zone == ZONE),
+            (
+                "availability_zone",
+                zone.is_null()
+                    || zone == FULL_ZONE
+                    || zone.as_str().and_then(|it| it.split(':').next()) == Some(ZONE),
+            ),
             (
                 "volume_type",
                 disk["volume_type"].is_null() || request.minor_version("compute") >= 67,
@@ -88,6 +99,7 @@ impl Project {
             &String::from_utf8_lossy(&user_data.unwrap_or_default()),
         );
         server.metadata = metadata.into();
+        server.has_no_host = zone == FULL_ZONE;
         server.task = Some((Task::Build, due));
         let id = server.id.clone();
         if !disk.is_null() {

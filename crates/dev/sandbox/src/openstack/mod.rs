@@ -30,6 +30,7 @@ use crate::serve;
 
 /// The emulated project. It has the flavor `m1.medium`, the image `kubernetes`, the network
 /// `cluster`, the zone `nova`, and the Magnum cluster `k8s`, whose root stack is `k8s-stack`.
+/// A server that is launched in the zone `full` finds no host.
 ///
 /// Paths begin with `/identity/v3`, `/compute/v2.1`, `/image/v2`, `/network/v2.0`, `/heat/v1/*` and
 /// `/magnum/v1`.
@@ -227,6 +228,11 @@ impl OpenStack {
     /// Cuts a server's host off: power actions are accepted and never finish.
     pub fn lose_host(&self, machine: &Machine) -> Result<()> {
         self.with_server(machine, |it| it.host_lost = true)
+    }
+
+    /// Locks a server against every action.
+    pub fn lock(&self, machine: &Machine) -> Result<()> {
+        self.with_server(machine, |it| it.locked = true)
     }
 
     /// While set, new servers end in ERROR with this message.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::create::{IMAGE, flavors};
+use super::create::{IMAGE, flavors, zones};
 use super::project::{Project, Server, Task, Volume};
 use super::routes::{Reply, Request, refuse, reply};
 use crate::machine::PowerAction::{self, Delete, PowerOff, PowerOn, Reboot, Reset};
@@ -46,6 +46,7 @@ impl Project {
     pub fn nova(&mut self, request: &Request, path: &[&str]) -> Reply {
         let (id, rest) = match (request.method, path) {
             ("GET", ["flavors"]) => return flavors(),
+            ("GET", ["os-availability-zone"]) => return zones(),
             ("GET", ["servers"] | ["servers", "detail"]) => return self.list_servers(request),
             ("POST", ["servers"]) => return self.create_server(request),
             (_, ["servers", id, rest @ ..]) => (*id, rest),
@@ -91,8 +92,9 @@ impl Project {
             "name": server.machine.name(),
             "status": server.status(),
             "created": server.created,
+            "locked": server.locked,
             "OS-EXT-STS:task_state": server.task_state(),
-            "OS-EXT-AZ:availability_zone": server.machine.zone(),
+            "OS-EXT-AZ:availability_zone": (!server.has_no_host).then(|| server.machine.zone()),
             "OS-SRV-USG:launched_at": (server.machine.boots() > 0).then_some("2026-01-01T00:00:00.000000"),
             "addresses": {"cluster": [{"addr": server.machine.address(), "version": 4}]},
             "metadata": server.metadata,
@@ -133,6 +135,9 @@ impl Project {
         };
         let due = self.due();
         let server = &mut self.servers[index];
+        if server.locked {
+            return refuse(409, format!("Instance {} is locked", server.id));
+        }
         if !server.allows(action) {
             let state = server.task_state().unwrap_or(server.status());
             return refuse(

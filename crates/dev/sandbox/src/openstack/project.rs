@@ -14,6 +14,8 @@ use crate::machine::{Image, Machine, PowerAction, random_uuid};
 use crate::rest::timestamp;
 
 pub const ZONE: &str = "nova";
+/// Has no host with room, which Nova finds out after it has accepted a launch.
+pub const FULL_ZONE: &str = "full";
 
 pub struct Project {
     rack: Rack,
@@ -41,7 +43,9 @@ pub struct Server {
     pub metadata: Value,
     pub task: Option<(Task, Instant)>,
     pub fault: Option<String>,
+    pub has_no_host: bool,
     pub host_lost: bool,
+    pub locked: bool,
     /// Instance actions, oldest first.
     pub actions: Vec<Value>,
 }
@@ -127,7 +131,9 @@ impl Project {
             metadata: json!({}),
             task: None,
             fault: None,
+            has_no_host: false,
             host_lost: false,
+            locked: false,
             actions: Vec::new(),
         };
         server.record("create");
@@ -164,7 +170,10 @@ impl Project {
                 .take_if(|(task, due)| *due <= now && can_finish(*task))
             {
                 Some((Task::Build, _)) => {
-                    server.fault.clone_from(&self.launch_fault);
+                    let no_host = server
+                        .has_no_host
+                        .then(|| "No valid host was found.".into());
+                    server.fault = no_host.or_else(|| self.launch_fault.clone());
                     if server.fault.is_none() {
                         server.machine.set_boot_delay(BOOT_DELAY);
                         server.machine.power(PowerAction::PowerOn);

@@ -117,3 +117,38 @@ fn deployment(name: &str, labels: Value, mut container: Value, mut pod: Value) -
         },
     })
 }
+
+/// The data and WAL claims of an OSD in a `storageClassDeviceSet`, and the Job that prepared them.
+pub fn claims(id: u32) -> Value {
+    let claim = |template: &str| {
+        let name = format!("set1-{template}-{id}");
+        json!({
+            "apiVersion": "v1",
+            "kind": "PersistentVolumeClaim",
+            "metadata": {"name": name, "namespace": NAMESPACE, "labels": {
+                "ceph.rook.io/DeviceSet": "set1",
+                "ceph.rook.io/DeviceSetPVCId": name,
+                "ceph.rook.io/setIndex": id.to_string(),
+            }},
+            "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
+        })
+    };
+    let job = json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {
+            "name": format!("rook-ceph-osd-prepare-{}", data_claim(id)),
+            "namespace": NAMESPACE,
+            "labels": {"app": "rook-ceph-osd-prepare", "ceph.rook.io/pvc": data_claim(id)},
+        },
+        "spec": {"suspend": true, "template": {"spec": {
+            "restartPolicy": "Never",
+            "containers": [{"name": "provision", "image": "ceph"}],
+        }}},
+    });
+    list([claim("data"), claim("wal"), job])
+}
+
+pub fn data_claim(id: u32) -> String {
+    format!("set1-data-{id}")
+}

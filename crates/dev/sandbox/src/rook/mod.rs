@@ -157,6 +157,16 @@ impl<'a> Rook<'a> {
         self.deploy_osd(node, claim, None).await
     }
 
+    /// Makes an OSD one of a `storageClassDeviceSet` with `portable: false`. Its pod mounts nothing.
+    pub async fn put_on_claims(&self, id: u32) -> Result<()> {
+        self.sandbox.apply(manifests::claims(id)).await?;
+        let name = format!("{NAMESPACE}/{}", osd_deployment(id));
+        let patch =
+            json!({"metadata": {"labels": {"ceph.rook.io/pvc": manifests::data_claim(id)}}});
+        self.sandbox.patch("deployment", &name, patch).await?;
+        Ok(())
+    }
+
     async fn deploy_osd(&self, node: &str, host: &str, selector: Option<Value>) -> Result<u32> {
         let uuid = random_uuid();
         let id = match &*self.ceph {

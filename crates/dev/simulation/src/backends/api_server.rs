@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube_runtime::events::Event;
 use noderepair_api::{Amount, NodeRepair, NodeSet};
-use noderepair_fleet::NodeView;
+use noderepair_fleet::{KuredLock, NodeView};
 use noderepair_runtime::{ApiError, ApiServer, KubeletLease, Pause, Source};
 use serde_json::Value;
 
@@ -182,7 +182,7 @@ impl ApiServer for Model {
         self.read(|world| Some(world.leader.clone())).await
     }
 
-    async fn kured_nodes(&self) -> Result<Vec<String>> {
+    async fn kured_locks(&self) -> Result<Vec<KuredLock>> {
         Ok(Vec::new())
     }
 

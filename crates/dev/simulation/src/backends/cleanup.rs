@@ -7,9 +7,9 @@ use noderepair_api::{LocalVolume, Target, Template};
 use noderepair_fleet::Wait;
 use noderepair_provisioning::Failure;
 use noderepair_provisioning::bootstrap::{Bootstrap, BootstrapError, Depth, Join, Release};
-use noderepair_runtime::ApiError;
+use noderepair_runtime::{ApiError, Meta};
 use noderepair_teardown::Leftovers;
-use noderepair_teardown::ceph::{CephCluster, Daemon, Output, Rook};
+use noderepair_teardown::ceph::{self, CephCluster, Daemon, Output, Rook};
 use noderepair_teardown::etcd::{Etcd, MemberHealth, MemberList};
 use noderepair_teardown::kubeadm::Pruned;
 use secrecy::SecretString;
@@ -101,6 +101,14 @@ impl Rook for Model {
             world.write(|world| world.delete_deployment(&uid))
         })
         .await
+    }
+
+    async fn objects(&self, _: &str, _: ceph::Kind) -> Result<Vec<Meta>, ApiError> {
+        Ok(Vec::new())
+    }
+
+    async fn delete(&self, _: &str, _: ceph::Kind, _: &str, _: &str) -> Result<(), ApiError> {
+        self.unmodelled("an OSD on a claim").await
     }
 
     async fn clusters(&self, _: &str) -> Result<Vec<CephCluster>, ApiError> {

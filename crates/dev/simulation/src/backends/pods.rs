@@ -25,7 +25,14 @@ impl Pods for Model {
         self.read(move |world| world.pods_on(&node)).await
     }
 
-    async fn evict(&self, pod: &PodRef) -> Result<(), ApiError> {
+    async fn budgets(&self) -> Result<Vec<Budget>, ApiError> {
+        self.read(|world| vec![world.budget()]).await
+    }
+
+    async fn evict(&self, pod: &PodRef, dry_run: bool) -> Result<(), ApiError> {
+        if dry_run {
+            return self.unmodelled("a pod that keeps coming back").await;
+        }
         let uid = pod.uid.clone();
         let call = move |world: &mut World| {
             world.check_effect(Effect::Evict(&uid));

@@ -36,6 +36,7 @@ pub enum Promise {
     DoesNotStrandItself,
     PresentPolicyDecides,
     ComesToRest,
+    NoSilentWait,
     /// A decision asked for something that the model lacks.
     Modelled,
 }

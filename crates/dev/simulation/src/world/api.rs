@@ -266,6 +266,12 @@ impl World {
                 .annotations_mut()
                 .insert(key.clone(), value.as_str().unwrap_or_default().into());
         }
+        for (key, value) in metadata["labels"].as_object().into_iter().flatten() {
+            match value.as_str() {
+                Some(value) => repair.labels_mut().insert(key.clone(), value.into()),
+                None => repair.labels_mut().remove(key),
+            };
+        }
         Ok(self.put_repair(repair))
     }
 

@@ -92,6 +92,7 @@ impl World {
             allowed: (healthy - needed).max(0),
             healthy,
             needed,
+            expected: number(self.scenario.pods),
         }
     }
 

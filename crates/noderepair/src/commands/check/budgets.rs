@@ -18,8 +18,9 @@ pub async fn check(
     report: &mut Report,
 ) -> Result<(), ApiError> {
     for (name, set) in snapshot.fleet.sets() {
-        let (least, size) = (set.object.spec.limits.min_ready as usize, set.size());
-        if size > 0 && least >= size {
+        let (limits, size) = (&set.object.spec.limits, set.size());
+        if size > 0 && limits.least_ready(size) >= size {
+            let least = limits.min_ready;
             report.warn(format!(
                 "NodeSet {name} has {size} nodes and a limits.minReady of {least}, so no Ready node may be drained or rebooted."
             ));

@@ -1,6 +1,6 @@
 //! Access to etcd, and the member of each control-plane node that a set selects.
 
-use noderepair_teardown::etcd::{Disruption, Etcd, Match};
+use noderepair_teardown::etcd::{Datastore, Disruption, Etcd, Match};
 
 use super::{Report, Snapshot};
 
@@ -14,6 +14,16 @@ pub async fn check(snapshot: &Snapshot, etcd: &dyn Etcd, report: &mut Report) {
         Ok(member_health) => member_health,
         Err(wait) => return report.obstacle("From this computer", &wait),
     };
+    match member_health.other_datastore() {
+        Some(Datastore::Sql) => {
+            return report.ok("k3s keeps its data in an SQL database, so etcd is not needed.");
+        }
+        Some(Datastore::Sqlite) => {
+            return report
+                .warn("k3s keeps its data in SQLite, so its one server can only be drained.");
+        }
+        None => {}
+    }
     let (member_list, mut matched) = (&member_health.member_list, Vec::new());
     for node in servers {
         let name = &node.name;

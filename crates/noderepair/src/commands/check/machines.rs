@@ -1,5 +1,6 @@
 //! A set's credentials, the machine behind each of its nodes, and what a new one would join with.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use futures::{StreamExt, stream};
@@ -35,7 +36,10 @@ pub async fn check(
             Ok(provider) => {
                 let name = spec.name();
                 report.ok(format!("{subject}: {name} accepts the credentials."));
-                map_nodes(fleet, &*provider, set, report.on("machines")).await;
+                let mapped = map_nodes(fleet, &*provider, set, report.on("machines")).await;
+                limitations(machines, set, &mapped, report).await;
+                let missing = machines.check_server(set).await;
+                judge_server(&subject, missing, report.on("server"));
             }
             Err(failure) => report.obstacle(&subject, &failure.wait),
         }
@@ -70,12 +74,64 @@ pub async fn check(
     }
 }
 
-async fn map_nodes(fleet: &Fleet, provider: &dyn Provider, set: &NodeSet, report: &mut Report) {
+fn judge_server(subject: &str, missing: Result<Vec<String>, Failure>, report: &mut Report) {
+    match missing {
+        Ok(missing) => missing
+            .iter()
+            .for_each(|it| report.fail(format!("{subject}: {it}"))),
+        Err(failure) => report.warn(format!(
+            "{subject}: its type, image and locations could not be looked up: {}",
+            failure.wait.message
+        )),
+    }
+}
+
+/// One warning for each limitation, however many machines have it.
+async fn limitations(
+    machines: &Machines,
+    set: &NodeSet,
+    mapped: &[(&str, String)],
+    report: &mut Report,
+) {
+    let calls = &machines.at(set.spec.provider.as_ref(), "");
+    let mut answers = stream::iter(mapped)
+        .map(|(node, id)| async move { (*node, calls.limitations(id).await) })
+        .buffered(CALLS_AT_ONCE);
+    let mut limited = BTreeMap::<_, Vec<_>>::new();
+    while let Some((node, answer)) = answers.next().await {
+        match answer {
+            Ok(clauses) => clauses
+                .into_iter()
+                .for_each(|it| limited.entry(it).or_default().push(node)),
+            Err(failure) => {
+                report.warn(format!(
+                    "From node {node} on, it is not known what the machines allow: {}",
+                    failure.wait.message
+                ));
+                break;
+            }
+        }
+    }
+    for (clause, nodes) in limited {
+        let nodes = some_of(nodes);
+        report.warn(format!(
+            "A repair of {nodes} may be held up by the machine: {clause}."
+        ));
+    }
+}
+
+/// Returns each node that has a machine, with its ID; or none, once the provider has failed to answer.
+async fn map_nodes<'a>(
+    fleet: &'a Fleet,
+    provider: &dyn Provider,
+    set: &NodeSet,
+    report: &mut Report,
+) -> Vec<(&'a str, String)> {
     let set_name = set.name_any();
     let state = fleet.set(&set_name);
     let mut nodes: Vec<_> = state.into_iter().flat_map(|set| set.nodes()).collect();
     nodes.sort_by_key(|node| &node.name);
-    let mut answers = stream::iter(&nodes)
+    let mut answers = stream::iter(nodes.iter().copied())
         .map(|node| async move {
             let spec = set.spec.provider.as_ref();
             let mut id = spec
@@ -95,7 +151,7 @@ async fn map_nodes(fleet: &Fleet, provider: &dyn Provider, set: &NodeSet, report
             Ok::<_, Wait>((node, id, Some(answer)))
         })
         .buffered(CALLS_AT_ONCE);
-    let mut mapped = 0;
+    let mut mapped = Vec::new();
     while let Some(answered) = answers.next().await {
         let (node, id, answer) = match answered {
             Ok(answered) => answered,
@@ -118,26 +174,27 @@ async fn map_nodes(fleet: &Fleet, provider: &dyn Provider, set: &NodeSet, report
             // The operator draws on the same allowance of calls, so one failure ends the check.
             Some(Err(error)) => {
                 let subject = format!("NodeSet {set_name}, from node {name} on");
-                return report.obstacle(
-                    &subject,
-                    &Failure::of_provider(error, chrono::Utc::now()).wait,
-                );
+                let failure = Failure::of_provider(error, chrono::Utc::now());
+                report.obstacle(&subject, &failure.wait);
+                return Vec::new();
             }
             Some(Ok(Some(machine))) => {
-                mapped += 1;
                 if let Some(why_not) = unverified(node, &machine) {
                     report.warn(format!("Node {name} names the machine {id}, but {why_not}. Make sure that it is the right one."));
                 }
+                mapped.push((name.as_str(), id));
                 continue;
             }
         };
         report.fail(format!("Node {name} {flaw}."));
     }
-    if mapped == nodes.len() {
+    let count = mapped.len();
+    if count == nodes.len() {
         report.ok(format!(
-            "NodeSet {set_name}: each of its {mapped} nodes has a machine."
+            "NodeSet {set_name}: each of its {count} nodes has a machine."
         ));
     }
+    mapped
 }
 
 /// A wrong providerID would have a repair power off somebody else's machine.
@@ -160,7 +217,21 @@ fn unverified(node: &NodeView, machine: &Machine) -> Option<String> {
 mod tests {
     use noderepair_cloud::MachineState;
 
+    use super::super::Level;
     use super::*;
+
+    #[test]
+    fn only_an_answer_can_fail_a_server() {
+        let level = |missing| {
+            let mut report = Report::default();
+            judge_server("NodeSet s", missing, &mut report);
+            report.findings.first().map(|it| it.level)
+        };
+        let unanswered = Failure::from(noderepair_runtime::ApiError::new("no answer"));
+        assert!(level(Ok(Vec::new())).is_none());
+        assert!(level(Ok(vec!["There is no type cx333.".into()])) == Some(Level::Failed));
+        assert!(level(Err(unanswered)) == Some(Level::Warning));
+    }
 
     #[test]
     fn addresses_decide_before_names() {

@@ -6,6 +6,7 @@ mod grants;
 mod machines;
 mod rbac;
 mod rivals;
+mod settings;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -140,6 +141,7 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
     let made = operator(session, &snapshot, report.on("operator")).await;
     report.unless_made(made);
     sets(&snapshot, report.on("sets"));
+    settings::check(&snapshot, report.on("settings"));
     let made = rbac::check(session, &snapshot, &identity, report.on("rbac")).await;
     report.unless_made(made);
     for set in snapshot.sets() {

@@ -127,7 +127,9 @@ fn needs(
     ];
     for namespace in rook {
         let mut ceph = grants::ceph(namespace)?;
-        let osds = take(&mut ceph, |it| it.resource == "deployments");
+        let osds = take(&mut ceph, |it| {
+            ["deployments", "persistentvolumeclaims", "jobs"].contains(&it.resource.as_str())
+        });
         let clusters = take(&mut ceph, |it| it.resource == "cephclusters");
         needs.extend([
             (true, "Ceph", ceph),

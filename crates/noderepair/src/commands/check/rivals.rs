@@ -1,14 +1,19 @@
 //! Other healers, which would act on the same nodes without the operator's knowledge.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 use noderepair_api::conditions::some_of;
-use noderepair_api::{Mode, NodeSet};
+use noderepair_api::{Duration, Mode, NodeSet, RepairPolicy};
 use noderepair_runtime::{ApiError, Collection};
 use serde_json::Value;
 
 use super::super::if_installed;
 use super::{Level, Report, Session, Snapshot};
+
+/// Node Health Check's Lease on a node lasts 10m for a lone `remediationTemplate`, and is extended
+/// twice. It then times the remediation out.
+const LONE_TEMPLATE_TIMEOUT: Duration = Duration::minutes(30);
 
 pub async fn check(
     session: &Session,
@@ -58,7 +63,8 @@ fn judge_workload(kind: &str, workload: &Value, sets: &[&NodeSet], report: &mut 
         let image = container["image"].as_str().unwrap_or_default();
         let last = image.rsplit('/').next().unwrap_or_default();
         let settings = || format!("{}{}", container["env"], container["args"]);
-        match last.split([':', '@']).next().unwrap_or_default() {
+        let program = last.split([':', '@']).next().unwrap_or_default();
+        match if is_kured(workload, container) { "kured" } else { program } {
             rival @ ("magnum-auto-healer" | "draino") => report.add(
                 gravity(sets),
                 format!("{kind} {name} runs {rival}, which also acts on unhealthy nodes. Stop it before a set is Active."),
@@ -77,6 +83,17 @@ fn judge_workload(kind: &str, workload: &Value, sets: &[&NodeSet], report: &mut 
             _ => {}
         }
     }
+}
+
+/// Its chart names the DaemonSet after the release, and a mirror may rename the image.
+fn is_kured(workload: &Value, container: &Value) -> bool {
+    let metadata = &workload["metadata"];
+    let name = metadata["name"].as_str().unwrap_or_default();
+    let is_labelled = ["app.kubernetes.io/name", "app"]
+        .iter()
+        .any(|key| metadata["labels"][key] == "kured");
+    let is_first = *container == workload["spec"]["template"]["spec"]["containers"][0];
+    is_first && (is_labelled || name == "kured" || name.ends_with("-kured"))
 }
 
 fn judge_node_health_check(check: &Value, snapshot: &Snapshot, report: &mut Report) {
@@ -108,6 +125,33 @@ fn judge_node_health_check(check: &Value, snapshot: &Snapshot, report: &mut Repo
         None => (Level::Ok, "has this operator repair them.".into()),
     };
     report.add(level, format!("{subject}, and {verdict}"));
+    for set in sets {
+        if let Some(why) = impatience(spec, &set.spec.repair) {
+            let set = set.name_any();
+            report.warn(format!(
+                "NodeHealthCheck {name} may cut a repair of NodeSet {set} short: {why}."
+            ));
+        }
+    }
+}
+
+/// Why the checker may time a repair out while the set's own timers still run, if it may.
+fn impatience(spec: &Value, policy: &RepairPolicy) -> Option<String> {
+    let is_ours = |entry: &&Value| entry["remediationTemplate"]["kind"] == "NodeRepairTemplate";
+    let timeouts = items(&spec["escalatingRemediations"]).filter(is_ours);
+    let timeouts = timeouts.filter_map(|it| it["timeout"].as_str()?.parse::<Duration>().ok());
+    let lone = is_ours(&spec).then_some(LONE_TEMPLATE_TIMEOUT);
+    let timeout = timeouts.chain(lone).max()?;
+    let timers = [
+        policy.drain.timeout,
+        policy.reboot_timeout,
+        policy.join_timeout,
+    ];
+    let seconds = timers.iter().map(|it| it.to_std().as_secs()).sum::<u64>();
+    let needed = Duration::seconds(seconds.try_into().ok()?);
+    (timeout <= needed).then(|| format!(
+        "it gives up after {timeout} and opens no other, while drain.timeout, rebootTimeout and joinTimeout add up to {needed}. Name the template under escalatingRemediations, with a timeout such as 24h"
+    ))
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -117,4 +161,55 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 fn shown(object: &Value) -> String {
     let parts = ["namespace", "name"].map(|key| object["metadata"][key].as_str());
     parts.into_iter().flatten().collect::<Vec<_>>().join("/")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_checker_must_outlast_the_sets_timers() {
+        let template = |kind: &str| json!({"remediationTemplate": {"kind": kind}});
+        let escalating = |timeout: &str| {
+            let mut entry = template("NodeRepairTemplate");
+            entry["timeout"] = json!(timeout);
+            json!({"escalatingRemediations": [entry]})
+        };
+        for (spec, gives_up_after) in [
+            (template("NodeRepairTemplate"), Some("30m")),
+            (template("SelfNodeRemediationTemplate"), None),
+            (escalating("45m0s"), Some("45m")),
+            (escalating("24h0m0s"), None),
+        ] {
+            let why = impatience(&spec, &RepairPolicy::default());
+            let after = why.as_deref().and_then(|it| it.split(' ').nth(4));
+            assert_eq!(after, gives_up_after, "{spec}");
+        }
+    }
+
+    #[test]
+    fn kured_is_found_by_its_image_or_as_its_chart_names_it() {
+        for (metadata, image, found) in [
+            (
+                json!({"name": "reboots"}),
+                "ghcr.io/kubereboot/kured:1.20.0",
+                1,
+            ),
+            (json!({"name": "base-kured"}), "mirror.example/17", 1),
+            (
+                json!({"name": "x", "labels": {"app.kubernetes.io/name": "kured"}}),
+                "mirror.example/17",
+                1,
+            ),
+            (json!({"name": "x"}), "mirror.example/17", 0),
+        ] {
+            let pod = json!({"spec": {"containers": [{"image": image}, {"image": "sidecar"}]}});
+            let workload = json!({"metadata": metadata, "spec": {"template": pod}});
+            let mut report = Report::default();
+            judge_workload("DaemonSet", &workload, &[], &mut report);
+            assert_eq!(report.count(Level::Ok), found, "{workload}");
+        }
+    }
 }

@@ -272,3 +272,22 @@ fn growing_and_shrinking_keep_the_locations_even() {
         }
     }
 }
+
+#[test]
+fn a_set_grows_evenly_over_the_locations_where_no_launch_has_just_failed() {
+    let (mut set, now) = (World::new(0).set, Time::default());
+    set.spec.replicas = Some(4);
+    let failed = Launch {
+        epoch: set.launch_epoch(),
+        location: "a".into(),
+        failed_at: Some(now),
+        discarded_at: Some(now),
+        unwanted: true,
+        ..Launch::default()
+    };
+    set.status.get_or_insert_default().launches.push(failed);
+    let mut fleet = Fleet::default();
+    fleet.update_set(Arc::new(set.clone()), now);
+    let planned = plan(&set, fleet.set("s").unwrap(), &fleet, &[], now);
+    assert_eq!(planned.launch, ["b", "c", "b", "c"]);
+}

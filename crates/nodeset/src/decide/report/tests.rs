@@ -49,6 +49,7 @@ fn decision(
         fleet,
         repairs: &[],
         flaw,
+        mistake: None,
         facts,
         now,
         entropy: 7,

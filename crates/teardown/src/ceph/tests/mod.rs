@@ -1,5 +1,6 @@
 //! The decisions, against readings that are written out by hand.
 
+mod claims;
 mod fuzz;
 mod placement;
 mod purge;
@@ -25,6 +26,7 @@ fn target(ids: &[u32]) -> Target {
         namespace: NS.into(),
         deployment: format!("osd-{id}"),
         crush_host: "a-lan".into(),
+        ..Osd::default()
     };
     Target {
         node_name: "node-a".into(),

@@ -122,7 +122,7 @@ fn an_osd_that_is_no_longer_the_machines_is_left_alone() {
 fn the_bucket_the_deployments_and_the_node_list_follow_the_osds() {
     let next = |daemons: &[Daemon], bucket, all_nodes: bool, edit| {
         let mut facts = facts(daemons).with_map(&[], bucket);
-        let nodes = json!([{"name": "a.lan"}, {"name": "node-a", "devices": [{"name": "sdb"}]}]);
+        let nodes = json!([{"name": "a.lan"}, {"name": "node-a"}, {"name": "node-b", "devices": [{"name": "sdb"}]}]);
         let cluster = json!({"metadata": {"name": "c"}, "spec": {"storage": {"useAllNodes": all_nodes, "nodes": nodes}}});
         facts
             .clusters
@@ -140,7 +140,7 @@ fn the_bucket_the_deployments_and_the_node_list_follow_the_osds() {
     assert!(matches!(
         next(&[], None, false, true),
         Break(Next::Act(Action::SetStorageNodes { nodes, .. }))
-            if nodes == [json!({"name": "node-a", "devices": [{"name": "sdb"}]})]
+            if nodes == [json!({"name": "node-b", "devices": [{"name": "sdb"}]})]
     ));
     assert_eq!(next(&[], None, false, false), Continue(()));
     assert_eq!(next(&[], None, true, true), Continue(()));
@@ -152,4 +152,55 @@ fn a_missing_toolbox_holds_only_a_node_with_osds() {
     let facts = facts([osd(1, "b.lan")]).without_toolbox();
     waits(decide(&[0], &facts), Reason::CephToolboxMissing);
     assert_eq!(decide(&[], &facts), Continue(()));
+}
+
+#[test]
+fn a_node_name_that_is_a_serving_hosts_label_stays_in_the_node_list() {
+    let namesake = Daemon {
+        crush_host: Some("node-a".into()),
+        ..osd(1, "node-a")
+    };
+    let mut facts = facts([namesake]).with_map(&[], None);
+    let storage = json!({"nodes": [{"name": "node-a"}]});
+    let cluster = from_value(json!({"metadata": {"name": "c"}, "spec": {"storage": storage}}));
+    facts.clusters.insert(NS.into(), Ok(vec![cluster.unwrap()]));
+    assert_eq!(purge(&mut target(&[0]), true, &facts), Continue(()));
+}
+
+#[test]
+fn cephs_silence_is_set_aside_only_for_a_node_with_no_sign_of_an_osd() {
+    let silent = |daemon| {
+        let (mut facts, wait) = (
+            facts([daemon]),
+            Wait::blocked(Reason::CephUnavailable, "", "down"),
+        );
+        facts.osd_maps.insert(NS.into(), Err(wait));
+        facts
+    };
+    let adrift = Daemon {
+        pin: Some(Pin::default()),
+        ..dead(1)
+    };
+    let elsewhere = || osd(1, "b.lan");
+    for (case, ids, facts, expected) in [
+        ("no sign", &[][..], silent(elsewhere()), Some("down")),
+        (
+            "a monitor",
+            &[],
+            silent(monitor("a", "a.lan")),
+            Some("down"),
+        ),
+        ("a recorded OSD", &[0], silent(elsewhere()), None),
+        ("an OSD of no certain node", &[], silent(adrift), None),
+        ("not asked yet", &[], facts([elsewhere()]), None),
+        (
+            "answered",
+            &[],
+            facts([elsewhere()]).with_map(&[], None),
+            None,
+        ),
+    ] {
+        let found = unanswered(&target(ids), &facts);
+        assert_eq!(found.as_deref(), expected, "{case}");
+    }
 }

@@ -30,6 +30,9 @@ spec:
     - jsonPath: .status.repairingNodes
       name: Repairing
       type: integer
+    - jsonPath: .status.state
+      name: State
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -453,11 +456,12 @@ spec:
                     default: 0
                     description: >-
                       How many Ready nodes must remain. No Ready node is disrupted, and no node is
-                      removed without a replacement, if fewer would.
-                    format: int32
-                    maximum: 1000000.0
-                    minimum: 0.0
-                    type: integer
+                      removed without a replacement, if fewer would. A count or a percentage of the set,
+                      rounded up.
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a count such as 2, or a percentage from 0% to 100%
+                      rule: "type(self) == int ? (self >= 0 && self <= 1000000) : self.matches('^(100|[0-9]?[0-9])%$')"
                 type: object
               mode:
                 default: Observe
@@ -562,7 +566,9 @@ spec:
                             maxItems: 8
                             type: array
                           placementGroup:
-                            description: The placement group to join, by name or ID.
+                            description: >-
+                              The placement group to join, by name or ID. If it is full, a server that is
+                              being replaced leaves it to make room for its successor.
                             maxLength: 255
                             minLength: 1
                             minimum: 1.0
@@ -716,10 +722,6 @@ spec:
                     x-kubernetes-validations:
                     - message: openstack must set at most one of server, magnum and heat
                       rule: "[has(self.server), has(self.magnum), has(self.heat)].filter(set, set).size() <= 1"
-                    - message: >-
-                        forceDeleteAfter cannot be used with magnum or heat, which delete their own
-                        servers
-                      rule: "!has(self.forceDeleteAfter) || !(has(self.magnum) || has(self.heat))"
                   redfish:
                     description: >-
                       Bare metal with Redfish BMCs. Power only; machines are found by their Node's
@@ -1333,12 +1335,18 @@ spec:
                         failure:
                           description: Why the launch failed, if it did.
                           type: string
+                        location:
+                          description: Where the machine was, or was last asked for.
+                          type: string
                         name:
                           description: The machine's name.
                           type: string
                         nodeUID:
                           description: The UID of the Node that the machine registered.
                           type: string
+                        overQuota:
+                          description: Whether it failed for a quota.
+                          type: boolean
                         token:
                           description: The launch's token.
                           type: string
@@ -1457,8 +1465,8 @@ spec:
                       type: string
                     message:
                       description: >-
-                        Why it failed, in the provider's words where it gave any, or why the machine
-                        was left.
+                        Why it or its latest request failed, in the provider's words where it gave any,
+                        or why the machine was left.
                       type: string
                     name:
                       description: The machine's name.
@@ -1477,6 +1485,14 @@ spec:
                     nodeUID:
                       description: The UID of that Node.
                       type: string
+                    overQuota:
+                      description: Whether it failed for a quota, whether or not a deletion would make room.
+                      type: boolean
+                    pinned:
+                      description: >-
+                        Whether volumes need the machine in that location, so that it waits for it to
+                        work again.
+                      type: boolean
                     provider:
                       description: >-
                         The provider that was asked. The machine is looked for there, even if the
@@ -1597,6 +1613,9 @@ spec:
               selector:
                 description: The selector as text, for the scale subresource.
                 type: string
+              state:
+                description: OK, or whichever of Stalled, NotReady, Paused, BreakerOpen and CoolingDown hold.
+                type: string
               steps:
                 description: The steps of a repair that names none.
                 items:
@@ -1638,6 +1657,11 @@ spec:
                     etcdMemberID:
                       description: The node's etcd member, in hexadecimal as etcdctl shows it.
                       type: string
+                    fenceFirst:
+                      description: >-
+                        Whether a retirement powers the machine off before it removes that member, as
+                        k3s needs.
+                      type: boolean
                     formerNames:
                       description: The names of the machine's earlier Nodes, under which it may still hold data.
                       items:
@@ -1695,6 +1719,13 @@ spec:
                       items:
                         description: An OSD whose data lives on the machine's own disks.
                         properties:
+                          claims:
+                            additionalProperties:
+                              type: string
+                            description: >-
+                              The UID of each PersistentVolumeClaim that it is stored on, by name. A purge
+                              deletes them.
+                            type: object
                           crushHost:
                             description: The host bucket that holds it in the CRUSH map.
                             type: string

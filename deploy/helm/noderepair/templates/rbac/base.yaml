@@ -21,6 +21,8 @@ kind: ServiceAccount
 # Every repair looks for data on its node: local volumes, and Ceph's daemons.
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [list]}
 - {apiGroups: [apps], resources: [deployments], verbs: [list]}
+# kured keeps its reboot lock on its DaemonSet, in any namespace.
+- {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch]}
 # Its UID marks this cluster's machines.
 - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 `) }}
@@ -28,15 +30,14 @@ kind: ServiceAccount
 {{- include "noderepair.grant" (dict "root" $ "name" "noderepair" "namespace" .Release.Namespace "rules" `
 # Credentials of providers, etcd, bootstrap and health endpoints.
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [noderepair-pause], verbs: [get, list, watch]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [kube-root-ca.crt], verbs: [get]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [noderepair-pause], verbs: [list, watch]}
+# The pause, the cluster's CA, and the record of each set's members.
+- {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [noderepair], verbs: [get, patch]}
 `) }}
 
 {{- include "noderepair.grant" (dict "root" $ "name" "noderepair-reader" "namespace" "kube-system" "rules" `
-# kured keeps its reboot lock on its DaemonSet.
-- {apiGroups: [apps], resources: [daemonsets], resourceNames: [kured], verbs: [get]}
 # Every node that is retired is looked for in kubeadm's ClusterStatus.
 - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config], verbs: [get]}
 `) }}

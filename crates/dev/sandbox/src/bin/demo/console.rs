@@ -7,7 +7,8 @@ use noderepair_sandbox::{Machine, PowerAction, Sandbox};
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::table::{REFRESH, Table};
+use crate::command_line;
+use crate::narrator::{Narrator, REFRESH};
 
 /// Taken off once it has been obeyed, so that the same order can be given again.
 const ORDER: &str = "demo";
@@ -16,12 +17,12 @@ const ORDER: &str = "demo";
 type Hangs = HashMap<u64, usize>;
 
 /// Runs for ever.
-pub async fn serve(sandbox: &Sandbox, table: &mut Table) {
-    print_instructions(sandbox);
+pub async fn serve(sandbox: &Sandbox, mut narrator: Narrator) -> Result<()> {
+    print_instructions(sandbox)?;
     let (mut hangs, mut last_error) = (Hangs::new(), None);
     loop {
-        let obeyed = obey_orders(sandbox, &mut hangs).await;
-        let shown = table.refresh(sandbox).await;
+        let obeyed = obey_orders(sandbox, &narrator, &mut hangs).await;
+        let shown = narrator.refresh(sandbox).await;
         // The cluster is the user's to break, so an error is told once and is not the end.
         let error = obeyed.and(shown).err().map(|error| format!("{error:#}"));
         if let Some(error) = error.as_ref().filter(|_| error != last_error) {
@@ -32,16 +33,17 @@ pub async fn serve(sandbox: &Sandbox, table: &mut Table) {
     }
 }
 
-fn print_instructions(sandbox: &Sandbox) {
+fn print_instructions(sandbox: &Sandbox) -> Result<()> {
+    let command_line = command_line::install(sandbox)?;
     let (kubeconfig, kubectl) = (sandbox.kubeconfig(), sandbox.kubectl_path());
     println!(
         "
-The cluster stays up until Ctrl-C. In another terminal:
+The cluster stays up until Ctrl-C. The operator's log is {folder}/operator-0.log
+In another terminal:
 
   export KUBECONFIG='{kubeconfig}'
   export KUBECACHEDIR='{folder}/kubectl-cache'
-  export PATH='{programs}':\"$PATH\"
-  kubectl get nodes,nodesets,noderepairs
+  export PATH='{command_line}':'{programs}':\"$PATH\"
 
 Break a node, or mend it. Three broken at once open the breaker.
 
@@ -50,14 +52,24 @@ Break a node, or mend it. Three broken at once open the breaker.
   kubectl annotate node worker-5 {ORDER}=unplug    # off the network, even after a reboot
   kubectl annotate node worker-5 {ORDER}=mend      # undoes any of these
 
-The operator's log is {folder}/operator-0.log",
+Commands to try:
+
+  kubectl get nodes,nodesets,noderepairs
+  noderepair status
+  noderepair history worker-2
+  noderepair explain worker-3
+  noderepair repair worker-6 --steps Replace --dry-run
+  noderepair repair worker-6 --steps Reboot --reason 'new kernel' --wait
+",
+        command_line = command_line.display(),
         kubeconfig = kubeconfig.display(),
         folder = sandbox.folder().display(),
         programs = kubectl.parent().unwrap_or(&kubectl).display(),
     );
+    Ok(())
 }
 
-async fn obey_orders(sandbox: &Sandbox, hangs: &mut Hangs) -> Result<()> {
+async fn obey_orders(sandbox: &Sandbox, narrator: &Narrator, hangs: &mut Hangs) -> Result<()> {
     for node in sandbox.list("nodes").await? {
         let metadata = &node["metadata"];
         let (Some(name), Some(order)) = (
@@ -69,8 +81,8 @@ async fn obey_orders(sandbox: &Sandbox, hangs: &mut Hangs) -> Result<()> {
         let taken = json!({"metadata": {"annotations": {ORDER: null}}});
         sandbox.patch("node", name, taken).await?;
         match sandbox.machine(name).and_then(|it| obey(&it, order, hangs)) {
-            Ok(()) => println!("\n{name}: {order}"),
-            Err(error) => eprintln!("\n{name}: {error:#}"),
+            Ok(()) => narrator.say(name, &format!("{ORDER}={order}")),
+            Err(error) => eprintln!("{name}: {error:#}"),
         }
     }
     Ok(())

@@ -1,8 +1,9 @@
 //! `cargo demo`: the real operator repairs two broken workers on a real control plane.
 
+mod command_line;
 mod console;
+mod narrator;
 mod story;
-mod table;
 
 use std::time::Duration;
 
@@ -11,8 +12,6 @@ use clap::Parser;
 use noderepair_sandbox::Sandbox;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, timeout_at};
-
-use crate::table::Table;
 
 /// Counted from when everything is built and installed.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -61,20 +60,26 @@ async fn run(options: &Options, repaired: &mut bool) -> Result<()> {
     let too_slow = || format!("the demo did not end within {TIME_LIMIT:?}");
 
     println!("Starting a control plane, {WORKERS} simulated workers and the operator.");
-    let starting = timeout_at(deadline, Sandbox::builder().workers(WORKERS).start());
+    // Outside a pod, its Lease is all that shows the command line that an operator runs.
+    let cluster = Sandbox::builder()
+        .workers(WORKERS)
+        .operator_args(&["--leader-elect=true"]);
+    let starting = timeout_at(deadline, cluster.start());
     let sandbox = starting.await.with_context(too_slow)??;
 
-    let mut table = Table::new(started);
-    let told = timeout_at(deadline, story::tell(&sandbox, &mut table)).await;
-    if let Err(error) = told.with_context(too_slow).flatten() {
-        eprintln!("{}", sandbox.diagnostics().await);
-        return Err(error);
-    }
+    let told = timeout_at(deadline, story::tell(&sandbox)).await;
+    let narrator = match told.with_context(too_slow).flatten() {
+        Ok(narrator) => narrator,
+        Err(error) => {
+            eprintln!("{}", sandbox.diagnostics().await);
+            return Err(error);
+        }
+    };
     *repaired = true;
-    println!("\nBoth repairs Succeeded, in {:.0?}.", started.elapsed());
+    println!("Both repairs Succeeded, in {:.0?}.", started.elapsed());
 
     if options.keep {
-        console::serve(&sandbox, &mut table).await;
+        console::serve(&sandbox, narrator).await?;
     }
     Ok(())
 }

@@ -7,29 +7,32 @@ use noderepair_sandbox::{Sandbox, Workload, budget_min_available, condition};
 use serde_json::Value;
 use tokio::time::sleep;
 
-use crate::table::{REFRESH, Table, show};
+use crate::command_line;
+use crate::narrator::{Narrator, REFRESH};
 
 const NODE_SET: &str = include_str!("nodeset.yaml");
 const AILING: &str = "worker-1";
 const DEAD: &str = "worker-2";
 const WEB_PODS: u32 = 3;
-const PODS: &str = "get pods -o custom-columns=NAME:.metadata.name,NODE:.spec.nodeName";
 
-pub async fn tell(sandbox: &Sandbox, table: &mut Table) -> Result<()> {
+pub async fn tell(sandbox: &Sandbox) -> Result<Narrator> {
     set_up(sandbox).await?;
-    show(sandbox, "get nodesets").await?;
-    show(sandbox, "get poddisruptionbudgets").await?;
-    show(sandbox, PODS).await?;
+    command_line::confirm_sees_operator(sandbox).await?;
+    println!("{}\n", await_pods(sandbox).await?);
 
-    println!("\nBreaking {AILING}: it turns NotReady until it is rebooted.");
+    let mut narrator = Narrator::start();
+    narrator.say(AILING, "Breaks: it is NotReady until it is rebooted.");
     let ailing = sandbox.machine(AILING)?;
     ailing.set_boot_delay(Duration::from_secs(2));
     ailing.set_condition("Ready", "False");
-    println!("Breaking {DEAD}: it goes silent, and no reboot brings it back.");
+    narrator.say(
+        DEAD,
+        "Breaks: it goes silent, and no reboot brings it back.",
+    );
     sandbox.machine(DEAD)?.break_for_good();
 
     loop {
-        let repairs = table.refresh(sandbox).await?;
+        let repairs = narrator.refresh(sandbox).await?;
         let rebooted = succeeded(&repairs, AILING, "Rebooted")?;
         let replaced = succeeded(&repairs, DEAD, "Replaced")?;
         if rebooted && replaced {
@@ -38,9 +41,8 @@ pub async fn tell(sandbox: &Sandbox, table: &mut Table) -> Result<()> {
         sleep(REFRESH).await;
     }
 
-    await_pods(sandbox).await?;
-    show(sandbox, "get nodes").await?;
-    show(sandbox, PODS).await
+    println!("\n{}", await_pods(sandbox).await?);
+    Ok(narrator)
 }
 
 async fn set_up(sandbox: &Sandbox) -> Result<()> {
@@ -54,13 +56,19 @@ async fn set_up(sandbox: &Sandbox) -> Result<()> {
     sandbox.apply(db).await?;
     sandbox
         .wait_for_condition("nodeset", "workers", "Ready", "True")
-        .await?;
-    await_pods(sandbox).await
+        .await
+        .map(drop)
 }
 
-async fn await_pods(sandbox: &Sandbox) -> Result<()> {
-    sandbox.wait_for_pods("web", WEB_PODS.try_into()?).await?;
-    sandbox.wait_for_pods("db", 1).await.map(drop)
+/// Says where they run.
+async fn await_pods(sandbox: &Sandbox) -> Result<String> {
+    let mut web = sandbox.wait_for_pods("web", WEB_PODS.try_into()?).await?;
+    web.dedup();
+    let db = sandbox.wait_for_pods("db", 1).await?;
+    let (web, db) = (web.join(", "), db.join(", "));
+    Ok(format!(
+        "The {WEB_PODS} pods of web run on {web}, and db runs on {db}."
+    ))
 }
 
 /// Whether the node's repair has Succeeded for this reason. Any other ending is an error.

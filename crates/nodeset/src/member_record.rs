@@ -1,0 +1,185 @@
+//! Keeps each set's members in ConfigMaps, so that a Node that is deleted while no operator runs is
+//! missed by the next one. A set's status would be too large with them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Resource, ResourceExt};
+use noderepair_api::{NodeSet, Target, keys};
+use noderepair_fleet::Fleet;
+use noderepair_runtime::{ApiError, Change, Cluster, Collection, Kube};
+use serde_json::json;
+use tokio::sync::Notify;
+
+/// Far below the limit of a ConfigMap's size.
+const IN_EACH: usize = 250;
+const BETWEEN_WRITES: Duration = Duration::from_secs(1);
+const AFTER_FAILURE: Duration = Duration::from_secs(60);
+const KEY: &str = "members.json";
+
+/// A hash of what each of a set's ConfigMaps holds.
+type Written = Vec<u64>;
+
+/// Runs for ever.
+pub async fn run(cluster: Arc<Cluster>, kube: Kube) {
+    let changed = Arc::new(Notify::new());
+    let notifier = changed.clone();
+    cluster.listen(move |_, change| {
+        if !matches!(change, Change::Secret) {
+            notifier.notify_one();
+        }
+    });
+    let config_maps = Collection::within::<ConfigMap>(&kube.client, &kube.namespace);
+    let mut written = HashMap::<String, Written>::new();
+    loop {
+        changed.notified().await;
+        let mut before = std::mem::take(&mut written);
+        let (sets, mut pause) = (cluster.sets.state(), BETWEEN_WRITES);
+        for set in sets.iter().filter(|_| cluster.not_ready_reason().is_none()) {
+            let uid = set.uid().unwrap_or_default();
+            let record = Record {
+                cluster: &cluster,
+                config_maps: &config_maps,
+                set,
+            };
+            match record.update(before.remove(&uid)).await {
+                Ok(hashes) => drop(written.insert(uid, hashes)),
+                Err(error) => {
+                    tracing::warn!(set = set.name_any(), %error, "a Node that is deleted while no operator runs would go unnoticed");
+                    changed.notify_one();
+                    pause = AFTER_FAILURE;
+                }
+            }
+        }
+        tokio::time::sleep(pause).await;
+    }
+}
+
+struct Record<'a> {
+    cluster: &'a Cluster,
+    config_maps: &'a Collection<ConfigMap>,
+    set: &'a NodeSet,
+}
+
+impl Record<'_> {
+    /// By UID, so that a set that is created again starts afresh.
+    fn name(&self, index: usize) -> String {
+        let uid = self.set.uid().unwrap_or_default();
+        format!("noderepair-members-{uid}-{index}")
+    }
+
+    async fn update(&self, written: Option<Written>) -> Result<Written, ApiError> {
+        let mut written = match written {
+            Some(written) => written,
+            None => self.recall().await?,
+        };
+        let set = self.set.name_any();
+        let members = members(&self.cluster.fleet(), &set);
+        let Some(members) = members else {
+            return Ok(written);
+        };
+        let mut chunks = members.chunks(IN_EACH);
+        for index in 0..chunks.len().max(written.len()) {
+            let chunk = chunks.next().unwrap_or_default();
+            let wanted = hash(chunk.iter().map(|(_, hash)| *hash));
+            if written.get(index) != Some(&wanted) {
+                self.write(index, chunk, index < written.len()).await?;
+                written.resize(written.len().max(index + 1), wanted);
+                written[index] = wanted;
+            }
+        }
+        Ok(written)
+    }
+
+    /// Tells the model of the recorded members that have gone.
+    async fn recall(&self) -> Result<Written, ApiError> {
+        let mut written = Written::new();
+        while let Some(stored) = self.config_maps.get(&self.name(written.len())).await? {
+            let text = stored.data.as_ref().and_then(|it| it.get(KEY));
+            let targets: Vec<Target> =
+                (text.and_then(|it| serde_json::from_str(it).ok())).unwrap_or_default();
+            let identities = targets
+                .iter()
+                .map(|it| identity(&it.node_uid, &it.provider_id, it.control_plane));
+            written.push(hash(identities));
+            self.cluster.recall_members(&self.set.name_any(), targets);
+        }
+        Ok(written)
+    }
+
+    async fn write(
+        &self,
+        index: usize,
+        chunk: &[(String, u64)],
+        exists: bool,
+    ) -> Result<(), ApiError> {
+        self.cluster.confirm_lead().await?;
+        let targets = {
+            let fleet = self.cluster.fleet();
+            let target = |name: &str| match fleet.node(name) {
+                // The machine may have booted again by the time that this is read.
+                Some(node) => Some(Target {
+                    boot_id: String::new(),
+                    ..node.target()
+                }),
+                None => fleet.vanished(name).map(|(_, target)| target.clone()),
+            };
+            json!(Vec::from_iter(
+                chunk.iter().filter_map(|(name, _)| target(name))
+            ))
+            .to_string()
+        };
+        let name = self.name(index);
+        let object = json!({
+            "metadata": {
+                "name": name,
+                "labels": {keys::NODE_SET: self.set.name_any()},
+                "ownerReferences": [self.set.owner_ref(&())],
+            },
+            "data": {KEY: targets},
+        });
+        match exists {
+            true => self.config_maps.patch(&name, object).await.map(drop),
+            false => self.config_maps.create(&name, &object).await.map(drop),
+        }
+    }
+}
+
+/// Each member's name, with a hash of what identifies it. One that has vanished stays until a repair
+/// has dealt with it.
+fn members(fleet: &Fleet, set: &str) -> Option<Vec<(String, u64)>> {
+    let set = fleet.set(set)?;
+    let nodes = fleet.watched_members(set);
+    let nodes = nodes.map(|it| {
+        (
+            &it.name,
+            identity(&it.uid, &it.provider_id, it.is_control_plane()),
+        )
+    });
+    let vanished = set.vanished().map(|it| {
+        (
+            &it.node_name,
+            identity(&it.node_uid, &it.provider_id, it.control_plane),
+        )
+    });
+    let sorted: BTreeMap<_, _> = nodes.chain(vanished).collect();
+    Some(
+        sorted
+            .into_iter()
+            .map(|(name, hash)| (name.clone(), hash))
+            .collect(),
+    )
+}
+
+fn identity(uid: &str, provider_id: &str, control_plane: bool) -> u64 {
+    hash([(uid, provider_id, control_plane)])
+}
+
+fn hash(items: impl IntoIterator<Item = impl Hash>) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    items.into_iter().for_each(|it| it.hash(&mut hasher));
+    hasher.finish()
+}
