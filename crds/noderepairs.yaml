@@ -58,9 +58,9 @@ spec:
               assumePoweredOff:
                 default: false
                 description: >-
-                  States that the machine is off, where no provider can tell. Ignored while the
-                  kubelet renews its Lease. If the machine in fact runs, its pods may run twice and
-                  corrupt their volumes.
+                  States that the machine is off, where no provider can tell, or in answer to the
+                  `PowerOffStuck` of a Replace or Remove. Ignored while the kubelet renews its
+                  Lease. If the machine in fact runs, its pods may run twice and corrupt their volumes.
                 type: boolean
               cleanup:
                 description: Overrides the NodeSet's `cleanup`.
@@ -203,6 +203,11 @@ spec:
                 description: One entry for each step that was begun or skipped, oldest first.
                 items:
                   properties:
+                    askedToConfirm:
+                      description: >-
+                        Whether the power-off became overdue while `assumePoweredOff` was not set. Only
+                        then does setting it count against a provider that shows the machine as running.
+                      type: boolean
                     bootID:
                       description: The node's boot ID just before its power was touched.
                       type: string
@@ -1156,6 +1161,12 @@ spec:
                 description: >-
                   What the repair waits for, in a few words. The Succeeded condition has the
                   whole story.
+                type: string
+              waitingSince:
+                description: >-
+                  When the present wait began to count towards `stallsAt`. A timer of its own
+                  puts that off.
+                format: date-time
                 type: string
             type: object
         title: NodeRepair

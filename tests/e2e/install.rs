@@ -130,10 +130,7 @@ async fn helm_installs_upgrades_and_uninstalls() -> Result<()> {
         helm(sb, &["upgrade", "noderepair", &chart, more, own_flag]).await?;
         let deployment = sb.get("deployment", "noderepair/noderepair").await?;
         let args = deployment["spec"]["template"]["spec"]["containers"][0]["args"].to_string();
-        assert!(
-            args.contains("--history-age=1h") && !args.contains("720h"),
-            "{args}"
-        );
+        assert!(args.ends_with(r#""--history-age=1h"]"#), "{args}");
         assert!(args.contains("--history-count=500"), "{args}");
         sb.get("role", "kube-system/noderepair-bootstrap").await?;
 

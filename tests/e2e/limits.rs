@@ -177,7 +177,7 @@ async fn a_failed_repair_blocks_the_next_until_it_is_deleted_or_the_node_recover
 async fn old_repairs_are_pruned_but_manual_ones_never() -> Result<()> {
     Sandbox::builder()
         .workers(3)
-        .operator_args(&["--history-age=1s"])
+        .operator_args(&["--history-age=720h", "--history-age=1s"])
         .run(async |sb| {
             apply_ready(sb, workers(json!({"repair": {"relapseWindow": "1s"}}))).await?;
             sb.apply(manual("worker-2", json!({"steps": ["Reboot"]})))

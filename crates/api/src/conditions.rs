@@ -151,8 +151,9 @@ mod tests {
     fn any_text_can_be_cut_anywhere_and_made_printable() {
         check((text(), 3..40_usize), |(text, bytes)| {
             let short = shorten(&text, bytes);
-            assert!(short.len() <= bytes && text.starts_with(short.trim_end_matches('.')));
-            assert_tame(&crate::printable(&short));
+            assert!(short.len() <= bytes);
+            assert!(crate::printable(&text).starts_with(short.trim_end_matches('.')));
+            assert_tame(&short);
         });
     }
 }

@@ -61,8 +61,9 @@ pub struct NodeRepairSpec {
     /// Touches nothing: the phase becomes Planned, and `status.plan` lists what would be done.
     #[serde(default)]
     pub dry_run: bool,
-    /// States that the machine is off, where no provider can tell. Ignored while the kubelet renews
-    /// its Lease. If the machine in fact runs, its pods may run twice and corrupt their volumes.
+    /// States that the machine is off, where no provider can tell, or in answer to the `PowerOffStuck`
+    /// of a Replace or Remove. Ignored while the kubelet renews its Lease.
+    /// If the machine in fact runs, its pods may run twice and corrupt their volumes.
     #[serde(default)]
     pub assume_powered_off: bool,
     /// Overrides the NodeSet's `cleanup`.

@@ -42,6 +42,9 @@ pub struct MachineProgress {
     pub power_off: Option<Request>,
     /// When its power was first to be cut.
     pub stopping_since: Option<Time>,
+    /// Whether the power-off became overdue while `assumePoweredOff` was not set. Only then does
+    /// setting it count against a provider that shows the machine as running.
+    pub asked_to_confirm: bool,
     /// When the machine was confirmed off or gone, or assumed to be off.
     pub fenced_at: Option<Time>,
     /// When the node's pods had been deleted, for their controllers to start them elsewhere.

@@ -27,6 +27,8 @@ pub struct NodeRepairStatus {
     pub step: Option<Step>,
     /// What the repair waits for, in a few words. The Succeeded condition has the whole story.
     pub waiting_for: String,
+    /// When the present wait began to count towards `stallsAt`. A timer of its own puts that off.
+    pub waiting_since: Option<Time>,
     /// When the repair is Stalled, if it has made no progress by then.
     pub stalls_at: Option<Time>,
     /// The first ten things that have held the repair back, oldest first.

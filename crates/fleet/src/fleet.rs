@@ -270,7 +270,7 @@ impl Fleet {
 
     fn is_expected_to_go(&self, node: &NodeView) -> bool {
         self.may_go.contains(&node.uid)
-            || node.hold().is_some()
+            || node.may_be_deleted()
             || self.contested.contains(&node.name)
     }
 

@@ -167,7 +167,8 @@ pub fn launch_streak(
     let results = launch_results(set, &repairs, current);
     let over_quota = results.last().is_some_and(|it| it.over_quota);
     let mut failed_in = BTreeMap::new();
-    for result in &results {
+    // A quota is the whole project's, and says nothing of a location.
+    for result in results.iter().filter(|it| !it.over_quota) {
         match result.failure {
             Some(_) => failed_in.insert(result.location.clone(), result.ended_at),
             None => failed_in.remove(&result.location),
@@ -314,9 +315,9 @@ mod tests {
             launches
                 .iter_mut()
                 .for_each(|it| it.over_quota = over_quota);
-            let wait = launch_streak(&set(), &[], &launches)
-                .obstacle(&set(), at(0))
-                .unwrap();
+            let streak = launch_streak(&set(), &[], &launches);
+            assert_eq!(streak.failed_in.is_empty(), over_quota, "{story}");
+            let wait = streak.obstacle(&set(), at(0)).unwrap();
             assert!(
                 wait.brief == brief && wait.message.contains(advice),
                 "{wait:?}"

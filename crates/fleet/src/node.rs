@@ -160,14 +160,22 @@ impl NodeView {
     pub(crate) fn marks(&self) -> impl Iterator<Item = (String, Option<Time>)> {
         let kured = self.annotation(keys::KURED_REBOOTING);
         let kured = kured.map(|since| (REBOOTED_BY_KURED.into(), since.parse().ok()));
-        let removals = REMOVAL_TAINTS.iter().filter_map(|(key, tool)| {
+        kured.into_iter().chain(self.removals())
+    }
+
+    /// Whether a person or another tool may be about to delete the Node. kured never does.
+    pub(crate) fn may_be_deleted(&self) -> bool {
+        self.annotation(keys::HOLD).is_some() || self.removals().next().is_some()
+    }
+
+    fn removals(&self) -> impl Iterator<Item = (String, Option<Time>)> {
+        REMOVAL_TAINTS.iter().filter_map(|(key, tool)| {
             let taint = self.taints.iter().find(|it| it.key == *key)?;
             // cluster-autoscaler puts the Unix time in the value.
             let value = (taint.value.parse().ok()).and_then(|it| Time::from_timestamp(it, 0));
             let since = value.or_else(|| taint.time_added.as_ref()?.parse().ok());
             Some((format!("being removed by {tool}"), since))
-        });
-        kured.into_iter().chain(removals)
+        })
     }
 
     pub fn target(&self) -> Target {

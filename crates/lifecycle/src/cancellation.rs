@@ -38,7 +38,7 @@ pub fn reason(repair: &Repair) -> Option<(Reason, String)> {
         return Some((Reason::Superseded, message));
     }
     let waits_to_repair_it = |peer: &&NodeRepair| {
-        peer.spec.trigger == Trigger::Health
+        peer.is_urgent()
             && peer.node_uid() == repair.object.node_uid()
             && peer.seniority().0 >= repair.object.seniority().0
             && peer.waits_for(&[Reason::OtherRepairActive])

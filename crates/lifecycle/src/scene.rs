@@ -38,6 +38,8 @@ pub struct Scene {
     pub fleet: Fleet,
     /// The other repairs.
     pub peers: Vec<Arc<NodeRepair>>,
+    /// The node that the operator runs on.
+    pub own_node: Option<&'static str>,
 }
 
 impl Scene {
@@ -75,6 +77,7 @@ impl Scene {
             facts,
             fleet: Fleet::default(),
             peers: Vec::new(),
+            own_node: None,
         }
         .machine(MachineState::Running)
     }
@@ -183,7 +186,7 @@ impl Scene {
             repairs: &self.peers,
             facts: &self.facts,
             now: at(60),
-            own_node: None,
+            own_node: self.own_node,
             entropy: 0,
         };
         // The other controllers find the policy as the repair controller has recorded it.

@@ -168,14 +168,31 @@ fn a_persons_word_fences_a_silent_machine_that_does_not_stop() {
         scene.spec = json!({"assumePoweredOff": assumed});
         scene
     };
+    let asked = || removal().with("/attempts/0/askedToConfirm", true);
+    for assumed in [false, true] {
+        let status = stuck(removal(), assumed)
+            .decide::<MachineController>()
+            .status
+            .status;
+        assert_eq!(status.attempts[0].machine.asked_to_confirm, !assumed);
+    }
     let mut unasked = removal();
     unasked.spec = json!({"assumePoweredOff": true});
     check::<MachineController>([
         ("no word", stuck(removal(), false), "PowerOffStuck"),
-        ("a word", stuck(removal(), true), "add [OutOfService]"),
+        (
+            "a word given in advance",
+            stuck(removal(), true),
+            "PowerOffStuck",
+        ),
+        (
+            "a word in answer",
+            stuck(asked(), true),
+            "add [OutOfService]",
+        ),
         (
             "its kubelet reports",
-            stuck(removal().live(), true),
+            stuck(asked().live(), true),
             "PowerOffStuck",
         ),
         ("it has not been asked to stop", unasked, "PowerOff"),

@@ -73,6 +73,8 @@ enum Command {
     /// Print a script that completes this command in a shell.
     Completions { shell: clap_complete::Shell },
     /// Run the operator, on the usual kubeconfig or in-cluster credentials.
+    // So that an overlay can append a flag that the manifests already give.
+    #[command(args_override_self = true)]
     Run(run::Options),
 }
 

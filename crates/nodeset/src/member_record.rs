@@ -33,25 +33,26 @@ pub async fn run(cluster: Arc<Cluster>, kube: Kube) {
         }
     });
     let config_maps = Collection::within::<ConfigMap>(&kube.client, &kube.namespace);
-    let mut written = HashMap::<String, Written>::new();
+    // A set is in here once its record has been read, with `None` after a write that failed.
+    let mut written = HashMap::<String, Option<Written>>::new();
     loop {
         changed.notified().await;
-        let mut before = std::mem::take(&mut written);
+
         let (sets, mut pause) = (cluster.sets.state(), BETWEEN_WRITES);
+        written.retain(|uid, _| {
+            sets.iter()
+                .any(|set| set.metadata.uid.as_ref() == Some(uid))
+        });
         for set in sets.iter().filter(|_| cluster.not_ready_reason().is_none()) {
-            let uid = set.uid().unwrap_or_default();
             let record = Record {
                 cluster: &cluster,
                 config_maps: &config_maps,
                 set,
             };
-            match record.update(before.remove(&uid)).await {
-                Ok(hashes) => drop(written.insert(uid, hashes)),
-                Err(error) => {
-                    tracing::warn!(set = set.name_any(), %error, "a Node that is deleted while no operator runs would go unnoticed");
-                    changed.notify_one();
-                    pause = AFTER_FAILURE;
-                }
+            if let Err(error) = record.update(&mut written).await {
+                tracing::warn!(set = set.name_any(), %error, "a Node that is deleted while no operator runs would go unnoticed");
+                changed.notify_one();
+                pause = AFTER_FAILURE;
             }
         }
         tokio::time::sleep(pause).await;
@@ -71,11 +72,19 @@ impl Record<'_> {
         format!("noderepair-members-{uid}-{index}")
     }
 
-    async fn update(&self, written: Option<Written>) -> Result<Written, ApiError> {
-        let mut written = match written {
-            Some(written) => written,
-            None => self.recall().await?,
+    async fn update(&self, all: &mut HashMap<String, Option<Written>>) -> Result<(), ApiError> {
+        let uid = self.set.uid().unwrap_or_default();
+        let written = match all.get_mut(&uid).map(Option::take) {
+            Some(Some(written)) => written,
+            // Later reads show our own record, which may list a Node that we saw leave as planned.
+            known => self.read(known.is_none()).await?,
         };
+        let slot = all.entry(uid).or_default();
+        *slot = Some(self.write_changes(written).await?);
+        Ok(())
+    }
+
+    async fn write_changes(&self, mut written: Written) -> Result<Written, ApiError> {
         let set = self.set.name_any();
         let members = members(&self.cluster.fleet(), &set);
         let Some(members) = members else {
@@ -94,8 +103,8 @@ impl Record<'_> {
         Ok(written)
     }
 
-    /// Tells the model of the recorded members that have gone.
-    async fn recall(&self) -> Result<Written, ApiError> {
+    /// The first time, tells the model of the recorded members that have gone.
+    async fn read(&self, is_first: bool) -> Result<Written, ApiError> {
         let mut written = Written::new();
         while let Some(stored) = self.config_maps.get(&self.name(written.len())).await? {
             let text = stored.data.as_ref().and_then(|it| it.get(KEY));
@@ -105,7 +114,9 @@ impl Record<'_> {
                 .iter()
                 .map(|it| identity(&it.node_uid, &it.provider_id, it.control_plane));
             written.push(hash(identities));
-            self.cluster.recall_members(&self.set.name_any(), targets);
+            if is_first {
+                self.cluster.recall_members(&self.set.name_any(), targets);
+            }
         }
         Ok(written)
     }

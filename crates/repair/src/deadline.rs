@@ -1,8 +1,8 @@
 //! When a repair that waits is Stalled.
 //!
 //! The reason of each wait allows it a time, counted from the end of any timer of its own, or from
-//! the repair's last progress. Reasons that allow the same time share one clock, so a repair that
-//! goes to and fro between two of them stalls all the same.
+//! the repair's last progress. A repair that goes to and fro between two reasons stalls all the
+//! same, since they share a clock if they allow the same time, or if one is a call that failed.
 
 use noderepair_api::conditions::{self, LONGEST_MESSAGE, from_k8s, moment, shorten};
 use noderepair_api::{NodeRepair, Reason, Time};
@@ -19,10 +19,19 @@ const BEHIND_OTHERS: [Reason; 6] = [
     Reason::RemovingSurplus,
 ];
 
+/// These interrupt another wait, rather than end it.
+const UNANSWERED: [Reason; 5] = [
+    Reason::ApiUnavailable,
+    Reason::ProviderUnavailable,
+    Reason::ProviderThrottled,
+    Reason::EtcdUnavailable,
+    Reason::CephUnavailable,
+];
+
 /// Records `status.stallsAt`, and makes the wait a stalled one from then on.
 pub fn apply(repair: &mut Repair, wait: Wait) -> Wait {
-    let stalls_at = stalls_at(repair, &wait);
-    repair.status.stalls_at = stalls_at;
+    let (since, stalls_at) = clock(repair, &wait).unzip();
+    (repair.status.waiting_since, repair.status.stalls_at) = (since, stalls_at);
     let Some(time) = stalls_at.filter(|it| repair.now >= *it) else {
         return wait;
     };
@@ -42,28 +51,37 @@ pub fn apply(repair: &mut Repair, wait: Wait) -> Wait {
     }
 }
 
-/// From when the stored deadline counts, if this reason shares its clock.
-pub fn counted_from(repair: &NodeRepair, reason: Reason) -> Option<Time> {
-    let (status, allowed) = (repair.state(), reason.deadline().after);
+/// The stored start and deadline, if this reason shares their clock.
+fn running_clock(repair: &NodeRepair, reason: Reason) -> Option<(Time, Time)> {
+    let status = repair.state();
     let last = Reason::parse(&conditions::find(&status.conditions, conditions::SUCCEEDED)?.reason)?;
-    (last.deadline().after == allowed).then_some(status.stalls_at? - allowed.to_std())
+    let is_shared = last.deadline().after == reason.deadline().after
+        || [last, reason].iter().any(|it| UNANSWERED.contains(it));
+    status
+        .waiting_since
+        .zip(status.stalls_at)
+        .filter(|_| is_shared)
 }
 
-fn stalls_at(repair: &Repair, wait: &Wait) -> Option<Time> {
+/// From when the wait counts, and when it stalls.
+fn clock(repair: &Repair, wait: &Wait) -> Option<(Time, Time)> {
     let is_idle =
         repair.status.phase.is_final() || repair.object.spec.dry_run || wait.reason.is_at_rest();
     if is_idle || wait.severity == Severity::Stalled {
         return None;
     }
     let (allowed, now) = (wait.reason.deadline().after, repair.now);
-    let since = counted_from(repair.object, wait.reason).map_or(now, |it| it.min(now));
-    let mut since = wait.ends_at.map_or(since, |it| it.max(since));
+    let (since, before) = running_clock(repair.object, wait.reason).unwrap_or((now, now));
+    let since = wait.ends_at.into_iter().fold(since.min(now), Time::max);
+    // A call that fails late in a longer wait gets its own time, as far as that wait has any left.
+    let stalls_at = (since + allowed).max(before.min(now + allowed));
     // Progress is looked for only now, or each stage and each peer would cost a write.
-    if now >= since + allowed {
-        let progress = progressed_at(repair, wait).filter(|it| now < *it + allowed);
-        since = progress.unwrap_or(since);
+    if now >= stalls_at
+        && let Some(progress) = progressed_at(repair, wait).filter(|it| now < *it + allowed)
+    {
+        return Some((progress, progress + allowed));
     }
-    Some(since + allowed)
+    Some((since, stalls_at))
 }
 
 fn progressed_at(repair: &Repair, wait: &Wait) -> Option<Time> {

@@ -50,8 +50,12 @@ pub fn sum_up(draft: &mut Draft, flow: Flow) -> Flow {
     let last = last_wait(repair)
         .filter(|it| !(has_moved_on || (is_idle && it.severity > Severity::Progress)));
     let under_way = format!("The repair of node {} is under way.", repair.node_name());
-    let wait = (wait.or(last)).unwrap_or(Wait::progress(Reason::Progressing, "", under_way));
-    let wait = deadline::apply(repair, wait);
+    let wait = match (wait, last) {
+        // A stall that stands keeps the deadline that led to it.
+        (None, Some(last)) if last.severity == Severity::Stalled => last,
+        (Some(wait), _) | (None, Some(wait)) => deadline::apply(repair, wait),
+        (None, None) => deadline::apply(repair, Wait::progress(Reason::Progressing, "", under_way)),
+    };
     note_obstacle(repair, &wait);
     describe(repair, wait);
     let stalls_at = repair.status.stalls_at.filter(|it| *it > repair.now);
@@ -93,7 +97,7 @@ fn last_wait(repair: &Repair) -> Option<Wait> {
     };
     Some(Wait {
         severity,
-        ends_at: deadline::counted_from(repair.object, reason),
+        ends_at: status.waiting_since,
         ..Wait::progress(reason, &status.waiting_for, &condition.message)
     })
 }

@@ -115,6 +115,10 @@ fn waiting(before: &str, stalls_at: i64, reason: &str) -> Scene {
     let succeeded = json!({"type": "Succeeded", "status": "Unknown", "reason": before, "message": "Why.", "lastTransitionTime": at(0)});
     Scene::new("Reboot")
         .with("/conditions", json!([succeeded]))
+        .with(
+            "/waitingSince",
+            json!(at(stalls_at) - Reason::parse(before).unwrap().deadline().after.to_std()),
+        )
         .with("/stallsAt", json!(at(stalls_at)))
         .with("/controllers", reported("Blocked", reason, false))
 }
@@ -132,7 +136,23 @@ fn a_wait_that_outlasts_its_deadline_stalls_the_repair() {
         }
     };
     for (case, scene, expected) in [
-        ("new", waiting("ConcurrencyLimit", 10, DOWN), 75),
+        ("new", waiting("Paused", 10, "QuorumAtRisk"), 90),
+        (
+            "late in a longer wait",
+            waiting("CephNotSafeToDestroy", 300, "CephUnavailable"),
+            75,
+        ),
+        (
+            "at the end of one",
+            waiting("QuorumAtRisk", 65, "EtcdUnavailable"),
+            65,
+        ),
+        (
+            "back in the longer wait",
+            waiting("CephUnavailable", 75, "CephNotSafeToDestroy")
+                .with("/waitingSince", json!(at(-420))),
+            300,
+        ),
         ("in time", waiting(DOWN, 70, DOWN), 70),
         ("overdue", waiting(DOWN, 50, DOWN), 50),
         (
@@ -172,6 +192,28 @@ fn a_wait_that_outlasts_its_deadline_stalls_the_repair() {
 }
 
 #[test]
+fn a_stall_lasts_through_a_decision_to_act() {
+    let mut scene = waiting("HandingOver", 50, "HandingOver")
+        .with("/controllers", json!({}))
+        .with("/phase", "Draining");
+    let stall = json!({"type": "Stalled", "status": "True", "reason": "HandingOver", "message": "Why.", "lastTransitionTime": at(50)});
+    scene.status["conditions"]
+        .as_array_mut()
+        .unwrap()
+        .push(stall);
+    scene.own_node = Some("n");
+    let decision = scene.decide::<Controller>();
+    assert!(
+        matches!(decision.next, Some(Next::Act(_))),
+        "{:?}",
+        decision.next
+    );
+    let status = decision.status.status;
+    assert_eq!(status.stalls_at, Some(at(50)));
+    assert!(conditions::is_true(&status.conditions, conditions::STALLED));
+}
+
+#[test]
 fn a_lasting_refusal_ends_the_step_and_only_a_sick_node_goes_on_to_the_next() {
     let refusals =
         json!({"count": 3, "firstAt": at(0), "lastAt": at(5), "message": "no such action"});
@@ -185,6 +227,47 @@ fn a_lasting_refusal_ends_the_step_and_only_a_sick_node_goes_on_to_the_next() {
         decided(refused().live()).outcome.unwrap().phase,
         Phase::Failed
     );
+    for was_unhealthy in [false, true] {
+        let left_off = Scene::new("PowerCycle")
+            .machine(Off)
+            .done(&["fencedAt"])
+            .with("/nodeWasUnhealthy", was_unhealthy)
+            .with(
+                "/attempts/0/powerOff",
+                json!({"requestedAt": at(0), "acceptedAt": at(0)}),
+            )
+            .with("/attempts/0/refusals", refusals.clone());
+        assert_eq!(
+            decided(left_off).attempts[0].given_up.is_empty(),
+            !was_unhealthy
+        );
+    }
+}
+
+#[test]
+fn an_unfinished_drain_of_a_dead_node_gives_way_to_whoever_would_repair_it() {
+    for (trigger, was_unhealthy, gives_way) in [
+        ("Health", false, true),
+        ("External", false, true),
+        ("Manual", true, true),
+        ("Rollout", false, false),
+    ] {
+        let waiting = json!({"type": "Succeeded", "status": "Unknown", "reason": "OtherRepairActive", "message": "", "lastTransitionTime": at(0)});
+        let peer = json!({
+            "metadata": {"name": "peer"},
+            "spec": {"nodeName": "n", "nodeUID": "u", "trigger": trigger},
+            "status": {"nodeWasUnhealthy": was_unhealthy, "conditions": [waiting]},
+        });
+        let mut scene = Scene::new("Drain").with("/steps", json!(["Drain"]));
+        scene.spec = json!({"steps": ["Drain"]});
+        scene.peers = vec![serde_json::from_value(peer).unwrap()];
+        let reason = decided(scene).outcome.map(|it| it.reason);
+        assert_eq!(
+            reason.as_deref(),
+            gives_way.then_some("Superseded"),
+            "{trigger}"
+        );
+    }
 }
 
 #[test]

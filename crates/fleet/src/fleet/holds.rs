@@ -138,6 +138,29 @@ mod tests {
     }
 
     #[test]
+    fn only_kureds_mark_does_not_explain_a_deleted_node() {
+        for (mut node, expected) in [
+            (
+                json!({"metadata": {"annotations": {keys::KURED_REBOOTING: ""}}}),
+                false,
+            ),
+            (json!({"metadata": {"annotations": {keys::HOLD: ""}}}), true),
+            (
+                json!({"spec": {"taints": [{"key": "ToBeDeletedByClusterAutoscaler"}]}}),
+                true,
+            ),
+        ] {
+            node["metadata"]["name"] = json!("n");
+            let view: NodeView = from_value(node.clone()).unwrap();
+            assert_eq!(
+                Fleet::default().is_expected_to_go(&view),
+                expected,
+                "{node}"
+            );
+        }
+    }
+
+    #[test]
     fn kureds_lock_holds_until_its_ttl() {
         for (ready, created, expires, expected) in [
             ("True", -4320, None, Some(None)),

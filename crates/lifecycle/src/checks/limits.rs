@@ -98,7 +98,25 @@ pub fn min_ready<A>(repair: &Repair, peers: &[&NodeRepair], step: Step) -> Flow<
     let Some(set) = repair.set_state().filter(|_| !repair.status.surplus) else {
         return Continue(());
     };
-    let needed = set.object.spec.limits.least_ready(set.size());
+    // A node and its successor count once, or a Replace would raise the limit that it has to meet.
+    let is_doubled = |it: &&NodeRepair| {
+        it.set_name() == repair.status.node_set
+            && it.is_acting()
+            && set.node(it.node_name()).is_some()
+            && it
+                .launches()
+                .iter()
+                .any(|it| it.joined_at.is_some() && set.node(&it.node_name).is_some())
+    };
+    let doubled = peers
+        .iter()
+        .copied()
+        .chain([repair.object])
+        .filter(is_doubled)
+        .count();
+    let size =
+        (set.object.spec.replicas).map_or(set.size().saturating_sub(doubled), |it| it as usize);
+    let needed = set.object.spec.limits.least_ready(size);
     let is_ready = |name: &str| set.node(name).is_some_and(|node| node.is_ready());
     if needed == 0 || !(is_ready(repair.node_name()) || step == Step::Remove) {
         return Continue(());
@@ -144,4 +162,51 @@ fn hourly_cap<A>(repair: &Repair, siblings: &[&NodeRepair], set: &NodeSet) -> Fl
     );
     let wait = Wait::blocked(Reason::HourlyLimit, "the hourly limit", message);
     Break(wait.back_off().ends_at(free_at).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use noderepair_api::Time;
+    use noderepair_fleet::Fleet;
+    use serde_json::{from_value, json};
+
+    use super::*;
+    use crate::{Facts, Snapshot};
+
+    #[test]
+    fn a_percentage_of_ready_nodes_leaves_out_the_node_that_is_one_too_many() {
+        let now = Time::default();
+        let joined = json!([{"nodeName": "d", "joinedAt": now}]);
+        for (step, replicas, launches, passes) in [
+            (Step::Replace, None, joined, true),
+            (Step::Remove, Some(3), json!([]), true),
+            (Step::Remove, None, json!([]), false),
+        ] {
+            let (mut fleet, labels) = (Fleet::default(), json!({"pool": "a"}));
+            let spec = json!({"selector": {"matchLabels": labels}, "replicas": replicas, "limits": {"minReady": "80%"}});
+            fleet.update_set(Arc::new(NodeSet::new("s", from_value(spec).unwrap())), now);
+            for name in ["a", "b", "c", "d"] {
+                let ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+                let node = json!({"metadata": {"name": name, "uid": name, "labels": labels}, "status": ready});
+                fleet.update_node(from_value(node).unwrap(), now);
+            }
+            let status = json!({"phase": "Draining", "nodeSet": "s", "target": {"nodeName": "a"}, "attempts": [{"step": step, "startedAt": now}], "launches": launches});
+            let object =
+                json!({"metadata": {"name": "a"}, "spec": {"nodeName": "a"}, "status": status});
+            let (object, facts) = (from_value(object).unwrap(), Facts::default());
+            let repair = Repair::new(Snapshot {
+                object: &object,
+                fleet: &fleet,
+                repairs: &[],
+                facts: &facts,
+                now,
+                own_node: None,
+                entropy: 0,
+            });
+            let flow = min_ready::<()>(&repair, &[], step);
+            assert_eq!(flow.is_continue(), passes, "{step} {replicas:?}");
+        }
+    }
 }

@@ -9,7 +9,6 @@ use noderepair_fleet::Wait;
 use noderepair_runtime::{Next, unless};
 
 use super::powered_off;
-use super::restart::PATIENCE;
 use crate::{Flow, Owner, Query, Repair};
 
 pub enum Presence<'a> {
@@ -174,16 +173,11 @@ pub fn unfenced<'a, A>(repair: &Repair<'a>) -> Flow<A, Option<&'a Machine>> {
 
 /// A dead hypervisor never confirms a power-off, and goes on showing its machines as running. So
 /// there a person's word counts against the provider's, for a machine that will not be needed again.
+/// A word that was given before the provider disagreed does not.
 pub fn is_assumed_stopped(repair: &Repair) -> bool {
-    let is_overdue = |since| repair.now >= since + PATIENCE;
     repair.object.spec.assume_powered_off
-        && repair.status.committed()
+        && repair.attempt.machine.asked_to_confirm
         && !repair.is_live()
-        && repair
-            .attempt
-            .machine
-            .stopping_since
-            .is_some_and(is_overdue)
 }
 
 /// Somebody may have started the machine again since it was fenced.

@@ -91,10 +91,13 @@ pub fn refusal(repair: &Repair) -> Option<String> {
     let refusals = machine.refusals.as_ref().filter(|_| !step.retires())?;
     let lasting = repair.policy.repair.reboot_timeout.min(PATIENCE);
     let is_stopping = machine.power_off.is_some() && machine.fenced_at.is_none();
+    // A node that is down only because we cut its power is not sick, and is owed its power back.
+    let owes_power = machine.power_off.is_some() && !repair.object.is_urgent();
     let is_final = refusals.count >= MOST_TRIES
         && refusals.last_at >= refusals.first_at + lasting
         && request(repair).is_none()
-        && !is_stopping;
+        && !is_stopping
+        && !owes_power;
     let Refusals { count, message, .. } = refusals;
     is_final.then(|| {
         format!(

@@ -62,6 +62,7 @@ pub fn fence(draft: &mut Draft) -> Flow {
     draft.progress().fenced_at.get_or_insert(now);
     if !machine::is_assumed_stopped(draft) {
         draft.progress().stopping_since = None;
+        draft.progress().asked_to_confirm = false;
     }
     Continue(())
 }
@@ -134,7 +135,12 @@ fn judge_slow_stop(draft: &mut Draft, machine: &Machine, since: Time, wait: Wait
         moment(since)
     );
     if draft.status.committed() && !draft.is_live() {
-        message += &powered_off::hint(draft);
+        if draft.object.spec.assume_powered_off {
+            message += " spec.assumePoweredOff was set before this was known, so it does not count. If the machine is off, first set it to false.";
+        } else {
+            draft.progress().asked_to_confirm = true;
+            message += &powered_off::hint(draft);
+        }
     }
     Continue(Wait::stalled(Reason::PowerOffStuck, wait.brief, message).until(wait.until))
 }

@@ -67,11 +67,8 @@ spec:
             {{- else }}
             - --etcd-secret={{ .Values.etcd.secret }}
             {{- end }}
-            {{- /* A flag may be given only once, and extraArgs may hold these. */}}
             {{- range $key, $value := .Values.history }}
-            {{- if not (contains (print "--history-" $key) (join " " $.Values.extraArgs)) }}
             - --history-{{ $key }}={{ $value }}
-            {{- end }}
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}

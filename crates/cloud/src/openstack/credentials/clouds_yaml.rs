@@ -26,7 +26,20 @@ const READ: &[&str] = &[
     "verify",
 ];
 
-pub(super) fn parse(key: &str, text: &str) -> Result<BTreeMap<String, Settings>> {
+pub(super) fn parse(public: &str, secure: Option<&str>) -> Result<BTreeMap<String, Settings>> {
+    let public = clouds("clouds.yaml", public)?;
+    let secure = secure.map(|text| clouds("secure.yaml", text)).transpose()?;
+    let mut secure = secure.unwrap_or_default();
+    let merged = public.into_iter().map(|(name, mut cloud)| {
+        let overlay = secure.remove(&name).unwrap_or_default();
+        cloud.settings.extend(overlay.settings);
+        cloud.regions.extend(overlay.regions);
+        (name, cloud.in_region())
+    });
+    Ok(merged.collect())
+}
+
+fn clouds(key: &str, text: &str) -> Result<BTreeMap<String, Mapping>> {
     let file = yaml::document::<Mapping>(text.as_bytes());
     let file = file.map_err(|error| Error::credentials(format!("key \"{key}\": {error}")))?;
     let clouds = file.unwrap_or_default().clouds;
@@ -34,14 +47,11 @@ pub(super) fn parse(key: &str, text: &str) -> Result<BTreeMap<String, Settings>>
         let message = format!("key \"{key}\" has no entry under clouds");
         return Err(Error::credentials(message));
     }
-    Ok(clouds
-        .into_iter()
-        .map(|(name, it)| (name, it.in_region()))
-        .collect())
+    Ok(clouds)
 }
 
-/// The file, a cloud, its `auth`, or one of its `regions`. Values are read as text, so that a password such as `0123`
-/// keeps its spelling.
+/// The file, a cloud, its `auth`, or one of its `regions`. Values are read as text, so that a
+/// password such as `0123` keeps its spelling.
 #[derive(Default)]
 struct Mapping {
     clouds: BTreeMap<String, Mapping>,
@@ -52,10 +62,13 @@ struct Mapping {
 impl Mapping {
     /// Like the OpenStack clients, takes the first of `regions` unless `region_name` picks another.
     fn in_region(mut self) -> Settings {
-        let wanted = self.settings.get("region_name");
-        let mut regions = self.regions.into_iter().map(|it| it.0.settings);
-        let region = regions.find(|it| wanted.is_none() || it.get("region_name") == wanted);
-        self.settings.extend(region.unwrap_or_default());
+        let regions = Vec::from_iter(self.regions.into_iter().map(|it| it.0.settings));
+        let mut named = std::iter::once(&self.settings).chain(&regions);
+        let wanted = named.find_map(|it| it.get("region_name")).cloned();
+        let matching = regions
+            .into_iter()
+            .filter(|it| it.get("region_name") == wanted.as_ref());
+        self.settings.extend(matching.flatten());
         self.settings
     }
 }

@@ -38,13 +38,8 @@ pub(super) struct Credentials {
 impl Clouds {
     pub fn read(secret: &SecretData) -> Result<Self> {
         if let Some(public) = text(secret, "clouds.yaml")? {
-            let mut clouds = clouds_yaml::parse("clouds.yaml", &public)?;
-            if let Some(secure) = text(secret, "secure.yaml")? {
-                for (name, settings) in clouds_yaml::parse("secure.yaml", &secure)? {
-                    clouds.entry(name).and_modify(|it| it.extend(settings));
-                }
-            }
-            return Ok(Self::Named(clouds));
+            let secure = text(secret, "secure.yaml")?;
+            return clouds_yaml::parse(&public, secure.as_deref()).map(Self::Named);
         }
         match text(secret, "cloud.conf")? {
             Some(text) => cloud_conf::parse(&text).map(Self::Single),

@@ -98,6 +98,21 @@ fn a_region_comes_from_regions_with_its_own_values() {
 }
 
 #[test]
+fn the_region_is_chosen_after_secure_yaml_is_merged() {
+    let public = "clouds: {a: {region_name: Two, auth: {auth_url: 'https://k.example', username: u, project_id: p, user_domain_id: d}}}";
+    let secure = "clouds: {a: {regions: [{name: One, values: {auth: {password: one}}}, {name: Two, values: {auth: {password: two}}}]}}";
+    let files = [
+        ("clouds.yaml", public.as_bytes()),
+        ("secure.yaml", secure.as_bytes()),
+    ];
+    let read = read(&files, None).unwrap();
+    assert_eq!(
+        (read.region.as_deref(), &*read.secret),
+        (Some("Two"), "two")
+    );
+}
+
+#[test]
 fn a_password_keeps_its_awkward_characters() {
     for (written, meant) in [
         ("a#b;c=d", "a#b;c=d"),

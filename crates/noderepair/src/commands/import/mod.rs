@@ -25,7 +25,7 @@ pub struct Options {
     file: PathBuf,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Import {
     sets: Vec<Value>,
     /// The settings that have no counterpart. Never their values, which may be secret.
@@ -95,7 +95,7 @@ impl Import {
                     self.document(item)?;
                 }
             }
-            Some("ConfigMap") => self.config_map(&document)?,
+            Some("ConfigMap") => self.config_map(&document),
             Some(kind) => self.note(format!("a {kind} in the file is ignored.")),
             None if !document.is_object() => {
                 self.documents(document.as_array().cloned().unwrap_or_default())?;
@@ -113,7 +113,7 @@ impl Import {
     }
 
     /// Any key may hold a config, beside others that are no YAML at all, such as templates.
-    fn config_map(&mut self, map: &Value) -> Result<()> {
+    fn config_map(&mut self, map: &Value) {
         let name = map["metadata"]["name"].as_str().unwrap_or_default();
         for (key, text) in map["data"].as_object().into_iter().flatten() {
             let text = text.as_str().unwrap_or_default();
@@ -121,14 +121,18 @@ impl Import {
                 .iter()
                 .chain(&ekco::KEYS)
                 .chain(&["nodehealthcheck"]);
-            let is_config = marks.any(|mark| text.to_lowercase().contains(mark));
-            match parse(text.as_bytes()) {
-                _ if !is_config => {}
-                Ok(documents) => self.documents(documents)?,
-                Err(why) => self.note(format!("data.{key} of ConfigMap {name} is ignored: {why}.")),
+
+            if !marks.any(|mark| text.to_lowercase().contains(mark)) {
+                continue;
+            }
+            let mut with_it = self.clone();
+            match parse(text.as_bytes()).and_then(|it| with_it.documents(it)) {
+                Ok(()) => *self = with_it,
+                Err(why) => self.note(format!(
+                    "data.{key} of ConfigMap {name} is ignored: {why:#}."
+                )),
             }
         }
-        Ok(())
     }
 
     fn omit(&mut self, setting: &str, why: &str) {
