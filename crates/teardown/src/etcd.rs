@@ -176,8 +176,13 @@ impl ClusterEtcd {
             )));
         }
         let member_list = client.member_health(&seeds).await;
+        let member_list = member_list.map_err(|error| self.wait("list etcd's members", error))?;
+        // That would read as a datastore with no quorum to keep.
+        if member_list.members.is_empty() {
+            return Err(self.no_access("the endpoints answer, but list no etcd member"));
+        }
         Ok(MemberHealth {
-            member_list: member_list.map_err(|error| self.wait("list etcd's members", error))?,
+            member_list,
             external,
             hosts: hosts.into_keys().collect(),
         })

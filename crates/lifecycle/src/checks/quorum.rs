@@ -158,8 +158,12 @@ fn check_members<A>(repair: &Repair, member: Option<&Member>, disruption: Disrup
     if !repair.status.target.control_plane {
         return Continue(());
     }
-    let members = &member_health(repair)?.member_list;
-    let verdict = members.check(member.map(|member| member.id), disruption);
+    let health = member_health(repair)?;
+    // An SQL database has no quorum that a node could break.
+    if health.other_datastore().is_some() {
+        return Continue(());
+    }
+    let verdict = (health.member_list).check(member.map(|member| member.id), disruption);
     unless(verdict.err().map(|why| {
         let message = format!("{}.", why.trim_end_matches('.'));
         Wait::blocked(Reason::QuorumAtRisk, "etcd quorum", message).back_off()
