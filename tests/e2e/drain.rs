@@ -267,7 +267,12 @@ async fn a_timed_out_drain_waits_until_forced_and_then_keeps_the_pods_grace() ->
         sb.patch("noderepair", "worker-1", force).await?;
         sb.wait_for("pod", &name, "/metadata/deletionGracePeriodSeconds", 600)
             .await?;
-        gives_reason(sb, "worker-1", "Evicting").await?;
+        eventually("the stall to name the grace period", async || {
+            let message = gives_reason(sb, "worker-1", "DrainTimedOut").await?;
+            ensure!(message.contains("grace period ends"), "{message}");
+            Ok(())
+        })
+        .await?;
         machine.set_pods_never_stop(false);
         let repair = in_phase(sb, "worker-1", "Drained").await?;
         assert_ne!(condition(&repair, "Stalled")["status"], "True");

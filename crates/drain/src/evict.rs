@@ -139,9 +139,13 @@ fn judge(draft: &Draft, plan: &Plan, wait: Wait) -> Wait {
     let cause = match plan.grace_ends_at.filter(is_lasting) {
         _ if is_blocked => format!("{} To delete these pods regardless: {force}", wait.message),
         Some(end) => format!(
-            "Waiting for {} to stop, whose grace period ends at {}. To cut it short: kubectl delete pod --now. An unhealthy node goes on regardless after: {force}",
+            "Waiting for {} to stop, whose grace period ends at {}. To cut it short: kubectl delete pod --now.{}",
             some_of(&plan.terminating),
-            moment(end)
+            moment(end),
+            match policy.on_timeout {
+                OnTimeout::Wait => format!(" An unhealthy node goes on regardless after: {force}"),
+                OnTimeout::Force => String::new(),
+            }
         ),
         None => return wait,
     };
