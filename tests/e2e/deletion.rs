@@ -92,7 +92,8 @@ async fn a_replacement_loses_its_node(sb: &Sandbox, name: &str, cancel: bool) ->
 }
 
 async fn a_node_is_deleted_while_no_operator_runs(sb: &Sandbox) -> Result<()> {
-    let changes = json!({"replicas": 1, "leakedMachines": "Delete"});
+    let changes =
+        json!({"replicas": 1, "leakedMachines": "Delete", "health": {"openRepairs": false}});
     let (pool, []) = Pool::start(sb, "renamed-leak", changes).await?;
     let node = converges(sb, "renamed-leak", 1).await?.remove(0);
     let leak = pool.launch(0).await?;

@@ -107,6 +107,7 @@ fn side_effects(sb: &Sandbox, operator: &Operator) -> Vec<String> {
     let mut calls = operator.proxy().calls("WRITE");
     calls.retain(|call| {
         let is_record = call.matches("* /apis/noderepair.dev/*/*/*/**")
+            || call.matches("* /api/v1/namespaces/noderepair/configmaps/**")
             || call.matches("* /apis/events.k8s.io/**");
         let took_effect = call.status.is_some_and(|status| status < 300);
         // A dry run of a deletion says so only in its body, and finds nothing.

@@ -140,7 +140,7 @@ async fn bad_specs_are_refused_by_field_and_kubectl_explains_the_kinds() -> Resu
             for (short_name, columns) in [
                 (
                     "nset",
-                    "NAME MODE DESIRED READY UNHEALTHY REPAIRING AGE workers Active",
+                    "NAME MODE DESIRED READY UNHEALTHY REPAIRING STATE AGE workers Active",
                 ),
                 ("nrep", "NAME NODE SET STEP PHASE WAITING FOR AGE old"),
             ] {

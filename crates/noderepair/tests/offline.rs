@@ -139,7 +139,11 @@ fn a_node_health_check_keeps_its_cooldown_and_a_label_with_no_value() {
 fn wrapping_and_encoding_change_nothing() {
     let map = json!({"kind": "ConfigMap", "data": {"config.yaml": EKCO}});
     let config: Value = serde_saphyr::from_str(EKCO).unwrap();
-    let other = json!({"kind": "ConfigMap", "data": {"app.yaml": "a: {{ .Values.a }} b: [", "config.json": r#"{"healthcheck": {"path": "/"}}"#}});
+    let other = json!({"kind": "ConfigMap", "data": {"app.yaml": "a: {{ .Values.a }} b: ["}});
+    let alike = json!({"kind": "ConfigMap", "metadata": {"name": "web"}, "data": {"config.json": r#"{"healthcheck": {"path": "/"}}"#}});
+    let (sets, remarks) = import(json!([alike, map]).to_string());
+    assert_eq!(sets, import(EKCO).0);
+    assert!(remarks.contains("data.config.json of ConfigMap web is ignored"));
     for form in [
         json!({"kind": "List", "items": [other, map]}).to_string(),
         json!({"kind": "ConfigMapList", "items": [{"data": map["data"]}]}).to_string(),

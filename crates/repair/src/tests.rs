@@ -193,9 +193,7 @@ fn a_wait_that_outlasts_its_deadline_stalls_the_repair() {
 
 #[test]
 fn a_stall_lasts_through_a_decision_to_act() {
-    let mut scene = waiting("HandingOver", 50, "HandingOver")
-        .with("/controllers", json!({}))
-        .with("/phase", "Draining");
+    let mut scene = waiting("HandingOver", 50, "HandingOver").with("/phase", "Draining");
     let stall = json!({"type": "Stalled", "status": "True", "reason": "HandingOver", "message": "Why.", "lastTransitionTime": at(50)});
     scene.status["conditions"]
         .as_array_mut()

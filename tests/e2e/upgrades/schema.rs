@@ -20,7 +20,10 @@ const CONSTRAINTS: [&str; 6] = [
     "x-kubernetes-list-map-keys",
 ];
 /// New rules on old fields that refuse nothing which a release accepted.
-const HARMLESS_RULES: [&str; 0] = [];
+const HARMLESS_RULES: [&str; 1] = [
+    // `limits.minReady`, whose counts keep their bounds.
+    "type(self) == int ? (self >= 0 && self <= 1000000) : self.matches('^(100|[0-9]?[0-9])%$')",
+];
 /// These may be added, but not dropped.
 const ALLOWANCES: [&str; 3] = [
     "nullable",
@@ -70,7 +73,8 @@ fn compare(old: &Value, new: &Value, path: &str, found: &mut Vec<String>) {
 fn narrowings(old: &Value, new: &Value) -> Vec<String> {
     let lacks = |list: &Value, item: &Value| elements(list).all(|it| it != item);
     let mut found = Vec::new();
-    if old["type"] != new["type"] {
+    let is_widened = old["type"] == "integer" && new["x-kubernetes-int-or-string"] == true;
+    if old["type"] != new["type"] && !is_widened {
         found.push("type changed".into());
     }
     if new["enum"].is_array()
