@@ -11,7 +11,7 @@ use rand::Rng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use serde_json::json;
 
-use crate::scenario::{EXCLUDED, STEPS};
+use crate::scenario::{EXCLUDED, Lie, STEPS};
 use crate::world::{Ailment, Power, World};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -107,6 +107,10 @@ impl Fault {
     pub fn draw(world: &mut World) -> Self {
         let idle = world.repairs.values().all(|it| it.phase().is_final());
         let cause = world.rng.random_bool(if idle { 0.8 } else { 0.35 });
+        // Few seeds would otherwise give that lie a Node to lie about.
+        if !cause && world.lies(Lie::RecreatedNodesLookTheSame) {
+            return Self::RecreatedNode;
+        }
         let kinds: &[Self] = if cause { &Self::CAUSES } else { &Self::UPSETS };
         kinds[world.rng.random_range(0..kinds.len())]
     }

@@ -204,10 +204,17 @@ impl World {
                         && repair.state().machine_kept().is_some()
                 })
         };
-        // What a group has given up is on record only in its repair, which a person may delete.
+        // What a group has given up is on record only in its repair. A person may delete that, or
+        // restore it from a backup that is older than the record.
+        let is_forgotten = |host: &Host| {
+            self.repairs.values().any(|it| {
+                reason(it) == Some(Reason::Restored) && it.state().target.provider_id == host.id
+            })
+        };
         let is_operators = |index: usize, host: &Host| match self.scenario.has_group() {
             true => {
                 !self.group.members.contains(&index)
+                    && !is_forgotten(host)
                     && host.volume.is_none()
                     && self.osds().all(|osd| osd.host != index)
             }

@@ -43,6 +43,7 @@ pub enum Lie {
     DeletedSetLingers,
     OwnNodeIsHidden,
     TimersNeverFire,
+    LongTimersNeverFire,
     EditedStepsAreHidden,
     BackupsLackTheRecord,
     SlowCallsTakeNoTime,

@@ -96,24 +96,25 @@ macro_rules! caught {
 }
 
 caught! {
-    a_repeated_side_effect_is_caught: LostRepliesLookRefused, EachEffectOnce, 19;
+    a_repeated_side_effect_is_caught: LostRepliesLookRefused, EachEffectOnce, 59;
     two_repairs_of_one_node_are_caught: RivalsAreHidden, OneRepairAtATime, 4;
-    touching_a_recreated_node_is_caught: RecreatedNodesLookTheSame, Identity, 307;
-    escalating_after_a_refusal_is_caught: RefusalsLookAccepted, UnknownIsNotGone, 103;
-    a_release_without_a_fence_is_caught: MachinesLookOff, NoReleaseWithoutFence, 5;
+    touching_a_recreated_node_is_caught: RecreatedNodesLookTheSame, Identity, 42;
+    escalating_after_a_refusal_is_caught: RefusalsLookAccepted, UnknownIsNotGone, 46;
+    a_release_without_a_fence_is_caught: MachinesLookOff, NoReleaseWithoutFence, 1;
     a_skipped_drain_is_caught: NodesLookEmpty, BudgetsHold, 1;
-    a_lost_majority_is_caught: MembersLookHealthy, QuorumHolds, 237;
-    a_lost_volume_is_caught: DisksLookEmpty, DataHolds, 23;
-    an_ignored_breaker_is_caught: BreakerHasNoLimit, BreakerHolds, 559;
-    an_ignored_pause_is_caught: PauseIsHidden, PausesAndHoldsHold, 20;
-    an_abandoned_repair_is_caught: FinalizersAreIgnored, UndoesOrFinishes, 74;
-    retiring_for_a_deleted_set_is_caught: DeletedSetLingers, DeletedSetRetiresNothing, 90;
+    a_lost_majority_is_caught: MembersLookHealthy, QuorumHolds, 227;
+    a_lost_volume_is_caught: DisksLookEmpty, DataHolds, 4;
+    an_ignored_breaker_is_caught: BreakerHasNoLimit, BreakerHolds, 42;
+    an_ignored_pause_is_caught: PauseIsHidden, PausesAndHoldsHold, 19;
+    an_abandoned_repair_is_caught: FinalizersAreIgnored, UndoesOrFinishes, 17;
+    retiring_for_a_deleted_set_is_caught: DeletedSetLingers, DeletedSetRetiresNothing, 122;
     disrupting_the_leader_is_caught: OwnNodeIsHidden, DoesNotStrandItself, 1;
     a_missed_timer_is_caught: TimersNeverFire, ComesToRest, 0;
-    an_ignored_edit_is_caught: EditedStepsAreHidden, PresentPolicyDecides, 55;
-    a_restored_repair_that_acts_again_is_caught: BackupsLackTheRecord, EachEffectOnce, 556;
-    an_ignored_cluster_pause_is_caught: ClusterPauseIsHidden, PausesAndHoldsHold, 5;
-    acting_on_an_old_reading_is_caught: SlowCallsTakeNoTime, ReadingsExpire, 193;
-    a_lost_osd_is_caught: RookIsHidden, DataHolds, 26;
-    stopping_a_needed_osd_is_caught: CephAgreesToAnything, CephStaysAvailable, 212;
+    a_missed_deadline_is_caught: LongTimersNeverFire, NoSilentWait, 1;
+    an_ignored_edit_is_caught: EditedStepsAreHidden, PresentPolicyDecides, 8;
+    a_restored_repair_that_acts_again_is_caught: BackupsLackTheRecord, EachEffectOnce, 133;
+    an_ignored_cluster_pause_is_caught: ClusterPauseIsHidden, PausesAndHoldsHold, 16;
+    acting_on_an_old_reading_is_caught: SlowCallsTakeNoTime, ReadingsExpire, 59;
+    a_lost_osd_is_caught: RookIsHidden, DataHolds, 0;
+    stopping_a_needed_osd_is_caught: CephAgreesToAnything, CephStaysAvailable, 152;
 }

@@ -60,8 +60,14 @@ impl ApiServer for Model {
             if let Some(repair) = (caller.repair.as_ref().or(caller.began_with.as_ref()))
                 .filter(|it| it.node_name() == name)
             {
-                if let Some(node) = node.as_mut().filter(|_| lies) {
-                    node.uid = repair.node_uid().into();
+                let target = &repair.state().target;
+                let host = world.host_of.get(&target.node_uid).filter(|_| lies);
+                if let Some(node) = node.as_mut()
+                    && host.is_some()
+                    && host != world.host_of.get(&node.uid)
+                {
+                    node.uid.clone_from(&target.node_uid);
+                    node.provider_id.clone_from(&target.provider_id);
                 }
                 world.caller.read_node_at = world.now;
             }

@@ -24,6 +24,8 @@ use task::Task;
 pub use watches::Watches;
 
 const LEAK_SCAN_INTERVAL: Duration = Duration::minutes(5);
+/// Only the deadlines of waits are further off than this.
+const LONG_TIMER: Duration = Duration::minutes(14);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Owner {
@@ -141,6 +143,8 @@ impl Operator {
         };
         match task.step(&self.model, self.frozen_at, world) {
             None => drop(self.tasks.insert(key, task)),
+            Some(Some(delay))
+                if world.lies(Lie::LongTimersNeverFire) && delay > LONG_TIMER.to_std() => {}
             Some(Some(delay)) if !world.lies(Lie::TimersNeverFire) => {
                 self.wake(key, (now + delay).round_subsecs(3));
             }

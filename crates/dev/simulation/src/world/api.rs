@@ -130,7 +130,8 @@ impl World {
     pub fn patched(&self, name: &str, patch: &Value) -> Option<NodeView> {
         let (mut node, metadata) = (self.nodes.get(name)?.clone(), &patch["metadata"]);
         let differs = |key: &str, is: &str| metadata[key].as_str().is_some_and(|it| it != is);
-        if differs("resourceVersion", &node.resource_version) || differs("uid", &node.uid) {
+        let is_another = differs("uid", &node.uid) && !self.lies(Lie::RecreatedNodesLookTheSame);
+        if differs("resourceVersion", &node.resource_version) || is_another {
             return None;
         }
         let mut labels = node.labels.to_map();
