@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::{NodeRepair, Reason, Trigger};
+use noderepair_api::{NodeRepair, Reason, Step, Trigger};
 use noderepair_fleet::{Wait, launch_streak};
 use noderepair_pods::node_patch::NodePatch;
 
@@ -39,6 +39,8 @@ pub fn reason(repair: &Repair) -> Option<(Reason, String)> {
     }
     let waits_to_repair_it = |peer: &&NodeRepair| {
         peer.is_urgent()
+            // Another Drain would cure nothing.
+            && !(peer.spec.trigger == Trigger::Manual && peer.spec.steps.as_ref().is_some_and(|it| it.0 == [Step::Drain]))
             && peer.node_uid() == repair.object.node_uid()
             && peer.seniority().0 >= repair.object.seniority().0
             && peer.waits_for(&[Reason::OtherRepairActive])

@@ -244,16 +244,17 @@ fn a_lasting_refusal_ends_the_step_and_only_a_sick_node_goes_on_to_the_next() {
 
 #[test]
 fn an_unfinished_drain_of_a_dead_node_gives_way_to_whoever_would_repair_it() {
-    for (trigger, was_unhealthy, gives_way) in [
-        ("Health", false, true),
-        ("External", false, true),
-        ("Manual", true, true),
-        ("Rollout", false, false),
+    for (trigger, step, was_unhealthy, gives_way) in [
+        ("Health", "Reboot", false, true),
+        ("External", "Reboot", false, true),
+        ("Manual", "Reboot", true, true),
+        ("Manual", "Drain", true, false),
+        ("Rollout", "Replace", false, false),
     ] {
         let waiting = json!({"type": "Succeeded", "status": "Unknown", "reason": "OtherRepairActive", "message": "", "lastTransitionTime": at(0)});
         let peer = json!({
             "metadata": {"name": "peer"},
-            "spec": {"nodeName": "n", "nodeUID": "u", "trigger": trigger},
+            "spec": {"nodeName": "n", "nodeUID": "u", "trigger": trigger, "steps": [step]},
             "status": {"nodeWasUnhealthy": was_unhealthy, "conditions": [waiting]},
         });
         let mut scene = Scene::new("Drain").with("/steps", json!(["Drain"]));
