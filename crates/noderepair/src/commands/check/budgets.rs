@@ -19,7 +19,8 @@ pub async fn check(
 ) -> Result<(), ApiError> {
     for (name, set) in snapshot.fleet.sets() {
         let (limits, size) = (&set.object.spec.limits, set.size());
-        if size > 0 && limits.least_ready(size) >= size {
+        let wanted = (set.object.spec.replicas).map_or(size, |it| it as usize);
+        if size > 0 && limits.least_ready(wanted) >= size {
             let least = limits.min_ready;
             report.warn(format!(
                 "NodeSet {name} has {size} nodes and a limits.minReady of {least}, so no Ready node may be drained or rebooted."
