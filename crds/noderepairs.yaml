@@ -205,8 +205,9 @@ spec:
                   properties:
                     askedToConfirm:
                       description: >-
-                        Whether the power-off became overdue while `assumePoweredOff` was not set. Only
-                        then does setting it count against a provider that shows the machine as running.
+                        Whether `assumePoweredOff` was not set while the power-off was overdue, or
+                        while the provider could not tell how it went. Only then does setting it count for a
+                        machine last seen running.
                       type: boolean
                     bootID:
                       description: The node's boot ID just before its power was touched.

@@ -42,8 +42,8 @@ pub struct MachineProgress {
     pub power_off: Option<Request>,
     /// When its power was first to be cut.
     pub stopping_since: Option<Time>,
-    /// Whether the power-off became overdue while `assumePoweredOff` was not set. Only then does
-    /// setting it count against a provider that shows the machine as running.
+    /// Whether `assumePoweredOff` was not set while the power-off was overdue, or while the provider
+    /// could not tell how it went. Only then does setting it count for a machine last seen running.
     pub asked_to_confirm: bool,
     /// When the machine was confirmed off or gone, or assumed to be off.
     pub fenced_at: Option<Time>,

@@ -176,6 +176,21 @@ fn a_persons_word_fences_a_silent_machine_that_does_not_stop() {
             .status;
         assert_eq!(status.attempts[0].machine.asked_to_confirm, !assumed);
     }
+    for (case, scene, is_asked) in [
+        (
+            "the provider fails",
+            provider_fails(stuck(removal(), false)),
+            true,
+        ),
+        ("the kubelet is back", stuck(asked().live(), true), false),
+        ("it is seen off", stuck(asked().machine(Off), true), false),
+    ] {
+        let status = scene.decide::<MachineController>().status.status;
+        assert_eq!(
+            status.attempts[0].machine.asked_to_confirm, is_asked,
+            "{case}"
+        );
+    }
     let mut unasked = removal();
     unasked.spec = json!({"assumePoweredOff": true});
     check::<MachineController>([
@@ -196,6 +211,16 @@ fn a_persons_word_fences_a_silent_machine_that_does_not_stop() {
             "PowerOffStuck",
         ),
         ("it has not been asked to stop", unasked, "PowerOff"),
+        (
+            "a word given in advance, and a failed read",
+            provider_fails(stuck(removal(), true)),
+            "ProviderThrottled",
+        ),
+        (
+            "a word in answer, and a failed read",
+            provider_fails(stuck(asked(), true)),
+            "add [OutOfService]",
+        ),
     ]);
 }
 

@@ -11,6 +11,8 @@ use noderepair_runtime::{Next, unless};
 use super::powered_off;
 use crate::{Flow, Owner, Query, Repair};
 
+pub const OUTDATED_WORD: &str = " spec.assumePoweredOff does not count, because the provider has shown the machine running since it was set. If the machine is off, first set it to false.";
+
 pub enum Presence<'a> {
     Here(&'a Machine),
     /// Proven not to exist.
@@ -145,6 +147,11 @@ pub fn can_fence<A>(repair: &Repair) -> Flow<A> {
 /// or gone, or may assume so.
 pub fn unfenced<'a, A>(repair: &Repair<'a>) -> Flow<A, Option<&'a Machine>> {
     match presence(repair)? {
+        // A failed read does not outweigh the last one, which showed the machine running.
+        Presence::Unknown(mut why) if is_word_outdated(repair) => {
+            why.message = format!("{}.{OUTDATED_WORD}", why.message.trim_end_matches('.'));
+            return Break(why.into());
+        }
         Presence::Unknown(why) => powered_off::assume(repair, why)?,
         Presence::Here(machine)
             if machine.state != MachineState::Off && is_assumed_stopped(repair) =>
@@ -177,7 +184,16 @@ pub fn unfenced<'a, A>(repair: &Repair<'a>) -> Flow<A, Option<&'a Machine>> {
 pub fn is_assumed_stopped(repair: &Repair) -> bool {
     repair.object.spec.assume_powered_off
         && repair.attempt.machine.asked_to_confirm
+        && repair.status.committed()
         && !repair.is_live()
+}
+
+/// Whether the provider has shown the machine running since `assumePoweredOff` was set.
+fn is_word_outdated(repair: &Repair) -> bool {
+    let progress = &repair.attempt.machine;
+    repair.object.spec.assume_powered_off
+        && progress.stopping_since.is_some()
+        && !progress.asked_to_confirm
 }
 
 /// Somebody may have started the machine again since it was fenced.

@@ -6,6 +6,7 @@ use noderepair_api::conditions::moment;
 use noderepair_api::{MachineProgress, Reason, Request, Time};
 use noderepair_cloud::{Machine, MachineState, capabilities};
 use noderepair_fleet::Wait;
+use noderepair_lifecycle::checks::machine::Presence;
 use noderepair_lifecycle::checks::restart::{self, PATIENCE, await_request};
 use noderepair_lifecycle::checks::{machine, node, powered_off, quorum, retention};
 use noderepair_lifecycle::gates::Checkpoint;
@@ -55,12 +56,27 @@ pub fn untaint(draft: &Draft) -> Flow {
 
 /// Done only if this very reconcile has seen the machine off or gone, or may assume so.
 pub fn fence(draft: &mut Draft) -> Flow {
+    let is_unknown = matches!(machine::presence(draft)?, Presence::Unknown(_));
+    let is_off = matches!(
+        draft.facts.machine,
+        Some(Ok(Some(Machine {
+            state: MachineState::Off,
+            ..
+        })))
+    );
+    // While the provider cannot tell, a person who sets the flag knows more than it does.
+    if is_unknown
+        && draft.attempt.machine.stopping_since.is_some()
+        && !draft.object.spec.assume_powered_off
+    {
+        draft.progress().asked_to_confirm = true;
+    }
     if let Some(machine) = machine::unfenced(draft)? {
         return power_off(draft, machine);
     }
     let now = draft.now;
     draft.progress().fenced_at.get_or_insert(now);
-    if !machine::is_assumed_stopped(draft) {
+    if is_off || !machine::is_assumed_stopped(draft) {
         draft.progress().stopping_since = None;
         draft.progress().asked_to_confirm = false;
     }
@@ -71,6 +87,14 @@ fn power_off(draft: &mut Draft, machine: &Machine) -> Flow {
     let (is_running, now) = (machine.state == MachineState::Running, draft.now);
     // Somebody has started the fenced machine again.
     let restarted = is_running && draft.progress().fenced_at.take().is_some();
+    let since = draft.attempt.machine.stopping_since;
+    let is_overdue = since.is_some_and(|it| now >= it + PATIENCE);
+    draft.progress().asked_to_confirm = false;
+    let way_out = if is_overdue {
+        ask_to_confirm(draft)
+    } else {
+        String::new()
+    };
     let id = &machine.provider_id;
     let message = format!("Waiting for the provider to confirm that machine {id} is off.");
     let wait = Wait::progress(Reason::AwaitingPowerOff, "power-off", message);
@@ -85,8 +109,8 @@ fn power_off(draft: &mut Draft, machine: &Machine) -> Flow {
     }
     machine::can_stop(machine)?;
     if !restarted {
-        let wait = match draft.attempt.machine.stopping_since {
-            Some(since) => judge_slow_stop(draft, machine, since, wait)?,
+        let wait = match since {
+            Some(since) => judge_slow_stop(draft, machine, since, wait, &way_out)?,
             None => wait,
         };
         await_request(draft, draft.attempt.machine.power_off.as_ref(), wait)?;
@@ -103,7 +127,25 @@ fn power_off(draft: &mut Draft, machine: &Machine) -> Flow {
     prepare_to_stop(draft)?;
     note_boot(draft);
     draft.progress().stopping_since.get_or_insert(now);
-    request(draft, Action::PowerOff, |it| &mut it.power_off)
+    request(draft, Action::PowerOff, |it| &mut it.power_off).map_break(|next| match next {
+        Next::Wait(mut failure) if !way_out.is_empty() => {
+            failure.message = format!("{}.{way_out}", failure.message.trim_end_matches('.'));
+            Next::Wait(failure)
+        }
+        next => next,
+    })
+}
+
+/// How a person can end the wait for a machine that does not stop, as a sentence to end a message with.
+fn ask_to_confirm(draft: &mut Draft) -> String {
+    if !draft.status.committed() || draft.is_live() {
+        return String::new();
+    }
+    if draft.object.spec.assume_powered_off {
+        return machine::OUTDATED_WORD.into();
+    }
+    draft.progress().asked_to_confirm = true;
+    powered_off::hint(draft)
 }
 
 /// Comes last before a machine is rebooted or powered off.
@@ -115,7 +157,13 @@ pub fn prepare_to_stop(draft: &mut Draft) -> Flow {
 }
 
 /// A machine that will not stop blocks, unless it is to be deleted anyway and the set allows force.
-fn judge_slow_stop(draft: &mut Draft, machine: &Machine, since: Time, wait: Wait) -> Flow<Wait> {
+fn judge_slow_stop(
+    draft: &mut Draft,
+    machine: &Machine,
+    since: Time,
+    wait: Wait,
+    way_out: &str,
+) -> Flow<Wait> {
     let provider = draft.policy.provider.as_ref();
     let patience = provider.and_then(|it| capabilities(it).force_delete_after);
     let patience = patience.filter(|_| draft.status.committed());
@@ -129,19 +177,11 @@ fn judge_slow_stop(draft: &mut Draft, machine: &Machine, since: Time, wait: Wait
     if draft.now < since + PATIENCE {
         return Continue(wait);
     }
-    let mut message = format!(
-        "{} It was first asked to stop at {}. No pod is released until it has.",
+    let message = format!(
+        "{} It was first asked to stop at {}. No pod is released until it has.{way_out}",
         wait.message,
         moment(since)
     );
-    if draft.status.committed() && !draft.is_live() {
-        if draft.object.spec.assume_powered_off {
-            message += " spec.assumePoweredOff was set before this was known, so it does not count. If the machine is off, first set it to false.";
-        } else {
-            draft.progress().asked_to_confirm = true;
-            message += &powered_off::hint(draft);
-        }
-    }
     Continue(Wait::stalled(Reason::PowerOffStuck, wait.brief, message).until(wait.until))
 }
 
