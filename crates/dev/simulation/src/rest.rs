@@ -135,7 +135,14 @@ impl World {
             }),
             Reason::NotInGroup => (0..self.hosts.len())
                 .any(|it| self.hosts[it].exists() && !self.group.members.contains(&it)),
-            Reason::DrainTimedOut => self.budget().allowed == 0,
+            // A kubelet that has died stops no pod.
+            Reason::DrainTimedOut => {
+                self.budget().allowed == 0
+                    || self
+                        .nodes
+                        .values()
+                        .any(|it| it.unschedulable && it.is_unreachable())
+            }
             Reason::CephNotSafeToDestroy => self.osds().any(|it| it.has_copy && !it.is_in),
             Reason::QuorumAtRisk => {
                 self.answering_voters().count() < self.members.len() || self.members.len() <= 2
