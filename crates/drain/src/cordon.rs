@@ -87,6 +87,19 @@ fn void_late_patches(draft: &Draft) -> Flow {
     Continue(())
 }
 
+/// A replica of 0.1.0 can end a repair during a rollout, and does not know Karpenter's annotation.
+pub fn clean_up_after_older_replica(draft: &mut Draft) -> Flow {
+    let unknown = [NodePatch::DoNotDisrupt];
+    let patch =
+        (draft.patched_nodes()).find_map(|it| node::revert_patches(draft, Some(it), &unknown));
+    if patch.is_none() || !Owner::Drain.holds(draft.object) {
+        return Continue(());
+    }
+    draft.identify()?;
+    draft.unless_stopped()?;
+    apply(draft, patch)
+}
+
 /// The finalizer stays until the repair controller has seen the cordon gone, and recorded that.
 pub fn release_failed_node(draft: &Draft) -> Flow {
     cancellation::may_release_node(draft)?;

@@ -38,8 +38,11 @@ impl RepairController for DrainController {
     type Action = Action;
 
     fn decide(draft: &mut Draft) -> Flow {
-        if !draft.status.started() || draft.status.is_over() {
+        if !draft.status.started() {
             return Continue(());
+        }
+        if draft.status.is_over() {
+            return cordon::clean_up_after_older_replica(draft);
         }
         draft.identify()?;
         if draft.status.phase.is_final() {
