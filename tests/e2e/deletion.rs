@@ -92,15 +92,23 @@ async fn a_replacement_loses_its_node(sb: &Sandbox, name: &str, cancel: bool) ->
 }
 
 async fn a_node_is_deleted_while_no_operator_runs(sb: &Sandbox) -> Result<()> {
-    let changes =
-        json!({"replicas": 1, "leakedMachines": "Delete", "health": {"openRepairs": false}});
+    let changes = json!({"replicas": 1, "leakedMachines": "Delete"});
     let (pool, []) = Pool::start(sb, "renamed-leak", changes).await?;
     let node = converges(sb, "renamed-leak", 1).await?.remove(0);
     let leak = pool.launch(0).await?;
     ensure!(node != leak.name());
     let volume = bind_local_volume(sb, &node).await?;
 
+    // The machine counts as leaked only if the set's record of its members is lost too.
+    let of_set = "noderepair.dev/node-set=renamed-leak";
+    eventually("the member is recorded", async || {
+        let records = sb.select("configmaps", of_set).await?;
+        Ok(json!(records).to_string().contains(&node))
+    })
+    .await?;
     sb.operator()?.kill();
+    sb.kubectl(&["delete", "configmaps", "-n", "noderepair", "-l", of_set])
+        .await?;
     sb.delete("node", &node).await?;
     sb.operator()?.start().await?;
     pool.edit(json!({"replicas": null, "repair": {"joinTimeout": "1s"}}))

@@ -17,6 +17,7 @@ use tokio::sync::Notify;
 /// Far below the limit of a ConfigMap's size.
 const IN_EACH: usize = 250;
 const BETWEEN_WRITES: Duration = Duration::from_secs(1);
+const RESYNC: Duration = Duration::from_secs(5);
 const AFTER_FAILURE: Duration = Duration::from_secs(60);
 const KEY: &str = "members.json";
 
@@ -36,7 +37,8 @@ pub async fn run(cluster: Arc<Cluster>, kube: Kube) {
     // A set is in here once its record has been read, with `None` after a write that failed.
     let mut written = HashMap::<String, Option<Written>>::new();
     loop {
-        changed.notified().await;
+        // No change is announced when a set accepts a node that it launched. Looking costs no request.
+        let _ = tokio::time::timeout(RESYNC, changed.notified()).await;
 
         let (sets, mut pause) = (cluster.sets.state(), BETWEEN_WRITES);
         written.retain(|uid, _| {
