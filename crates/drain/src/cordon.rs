@@ -89,10 +89,13 @@ fn void_late_patches(draft: &Draft) -> Flow {
 
 /// A replica of 0.1.0 can end a repair during a rollout, and does not know Karpenter's annotation.
 pub fn clean_up_after_older_replica(draft: &mut Draft) -> Flow {
+    if !Owner::Drain.holds(draft.object) {
+        return Continue(());
+    }
     let unknown = [NodePatch::DoNotDisrupt];
     let patch =
         (draft.patched_nodes()).find_map(|it| node::revert_patches(draft, Some(it), &unknown));
-    if patch.is_none() || !Owner::Drain.holds(draft.object) {
+    if patch.is_none() {
         return Continue(());
     }
     draft.identify()?;
