@@ -38,9 +38,11 @@ pub fn reason(repair: &Repair) -> Option<(Reason, String)> {
         return Some((Reason::Superseded, message));
     }
     let waits_to_repair_it = |peer: &&NodeRepair| {
+        // Another Drain would cure nothing.
+        let only_drains = peer.spec.trigger == Trigger::Manual
+            && peer.spec.steps.as_deref() == Some(&[Step::Drain]);
         peer.is_urgent()
-            // Another Drain would cure nothing.
-            && !(peer.spec.trigger == Trigger::Manual && peer.spec.steps.as_ref().is_some_and(|it| it.0 == [Step::Drain]))
+            && !only_drains
             && peer.node_uid() == repair.object.node_uid()
             && peer.seniority().0 >= repair.object.seniority().0
             && peer.waits_for(&[Reason::OtherRepairActive])
