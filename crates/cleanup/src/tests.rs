@@ -1,7 +1,7 @@
 use noderepair_cloud::MachineState::{Off, Running};
 use noderepair_lifecycle::Stage::{Fenced, MachineDeleted, PodsReleased, StorageReleased};
-use noderepair_lifecycle::scene::{Scene, at, check};
-use noderepair_teardown::etcd::{Datastore, Health, Member, MemberHealth};
+use noderepair_lifecycle::scene::{Scene, at, check, healthy_etcd};
+use noderepair_teardown::etcd::{Datastore, MemberHealth};
 use serde_json::{from_value, json};
 
 use crate::CleanupController;
@@ -83,18 +83,7 @@ fn passing_empty_stages_costs_no_write() {
 
 #[test]
 fn a_member_that_is_fenced_first_is_removed_only_while_its_machine_is_off() {
-    let member = |id| Member {
-        id,
-        name: format!("server-{id}"),
-        peer_urls: Vec::new(),
-        client_urls: Vec::new(),
-        learner: false,
-        answered: true,
-        version: String::new(),
-        health: Health::Healthy,
-    };
-    let mut etcd = MemberHealth::without_etcd(Datastore::Sqlite);
-    etcd.member_list.members = (1..=3).map(member).collect();
+    let etcd = healthy_etcd(3);
     let sql = MemberHealth::without_etcd(Datastore::Sql);
     let server = |etcd: &MemberHealth| {
         Scene::committed("Remove")

@@ -12,12 +12,30 @@ use noderepair_fleet::{Fleet, NodeView};
 use noderepair_pods::Pod;
 use noderepair_runtime::{Next, Tried};
 use noderepair_teardown::ceph;
+use noderepair_teardown::etcd::{Datastore, Health, Member, MemberHealth};
 use serde_json::{Value, from_value, json};
 
 use crate::{Decision, Draft, Facts, Query, Repair, RepairController, Snapshot, Stage};
 
 pub fn at(minutes: i64) -> Time {
     Time::default() + Duration::minutes(minutes)
+}
+
+/// An etcd of healthy voters with the IDs 1 and up.
+pub fn healthy_etcd(voters: u64) -> MemberHealth {
+    let member = |id| Member {
+        id,
+        name: format!("server-{id}"),
+        peer_urls: Vec::new(),
+        client_urls: Vec::new(),
+        learner: false,
+        answered: true,
+        version: String::new(),
+        health: Health::Healthy,
+    };
+    let mut etcd = MemberHealth::without_etcd(Datastore::Sqlite);
+    etcd.member_list.members = (1..=voters).map(member).collect();
+    etcd
 }
 
 /// A started repair of the silent, cordoned node `n`, whose machine is running.

@@ -81,26 +81,15 @@ pub fn pods_released(draft: &mut Draft) -> Flow<Passed> {
 #[cfg(test)]
 mod tests {
     use noderepair_api::Target;
-    use noderepair_lifecycle::scene::{Scene, check};
-    use noderepair_teardown::etcd::{Datastore, Health, Member, MemberHealth};
+    use noderepair_lifecycle::scene::{Scene, check, healthy_etcd};
+    use noderepair_teardown::etcd::MemberHealth;
 
     use super::*;
     use crate::MachineController;
 
     /// Healthy voters, of which the first is the node's and the last leads.
     fn etcd(voters: u64) -> MemberHealth {
-        let member = |id| Member {
-            id,
-            name: format!("server-{id}"),
-            peer_urls: Vec::new(),
-            client_urls: Vec::new(),
-            learner: false,
-            answered: true,
-            version: String::new(),
-            health: Health::Healthy,
-        };
-        let mut etcd = MemberHealth::without_etcd(Datastore::Sqlite);
-        etcd.member_list.members = (1..=voters).map(member).collect();
+        let mut etcd = healthy_etcd(voters);
         (etcd.member_list.cluster_id, etcd.member_list.leader) = (7, Some(voters));
         etcd
     }
