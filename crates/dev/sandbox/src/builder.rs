@@ -17,7 +17,7 @@ use crate::host::network::Network;
 use crate::host::process::Supervisor;
 use crate::host::{Background, programs};
 use crate::machine::fleet::Fleet;
-use crate::machine::spec::NodeSpec;
+use crate::node_spec::NodeSpec;
 use crate::objects::Objects;
 use crate::operator::{self, binary};
 use crate::sandbox::Sandbox;

@@ -80,6 +80,7 @@ mod hetzner;
 mod host;
 mod machine;
 mod manifests;
+mod node_spec;
 mod objects;
 mod openstack;
 mod operator;
@@ -98,16 +99,16 @@ pub use fault::{Call, Fault, Forger, Injected, Rule};
 pub use gate::{Destination, Gate, HeldWrite};
 pub use hetzner::{Cloud, Launch, Resource};
 pub use machine::hardware::Hardware;
-pub use machine::spec::NodeSpec;
 pub use machine::{Image, Machine, PowerAction};
 pub use manifests::{
-    Workload, budget_max_unavailable, budget_min_available, csi_volume, local_volume, merge,
-    worker_set,
+    NAMESPACE, Workload, budget_max_unavailable, budget_min_available, csi_volume, local_volume,
+    merge, worker_set,
 };
+pub use node_spec::NodeSpec;
 pub use objects::{Objects, condition, has_taint};
 pub use openstack::OpenStack;
+pub use operator::Operator;
 pub use operator::proxy::Proxy;
-pub use operator::{NAMESPACE, Operator};
 pub use redfish::Bmc;
 pub use rook::{Rook, ToolboxFault};
 pub use sandbox::Sandbox;

@@ -4,8 +4,13 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use crate::machine::{CSI_DRIVER, NEVER_READY, NEVER_STOPS};
-
+/// The operator's namespace.
+pub const NAMESPACE: &str = "noderepair";
+pub const CSI_DRIVER: &str = "csi.sandbox.noderepair.dev";
+/// A pod with this annotation runs but is not Ready.
+pub const NEVER_READY: &str = "sandbox.noderepair.dev/never-ready";
+/// A pod with this annotation never finishes terminating.
+pub const NEVER_STOPS: &str = "sandbox.noderepair.dev/never-stops";
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
 /// A workload whose pods are labelled `app=NAME`.

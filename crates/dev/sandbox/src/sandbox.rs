@@ -20,7 +20,7 @@ use crate::host::network::Network;
 use crate::host::process::Supervisor;
 use crate::machine::Machine;
 use crate::machine::fleet::Fleet;
-use crate::machine::spec::NodeSpec;
+use crate::node_spec::NodeSpec;
 use crate::objects::{self, Objects, condition, has_taint};
 use crate::operator::{Operator, binary};
 use crate::wait::{STARTUP_TIMEOUT, TIMEOUT, eventually, eventually_within};

@@ -4,6 +4,7 @@ mod auth;
 mod ec2;
 mod query;
 mod region;
+mod routes;
 mod scaling;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -98,7 +99,7 @@ impl Aws {
             region: Mutex::new(region),
             traffic: Traffic::default(),
         }));
-        let router = query::router(aws.clone());
+        let router = routes::router(aws.clone());
         runtime.spawn(serve::accept(listener, move |stream| {
             serve::connection(stream, router.clone())
         }));

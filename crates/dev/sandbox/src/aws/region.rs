@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use super::ScalingGroup;
 use crate::machine::fleet::BOOT_DELAY;
 use crate::machine::rack::Rack;
-use crate::machine::spec::NodeSpec;
 use crate::machine::{Image, Machine, PowerAction};
+use crate::node_spec::NodeSpec;
 use crate::rest::timestamp;
 
 pub const ZONE: &str = "eu-central-1a";

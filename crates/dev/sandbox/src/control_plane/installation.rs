@@ -11,8 +11,7 @@ use super::access::{Endpoint, random_token};
 use super::etcd::{Etcd, url};
 use super::pki::{Authority, Identity};
 use super::topology::Topology;
-use crate::manifests::list;
-use crate::operator::NAMESPACE;
+use crate::manifests::{NAMESPACE, list};
 
 pub struct Installation {
     pub topology: Topology,

@@ -7,7 +7,7 @@ use ring::digest::{SHA256, digest};
 
 use super::etcd::Site;
 use crate::host::network::machine_address;
-use crate::machine::spec::NodeSpec;
+use crate::node_spec::NodeSpec;
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 

@@ -8,7 +8,7 @@ use super::catalog::{Catalog, LOCATIONS, Resource, SERVER_TYPES};
 use super::project::{Project, Server};
 use super::reply::{Refusal, Reply};
 use crate::machine::rack::Rack;
-use crate::machine::spec::NodeSpec;
+use crate::node_spec::NodeSpec;
 use crate::objects::elements;
 
 const MAX_USER_DATA: usize = 32 * 1024;

@@ -27,8 +27,8 @@ use crate::host::network::listen;
 use crate::machine::fleet::{BOOT_DELAY, Fleet};
 use crate::machine::hardware::Hardware;
 use crate::machine::rack::Rack;
-use crate::machine::spec::NodeSpec;
 use crate::machine::{Image, Machine, PowerAction};
+use crate::node_spec::NodeSpec;
 use crate::serve;
 
 /// The emulated cloud: one project that holds every machine, and another that starts empty.

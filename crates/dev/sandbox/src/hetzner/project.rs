@@ -1,19 +1,22 @@
 //! The state of one project.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::actions::Action;
+use super::actions::{Action, Command};
 use super::catalog::Catalog;
 use super::reply::Refusal;
-use crate::machine::Machine;
 use crate::machine::fleet::BOOT_DELAY;
+use crate::machine::{Machine, PowerAction};
 use crate::objects::elements;
 use crate::rest::timestamp;
 
 /// Requests per hour, which come back at one a second.
 pub const RATE_LIMIT: u32 = 3600;
+const FIRST_ACTION_ID: u64 = 9_000_000_001;
 
 pub struct Project {
     /// Every server there has been, deleted ones too.
@@ -115,5 +118,60 @@ impl Project {
             "protection": {"delete": server.is_protected, "rebuild": server.is_protected},
             "volumes": [],
         })
+    }
+
+    pub fn running_action(&self, machine: &Machine) -> Option<&Action> {
+        self.actions
+            .iter()
+            .rfind(|it| it.server == machine.id() && it.finished.get().is_none())
+    }
+
+    pub fn placement_group<'a>(&self, server: &'a Server) -> Option<&'a Value> {
+        let has_left = self.actions.iter().any(|it| {
+            it.server == server.machine.id()
+                && matches!(it.command, Command::LeavePlacementGroup)
+                && it.finished.get().is_some()
+                && !it.fails
+        });
+        server
+            .request
+            .as_ref()?
+            .get("placement_group")
+            .filter(|_| !has_left)
+    }
+
+    /// Starts an action and returns its description.
+    pub fn begin(&mut self, machine: Machine, command: Command) -> Result<Value, Refusal> {
+        if self.running_action(&machine).is_some() {
+            let message = "there is already an action running on this server";
+            return Err(Refusal::new(StatusCode::LOCKED, "locked", message));
+        }
+        let effect = match command {
+            Command::Create => Some(PowerAction::PowerOn),
+            Command::LeavePlacementGroup => None,
+            Command::Power(action) => {
+                machine.log_power_action(action);
+                Some(action)
+            }
+        };
+        let action = Action {
+            id: FIRST_ACTION_ID + self.actions.len() as u64,
+            server: machine.id(),
+            command,
+            fails: self.actions_fail,
+            started: timestamp(),
+            finished: Arc::default(),
+        };
+        let description = action.describe();
+        let (delay, fails, finished) = (self.action_delay, action.fails, action.finished.clone());
+        self.actions.push(action);
+        tokio::spawn(async move {
+            tokio::time::sleep(delay).await;
+            if let Some(effect) = effect.filter(|_| !fails) {
+                machine.power(effect);
+            }
+            finished.get_or_init(timestamp);
+        });
+        Ok(description)
     }
 }

@@ -8,8 +8,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::fleet::Fleet;
-
-pub const DRIVER: &str = "csi.sandbox.noderepair.dev";
+use crate::manifests::CSI_DRIVER;
 const FINALIZER: &str = "external-attacher/csi-sandbox-noderepair-dev";
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
@@ -17,14 +16,14 @@ pub fn driver() -> Value {
     json!({
         "apiVersion": "storage.k8s.io/v1",
         "kind": "CSIDriver",
-        "metadata": {"name": DRIVER},
+        "metadata": {"name": CSI_DRIVER},
         "spec": {"attachRequired": true},
     })
 }
 
 pub async fn attach_and_detach(fleet: &Fleet) {
     loop {
-        for attachment in fleet.view.attachments.all(DRIVER) {
+        for attachment in fleet.view.attachments.all(CSI_DRIVER) {
             let _ = advance(fleet, &attachment).await;
         }
         let _ = tokio::time::timeout(RETRY_PAUSE, fleet.view.attachments_changed.notified()).await;

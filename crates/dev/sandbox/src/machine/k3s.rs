@@ -6,9 +6,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::fleet::Fleet;
-use super::spec::{NodeSpec, ProviderId};
 use super::{Machine, server};
 use crate::control_plane::etcd::url;
+use crate::node_spec::{NodeSpec, ProviderId};
 use crate::objects::elements;
 use crate::rest::tolerate;
 

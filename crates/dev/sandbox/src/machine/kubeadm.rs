@@ -5,9 +5,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::fleet::Fleet;
-use super::spec::{NodeSpec, ProviderId};
 use super::{Machine, kubeadm_server};
 use crate::control_plane::access::Endpoint;
+use crate::node_spec::{NodeSpec, ProviderId};
 use crate::objects::{self, elements};
 
 /// The group that kubeadm allows to ask for a kubelet's certificate.

@@ -6,8 +6,8 @@ use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use serde_json::{Value, json};
 
 use super::fleet::Fleet;
-use super::spec::NodeSpec;
 use super::{Machine, server};
+use crate::node_spec::NodeSpec;
 use crate::rest::tolerate;
 
 const CERTIFICATES: &str = "/api/v1/namespaces/kube-system/secrets/kubeadm-certs";

@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::fleet::{Fleet, Shape};
-use super::spec::ProviderId;
 use super::{Machine, State, k3s, kubeadm, pods, random_uuid, server};
 use crate::host::programs::KUBERNETES_VERSION;
+use crate::node_spec::ProviderId;
 use crate::rest::{timestamp, tolerate};
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";

@@ -11,7 +11,7 @@ mod kubelet;
 mod pods;
 pub(crate) mod rack;
 mod server;
-pub(crate) mod spec;
+mod start;
 mod view;
 
 use std::collections::BTreeMap;
@@ -23,11 +23,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-pub(crate) use self::csi::DRIVER as CSI_DRIVER;
 use self::hardware::Hardware;
-pub(crate) use self::pods::{NEVER_READY, NEVER_STOPS};
-use self::spec::NodeSpec;
 use crate::control_plane::etcd::Member;
+use crate::node_spec::NodeSpec;
 
 /// What the cloud's API can be asked to do to a machine's power.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,12 +12,8 @@ use serde_json::json;
 use super::Machine;
 use super::fleet::Fleet;
 use super::view::View;
+use crate::manifests::{NEVER_READY, NEVER_STOPS};
 use crate::rest::timestamp;
-
-/// A pod with this annotation runs but is not Ready.
-pub const NEVER_READY: &str = "sandbox.noderepair.dev/never-ready";
-/// A pod with this annotation never finishes terminating.
-pub const NEVER_STOPS: &str = "sandbox.noderepair.dev/never-stops";
 
 /// A real kubelet has a worker for each pod.
 const PODS_AT_ONCE: usize = 16;

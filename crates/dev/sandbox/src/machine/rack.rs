@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::fleet::Fleet;
 use super::hardware::Hardware;
-use super::spec::NodeSpec;
 use super::{Image, Machine, PowerAction};
 use crate::host::network::machine_address;
+use crate::node_spec::NodeSpec;
 
 #[derive(Clone)]
 pub enum Rack {

@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::Machine;
 use super::fleet::Fleet;
-use super::spec::NodeSpec;
 use crate::control_plane::etcd::url;
+use crate::node_spec::NodeSpec;
 use crate::rest::tolerate;
 
 const KUBE_SYSTEM: &str = "/api/v1/namespaces/kube-system";

@@ -4,8 +4,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::project::{FULL_ZONE, Project, Task, Volume, ZONE};
-use super::routes::{Reply, Request, refuse, reply};
-use crate::machine::spec::NodeSpec;
+use super::request::{Reply, Request, refuse, reply};
+use crate::node_spec::NodeSpec;
 
 const FLAVOR: &str = "3";
 pub const IMAGE: &str = "0b9f6a52-7c1e-4d83-a5f0-3e2d1c4b5a69";

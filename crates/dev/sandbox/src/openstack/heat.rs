@@ -6,89 +6,15 @@ use serde_json::{Value, json};
 
 use super::keystone::PROJECT;
 use super::project::{Project, Volume};
-use super::routes::{Reply, Request, refuse, reply};
-use crate::machine::spec::NodeSpec;
+use super::request::{Reply, Request, refuse, reply};
+use super::stacks::{Member, NodeGroup, SERVER, Stack};
 use crate::machine::{Machine, random_uuid};
+use crate::node_spec::NodeSpec;
 
-const SERVER: &str = "kube-node";
 const VOLUME: &str = "kube_node_volume";
 const ETCD_VOLUME: &str = "etcd_volume";
 /// Stands for the member itself, whose name is its index.
 const MEMBER: &str = "member";
-
-pub struct Stack {
-    pub id: String,
-    name: String,
-    /// When the running update ends.
-    pub updating: Option<Instant>,
-}
-
-pub struct NodeGroup {
-    pub uuid: String,
-    pub name: String,
-    /// Its place among the stacks.
-    pub stack: usize,
-    pub count: usize,
-    pub removal_list: Vec<String>,
-    members: Vec<Member>,
-    /// What new members register as, but for their names.
-    node: NodeSpec,
-    next_index: usize,
-}
-
-pub struct Member {
-    index: usize,
-    stack_id: String,
-    node: NodeSpec,
-    pub server: String,
-    volume: String,
-    pub etcd_volume: Option<String>,
-    /// The names of the resources that are marked unhealthy.
-    pub marked: Vec<String>,
-    /// A check has failed in its stack. That alone does not have it replaced.
-    check_failed: bool,
-}
-
-impl Member {
-    pub fn fail_check(&mut self) {
-        self.marked.push(SERVER.into());
-        self.check_failed = true;
-    }
-
-    pub fn mend(&mut self) {
-        self.marked.clear();
-        self.check_failed = false;
-    }
-
-    fn is_marked(&self, name: &str) -> bool {
-        self.marked.iter().any(|it| it == name)
-    }
-}
-
-impl Stack {
-    pub fn new(name: &str) -> Self {
-        Self {
-            id: random_uuid(),
-            name: name.into(),
-            updating: None,
-        }
-    }
-
-    pub fn status(&self) -> &'static str {
-        self.updating
-            .map_or("UPDATE_COMPLETE", |_| "UPDATE_IN_PROGRESS")
-    }
-}
-
-impl NodeGroup {
-    pub fn is_master(&self) -> bool {
-        self.name == "default-master"
-    }
-
-    fn check_failed(&self) -> bool {
-        self.members.iter().any(|it| it.check_failed)
-    }
-}
 
 impl Project {
     pub fn members(&mut self) -> impl Iterator<Item = &mut Member> {

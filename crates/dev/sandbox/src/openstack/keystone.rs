@@ -1,7 +1,6 @@
 //! Tokens and the catalog.
 
-use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use axum::Json;
 use axum::response::IntoResponse;
@@ -10,35 +9,11 @@ use http::StatusCode;
 use serde_json::json;
 
 use super::project::Project;
-use super::routes::{Reply, Request, refuse};
+use super::request::{Reply, Request, refuse};
 use crate::control_plane::access::random_token;
 
 pub const USER: &str = "operator";
 pub const PROJECT: &str = "5f0c1b7e9d3a4c62b8e1f4a7d2c90e35";
-
-pub struct Keystone {
-    pub secret: String,
-    pub revoked: bool,
-    pub life: Duration,
-    /// When each expires.
-    pub tokens: HashMap<String, Instant>,
-}
-
-impl Keystone {
-    pub fn new() -> Self {
-        Self {
-            secret: random_token(),
-            revoked: false,
-            life: Duration::from_hours(1),
-            tokens: HashMap::new(),
-        }
-    }
-
-    pub fn accepts(&self, token: Option<&str>) -> bool {
-        let expiry = token.and_then(|token| self.tokens.get(token));
-        expiry.is_some_and(|expiry| Instant::now() < *expiry)
-    }
-}
 
 impl Project {
     pub fn log_in(&mut self, request: &Request) -> Reply {

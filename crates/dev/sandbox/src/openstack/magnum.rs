@@ -2,34 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::heat::NodeGroup;
-use super::project::Project;
-use super::routes::{Reply, Request, refuse, reply};
-use crate::machine::random_uuid;
+use super::project::{Cluster, Project};
+use super::request::{Reply, Request, refuse, reply};
+use super::stacks::NodeGroup;
 
 const NAME: &str = "k8s";
 const MIN_NODE_COUNT: u64 = 1;
-
-pub struct Cluster {
-    uuid: String,
-    /// While no stack is being updated.
-    pub status: String,
-    pub labels: Value,
-    pub health: (String, Value),
-    pub resizes_to_drop: usize,
-}
-
-impl Cluster {
-    pub fn new() -> Self {
-        Self {
-            uuid: random_uuid(),
-            status: "UPDATE_COMPLETE".into(),
-            labels: json!({}),
-            health: ("UNKNOWN".into(), json!({})),
-            resizes_to_drop: 0,
-        }
-    }
-}
 
 impl Project {
     pub fn magnum(&mut self, request: &Request, cluster: &str, path: &[&str]) -> Reply {

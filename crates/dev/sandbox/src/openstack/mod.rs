@@ -6,7 +6,9 @@ mod keystone;
 mod magnum;
 mod nova;
 mod project;
+mod request;
 mod routes;
+mod stacks;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -17,14 +19,14 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
-use self::heat::Member;
 use self::project::{Project, Server, Volume};
+use self::stacks::Member;
 use crate::fault::{Call, Injected, Rule, Traffic};
 use crate::host::network::listen;
 use crate::machine::rack::Rack;
-use crate::machine::spec::NodeSpec;
 use crate::machine::{Machine, PowerAction};
-use crate::operator::NAMESPACE;
+use crate::manifests::NAMESPACE;
+use crate::node_spec::NodeSpec;
 use crate::sandbox::Sandbox;
 use crate::serve;
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::create::{IMAGE, flavors, zones};
 use super::project::{Project, Server, Task, Volume};
-use super::routes::{Reply, Request, refuse, reply};
+use super::request::{Reply, Request, refuse, reply};
 use crate::machine::PowerAction::{self, Delete, PowerOff, PowerOn, Reboot, Reset};
 
 impl Server {

@@ -1,16 +1,16 @@
 //! What exists in the project, and what happens when actions finish.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::heat::{NodeGroup, Stack};
-use super::keystone::Keystone;
-use super::magnum::Cluster;
+use super::stacks::{NodeGroup, Stack};
+use crate::control_plane::access::random_token;
 use crate::machine::fleet::BOOT_DELAY;
 use crate::machine::rack::Rack;
-use crate::machine::spec::NodeSpec;
 use crate::machine::{Image, Machine, PowerAction, random_uuid};
+use crate::node_spec::NodeSpec;
 use crate::rest::timestamp;
 
 pub const ZONE: &str = "nova";
@@ -34,6 +34,51 @@ pub struct Project {
     pub max_page_size: usize,
     pub instance_quota: usize,
     pub cores_are_spent: bool,
+}
+
+pub struct Keystone {
+    pub secret: String,
+    pub revoked: bool,
+    pub life: Duration,
+    /// When each expires.
+    pub tokens: HashMap<String, Instant>,
+}
+
+impl Keystone {
+    pub fn new() -> Self {
+        Self {
+            secret: random_token(),
+            revoked: false,
+            life: Duration::from_hours(1),
+            tokens: HashMap::new(),
+        }
+    }
+
+    pub fn accepts(&self, token: Option<&str>) -> bool {
+        let expiry = token.and_then(|token| self.tokens.get(token));
+        expiry.is_some_and(|expiry| Instant::now() < *expiry)
+    }
+}
+
+pub struct Cluster {
+    pub uuid: String,
+    /// While no stack is being updated.
+    pub status: String,
+    pub labels: Value,
+    pub health: (String, Value),
+    pub resizes_to_drop: usize,
+}
+
+impl Cluster {
+    pub fn new() -> Self {
+        Self {
+            uuid: random_uuid(),
+            status: "UPDATE_COMPLETE".into(),
+            labels: json!({}),
+            health: ("UNKNOWN".into(), json!({})),
+            resizes_to_drop: 0,
+        }
+    }
 }
 
 pub struct Server {

@@ -19,11 +19,8 @@ use crate::control_plane::access::kubeconfig;
 use crate::hetzner::Cloud;
 use crate::host::network::FIRST_OPERATOR_PORT;
 use crate::host::process::{Daemon, Supervisor};
-use crate::manifests::list;
+use crate::manifests::{NAMESPACE, list};
 use crate::wait::eventually;
-
-/// The operator's namespace.
-pub const NAMESPACE: &str = "noderepair";
 
 /// One replica of the operator, with a proxy of its own. Its log carries on across restarts.
 pub struct Operator {

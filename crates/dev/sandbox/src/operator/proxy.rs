@@ -8,6 +8,7 @@ use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
+use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
 use http::request::Parts;
 use http::{Method, StatusCode, header};
@@ -21,7 +22,6 @@ use crate::control_plane::access::Endpoint;
 use crate::fault::{Call, Injected, Rule, Traffic};
 use crate::gate::{Destination, Passage};
 use crate::host::network::listen;
-use crate::rook::toolbox::{Toolbox, exec_pod};
 use crate::serve;
 
 /// An HTTP proxy between one operator and the API server.
@@ -35,7 +35,19 @@ struct Shared {
     passage: Passage,
     down: watch::Sender<bool>,
     silence: watch::Sender<()>,
-    toolbox: Mutex<Option<Arc<Toolbox>>>,
+    exec: Mutex<Option<Arc<dyn Exec>>>,
+}
+
+/// Runs commands in some pods, as their kubelet would.
+pub(crate) trait Exec: Send + Sync {
+    fn serves(&self, path: &str) -> bool;
+
+    /// `upstream` carries no credentials of its own.
+    fn answer(
+        self: Arc<Self>,
+        upstream: kube::Client,
+        request: Request,
+    ) -> BoxFuture<'static, Result<Response>>;
 }
 
 impl Proxy {
@@ -48,7 +60,7 @@ impl Proxy {
             passage: Passage::default(),
             down: watch::Sender::new(false),
             silence: watch::Sender::new(()),
-            toolbox: Mutex::default(),
+            exec: Mutex::default(),
         }));
         let router = Router::new().fallback(handle).with_state(proxy.clone());
         let shared = proxy.clone();
@@ -97,9 +109,8 @@ impl Proxy {
         &self.0.passage
     }
 
-    /// Stands in for the kubelet that would run commands in Rook's toolbox.
-    pub(crate) fn answer_exec(&self, toolbox: Arc<Toolbox>) {
-        *self.0.toolbox.lock() = Some(toolbox);
+    pub(crate) fn answer_exec(&self, exec: Arc<dyn Exec>) {
+        *self.0.exec.lock() = Some(exec);
     }
 
     async fn until_outage(self, work: impl Future) {
@@ -112,9 +123,9 @@ impl Proxy {
     }
 
     async fn forward(&self, mut request: Request) -> Result<Response> {
-        let toolbox = exec_pod(request.uri().path()).and_then(|_| self.0.toolbox.lock().clone());
-        if let Some(toolbox) = toolbox {
-            return toolbox.exec(&self.0.upstream, request).await;
+        let exec = self.0.exec.lock().clone();
+        if let Some(exec) = exec.filter(|it| it.serves(request.uri().path())) {
+            return exec.answer(self.0.upstream.clone(), request).await;
         }
         let is_watch = crate::fault::asks_for_watch(request.uri().query().unwrap_or_default());
         let mut silence = self.0.silence.subscribe();

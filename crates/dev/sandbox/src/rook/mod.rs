@@ -3,7 +3,7 @@
 mod manifests;
 mod model;
 mod real;
-pub(crate) mod toolbox;
+mod toolbox;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

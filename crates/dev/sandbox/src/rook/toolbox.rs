@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use axum::body::Body;
 use axum::extract::{Query, Request};
 use axum::response::{IntoResponse, Response};
+use futures::future::BoxFuture;
 use futures::{SinkExt, StreamExt};
 use http::{StatusCode, header};
 use hyper::upgrade::OnUpgrade;
@@ -19,6 +20,7 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Message, Role};
 
 use super::{Ceph, NAMESPACE};
+use crate::operator::proxy::Exec;
 
 const STDOUT: u8 = 1;
 const STDERR: u8 = 2;
@@ -56,7 +58,7 @@ impl Output {
     }
 }
 
-pub(crate) struct Toolbox {
+pub(super) struct Toolbox {
     ceph: Arc<Ceph>,
     pods: Api<Pod>,
     log: Mutex<Vec<String>>,
@@ -64,7 +66,7 @@ pub(crate) struct Toolbox {
 }
 
 /// The pod, if the path is that of an exec in Rook's namespace.
-pub(crate) fn exec_pod(path: &str) -> Option<&str> {
+fn exec_pod(path: &str) -> Option<&str> {
     match path.split('/').collect::<Vec<_>>()[..] {
         [
             "",
@@ -77,6 +79,20 @@ pub(crate) fn exec_pod(path: &str) -> Option<&str> {
             "exec",
         ] => Some(pod),
         _ => None,
+    }
+}
+
+impl Exec for Toolbox {
+    fn serves(&self, path: &str) -> bool {
+        exec_pod(path).is_some()
+    }
+
+    fn answer(
+        self: Arc<Self>,
+        upstream: kube::Client,
+        request: Request,
+    ) -> BoxFuture<'static, Result<Response>> {
+        Box::pin(async move { self.exec(&upstream, request).await })
     }
 }
 
@@ -103,8 +119,7 @@ impl Toolbox {
         *self.fault.lock() = fault;
     }
 
-    /// `upstream` carries no credentials of its own.
-    pub(crate) async fn exec(
+    async fn exec(
         self: Arc<Self>,
         upstream: &kube::Client,
         mut request: Request,

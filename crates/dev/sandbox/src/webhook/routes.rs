@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::{Entry, ID_PREFIX, State, Webhook};
 use crate::machine::fleet::BOOT_DELAY;
-use crate::machine::spec::NodeSpec;
 use crate::machine::{Image, Machine, PowerAction};
+use crate::node_spec::NodeSpec;
 
 const PAGE_SIZE: usize = 2;
 const ACTIONS: [(&str, PowerAction); 4] = [
