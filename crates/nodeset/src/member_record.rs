@@ -87,22 +87,33 @@ impl Record<'_> {
     }
 
     async fn write_changes(&self, mut written: Written) -> Result<Written, ApiError> {
-        let set = self.set.name_any();
-        let members = members(&self.cluster.fleet(), &set);
-        let Some(members) = members else {
-            return Ok(written);
-        };
-        let mut chunks = members.chunks(IN_EACH);
-        for index in 0..chunks.len().max(written.len()) {
-            let chunk = chunks.next().unwrap_or_default();
-            let wanted = hash(chunk.iter().map(|(_, hash)| *hash));
-            if written.get(index) != Some(&wanted) {
-                self.write(index, chunk, index < written.len()).await?;
-                written.resize(written.len().max(index + 1), wanted);
-                written[index] = wanted;
-            }
+        for (index, wanted, names) in self.changes(&written) {
+            self.write(index, &names, index < written.len()).await?;
+            written.resize(written.len().max(index + 1), wanted);
+            written[index] = wanted;
         }
         Ok(written)
+    }
+
+    /// Each ConfigMap that is out of date: its index, its new hash, and the names that it should hold.
+    fn changes(&self, written: &Written) -> Vec<(usize, u64, Vec<String>)> {
+        let fleet = self.cluster.fleet();
+        let recorded = sum(written.iter().copied());
+        let members = members(&fleet, &self.set.name_any());
+        let Some(members) = members.filter(|it| sum(it.iter().map(|(_, hash)| *hash)) != recorded)
+        else {
+            return Vec::new();
+        };
+        let members = Vec::from_iter(BTreeMap::from_iter(members));
+        let mut chunks = members.chunks(IN_EACH);
+        let indices = 0..chunks.len().max(written.len());
+        let change = |index| {
+            let chunk = chunks.next().unwrap_or_default();
+            let wanted = sum(chunk.iter().map(|(_, hash)| *hash));
+            let names = chunk.iter().map(|(name, _)| (*name).to_owned());
+            (written.get(index) != Some(&wanted)).then(|| (index, wanted, names.collect()))
+        };
+        indices.filter_map(change).collect()
     }
 
     /// The first time, tells the model of the recorded members that have gone.
@@ -115,7 +126,7 @@ impl Record<'_> {
             let identities = targets
                 .iter()
                 .map(|it| identity(&it.node_uid, &it.provider_id, it.control_plane));
-            written.push(hash(identities));
+            written.push(sum(identities));
             if is_first {
                 self.cluster.recall_members(&self.set.name_any(), targets);
             }
@@ -123,12 +134,7 @@ impl Record<'_> {
         Ok(written)
     }
 
-    async fn write(
-        &self,
-        index: usize,
-        chunk: &[(String, u64)],
-        exists: bool,
-    ) -> Result<(), ApiError> {
+    async fn write(&self, index: usize, names: &[String], exists: bool) -> Result<(), ApiError> {
         self.cluster.confirm_lead().await?;
         let targets = {
             let fleet = self.cluster.fleet();
@@ -140,10 +146,8 @@ impl Record<'_> {
                 }),
                 None => fleet.vanished(name).map(|(_, target)| target.clone()),
             };
-            json!(Vec::from_iter(
-                chunk.iter().filter_map(|(name, _)| target(name))
-            ))
-            .to_string()
+            let targets = Vec::from_iter(names.iter().filter_map(|name| target(name)));
+            serde_json::to_string(&targets).map_err(kube::Error::SerdeError)?
         };
         let name = self.name(index);
         let object = json!({
@@ -161,9 +165,9 @@ impl Record<'_> {
     }
 }
 
-/// Each member's name, with a hash of what identifies it. One that has vanished stays until a repair
-/// has dealt with it.
-fn members(fleet: &Fleet, set: &str) -> Option<Vec<(String, u64)>> {
+/// Each member's name, with a hash of what identifies it, in no order. One that has vanished stays
+/// until a repair has dealt with it.
+fn members<'a>(fleet: &'a Fleet, set: &str) -> Option<Vec<(&'a String, u64)>> {
     let set = fleet.set(set)?;
     let nodes = fleet.watched_members(set);
     let nodes = nodes.map(|it| {
@@ -178,21 +182,16 @@ fn members(fleet: &Fleet, set: &str) -> Option<Vec<(String, u64)>> {
             identity(&it.node_uid, &it.provider_id, it.control_plane),
         )
     });
-    let sorted: BTreeMap<_, _> = nodes.chain(vanished).collect();
-    Some(
-        sorted
-            .into_iter()
-            .map(|(name, hash)| (name.clone(), hash))
-            .collect(),
-    )
+    Some(nodes.chain(vanished).collect())
 }
 
 fn identity(uid: &str, provider_id: &str, control_plane: bool) -> u64 {
-    hash([(uid, provider_id, control_plane)])
+    let mut hasher = DefaultHasher::new();
+    (uid, provider_id, control_plane).hash(&mut hasher);
+    hasher.finish()
 }
 
-fn hash(items: impl IntoIterator<Item = impl Hash>) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    items.into_iter().for_each(|it| it.hash(&mut hasher));
-    hasher.finish()
+/// The same in any order and grouping, so that unchanged members need not be sorted to see that.
+fn sum(hashes: impl Iterator<Item = u64>) -> u64 {
+    hashes.fold(0, u64::wrapping_add)
 }
