@@ -146,6 +146,44 @@ async fn a_pod_re_created_elsewhere_under_the_same_name_is_not_evicted() -> Resu
 }
 
 #[tokio::test]
+async fn a_failed_watch_of_budgets_is_reported_until_it_is_mended() -> Result<()> {
+    let test = async |sb: &Sandbox| {
+        sb.apply(Workload::deployment("web", 1).require_node("worker-1"))
+            .await?;
+        sb.apply(budget_min_available("web", 1)).await?;
+        sb.wait_for("pdb", "web", "/status/currentHealthy", 1)
+            .await?;
+        ask(sb, "worker-1", "Drain").await?;
+        gives_reason(sb, "worker-1", "BudgetExhausted").await?;
+
+        let operator = sb.operator()?;
+        let budgets = "GET /apis/policy/v1/poddisruptionbudgets";
+        let outage = (operator.proxy()).inject(Fault::Error(500, "InternalError").on(budgets));
+        let message = gives_reason(sb, "worker-1", "ApiUnavailable").await?;
+        assert!(message.contains(" poddisruptionbudgets: "), "{message}");
+        eventually("the failure is logged", async || {
+            let log = operator.log();
+            Ok(log.lines().any(|line| {
+                line.contains("waiting after a failed call")
+                    && line.contains("cannot list poddisruptionbudgets")
+            }))
+        })
+        .await?;
+
+        // Only a new list can show this.
+        sb.delete("pdb", "web").await?;
+        outage.clear();
+        in_phase(sb, "worker-1", "Drained").await?;
+        Ok(())
+    };
+    Sandbox::builder()
+        .workers(1)
+        .operator_args(&["--watch-period=2s"])
+        .run(test)
+        .await
+}
+
+#[tokio::test]
 async fn a_budget_holds_is_named_and_is_not_polled() -> Result<()> {
     let test = async |sb: &Sandbox| {
         sb.apply(Workload::deployment("web", 3).require_node("worker-1"))

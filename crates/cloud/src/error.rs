@@ -11,8 +11,7 @@ const LONGEST_MESSAGE: usize = 1000;
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// A failed provider call. Its text is complete, and never holds a credential.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
+#[derive(Clone, Debug)]
 pub struct Error {
     pub kind: ErrorKind,
     /// Names the operation and gives the provider's own words, bounded in length.
@@ -94,6 +93,19 @@ impl Error {
     /// Whether the call is known to have changed nothing.
     pub fn had_no_effect(&self) -> bool {
         self.kind != ErrorKind::Unknown
+    }
+}
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+/// A derived `source` would be the `Arc`, which cannot be downcast to the error in it.
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.source.as_deref()?)
     }
 }
 

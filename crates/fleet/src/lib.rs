@@ -25,7 +25,7 @@ pub use history::{HOUR, LaunchStreak, history, incident_name, is_in_history, lau
 pub use member::Finding;
 pub use node::{NodeView, Taint};
 pub use set::SetState;
-pub use wait::{Retry, Severity, Wait};
+pub use wait::{Cause, Retry, Severity, Wait};
 
 #[cfg(test)]
 mod tests;

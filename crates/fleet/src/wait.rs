@@ -3,6 +3,9 @@
 //! No wait is silent. Each has a [`Retry`], which says what wakes it, and a [`Reason`], which gives
 //! it a deadline. Past that its repair is Stalled.
 
+use std::error::Error;
+use std::sync::Arc;
+
 pub use noderepair_api::Severity;
 use noderepair_api::{Reason, Time};
 
@@ -19,6 +22,23 @@ pub struct Wait {
     pub until: Option<Time>,
     /// When a timer of its own ends. The reason's deadline counts from then.
     pub ends_at: Option<Time>,
+    /// The error of the call that failed, if one did. The work queue logs it with its sources.
+    pub cause: Option<Cause>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Cause(Arc<dyn Error + Send + Sync>);
+
+impl Cause {
+    pub fn error(&self) -> &(dyn Error + 'static) {
+        &*self.0
+    }
+}
+
+impl PartialEq for Cause {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.to_string() == other.0.to_string()
+    }
 }
 
 /// How the end of a wait is noticed, from least to most eager.
@@ -42,6 +62,7 @@ impl Wait {
             retry: Retry::OnChange,
             until: None,
             ends_at: None,
+            cause: None,
         }
     }
 
@@ -66,8 +87,29 @@ impl Wait {
         self.message.is_empty()
     }
 
-    pub fn api_unavailable(error: impl std::fmt::Display) -> Self {
-        Self::blocked(Reason::ApiUnavailable, "the API server", error.to_string()).back_off()
+    pub fn api_unavailable(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self::failed(
+            Severity::Blocked,
+            Reason::ApiUnavailable,
+            "the API server",
+            error,
+        )
+        .back_off()
+    }
+
+    /// The one place where a failed call becomes status text. The error itself goes along.
+    pub fn failed(
+        severity: Severity,
+        reason: Reason,
+        brief: &str,
+        error: impl Into<Box<dyn Error + Send + Sync>>,
+    ) -> Self {
+        let error = error.into();
+        let wait = Self::new(severity, reason, brief.into(), error.to_string());
+        Self {
+            cause: Some(Cause(error.into())),
+            ..wait
+        }
     }
 
     /// A deadline has passed, but nothing is known yet of the node's endpoints.
@@ -118,6 +160,7 @@ impl Wait {
         };
         Self {
             retry: told.retry.max(silent.retry),
+            cause: told.cause.or(silent.cause),
             ..told
         }
         .until(silent.until)

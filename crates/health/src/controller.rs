@@ -49,10 +49,7 @@ async fn run(cluster: Arc<Cluster>, set: Arc<NodeSet>) -> Option<Wait> {
     };
     reconcile(&cluster, &mut reconciler)
         .await
-        .unwrap_or_else(|error| {
-            tracing::warn!(set = set.name_any(), %error, "no repair was opened");
-            Some(Wait::api_unavailable(error))
-        })
+        .unwrap_or_else(|error| Some(Wait::api_unavailable(error)))
 }
 
 /// Proof that the watch of Nodes is not silent, which would hide the failures that trip the breaker.
@@ -99,9 +96,6 @@ impl Reconciler for HealthReconciler<'_> {
 
     async fn read(&mut self, _: &Watching, (): ()) {
         let confirmed = self.cluster.confirm_watching().await;
-        if let Err(error) = &confirmed {
-            tracing::warn!(set = self.set.name_any(), %error, "no repair was opened");
-        }
         self.watching = Some(confirmed.map_err(Wait::api_unavailable));
     }
 

@@ -50,10 +50,7 @@ pub(crate) async fn run<C: RepairController>(
     match wait {
         Ok(wait) => wait.or(reconciler.is_outdated.then(again)),
         Err(error) if error.is_not_found() => None,
-        Err(error) => {
-            tracing::warn!(repair = name, controller = C::Progress::OWNER.name(), %error, "the reconcile was cut short");
-            Some(Wait::api_unavailable(error))
-        }
+        Err(error) => Some(Wait::api_unavailable(error)),
     }
 }
 

@@ -17,7 +17,8 @@ pub enum Format {
     Json,
 }
 
-/// These log requests, headers or bodies at their finer levels, which no setting may turn on.
+/// These log requests, headers or bodies at their finer levels, which no setting may turn on. kube's
+/// client even warns with a whole body that it cannot decode, which could be a Secret.
 const QUIET: [(&str, LevelFilter); 9] = [
     ("kube_client", LevelFilter::OFF),
     ("kube_runtime", LevelFilter::WARN),

@@ -22,10 +22,7 @@ pub(crate) async fn run(context: Arc<Context>, cached: Arc<NodeSet>) -> Option<W
         Ok(wait) => wait,
         Err(error) if error.is_conflict() => Some(again()),
         Err(error) if error.is_not_found() => None,
-        Err(error) => {
-            tracing::warn!(set = name, %error, "the reconcile was cut short");
-            Some(Wait::api_unavailable(error))
-        }
+        Err(error) => Some(Wait::api_unavailable(error)),
     }
 }
 

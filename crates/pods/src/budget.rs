@@ -1,15 +1,19 @@
 //! A PodDisruptionBudget, as far as it explains and times an eviction. The API server enforces it.
 
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::api::ObjectMeta;
 use kube::core::{Selector, SelectorExt};
-use noderepair_runtime::Named;
+use noderepair_runtime::trimmed;
 use serde::Deserialize;
 
 use crate::Pod;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, kube::Resource)]
+#[resource(inherit = PodDisruptionBudget)]
 #[serde(from = "PodDisruptionBudget")]
 pub struct Budget {
+    /// Only what a reflector needs.
+    pub metadata: ObjectMeta,
     pub namespace: String,
     pub name: String,
     pub uid: String,
@@ -54,6 +58,7 @@ impl From<PodDisruptionBudget> for Budget {
     fn from(budget: PodDisruptionBudget) -> Self {
         let status = budget.status.unwrap_or_default();
         Self {
+            metadata: trimmed(&budget.metadata),
             namespace: budget.metadata.namespace.unwrap_or_default(),
             name: budget.metadata.name.unwrap_or_default(),
             uid: budget.metadata.uid.unwrap_or_default(),
@@ -64,15 +69,5 @@ impl From<PodDisruptionBudget> for Budget {
             needed: status.desired_healthy,
             expected: status.expected_pods,
         }
-    }
-}
-
-impl Named for Budget {
-    fn uid(&self) -> &str {
-        &self.uid
-    }
-
-    fn version(&self) -> &str {
-        &self.version
     }
 }

@@ -4,14 +4,18 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use k8s_openapi::api::core::v1::ObjectReference;
+use kube::api::ObjectMeta;
 use noderepair_api::Time;
-use noderepair_runtime::{Named, core_object};
+use noderepair_runtime::core_object;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, kube::Resource)]
+#[resource(inherit = k8s_openapi::api::core::v1::Pod)]
 #[serde(from = "Wire")]
 pub struct Pod {
+    /// Only what a reflector needs.
+    pub metadata: ObjectMeta,
     pub id: PodRef,
     pub version: String,
     pub labels: BTreeMap<String, String>,
@@ -58,16 +62,6 @@ impl Pod {
     /// Whether the pod belongs to its node, so that removing it would only bring it back.
     pub fn is_node_bound(&self) -> bool {
         self.mirror || (self.controller.as_deref() == Some("DaemonSet") && !self.finished)
-    }
-}
-
-impl Named for Pod {
-    fn uid(&self) -> &str {
-        &self.id.uid
-    }
-
-    fn version(&self) -> &str {
-        &self.version
     }
 }
 
@@ -160,6 +154,13 @@ impl From<Wire> for Pod {
         };
         Self {
             claims: spec.volumes.iter().filter_map(claim).collect(),
+            metadata: ObjectMeta {
+                namespace: Some(metadata.namespace.clone()),
+                name: Some(metadata.name.clone()),
+                uid: Some(metadata.uid.clone()),
+                resource_version: Some(metadata.resource_version.clone()),
+                ..ObjectMeta::default()
+            },
             id: PodRef {
                 namespace: metadata.namespace,
                 name: metadata.name,

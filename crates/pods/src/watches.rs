@@ -2,16 +2,19 @@
 //! attachments only while some drain needs them.
 
 use std::collections::HashSet;
+use std::fmt::Debug;
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
-use kube::Resource;
-use noderepair_runtime::{ApiError, Collection, Kube, Meta, Named, Reflector, Subscription};
+use kube::api::ObjectMeta;
+use kube::{Api, Resource};
+use noderepair_runtime::{ApiError, Collection, Kube, Reflector, Subscription, trimmed};
 use parking_lot::Mutex;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 
 use crate::{Budget, NodeWatch, OnChange, Pod, PodRef, Pods};
@@ -42,22 +45,19 @@ impl KubePods {
         }
     }
 
-    fn on(&self, node: &str) -> Collection<Pod> {
-        Collection::all::<core::Pod>(&self.kube.client).fields(&format!("spec.nodeName={node}"))
-    }
-
     fn beside(&self, pod: &PodRef) -> Collection<Pod> {
         Collection::within::<core::Pod>(&self.kube.client, &pod.namespace)
     }
 
-    fn reflector<K: Resource<DynamicType = ()>, T: Named>(
-        &self,
-        slot: &Mutex<Weak<Reflector<T>>>,
-    ) -> Arc<Reflector<T>> {
+    fn reflector<T>(&self, slot: &Mutex<Weak<Reflector<T>>>) -> Arc<Reflector<T>>
+    where
+        T: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync,
+    {
         let mut slot = slot.lock();
         let start = || {
             Reflector::start(
-                Collection::all::<K>(&self.kube.client),
+                Api::all(self.kube.client.clone()),
+                "",
                 self.kube.watch_period,
             )
         };
@@ -67,10 +67,15 @@ impl KubePods {
     }
 }
 
+fn on(node: &str) -> String {
+    format!("spec.nodeName={node}")
+}
+
 #[async_trait]
 impl Pods for KubePods {
     async fn list(&self, node: &str) -> Result<Vec<Pod>, ApiError> {
-        self.on(node).list().await
+        let pods = Collection::all::<core::Pod>(&self.kube.client);
+        pods.fields(&on(node)).list().await
     }
 
     async fn budgets(&self) -> Result<Vec<Budget>, ApiError> {
@@ -126,8 +131,9 @@ impl NodeWatch for Watches {
                     .as_ref()
                     .is_none_or(|known| known.contains(&budget.namespace))
             };
-            let pods = Reflector::start(shared.on(&self.node), shared.kube.watch_period);
-            let budgets = shared.reflector::<PodDisruptionBudget, _>(&shared.budgets);
+            let pods = Api::all(shared.kube.client.clone());
+            let pods = Reflector::start(pods, &on(&self.node), shared.kube.watch_period);
+            let budgets = shared.reflector(&shared.budgets);
             (
                 pods.subscribe(self.wake_if(|_| true)),
                 budgets.subscribe(self.wake_if(nearby)),
@@ -145,12 +151,9 @@ impl NodeWatch for Watches {
     async fn attached_volumes(&self, staying: &[Arc<Pod>]) -> Result<Vec<String>, ApiError> {
         let subscribe = || async {
             let node = self.node.clone();
-            let reflector = self
-                .shared
-                .reflector::<VolumeAttachment, _>(&self.shared.attachments);
-            reflector.subscribe(
-                self.wake_if(move |attachment: &Attachment| attachment.spec.node_name == node),
-            )
+            let reflector = self.shared.reflector(&self.shared.attachments);
+            reflector
+                .subscribe(self.wake_if(move |attachment: &Attachment| attachment.node == node))
         };
         let attachments = self
             .attachments
@@ -160,9 +163,9 @@ impl NodeWatch for Watches {
             .await?;
         let here = attachments
             .iter()
-            .filter(|attachment| attachment.spec.node_name == self.node);
+            .filter(|attachment| attachment.node == self.node);
         let mut volumes: Vec<_> = here
-            .filter_map(|attachment| attachment.spec.source.persistent_volume_name.clone())
+            .filter_map(|attachment| attachment.volume.clone())
             .collect();
         for pod in staying.iter().filter(|_| !attachments.is_empty()) {
             let claims = Collection::<core::PersistentVolumeClaim>::within::<
@@ -181,31 +184,21 @@ impl NodeWatch for Watches {
     }
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = VolumeAttachment)]
+#[serde(from = "VolumeAttachment")]
 struct Attachment {
-    metadata: Meta,
-    spec: AttachmentSpec,
+    metadata: ObjectMeta,
+    node: String,
+    volume: Option<String>,
 }
 
-#[derive(Clone, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct AttachmentSpec {
-    node_name: String,
-    source: AttachmentSource,
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct AttachmentSource {
-    persistent_volume_name: Option<String>,
-}
-
-impl Named for Attachment {
-    fn uid(&self) -> &str {
-        &self.metadata.uid
-    }
-
-    fn version(&self) -> &str {
-        &self.metadata.resource_version
+impl From<VolumeAttachment> for Attachment {
+    fn from(attachment: VolumeAttachment) -> Self {
+        Self {
+            metadata: trimmed(&attachment.metadata),
+            node: attachment.spec.node_name,
+            volume: attachment.spec.source.persistent_volume_name,
+        }
     }
 }

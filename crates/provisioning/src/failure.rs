@@ -1,5 +1,6 @@
-//! A failed call, as a decision needs it: what may be concluded, and what to say.
+//! A failed call, as a decision needs it: what may be concluded, and a wait that holds the error.
 
+use noderepair_api::Severity::{Blocked, Stalled};
 use noderepair_api::{Reason, Time};
 use noderepair_cloud::{Error, ErrorKind};
 use noderepair_fleet::Wait;
@@ -15,49 +16,46 @@ pub struct Failure {
 
 impl Failure {
     pub fn of_provider(error: Error, now: Time) -> Self {
-        let message = error.message;
-        let wait = match error.kind {
+        let (kind, retry_after) = (error.kind, error.retry_after);
+        let (severity, reason, brief) = match kind {
             ErrorKind::Credentials => {
-                Wait::stalled(Reason::ProviderCredentials, "provider credentials", message)
-                    .back_off()
+                (Stalled, Reason::ProviderCredentials, "provider credentials")
             }
-            ErrorKind::ForeignId => {
-                Wait::stalled(Reason::ProviderIdUnusable, "a usable providerID", message)
-            }
+            ErrorKind::ForeignId => (Stalled, Reason::ProviderIdUnusable, "a usable providerID"),
             ErrorKind::NoRoom | ErrorKind::OverQuota => {
-                Wait::stalled(Reason::ProviderRefused, "more quota", message).back_off()
-            }
-            // Asking before the pause has ended would only repeat the reads that come first.
-            ErrorKind::Unavailable if error.retry_after.is_some() => {
-                Wait::blocked(Reason::ProviderUnavailable, "the provider", message)
+                (Stalled, Reason::ProviderRefused, "more quota")
             }
             ErrorKind::Rejected | ErrorKind::Locked => {
-                Wait::stalled(Reason::ProviderRefused, "the provider", message).back_off()
+                (Stalled, Reason::ProviderRefused, "the provider")
             }
-            ErrorKind::Throttled => {
-                let brief = "the provider's rate limit";
-                Wait::blocked(Reason::ProviderThrottled, brief, message).back_off()
-            }
+            ErrorKind::Throttled => (
+                Blocked,
+                Reason::ProviderThrottled,
+                "the provider's rate limit",
+            ),
             ErrorKind::Unavailable
             | ErrorKind::Conflict
             | ErrorKind::SoldOut
-            | ErrorKind::Unknown => {
-                Wait::blocked(Reason::ProviderUnavailable, "the provider", message).back_off()
-            }
+            | ErrorKind::Unknown => (Blocked, Reason::ProviderUnavailable, "the provider"),
         };
-        Self {
-            kind: error.kind,
-            wait: wait.until(error.retry_after.map(|pause| now + pause)),
-        }
+        let wait = Wait::failed(severity, reason, brief, error)
+            .until(retry_after.map(|pause| now + pause));
+        let wait = match kind {
+            ErrorKind::ForeignId => wait,
+            // Asking before the pause has ended would only repeat the reads that come first.
+            ErrorKind::Unavailable if retry_after.is_some() => wait,
+            _ => wait.back_off(),
+        };
+        Self { kind, wait }
     }
 
     /// Tells a refusal, as by RBAC or by an admission webhook that is down, from an outage.
     pub fn of_write(error: ApiError) -> Self {
+        let is_webhook =
+            (error.status()).is_some_and(|it| it.message.contains("failed calling webhook"));
         let kind = match error.code() {
             Some(400 | 403 | 422) => ErrorKind::Rejected,
-            Some(500) if error.to_string().contains("failed calling webhook") => {
-                ErrorKind::Rejected
-            }
+            Some(500) if is_webhook => ErrorKind::Rejected,
             _ => ErrorKind::Unavailable,
         };
         Self {
@@ -96,5 +94,43 @@ impl From<Wait> for Failure {
 impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
         Wait::api_unavailable(error).into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    fn source<T: std::error::Error + 'static>(failure: &Failure) -> Option<&T> {
+        let error = failure.wait.cause.as_ref()?.error();
+        std::iter::successors(Some(error), |it| it.source()).find_map(|it| it.downcast_ref())
+    }
+
+    #[test]
+    fn a_failed_write_keeps_its_sources() {
+        let error = kube::Error::ReadEvents(io::ErrorKind::BrokenPipe.into());
+        let failure = Failure::of_write(ApiError::from(error).context("patch nodes a"));
+        assert!(failure.wait.message.starts_with("cannot patch nodes a: "));
+        assert!(source::<ApiError>(&failure).is_some());
+        assert!(source::<kube::Error>(&failure).is_some());
+        assert_eq!(
+            source(&failure).map(io::Error::kind),
+            Some(io::ErrorKind::BrokenPipe)
+        );
+    }
+
+    #[test]
+    fn a_failed_call_to_a_provider_keeps_its_sources() {
+        let error = Error::new(ErrorKind::Unknown, "no answer");
+        let error = error.caused_by(io::Error::from(io::ErrorKind::TimedOut));
+        let failure = Failure::of_provider(error, Time::default());
+        assert_eq!(failure.wait.message, "no answer");
+        assert!(source::<Error>(&failure).is_some());
+        assert_eq!(
+            source(&failure).map(io::Error::kind),
+            Some(io::ErrorKind::TimedOut)
+        );
     }
 }

@@ -1,12 +1,14 @@
 //! A failed call to the API server.
 
+use std::error::Error;
+use std::fmt;
 use std::sync::Arc;
 
 use kube::core::Status;
+use kube_runtime::watcher;
 
 /// Its text is complete, causes included, because conditions and Events show nothing else.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
+#[derive(Clone, Debug)]
 pub struct ApiError {
     message: String,
     source: Option<Arc<kube::Error>>,
@@ -49,11 +51,24 @@ impl ApiError {
         })
     }
 
-    pub fn context(self, operation: impl std::fmt::Display) -> Self {
+    pub fn context(self, operation: impl fmt::Display) -> Self {
         Self {
             message: format!("cannot {operation}: {}", self.message),
             ..self
         }
+    }
+}
+
+impl fmt::Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+/// A derived `source` would be the `Arc`, which cannot be downcast to the error in it.
+impl Error for ApiError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(self.source.as_deref()?)
     }
 }
 
@@ -72,18 +87,56 @@ impl From<kube::Error> for ApiError {
     }
 }
 
-fn describe(error: &kube::Error) -> String {
-    if let kube::Error::Api(status) = error {
-        return status.message.trim().into();
+impl From<watcher::Error> for ApiError {
+    fn from(error: watcher::Error) -> Self {
+        match error {
+            watcher::Error::InitialListFailed(error)
+            | watcher::Error::WatchStartFailed(error)
+            | watcher::Error::WatchFailed(error) => error.into(),
+            watcher::Error::WatchError(status) => kube::Error::Api(status).into(),
+            watcher::Error::NoResourceVersion => Self::new(error.to_string()),
+        }
     }
-    let mut message = error.to_string();
-    let mut source = std::error::Error::source(error);
-    while let Some(cause) = source {
-        let text = cause.to_string();
-        if !message.contains(&text) {
+}
+
+/// The error and its sources on one line, without those that an outer one has already quoted.
+pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
+    let mut message = String::new();
+    for cause in std::iter::successors(Some(error), |&it| it.source()) {
+        // kube prints a refusal twice, with all its fields.
+        let (text, is_last) = match cause.downcast_ref() {
+            Some(kube::Error::Api(status)) => (status.message.trim().into(), true),
+            _ => (cause.to_string(), false),
+        };
+        if message.is_empty() {
+            message = text;
+        } else if !message.contains(&text) {
             message = format!("{message}: {text}");
         }
-        source = cause.source();
+        if is_last {
+            break;
+        }
     }
     message
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_chain_names_each_cause_once() {
+        let refusal = kube::Error::Api(Status::failure("no way", "Forbidden").boxed());
+        let error = ApiError::from(refusal).context("get nodes a");
+        assert_eq!(describe(&error), "cannot get nodes a: no way");
+
+        let broken = kube::Error::ReadEvents(std::io::Error::other("reset"));
+        let error = ApiError {
+            message: "cannot list".into(),
+            source: Some(Arc::new(broken)),
+        };
+        let chain = describe(&error);
+        assert!(chain.starts_with("cannot list: "), "{chain}");
+        assert_eq!(chain.matches("reset").count(), 1, "{chain}");
+    }
 }

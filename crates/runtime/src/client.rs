@@ -219,18 +219,18 @@ impl Named for Bare {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Spec<T> {
     spec: T,
 }
 
 /// Skips the labels, which a list of thousands of Nodes would otherwise hold in memory.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Versioned {
     metadata: Version,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Version {
     resource_version: String,

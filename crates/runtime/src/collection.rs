@@ -1,7 +1,8 @@
-//! API calls that are bounded in time, and decode straight into whatever small type is asked for.
+//! kube's `Api`, with a time limit on each call, paging, and errors that name the call.
 //!
-//! `kube::Api` has no time-out and no paging, and its errors do not name the call.
+//! `Api` logs a body that it cannot decode, so the binary turns kube's client log off for good.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -9,26 +10,30 @@ use bytes::{Bytes, BytesMut};
 use futures::AsyncBufReadExt;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{
-    DeleteParams, EvictParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
+    ApiResource, DeleteParams, Evict, EvictParams, ListParams, ObjectMeta, Patch, PatchParams,
+    PostParams, Preconditions,
 };
-use kube::core::{DeserializeGuard, ListMeta, Request};
-use kube::{Client, Resource};
+use kube::core::{DeserializeGuard, DynamicResourceScope, GroupVersionKind, ListMeta, Request};
+use kube::{Api, Client, Resource};
 use noderepair_api::Time;
 use noderepair_fleet::NodeView;
-use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::ApiError;
 use crate::queue::caller;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// Small, because a page of Nodes is mostly image lists, and sets the peak of memory.
-const PAGE: u32 = 100;
+pub(crate) const PAGE: u32 = 100;
 
 /// kube sets no read time-out of its own.
-pub async fn bounded<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+pub async fn bounded<T>(
+    call: impl Future<Output = Result<T, impl Into<ApiError>>>,
+) -> Result<T, ApiError> {
     match tokio::time::timeout(TIMEOUT, call).await {
-        Ok(result) => Ok(result?),
+        Ok(result) => result.map_err(Into::into),
         Err(_) => Err(ApiError::new(format!(
             "the API server did not answer within {} s",
             TIMEOUT.as_secs()
@@ -74,19 +79,70 @@ impl<K: Resource + Clone + DeserializeOwned + Send + Sync + 'static> Named for D
     }
 }
 
-/// The objects of one kind, perhaps narrowed, read as `T`.
-#[derive(Clone)]
-pub struct Collection<T> {
-    pub(crate) client: Client,
-    pub(crate) request: Request,
-    pub(crate) filter: ListParams,
-    pub(crate) metadata_only: bool,
-    pub(crate) plural: String,
-    binary: Option<DecodeList<T>>,
+/// Lets `Api` decode straight into a small type, which has no `ObjectMeta` and is no `Resource`.
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(transparent)]
+pub(crate) struct Trimmed<T, const METADATA: bool> {
+    pub view: T,
+    /// `Resource` must lend one out. `Api` never reads it.
+    #[serde(skip)]
+    empty: ObjectMeta,
 }
 
-/// Reads a page from protobuf, if it can.
-type DecodeList<T> = fn(Bytes) -> Option<(Vec<T>, ListMeta)>;
+impl<T, const METADATA: bool> Resource for Trimmed<T, METADATA> {
+    type DynamicType = ApiResource;
+    type Scope = DynamicResourceScope;
+
+    fn kind(of: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&of.kind)
+    }
+
+    fn group(of: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&of.group)
+    }
+
+    fn version(of: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&of.version)
+    }
+
+    fn plural(of: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&of.plural)
+    }
+
+    fn metadata_api() -> bool {
+        METADATA
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.empty
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.empty
+    }
+}
+
+/// Shows nothing, since it may be a Secret.
+impl<T, const METADATA: bool> std::fmt::Debug for Trimmed<T, METADATA> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("..")
+    }
+}
+
+impl<const METADATA: bool> Evict for Trimmed<IgnoredAny, METADATA> {}
+
+/// The objects of one kind, perhaps narrowed, read as `T`. With `METADATA`, nothing else is fetched.
+#[derive(Clone)]
+pub struct Collection<T, const METADATA: bool = false> {
+    client: Client,
+    pub(crate) resource: ApiResource,
+    namespace: Option<String>,
+    pub(crate) filter: ListParams,
+    protobuf: Option<Decode<T>>,
+}
+
+type Page<T> = (Vec<T>, ListMeta);
+type Decode<T> = fn(Bytes) -> Option<Page<T>>;
 
 /// Where the API server takes an answer from.
 pub enum Source {
@@ -94,104 +150,89 @@ pub enum Source {
     WatchCache,
 }
 
-#[derive(Deserialize)]
-struct Page<T> {
-    metadata: ListMeta,
-    items: Option<Vec<T>>,
-}
-
 impl Collection<NodeView> {
     pub fn nodes(client: &Client) -> Self {
         Self {
-            binary: Some(NodeView::decode_list),
+            protobuf: Some(NodeView::decode_list),
             ..Self::all::<Node>(client)
         }
     }
 }
 
-impl<T: DeserializeOwned> Collection<T> {
+impl<T> Collection<T> {
     pub fn all<K: Resource<DynamicType = ()>>(client: &Client) -> Self {
-        Self::at(client, K::url_path(&(), None))
+        Self::of(client, ApiResource::erase::<K>(&()), None)
     }
 
     pub fn within<K: Resource<DynamicType = ()>>(client: &Client, namespace: &str) -> Self {
-        Self::at(client, K::url_path(&(), Some(namespace)))
+        Self::of(client, ApiResource::erase::<K>(&()), Some(namespace))
     }
 
-    /// A collection by its path, for kinds that have no Rust type.
-    pub fn at(client: &Client, path: String) -> Self {
+    /// For kinds that have no Rust type. `path` is like `apps/v1/deployments`.
+    pub fn at(client: &Client, path: &str, namespace: Option<&str>) -> Self {
+        let (api_version, plural) = path.rsplit_once('/').unwrap_or_default();
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let kind = GroupVersionKind::gvk(group, version, "");
+        Self::of(
+            client,
+            ApiResource::from_gvk_with_plural(&kind, plural),
+            namespace,
+        )
+    }
+
+    fn of(client: &Client, resource: ApiResource, namespace: Option<&str>) -> Self {
         Self {
             client: client.clone(),
-            plural: path.rsplit('/').next().unwrap_or_default().into(),
-            request: Request::new(path),
+            resource,
+            namespace: namespace.map(Into::into),
             filter: ListParams::default(),
-            metadata_only: false,
-            binary: None,
+            protobuf: None,
         }
     }
 
-    pub fn labels(self, selector: &str) -> Self {
-        Self {
-            filter: self.filter.labels(selector),
-            ..self
+    pub fn labels(mut self, selector: &str) -> Self {
+        self.filter.label_selector = Some(selector.into());
+        self
+    }
+
+    pub fn fields(mut self, selector: &str) -> Self {
+        self.filter.field_selector = Some(selector.into());
+        self
+    }
+
+    pub fn metadata_only(self) -> Collection<T, true> {
+        Collection {
+            client: self.client,
+            resource: self.resource,
+            namespace: self.namespace,
+            filter: self.filter,
+            protobuf: None,
+        }
+    }
+}
+
+impl<T: Clone + DeserializeOwned, const METADATA: bool> Collection<T, METADATA> {
+    pub(crate) fn api<R>(&self) -> Api<Trimmed<R, METADATA>> {
+        match &self.namespace {
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &self.resource),
+            None => Api::all_with(self.client.clone(), &self.resource),
         }
     }
 
-    pub fn fields(self, selector: &str) -> Self {
-        Self {
-            filter: self.filter.fields(selector),
-            ..self
-        }
-    }
-
-    /// Lists and watches fetch nothing but metadata.
-    pub fn metadata_only(self) -> Self {
-        Self {
-            metadata_only: true,
-            ..self
-        }
-    }
-
-    /// kube's own `request` holds three copies of the body, and logs one that it cannot decode.
-    async fn fetch(
-        &self,
-        request: http::Request<Vec<u8>>,
-        mut buffer: BytesMut,
-    ) -> kube::Result<Bytes> {
-        let mut stream = std::pin::pin!(self.client.request_stream(request).await?);
-        buffer.clear();
-        // `read_to_end` would zero the spare room again for every chunk.
-        loop {
-            let chunk = stream.fill_buf().await.map_err(kube::Error::ReadEvents)?;
-            let length = chunk.len();
-            if length == 0 {
-                return Ok(buffer.freeze());
-            }
-            buffer.extend_from_slice(chunk);
-            stream.consume_unpin(length);
-        }
-    }
-
-    async fn send<R: DeserializeOwned>(
+    async fn call<R>(
         &self,
         verb: &str,
         name: &str,
-        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+        call: impl Future<Output = kube::Result<R>>,
     ) -> Result<R, ApiError> {
-        let result = bounded(async {
-            let request = request.map_err(kube::Error::BuildRequest)?;
-            let body = self.fetch(request, BytesMut::new()).await?;
-            serde_json::from_slice(&body).map_err(kube::Error::SerdeError)
-        })
-        .await;
-        result.map_err(|error| error.context(format!("{verb} {} {name}", self.plural).trim_end()))
+        let operation = || format!("{verb} {} {name}", self.resource.plural);
+        (bounded(call).await).map_err(|error| error.context(operation().trim_end()))
     }
 
     pub async fn get(&self, name: &str) -> Result<Option<T>, ApiError> {
-        let request = self.request.get(name, &GetParams::default());
-        match self.send("get", name, request).await {
+        match self.call("get", name, self.api().get(name)).await {
             Err(error) if error.is_not_found() => Ok(None),
-            other => other.map(Some),
+            found => Ok(Some(found?.view)),
         }
     }
 
@@ -207,92 +248,94 @@ impl<T: DeserializeOwned> Collection<T> {
             Source::Etcd => nothing,
             Source::WatchCache => nothing.match_any(),
         };
-        let page: Page<IgnoredAny> = self.send("list", "", self.request.list(&params)).await?;
+        let page = self.call("list", "", self.api::<T>().list(&params)).await?;
         Ok(page.metadata.resource_version.unwrap_or_default())
     }
 
     pub(crate) async fn list_with_version(&self) -> Result<(Vec<T>, String), ApiError> {
         let (mut items, mut params) = (Vec::new(), self.filter.clone().limit(PAGE));
-        // Each page takes over the memory of the last.
+        // Each page of protobuf takes over the memory of the last.
         let mut buffer = Bytes::new();
         loop {
-            let page = self.page(&params, &mut buffer).await?;
-            items.extend(page.items.unwrap_or_default());
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            let binary = self.protobuf_page(&params, &mut buffer);
+            let (page, metadata) = match self.call("list", "", binary).await? {
+                Some(page) => page,
+                None => self.json_page(&params).await?,
+            };
+            items.extend(page);
+            params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                return Ok((items, page.metadata.resource_version.unwrap_or_default()));
+                return Ok((items, metadata.resource_version.unwrap_or_default()));
             }
-        }
-    }
-
-    async fn page(&self, params: &ListParams, buffer: &mut Bytes) -> Result<Page<T>, ApiError> {
-        if self.metadata_only {
-            return (self.send("list", "", self.request.list_metadata(params))).await;
-        }
-        let page = bounded(self.binary_page(params, buffer)).await;
-        match page.map_err(|error| error.context(format!("list {}", self.plural)))? {
-            Some(page) => Ok(page),
-            None => self.send("list", "", self.request.list(params)).await,
         }
     }
 
     /// `None` if the page is to be asked for as JSON, which is also how a refusal can be read.
-    async fn binary_page(
+    async fn protobuf_page(
         &self,
         params: &ListParams,
-        buffer: &mut Bytes,
+        last: &mut Bytes,
     ) -> kube::Result<Option<Page<T>>> {
-        let (Some(decode), Ok(mut request)) = (self.binary, self.request.list(params)) else {
+        let request = Request::new(self.api::<T>().resource_url()).list(params);
+        let (Some(decode), Ok(mut request)) = (self.protobuf, request) else {
             return Ok(None);
         };
         let format = http::HeaderValue::from_static("application/vnd.kubernetes.protobuf");
         request.headers_mut().insert(http::header::ACCEPT, format);
-        match self.fetch(request, std::mem::take(buffer).into()).await {
-            Ok(body) => {
-                *buffer = body.clone();
-                Ok(decode(body).map(|(items, metadata)| Page {
-                    metadata,
-                    items: Some(items),
-                }))
+        let mut stream = std::pin::pin!(match self.client.request_stream(request).await {
+            Err(kube::Error::Api(_) | kube::Error::FromUtf8(_)) => return Ok(None),
+            stream => stream?,
+        });
+        let mut body = BytesMut::from(std::mem::take(last));
+        body.clear();
+        // `read_to_end` would zero the spare room again for every chunk.
+        loop {
+            let chunk = stream.fill_buf().await.map_err(kube::Error::ReadEvents)?;
+            let length = chunk.len();
+            if length == 0 {
+                *last = body.freeze();
+                return Ok(decode(last.clone()));
             }
-            Err(kube::Error::Api(_) | kube::Error::FromUtf8(_)) => Ok(None),
-            Err(error) => Err(error),
+            body.extend_from_slice(chunk);
+            stream.consume_unpin(length);
         }
     }
 
-    pub async fn create(&self, name: &str, object: &impl serde::Serialize) -> Result<T, ApiError> {
-        self.send(
-            "create",
-            name,
-            self.request.create(&post_params(), encode(object)?),
-        )
-        .await
+    async fn json_page(&self, params: &ListParams) -> Result<Page<T>, ApiError> {
+        let page = self.call("list", "", self.api().list(params)).await?;
+        let items = page.items.into_iter().map(|it| it.view);
+        Ok((items.collect(), page.metadata))
+    }
+
+    pub async fn create(&self, name: &str, object: &impl Serialize) -> Result<T, ApiError> {
+        // `Api` sends the type that it reads, and `T` may lack fields of the object.
+        let body = serde_json::to_value(object).and_then(serde_json::from_value);
+        let create = async {
+            let body: Trimmed<Value, METADATA> = body.map_err(kube::Error::SerdeError)?;
+            let created = self.api().create(&post_params(), &body).await?;
+            serde_json::from_value(created.view).map_err(kube::Error::SerdeError)
+        };
+        self.call("create", name, create).await
     }
 
     /// A merge patch. One that names `metadata.resourceVersion` applies to that version only.
-    pub async fn patch(&self, name: &str, patch: serde_json::Value) -> Result<T, ApiError> {
-        self.send(
-            "patch",
-            name,
-            self.request.patch(
-                name,
-                &PatchParams::apply(&caller("-")),
-                &Patch::Merge(patch),
-            ),
-        )
-        .await
+    pub async fn patch(&self, name: &str, patch: Value) -> Result<T, ApiError> {
+        let (api, params, patch) = (
+            self.api(),
+            PatchParams::apply(&caller("-")),
+            Patch::Merge(patch),
+        );
+        Ok(self
+            .call("patch", name, api.patch(name, &params, &patch))
+            .await?
+            .view)
     }
 
     /// Applies only to the version that `object` names. The API server ignores the spec.
-    pub async fn replace_status(
-        &self,
-        name: &str,
-        object: &impl serde::Serialize,
-    ) -> Result<T, ApiError> {
-        let request =
-            self.request
-                .replace_subresource("status", name, &post_params(), encode(object)?);
-        self.send("update the status of", name, request).await
+    pub async fn replace_status(&self, name: &str, object: &impl Serialize) -> Result<T, ApiError> {
+        let (api, params) = (self.api(), post_params());
+        let replace = api.replace_subresource("status", name, &params, object);
+        Ok(self.call("update the status of", name, replace).await?.view)
     }
 
     /// Deletes the object with this UID. One that is gone, or has a successor, is no error.
@@ -304,13 +347,10 @@ impl<T: DeserializeOwned> Collection<T> {
     ) -> Result<(), ApiError> {
         let params = DeleteParams {
             grace_period_seconds,
-            preconditions: only(uid),
-            ..DeleteParams::background()
+            ..DeleteParams::background().preconditions(only(uid))
         };
-        match self
-            .send::<IgnoredAny>("delete", name, self.request.delete(name, &params))
-            .await
-        {
+        let api = self.api::<IgnoredAny>();
+        match self.call("delete", name, api.delete(name, &params)).await {
             Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
             _ => Ok(()),
         }
@@ -318,19 +358,14 @@ impl<T: DeserializeOwned> Collection<T> {
 
     pub async fn evict(&self, name: &str, uid: &str, dry_run: bool) -> Result<(), ApiError> {
         let params = EvictParams {
-            delete_options: Some(DeleteParams {
-                preconditions: only(uid),
-                ..DeleteParams::default()
-            }),
+            delete_options: Some(DeleteParams::default().preconditions(only(uid))),
             post_options: PostParams {
                 dry_run,
                 ..PostParams::default()
             },
         };
-        let request = self.request.evict(name, &params);
-        self.send::<IgnoredAny>("evict", name, request)
-            .await
-            .map(drop)
+        let api = self.api::<IgnoredAny>();
+        (self.call("evict", name, api.evict(name, &params)).await).map(drop)
     }
 }
 
@@ -341,13 +376,9 @@ fn post_params() -> PostParams {
     }
 }
 
-fn only(uid: &str) -> Option<Preconditions> {
-    Some(Preconditions {
+fn only(uid: &str) -> Preconditions {
+    Preconditions {
         uid: Some(uid.into()),
         resource_version: None,
-    })
-}
-
-fn encode(object: &impl serde::Serialize) -> Result<Vec<u8>, ApiError> {
-    serde_json::to_vec(object).map_err(|error| ApiError::new(error.to_string()))
+    }
 }

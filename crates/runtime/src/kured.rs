@@ -71,7 +71,7 @@ impl Installations {
     }
 }
 
-pub(crate) fn daemon_sets(client: &Client) -> Collection<Metadata> {
+pub(crate) fn daemon_sets(client: &Client) -> Collection<Metadata, true> {
     Collection::all::<DaemonSet>(client).metadata_only()
 }
 

@@ -40,6 +40,6 @@ pub use pause::{PAUSE, Pause};
 pub use queue::{Controller, Queue, RESYNC, Reconcile, Reconciles, Waker, side_by_side};
 pub use readings::{Expires, Lifetime};
 pub use reconcile::{Decision, Reconciler, again, reconcile};
-pub use reflector::{Reflector, Subscription};
+pub use reflector::{Reflector, Subscription, trimmed};
 
 pub use watch::Update;

@@ -18,6 +18,7 @@ use noderepair_fleet::{Retry, Wait};
 use parking_lot::Mutex;
 
 use crate::Cluster;
+use crate::api_error::describe;
 
 /// A change that ends a wait wakes its object. This is a safety net, which also brings up to date
 /// which of several obstacles a wait names.
@@ -110,11 +111,13 @@ where
     {
         cluster.reconciles.lock().entry(controller).or_default();
         let waits = Arc::new(Mutex::new(HashMap::<String, (Reason, Time)>::new()));
+        let failures = Arc::new(Mutex::new(HashMap::new()));
         let cluster = cluster.clone();
         let reconcile = move |object: Arc<K>| {
             let (name, waits, cluster) = (object.name_any(), waits.clone(), cluster.clone());
-            let started_at = cluster.now();
+            let (failures, started_at) = (failures.clone(), cluster.now());
             let requeue = move |wait: Option<Wait>| {
+                log_failure(controller, &name, wait.as_ref(), &mut failures.lock());
                 let (now, mut waits) = (cluster.now(), waits.lock());
                 if let Some(total) = cluster.reconciles.lock().get_mut(controller) {
                     let failed = |it: &Wait| it.reason == Reason::ApiUnavailable;
@@ -172,6 +175,23 @@ where
     /// `None` if the cache has no such object.
     pub fn reconcile(&self, name: &str) -> Option<Reconcile> {
         self.store.get(&ObjectRef::new(name)).map(&self.reconcile)
+    }
+}
+
+/// Logs the failed call that an object waits on, unless its last reconcile ended with the same.
+fn log_failure(
+    controller: &str,
+    object: &str,
+    wait: Option<&Wait>,
+    last: &mut HashMap<String, String>,
+) {
+    let before = last.remove(object);
+    if let Some(cause) = wait.and_then(|it| it.cause.as_ref()) {
+        let error = describe(cause.error());
+        if before.as_ref() != Some(&error) {
+            tracing::warn!(controller, object, %error, "waiting after a failed call");
+        }
+        last.insert(object.into(), error);
     }
 }
 

@@ -1,64 +1,105 @@
-//! A short-lived copy of a collection, kept by a watch for as long as somebody holds it.
+//! kube's reflector, running for as long as somebody holds it, and read as an error while its watch
+//! is failing.
 
-use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures::{StreamExt, TryStreamExt};
+use kube::api::ObjectMeta;
+use kube::{Api, Resource};
+use kube_runtime::reflector::{Store, store::Writer};
+use kube_runtime::watcher::{Config, Event, watcher};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
-use crate::watch::Update;
-use crate::{ApiError, Collection, Named};
+use crate::collection::PAGE;
+use crate::watch::BackOff;
+use crate::{ApiError, bounded};
+
+/// What a reflector needs of an object's metadata. Its store panics without a name.
+pub fn trimmed(metadata: &ObjectMeta) -> ObjectMeta {
+    ObjectMeta {
+        name: Some(metadata.name.clone().unwrap_or_default()),
+        namespace: metadata.namespace.clone(),
+        uid: metadata.uid.clone(),
+        resource_version: metadata.resource_version.clone(),
+        ..ObjectMeta::default()
+    }
+}
 
 /// Hears of each changed object, or of `None` when anything may have changed.
 type Listener<T> = dyn Fn(Option<&T>) + Send + Sync;
-type Contents<T> = Option<Result<BTreeMap<String, Arc<T>>, ApiError>>;
 
-pub struct Reflector<T> {
-    contents: watch::Receiver<Contents<T>>,
+pub struct Reflector<T: Resource<DynamicType = ()> + 'static> {
+    store: Store<T>,
+    /// Whether the store can be trusted. `None` until the first list has ended.
+    health: watch::Receiver<Option<Result<(), ApiError>>>,
     listeners: Arc<Mutex<Vec<Weak<Listener<T>>>>>,
     task: AbortHandle,
 }
 
 /// Keeps a reflector running, and its listener called.
-pub struct Subscription<T> {
+pub struct Subscription<T: Resource<DynamicType = ()> + 'static> {
     reflector: Arc<Reflector<T>>,
     _listener: Arc<Listener<T>>,
 }
 
-impl<T: Named> Reflector<T> {
-    pub fn start(collection: Collection<T>, period: Duration) -> Arc<Self> {
-        let (sender, contents) = watch::channel::<Contents<T>>(None);
-        let listeners = Arc::<Mutex<Vec<Weak<Listener<T>>>>>::default();
-        let heard_by = listeners.clone();
-        let report = move |update: Update<T>| {
-            let mut changed = None;
-            sender.send_modify(|contents| match (update, contents) {
-                (Update::Listed(items, _), contents) => {
-                    *contents = Some(Ok(items
-                        .into_iter()
-                        .map(|item| (item.uid().into(), Arc::new(item)))
-                        .collect()));
-                }
-                (Update::Lost(error), contents) => *contents = Some(Err(error)),
-                (Update::Changed(item), Some(Ok(items))) => {
-                    items.insert(item.uid().into(), changed.insert(Arc::new(item)).clone());
-                }
-                (Update::Deleted(item), Some(Ok(items))) => changed = items.remove(item.uid()),
-                _ => {}
-            });
-            heard_by.lock().retain(|listener| {
-                listener
-                    .upgrade()
-                    .map(|listener| listener(changed.as_deref()))
-                    .is_some()
-            });
+impl<T: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync> Reflector<T> {
+    /// `fields` is a field selector, or empty for all objects.
+    pub fn start(api: Api<T>, fields: &str, period: Duration) -> Arc<Self> {
+        let config = Config {
+            field_selector: (!fields.is_empty()).then(|| fields.into()),
+            timeout: u32::try_from(period.as_secs()).ok(),
+            ..Config::default().page_size(PAGE)
         };
-        let task =
-            tokio::spawn(async move { collection.follow(period, &Notify::new(), report).await });
+        let (mut writer, (sender, health)) = (Writer::default(), watch::channel(None));
+        let listeners = Arc::<Mutex<Vec<Weak<Listener<T>>>>>::default();
+        let (store, heard_by) = (writer.as_reader(), listeners.clone());
+        let report = move |health, changed: Option<&T>| {
+            sender.send_replace(Some(health));
+            (heard_by.lock()).retain(|it| it.upgrade().map(|hear| hear(changed)).is_some());
+        };
+        let task = tokio::spawn(async move {
+            let mut back_off = BackOff::new();
+            // A watcher would resume after an error without saying so. A new one lists, and that shows.
+            loop {
+                let events = watcher(api.clone(), config.clone());
+                let mut events = events.map_err(ApiError::from).boxed();
+                let mut is_listed = false;
+                let error = loop {
+                    let event = match is_listed {
+                        true => events.try_next().await,
+                        false => bounded(events.try_next()).await,
+                    };
+                    let event = match event {
+                        Ok(Some(event)) => event,
+                        Ok(None) => break ApiError::new("the watch has stopped"),
+                        Err(error) => break error,
+                    };
+                    writer.apply_watcher_event(&event);
+                    match &event {
+                        Event::Init | Event::InitApply(_) => {}
+                        Event::Apply(it) | Event::Delete(it) => report(Ok(()), Some(it)),
+                        Event::InitDone => {
+                            is_listed = true;
+                            report(Ok(()), None);
+                        }
+                    }
+                };
+                let verb = if is_listed { "watch" } else { "list" };
+                report(
+                    Err(error.context(format!("{verb} {}", T::plural(&())))),
+                    None,
+                );
+                back_off.pause().await;
+            }
+        });
         Arc::new(Self {
-            contents,
+            store,
+            health,
             listeners,
             task: task.abort_handle(),
         })
@@ -77,20 +118,22 @@ impl<T: Named> Reflector<T> {
     }
 }
 
-impl<T> Drop for Reflector<T> {
+impl<T: Resource<DynamicType = ()>> Drop for Reflector<T> {
     fn drop(&mut self) {
         self.task.abort();
     }
 }
 
-impl<T> Subscription<T> {
-    /// Waits for the first list, which is itself bounded.
+impl<T: Resource<DynamicType = ()> + Clone> Subscription<T> {
+    /// Waits for the first list, which is itself bounded. The order is steady, for steady messages.
     pub async fn items(&self) -> Result<Vec<Arc<T>>, ApiError> {
-        let mut contents = self.reflector.contents.clone();
-        match contents.wait_for(Option::is_some).await.as_deref() {
-            Ok(Some(Ok(items))) => Ok(items.values().cloned().collect()),
-            Ok(Some(Err(error))) => Err(error.clone()),
-            _ => Err(ApiError::new("the watch has stopped")),
+        let mut health = self.reflector.health.clone();
+        match health.wait_for(Option::is_some).await.as_deref() {
+            Ok(Some(health)) => health.clone()?,
+            _ => return Err(ApiError::new("the watch has stopped")),
         }
+        let mut items = self.reflector.store.state();
+        items.sort_unstable_by(|a, b| a.meta().uid.cmp(&b.meta().uid));
+        Ok(items)
     }
 }

@@ -14,7 +14,33 @@ use crate::{ApiError, Collection, Named, bounded};
 
 /// How long past the agreed end of a watch the API server may stay silent.
 const MARGIN: Duration = Duration::from_secs(5);
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+
+/// The pause before a new list. There is none after a watch that lasted.
+pub(crate) struct BackOff {
+    started: Instant,
+    pause: Duration,
+}
+
+impl BackOff {
+    pub fn new() -> Self {
+        Self {
+            started: Instant::now(),
+            pause: FIRST_PAUSE,
+        }
+    }
+
+    pub async fn pause(&mut self) {
+        if self.started.elapsed() > 2 * LONGEST_PAUSE {
+            self.pause = FIRST_PAUSE;
+        } else {
+            sleep(self.pause).await;
+            self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        }
+        self.started = Instant::now();
+    }
+}
 
 /// What a watch reports.
 pub enum Update<T> {
@@ -26,7 +52,7 @@ pub enum Update<T> {
     Lost(ApiError),
 }
 
-impl<T: Named> Collection<T> {
+impl<T: Named, const METADATA: bool> Collection<T, METADATA> {
     /// Runs for ever. The API server ends each watch after `period`, which is the sign of life;
     /// `distrust` declares the watch silent without waiting for that.
     pub(crate) async fn follow(
@@ -35,9 +61,8 @@ impl<T: Named> Collection<T> {
         distrust: &Notify,
         mut report: impl FnMut(Update<T>),
     ) {
-        let mut pause = Duration::from_millis(250);
+        let mut back_off = BackOff::new();
         loop {
-            let started = Instant::now();
             match self.list_with_version().await {
                 Ok((items, version)) => {
                     report(Update::Listed(items, version.clone()));
@@ -48,18 +73,13 @@ impl<T: Named> Collection<T> {
                     if silent {
                         report(Update::Lost(ApiError::new(format!(
                             "the watch of {} went silent",
-                            self.plural
+                            self.resource.plural
                         ))));
                     }
                 }
                 Err(error) => report(Update::Lost(error)),
             }
-            if started.elapsed() > 2 * LONGEST_PAUSE {
-                pause = Duration::from_millis(250);
-            } else {
-                sleep(pause).await;
-                pause = (pause * 2).min(LONGEST_PAUSE);
-            }
+            back_off.pause().await;
         }
     }
 
@@ -70,6 +90,7 @@ impl<T: Named> Collection<T> {
         period: Duration,
         report: &mut impl FnMut(Update<T>),
     ) -> bool {
+        let api = self.api::<T>();
         let params = WatchParams {
             label_selector: self.filter.label_selector.clone(),
             field_selector: self.filter.field_selector.clone(),
@@ -78,23 +99,13 @@ impl<T: Named> Collection<T> {
         };
         loop {
             let started = Instant::now();
-            let request = if self.metadata_only {
-                self.request.watch_metadata(&params, &version)
-            } else {
-                self.request.watch(&params, &version)
-            };
-            let opened = bounded(async {
-                self.client
-                    .request_events::<T>(request.map_err(kube::Error::BuildRequest)?)
-                    .await
-            });
-            let mut events = match opened.await {
+            let mut events = match bounded(api.watch(&params, &version)).await {
                 Ok(events) => events.boxed(),
                 Err(error) => {
                     // A refusal that a list does not share would otherwise repeat unseen.
                     if error.code() == Some(403) {
                         report(Update::Lost(
-                            error.context(format!("watch {}", self.plural)),
+                            error.context(format!("watch {}", self.resource.plural)),
                         ));
                     }
                     return false;
@@ -108,12 +119,12 @@ impl<T: Named> Collection<T> {
                     Err(_) => return true,
                     Ok(None) => break,
                     Ok(Some(Ok(WatchEvent::Added(item) | WatchEvent::Modified(item)))) => {
-                        item.version().clone_into(&mut version);
-                        report(Update::Changed(item));
+                        item.view.version().clone_into(&mut version);
+                        report(Update::Changed(item.view));
                     }
                     Ok(Some(Ok(WatchEvent::Deleted(item)))) => {
-                        item.version().clone_into(&mut version);
-                        report(Update::Deleted(item));
+                        item.view.version().clone_into(&mut version);
+                        report(Update::Deleted(item.view));
                     }
                     Ok(Some(Ok(WatchEvent::Bookmark(bookmark)))) => {
                         version = bookmark.metadata.resource_version

@@ -128,7 +128,7 @@ impl Presence {
 }
 
 /// In every namespace, or in the operator's for somebody who may see no other.
-async fn anywhere<K: Resource<DynamicType = ()> + DeserializeOwned>(
+async fn anywhere<K: Resource<DynamicType = ()> + Clone + DeserializeOwned>(
     session: &Session,
     narrow: impl Fn(Collection<K>) -> Collection<K>,
 ) -> Result<Vec<K>, ApiError> {

@@ -96,7 +96,7 @@ pub fn set_condition<'a>(set: &'a NodeSet, type_: &str) -> Option<&'a Condition>
 
 async fn readable<K>(session: &Session) -> Result<Vec<K>>
 where
-    K: Resource<DynamicType = ()> + DeserializeOwned,
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned,
 {
     let kind = K::kind(&());
     let listed = match session.all::<DeserializeGuard<K>>().list().await {

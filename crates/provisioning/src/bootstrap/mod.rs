@@ -17,7 +17,7 @@ use chrono::{DateTime, Utc};
 use noderepair_api::{
     CustomBootstrap, K3sBootstrap, KubeadmBootstrap, Reason, Role, SecretRef, Template,
 };
-use noderepair_fleet::{Wait, skew};
+use noderepair_fleet::{Severity, Wait, skew};
 use noderepair_runtime::Kube;
 use noderepair_teardown::etcd::Etcd;
 use parking_lot::Mutex;
@@ -45,7 +45,12 @@ type Result<T, E = BootstrapError> = std::result::Result<T, E>;
 
 impl From<BootstrapError> for Failure {
     fn from(error: BootstrapError) -> Self {
-        let wait = Wait::stalled(Reason::BootstrapUnusable, "usable bootstrap data", error.0);
+        let wait = Wait::failed(
+            Severity::Stalled,
+            Reason::BootstrapUnusable,
+            "usable bootstrap data",
+            error,
+        );
         wait.back_off().into()
     }
 }

@@ -111,7 +111,7 @@ impl Rook for Kube {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Object {
     metadata: Meta,
 }
@@ -126,6 +126,9 @@ fn collection(kube: &Kube, namespace: &str, kind: Kind) -> Collection<Object> {
 }
 
 fn ceph_clusters(kube: &Kube, namespace: &str) -> Collection<CephCluster> {
-    let path = format!("/apis/ceph.rook.io/v1/namespaces/{namespace}/cephclusters");
-    Collection::at(&kube.client, path)
+    Collection::at(
+        &kube.client,
+        "ceph.rook.io/v1/cephclusters",
+        Some(namespace),
+    )
 }

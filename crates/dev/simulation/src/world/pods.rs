@@ -84,6 +84,7 @@ impl World {
         let healthy = number(self.pods.iter().filter(|pod| pod.ready).count());
         let needed = number(self.scenario.min_available);
         Budget {
+            metadata: Default::default(),
             namespace: "app".into(),
             name: "app".into(),
             uid: "budget".into(),

@@ -21,7 +21,7 @@ pub async fn check(
     report: &mut Report,
 ) -> Result<(), ApiError> {
     let list = async |path: &str| {
-        let objects = Collection::<Value>::at(&session.client, format!("/apis/{path}"));
+        let objects = Collection::<Value>::at(&session.client, path, None);
         if_installed(objects.list().await)
     };
     let all: Vec<_> = snapshot.sets().collect();
