@@ -53,8 +53,13 @@ spec:
               dryRun: false
             description: >-
               The node to repair, and how. Only `reason` can be changed later, and
-              `assumePoweredOff`, `cleanup` and `drain`, by which a person consents.
+              `approved`, `assumePoweredOff`, `cleanup` and `drain`, by which a person consents.
             properties:
+              approved:
+                description: >-
+                  Lets the repair take the steps that its NodeSet lists in `repair.approval`, all
+                  of them.
+                type: boolean
               assumePoweredOff:
                 default: false
                 description: >-

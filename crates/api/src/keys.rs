@@ -8,6 +8,8 @@ pub const DRAIN: &str = "noderepair.dev/drain";
 pub const RESET_LAUNCHES: &str = "noderepair.dev/reset-launches";
 /// On a NodeRepair: who asked for it, as the command line was told by the API server.
 pub const REQUESTED_BY: &str = "noderepair.dev/requested-by";
+/// On a NodeRepair: who approved it, told in the same way.
+pub const APPROVED_BY: &str = "noderepair.dev/approved-by";
 /// On a NodeRepair: its node, as [`label_value`] spells it.
 pub const NODE: &str = "noderepair.dev/node";
 /// On a NodeRepair: cancel it unless it has committed, or let the node of a Failed one go, and keep

@@ -11,8 +11,8 @@ use crate::{
     conditions, is_default, keys,
 };
 
-/// The node to repair, and how. Only `reason` can be changed later, and `assumePoweredOff`,
-/// `cleanup` and `drain`, by which a person consents.
+/// The node to repair, and how. Only `reason` can be changed later, and `approved`,
+/// `assumePoweredOff`, `cleanup` and `drain`, by which a person consents.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "noderepair.dev",
@@ -61,6 +61,9 @@ pub struct NodeRepairSpec {
     /// Touches nothing: the phase becomes Planned, and `status.plan` lists what would be done.
     #[serde(default)]
     pub dry_run: bool,
+    /// Lets the repair take the steps that its NodeSet lists in `repair.approval`, all of them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approved: bool,
     /// States that the machine is off, where no provider can tell, or in answer to the `PowerOffStuck`
     /// of a Replace or Remove. Ignored while the kubelet renews its Lease.
     /// If the machine in fact runs, its pods may run twice and corrupt their volumes.
@@ -261,6 +264,11 @@ impl NodeRepair {
         let condition = conditions::find(&self.state().conditions, conditions::SUCCEEDED);
         let reason = condition.and_then(|it| Reason::parse(&it.reason));
         reason.is_some_and(|it| reasons.contains(&it))
+    }
+
+    /// Such a repair may never run, so no other makes way for it.
+    pub fn awaits_approval(&self) -> bool {
+        !self.spec.approved && self.waits_for(&[Reason::AwaitingApproval])
     }
 
     /// Whether this is a person's Drain that would never finish if its node died now. It then gives

@@ -72,6 +72,10 @@ pub struct RepairPolicy {
     /// off. Off unless given. If the machine in fact runs, its pods may run twice.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub assume_powered_off_after: Option<Duration>,
+    /// Steps that wait for a person to run `noderepair approve`, unless the repair is Manual.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 5))]
+    pub approval: Vec<Step>,
     /// How pods leave a live node.
     pub drain: DrainPolicy,
 }
@@ -84,6 +88,7 @@ impl Default for RepairPolicy {
             join_timeout: Duration::minutes(10),
             relapse_window: Duration::minutes(60),
             assume_powered_off_after: None,
+            approval: Vec::new(),
             drain: DrainPolicy::default(),
         }
     }

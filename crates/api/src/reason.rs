@@ -113,7 +113,7 @@ reasons! {
         ProviderIdUnusable, MachineNotFound, RebootOutcomeUnknown, FenceNeeded, BootstrapUnusable,
         LaunchesStopped, InvalidObject, ProbeNotMade, EtcdAccess, MemberUnmatched, LastControlPlane,
         CephToolboxMissing, ClusterStatusUnparsable, PowerOffStuck, GroupLimit, NotInGroup,
-        HealingDisabled, HoldsData,
+        HealingDisabled, HoldsData, AwaitingApproval,
     ]
     Ended [
         Rebooted, Replaced, Removed, Recovered, Deleted, Withdrawn, Superseded, NodeGone,

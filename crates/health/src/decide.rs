@@ -82,7 +82,8 @@ fn speaks_for(repair: &NodeRepair, node: &str, uid: &str, finding: &Finding) -> 
         Phase::Pending | Phase::Planned => {
             by_health
                 || (matches!(repair.spec.trigger, Trigger::ScaleDown | Trigger::External)
-                    && !repair.spec.dry_run)
+                    && !repair.spec.dry_run
+                    && !repair.awaits_approval())
         }
         _ => true,
     }
@@ -152,6 +153,7 @@ mod tests {
     #[test]
     fn only_a_repair_that_accounts_for_the_failure_keeps_another_from_opening() {
         let fleet = failing(json!({}));
+        let unapproved = json!({"type": "Succeeded", "status": "Unknown", "reason": "AwaitingApproval", "message": "", "lastTransitionTime": at(0)});
         for (trigger, status, opens) in [
             ("Health", json!({"phase": "Pending"}), 0),
             ("Health", json!({"phase": "Planned"}), 0),
@@ -169,6 +171,12 @@ mod tests {
                 "Health",
                 json!({"phase": "Succeeded", "decision": "Committed"}),
                 0,
+            ),
+            ("ScaleDown", json!({"phase": "Pending"}), 0),
+            (
+                "ScaleDown",
+                json!({"phase": "Pending", "conditions": [unapproved]}),
+                1,
             ),
             ("Manual", json!({"phase": "Pending"}), 1),
             ("Manual", json!({"phase": "Planned"}), 1),

@@ -65,6 +65,7 @@ pub fn reason(repair: &Repair) -> Option<(Reason, String)> {
             && peer.node_uid() == repair.object.node_uid()
             && !peer.phase().is_final()
             && peer.withdrawal().is_none()
+            && !peer.awaits_approval()
             && !peer.spec.dry_run
     };
     if matches!(trigger, Trigger::Health | Trigger::Rollout)

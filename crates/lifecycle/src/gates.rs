@@ -66,6 +66,7 @@ const GATES: &[fn(&Repair, Checkpoint) -> Flow] = &[
     hold,
     recovery,
     circuit_breaker,
+    approval,
     set_is_current,
     shared_limits,
     late_rival,
@@ -186,6 +187,25 @@ fn restarted_timer(repair: &Repair) -> Option<Time> {
         set.restarted_at().is_some() || findings.iter().any(|it| it.since <= restarted_at);
     let due = findings.iter().map(|it| it.due).min();
     due.filter(|_| was_cut_short)
+}
+
+/// Also stops a step that has begun since the set asked for approval, while it can still be undone.
+fn approval(repair: &Repair, at: Checkpoint) -> Flow {
+    let step = match at {
+        Start(step) => step,
+        _ if repair.status.committed() || repair.power_touched() => return Continue(()),
+        _ if at.acts() || at == Resume => repair.attempt.step,
+        _ => return Continue(()),
+    };
+    unless(repair.needs_approval(step).then(|| {
+        let message = format!(
+            "NodeSet {} lists {step} in repair.approval, so node {} is left as it is. To go on: noderepair approve {}",
+            repair.status.node_set,
+            repair.node_name(),
+            repair.name()
+        );
+        Wait::stalled(Reason::AwaitingApproval, format!("approval of {step}"), message)
+    }))
 }
 
 /// A set that has taken in its latest spec has withdrawn the repairs that it no longer wants.

@@ -134,6 +134,12 @@ impl<'a> Repair<'a> {
         self.object.spec.trigger != Trigger::Manual && !self.status.surplus
     }
 
+    pub fn needs_approval(&self, step: Step) -> bool {
+        self.is_unattended()
+            && !self.object.spec.approved
+            && self.policy.repair.approval.contains(&step)
+    }
+
     /// Whether a Drain step has done its work, and only keeps the node cordoned.
     pub fn is_drained(&self) -> bool {
         self.attempt.step == Step::Drain

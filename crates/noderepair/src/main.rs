@@ -16,7 +16,9 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::output::{Exit, Output, describe, remark};
-use commands::{Session, cancel, check, cleanup, explain, history, import, pause, repair, status};
+use commands::{
+    Session, approve, cancel, check, cleanup, explain, history, import, pause, repair, status,
+};
 use noderepair_api::Step::{self, Drain, PowerCycle, Reboot, Remove, Replace};
 
 /// Every step, for the command line and for the metrics' labels.
@@ -56,6 +58,8 @@ enum Command {
     Explain(explain::Options),
     /// Repair nodes now, or see what that would do.
     Repair(repair::Options),
+    /// Let repairs take the steps that their NodeSet lists in repair.approval.
+    Approve(approve::Options),
     /// Cancel repairs, end a Drain, or let the node of a Failed repair go. The records are kept.
     Cancel(cancel::Options),
     /// Tell what each repair did, why, and what stood in its way.
@@ -114,6 +118,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<Exit> {
         Command::Status => status::run(&session().await?).await,
         Command::Explain(options) => explain::run(&session().await?, options).await,
         Command::Repair(options) => repair::run(&session().await?, options).await,
+        Command::Approve(options) => approve::run(&session().await?, options).await,
         Command::Cancel(options) => cancel::run(&session().await?, options).await,
         Command::History(options) => history::run(&session().await?, options).await,
         Command::Pause(options) => pause::pause(&session().await?, options).await,

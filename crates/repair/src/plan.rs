@@ -34,7 +34,8 @@ pub fn plan(repair: &mut Repair) -> Flow {
             Break(next) => return Break(next),
         };
         let cordon = repair.node.map(|it| format!("cordon node {}", it.name));
-        let mut planned = Vec::from_iter(cordon);
+        let approval = (repair.needs_approval(step)).then(|| "wait for a person's approval".into());
+        let mut planned = Vec::from_iter(approval.into_iter().chain(cordon));
         let launches_first = step == Step::Replace
             && match successor::comes_first(repair) {
                 Break(Next::Wait(_)) => repair.is_live(),

@@ -1,15 +1,15 @@
 //! `noderepair cancel`.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use kube::ResourceExt;
-use noderepair_api::conditions::some_of;
+
 use noderepair_api::{Duration, NodeRepair, Phase, Reason, Trigger, keys};
 use serde::Serialize;
 use serde_json::json;
 
 use super::output::{Exit, remark};
 use super::presence::Presence;
-use super::snapshot::{self, is_open, last_word};
+use super::snapshot::{self, last_word};
 use super::{POLL, Session, TRIES};
 
 #[derive(clap::Args)]
@@ -62,7 +62,7 @@ impl Standing {
 }
 
 pub async fn run(session: &Session, options: Options) -> Result<Exit> {
-    let mut repairs = find(session, &super::distinct(options.names)).await?;
+    let mut repairs = snapshot::named_repairs(session, options.names).await?;
     if let Some(absence) = Presence::absence(session).await {
         remark(format_args!("warning: {absence}"));
     }
@@ -90,24 +90,6 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
     Ok(Exit::worst(
         repairs.iter().map(|it| Standing::of(it).exit()),
     ))
-}
-
-/// All of them or none, so that a slip in one name changes nothing.
-async fn find(session: &Session, names: &[String]) -> Result<Vec<NodeRepair>> {
-    let mut found = Vec::new();
-    for name in names {
-        let Some(repair) = session.all::<NodeRepair>().get(name).await? else {
-            let mut meant = snapshot::repairs(session).await?;
-            meant.retain(|it| it.node_name() == name && is_open(it));
-            if meant.is_empty() {
-                bail!("there is no NodeRepair {name}");
-            }
-            let meant = some_of(meant.iter().map(NodeRepair::name));
-            bail!("there is no NodeRepair {name}; the node of that name has {meant}");
-        };
-        found.push(repair);
-    }
-    Ok(found)
 }
 
 /// Annotates only the version that it has judged, so a commit cannot slip in between the two.

@@ -1,5 +1,6 @@
 //! The commands that a person runs. None of them needs the operator to be running.
 
+pub mod approve;
 pub mod cancel;
 pub mod check;
 pub mod cleanup;

@@ -116,3 +116,21 @@ where
     }
     Ok(objects)
 }
+
+/// All of them or none, so that a slip in one name changes nothing.
+pub async fn named_repairs(session: &Session, names: Vec<String>) -> Result<Vec<NodeRepair>> {
+    let mut found = Vec::new();
+    for name in &super::distinct(names) {
+        let Some(repair) = session.all::<NodeRepair>().get(name).await? else {
+            let mut meant = repairs(session).await?;
+            meant.retain(|it| it.node_name() == name && is_open(it));
+            if meant.is_empty() {
+                bail!("there is no NodeRepair {name}");
+            }
+            let meant = conditions::some_of(meant.iter().map(NodeRepair::name));
+            bail!("there is no NodeRepair {name}; the node of that name has {meant}");
+        };
+        found.push(repair);
+    }
+    Ok(found)
+}

@@ -791,6 +791,20 @@ spec:
                   relapseWindow: 1h
                 description: What is done to an unhealthy node.
                 properties:
+                  approval:
+                    description: >-
+                      Steps that wait for a person to run `noderepair approve`, unless the repair is
+                      Manual.
+                    items:
+                      enum:
+                      - Drain
+                      - Reboot
+                      - PowerCycle
+                      - Replace
+                      - Remove
+                      type: string
+                    maxItems: 5
+                    type: array
                   assumePoweredOffAfter:
                     description: >-
                       Where no provider can tell, takes a node that has been unreachable this long to
