@@ -4,6 +4,8 @@
 pub const HOLD: &str = "noderepair.dev/hold";
 /// On a pod: `skip`, `wait` or `evict`.
 pub const DRAIN: &str = "noderepair.dev/drain";
+/// On a pod: the repair whose node it reboots, as [`label_value`] spells it.
+pub const REBOOT: &str = "noderepair.dev/reboot";
 /// On a NodeSet: any change of the value lets launching start again.
 pub const RESET_LAUNCHES: &str = "noderepair.dev/reset-launches";
 /// On a NodeRepair: who asked for it, as the command line was told by the API server.

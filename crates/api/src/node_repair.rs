@@ -55,7 +55,7 @@ pub struct NodeRepairSpec {
     #[schemars(length(max = 1000))]
     pub reason: String,
     /// Steps to try in order: Drain, Reboot, PowerCycle, Replace or Remove. Defaults to the
-    /// NodeSet's. Drain and Remove also work for a node in no set.
+    /// NodeSet's. Drain, PowerCycle and Remove also work for a node in no set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub steps: Option<Steps>,
     /// Touches nothing: the phase becomes Planned, and `status.plan` lists what would be done.
@@ -269,6 +269,27 @@ impl NodeRepair {
     /// Such a repair may never run, so no other makes way for it.
     pub fn awaits_approval(&self) -> bool {
         !self.spec.approved && self.waits_for(&[Reason::AwaitingApproval])
+    }
+
+    /// Whether its last step has drained a healthy node, for somebody to work on.
+    pub fn has_drained_for_work(&self) -> bool {
+        let status = self.state();
+        let is_drained = |it: &Attempt| {
+            it.step == Step::Drain && it.drain.drained_at.is_some() && it.given_up.is_empty()
+        };
+        !self.is_urgent()
+            && status.attempts.len() >= status.steps.len()
+            && status.attempts.last().is_some_and(is_drained)
+    }
+
+    /// Whether that work has ended, and the repair is left only to uncordon the node.
+    pub fn awaits_return(&self) -> bool {
+        self.has_drained_for_work() && self.is_acting() && self.state().outcome.is_some()
+    }
+
+    /// Whether its node may be down as planned, which is no ill health.
+    pub fn expects_downtime(&self) -> bool {
+        self.state().outcome.is_none() && self.has_drained_for_work()
     }
 
     /// Whether this is a person's Drain that would never finish if its node died now. It then gives

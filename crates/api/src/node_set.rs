@@ -7,7 +7,7 @@ use serde_with::apply;
 
 use crate::{
     Amount, CleanupPolicy, HealthPolicy, Launch, Limits, NodeSelector, NodeSetStatus, ProviderKind,
-    ProviderSpec, RepairPolicy, Role, Step, Template, keys,
+    ProviderSpec, RepairPolicy, Role, SoftReboot, Step, Template, keys,
 };
 
 /// In CEL: whether the provider is of the direct kind, and has what it needs to launch.
@@ -72,7 +72,8 @@ pub struct NodeSetSpec {
     /// Opens no repair, and stops running ones before their next side effect.
     #[serde(default)]
     pub paused: bool,
-    /// Where the machines run. Without one, only Drain and Remove are possible.
+    /// Where the machines run. Without one, a Reboot needs `repair.softReboot: Pod`, and a person
+    /// switches the machine off for a PowerCycle or a Remove.
     pub provider: Option<ProviderSpec>,
     /// When a node counts as unhealthy, and as recovered.
     #[serde(default)]
@@ -183,8 +184,12 @@ impl NodeSetSpec {
     /// Why this set cannot do a step, if it cannot.
     pub fn obstacle(&self, step: Step) -> Option<String> {
         match (step, &self.provider) {
-            (Step::Drain | Step::Remove, _) | (Step::Reboot | Step::PowerCycle, Some(_)) => None,
-            (_, None) => Some(format!("{step} needs spec.provider")),
+            (Step::Drain | Step::PowerCycle | Step::Remove, _) | (Step::Reboot, Some(_)) => None,
+            (Step::Reboot, None) if self.repair.soft_reboot == SoftReboot::Pod => None,
+            (Step::Reboot, None) => {
+                Some("Reboot needs spec.provider, or spec.repair.softReboot: Pod".into())
+            }
+            (Step::Replace, None) => Some("Replace needs spec.provider".into()),
             (Step::Replace, Some(provider)) => match (provider.kind(), &self.template) {
                 (ProviderKind::PowerOnly, _) => Some(format!(
                     "provider {} cannot replace machines",

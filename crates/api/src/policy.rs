@@ -6,7 +6,7 @@ use derive_more::{Deref, Display};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::{Amount, Duration};
+use crate::{Amount, Duration, is_default};
 
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Step {
@@ -18,6 +18,11 @@ pub enum Step {
 }
 
 impl Step {
+    /// Whether the step works for a node in no set, with a person to switch the machine off and on.
+    pub fn needs_no_set(self) -> bool {
+        matches!(self, Self::Drain | Self::PowerCycle | Self::Remove)
+    }
+
     /// Whether the step takes the node away for good.
     pub fn retires(self) -> bool {
         matches!(self, Self::Replace | Self::Remove)
@@ -62,6 +67,10 @@ pub struct RepairPolicy {
     /// whichever of Reboot and Replace the set can do, as `status.steps` shows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub steps: Option<Steps>,
+    /// Provider: the provider reboots a live node. Pod: a pod on the node signals systemd, which needs
+    /// no provider.
+    #[serde(skip_serializing_if = "is_default")]
+    pub soft_reboot: SoftReboot,
     /// How long a node has to turn healthy after a Reboot, PowerCycle or Drain, before the next step.
     pub reboot_timeout: Duration,
     /// How long a new machine has to become a healthy Node.
@@ -84,6 +93,7 @@ impl Default for RepairPolicy {
     fn default() -> Self {
         Self {
             steps: None,
+            soft_reboot: SoftReboot::Provider,
             reboot_timeout: Duration::minutes(5),
             join_timeout: Duration::minutes(10),
             relapse_window: Duration::minutes(60),
@@ -92,6 +102,13 @@ impl Default for RepairPolicy {
             drain: DrainPolicy::default(),
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum SoftReboot {
+    #[default]
+    Provider,
+    Pod,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -32,7 +32,8 @@ pub struct MachineProgress {
     pub boot_id: String,
     /// The request to reboot or reset the machine.
     pub reboot: Option<Request>,
-    /// Soft: the operating system was asked to restart. Hard: the machine was reset.
+    /// Soft: the operating system was asked to restart. Hard: the machine was reset. Pod: a pod on
+    /// the node was to signal systemd.
     pub reboot_kind: Option<RebootKind>,
     /// How often the provider has refused to change the machine's power, or failed at it.
     pub refusals: Option<Refusals>,
@@ -63,6 +64,7 @@ pub struct MachineProgress {
 pub enum RebootKind {
     Soft,
     Hard,
+    Pod,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -88,7 +90,7 @@ impl MachineProgress {
             message: message.into(),
         });
     }
-    /// Whether the provider has been asked to touch the machine's power.
+    /// Whether the provider, or a pod, has been asked to stop or start the machine.
     pub fn touched_power(&self) -> bool {
         self.reboot.is_some() || self.power_off.is_some() || self.power_on.is_some()
     }
@@ -125,6 +127,23 @@ pub struct MachineStatus {
     /// The request that keeps the machine's group from replacing it during a reboot, until it is taken back.
     #[serde(rename = "shelter", skip_serializing_if = "is_default")]
     pub auto_healing_suspended: Option<Request>,
+    /// The pod that was to reboot the node from inside.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reboot_pod: Option<RebootPod>,
+}
+
+#[apply(_ => #[serde(skip_serializing_if = "is_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RebootPod {
+    /// Its name, in the namespace that `--reboot-namespace` gives.
+    pub name: String,
+    /// When the repair stopped waiting for it to run.
+    pub failed_at: Option<Time>,
+    /// Why it did not run.
+    pub message: String,
+    /// Whether it has been deleted again.
+    pub deleted: bool,
 }
 
 #[apply(_ => #[serde(skip_serializing_if = "is_default")])]

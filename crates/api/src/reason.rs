@@ -100,6 +100,7 @@ reasons! {
         QuorumAtRisk: 30 min, "Mend the other members first. Run: noderepair check";
         ControlPlaneBusy: 60 min, QUEUE;
         TooFewReady: 60 min, "Run: kubectl get nodes";
+        NodeNotReady: 15 min, "Power the machine on, or run: kubectl uncordon NODE";
         HandingOver: 15 min, "Run: kubectl get pods -A -o wide -l app.kubernetes.io/name=noderepair";
         GroupBusy: 60 min, "Check the group, and run: kubectl get noderepairs";
         CephUnavailable: 15 min, CEPH;
@@ -113,7 +114,7 @@ reasons! {
         ProviderIdUnusable, MachineNotFound, RebootOutcomeUnknown, FenceNeeded, BootstrapUnusable,
         LaunchesStopped, InvalidObject, ProbeNotMade, EtcdAccess, MemberUnmatched, LastControlPlane,
         CephToolboxMissing, ClusterStatusUnparsable, PowerOffStuck, GroupLimit, NotInGroup,
-        HealingDisabled, HoldsData, AwaitingApproval,
+        HealingDisabled, HoldsData, AwaitingApproval, RebootNeeded,
     ]
     Ended [
         Rebooted, Replaced, Removed, Recovered, Deleted, Withdrawn, Superseded, NodeGone,

@@ -108,7 +108,8 @@ impl NodeRepairStatus {
         });
         let launches = (machine.launches.iter_mut()).flat_map(|it| [&mut it.message, &mut it.kept]);
         let outcome = self.outcome.as_mut().map(|it| &mut it.message);
-        let long = itertools::chain!(attempts, launches, outcome, &mut self.plan);
+        let pod = machine.reboot_pod.as_mut().map(|it| &mut it.message);
+        let long = itertools::chain!(attempts, launches, pod, outcome, &mut self.plan);
         long.for_each(|text| fit(text, LONGEST_MESSAGE));
         let reports = [
             &mut controllers.drain,

@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use noderepair_api::{Phase, Reason, keys};
 use noderepair_fleet::{NodeView, Wait};
 use noderepair_lifecycle::checks::{node, restart};
-use noderepair_lifecycle::gates::Checkpoint;
+use noderepair_lifecycle::gates::{self, Checkpoint};
 use noderepair_lifecycle::{Owner, PatchRequest, cancellation};
 use noderepair_pods::node_patch::NodePatch;
 
@@ -50,6 +50,7 @@ pub fn protect_successor(draft: &Draft) -> Flow {
 /// Pods may come back only once the machine has its power.
 pub fn undo(draft: &Draft) -> Flow {
     restart::confirm_restored(draft)?;
+    gates::check(draft, Checkpoint::Uncordon)?;
     void_late_patches(draft)?;
     apply(draft, node::leftover_patch(draft)?)?;
     match &draft.status.outcome {

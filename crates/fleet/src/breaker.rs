@@ -10,10 +10,12 @@ impl SetState {
     pub(crate) fn trip(&self, cluster: &Zones, now: Time) -> Option<Wait> {
         let (limit, total) = (self.object.spec.limits.max_unhealthy, self.size());
         let (unhealthy, allowed) = (self.unhealthy(now).count(), limit.of(total));
-        let dark = self
-            .zones
-            .names()
-            .find_map(|zone| Some((zone, cluster.dark(zone).or(self.zones.dark(zone))?)));
+        let dark = self.zones.names().find_map(|zone| {
+            let planned = self.planned_downtime.iter().filter(|it| it.zone == *zone);
+            let own = (planned.clone()).filter(|it| self.node(&it.node_name).is_some());
+            let size = cluster.dark(zone, planned.count());
+            Some((zone, size.or(self.zones.dark(zone, own.count()))?))
+        });
         let too_many = (unhealthy > allowed).then(|| {
             let message = format!(
                 "{unhealthy} of {total} nodes are unhealthy ({}), and limits.maxUnhealthy of {limit} allows {allowed}. \

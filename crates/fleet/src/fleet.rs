@@ -41,6 +41,8 @@ pub struct Fleet {
     contested: BTreeSet<String>,
     /// UIDs of Nodes whose deletion is no incident: a repair has committed to it, or has given up.
     may_go: HashSet<String>,
+    /// The nodes that may be down as planned, by the name of their repair. Each set has a copy.
+    planned_downtime: BTreeMap<String, Target>,
     former: former::FormerNodes,
     kured: Vec<KuredLock>,
 }
@@ -161,7 +163,8 @@ impl Fleet {
         let known = known.filter(|known| known.object.metadata.uid == object.metadata.uid);
         let same_spec = known.as_ref().map(|known| &known.object.spec) == Some(&object.spec);
         let mut set = known.unwrap_or_else(|| {
-            let set = SetState::new(object.clone(), now);
+            let mut set = SetState::new(object.clone(), now);
+            set.planned_downtime = self.planned_downtime.values().cloned().collect();
             set.vanished().for_each(|target| self.former.note(target));
             set
         });
@@ -204,6 +207,7 @@ impl Fleet {
         if let Some(set) = self.sets.get_mut(repair.set_name()) {
             set.put_on_trial(repair.name(), on_trial);
         }
+        self.plan_downtime(repair, repair.expects_downtime());
         let given_up = phase == Phase::Failed && repair.state().released_at.is_none();
         if repair.state().committed() || given_up {
             self.dismiss_vanished(uid);
@@ -221,6 +225,19 @@ impl Fleet {
         }
     }
 
+    fn plan_downtime(&mut self, repair: &NodeRepair, is_planned: bool) {
+        let (name, target) = (repair.name(), &repair.state().target);
+        let before = match is_planned {
+            true => self.planned_downtime.insert(name.into(), target.clone()),
+            false => self.planned_downtime.remove(name),
+        };
+        if before.as_ref() != is_planned.then_some(target) {
+            for set in self.sets.values_mut() {
+                set.planned_downtime = self.planned_downtime.values().cloned().collect();
+            }
+        }
+    }
+
     /// A repair that is cancelled, as a Drain is, may leave its node in the middle of a boot.
     pub fn note_cancellation(&mut self, repair: &NodeRepair, before: Option<Phase>, now: Time) {
         let status = repair.state();
@@ -230,9 +247,11 @@ impl Fleet {
         let gave_way = is_superseded
             && (status.attempts.iter())
                 .all(|it| it.step == Step::Drain && it.drain.drained_at.is_none());
+        // Its node has had its time since the work ended.
+        let has_waited = repair.has_drained_for_work() && before == Some(Phase::CleaningUp);
         let was_acting =
             before.is_some_and(|phase| !phase.is_final()) && status.started() && !gave_way;
-        if was_acting && repair.state().decision == Some(Decision::Cancelled) {
+        if was_acting && !has_waited && repair.state().decision == Some(Decision::Cancelled) {
             for set in self.sets.values_mut() {
                 set.restart_timers_of(repair.node_name(), now);
             }
@@ -256,6 +275,7 @@ impl Fleet {
     }
 
     pub fn forget_repair(&mut self, repair: &NodeRepair) {
+        self.plan_downtime(repair, false);
         self.sets
             .values_mut()
             .for_each(|set| set.put_on_trial(repair.name(), [].iter()));

@@ -33,6 +33,8 @@ pub struct SetState {
     /// New machines whose health is their launcher's business, by launcher. A sick one must not hold
     /// open the breaker that would keep it from being taken back.
     on_trial: BTreeMap<String, Vec<Launch>>,
+    /// The nodes of the whole cluster that may be down as planned.
+    pub(crate) planned_downtime: Vec<Target>,
     breaker: Option<Wait>,
     restarted_at: Option<Time>,
     cooling_until: Option<Time>,
@@ -60,6 +62,7 @@ impl SetState {
                 .map(|target| (target.node_name.clone(), (target, now)))
                 .collect(),
             on_trial: BTreeMap::new(),
+            planned_downtime: Vec::new(),
             breaker: None,
             restarted_at: None,
             cooling_until: None,
@@ -304,7 +307,12 @@ impl SetState {
         let policy = &self.object.spec.health;
         let unhealthy = move |name: &&String| {
             self.members.get(*name).is_some_and(|member| {
-                member.is_unhealthy(policy, now) && !self.is_on_trial(&member.node)
+                member.is_unhealthy(policy, now)
+                    && !self.is_on_trial(&member.node)
+                    && !self
+                        .planned_downtime
+                        .iter()
+                        .any(|it| it.node_uid == member.node.uid)
             })
         };
         self.troubled

@@ -32,9 +32,9 @@ impl Zones {
         self.0.keys()
     }
 
-    /// The zone's size, if it has two nodes or more and none is reachable.
-    pub fn dark(&self, zone: &str) -> Option<usize> {
+    /// The zone's size, if none of its nodes is reachable, and two or more are not down as `planned`.
+    pub fn dark(&self, zone: &str, planned: usize) -> Option<usize> {
         let &(total, silent) = self.0.get(zone)?;
-        (total >= 2 && total == silent).then_some(total)
+        (total >= 2 + planned && total == silent).then_some(total)
     }
 }

@@ -85,7 +85,7 @@ fn speaks_for(repair: &NodeRepair, node: &str, uid: &str, finding: &Finding) -> 
                     && !repair.spec.dry_run
                     && !repair.awaits_approval())
         }
-        _ => true,
+        _ => !repair.awaits_return(),
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use noderepair_api::{LocalVolume, NodeRepair, NodeSet};
 use noderepair_cloud::{Group, Machine, PowerRecord};
 use noderepair_fleet::{Fleet, KuredLock, NodeView, Wait};
-use noderepair_pods::{Budget, Pod, PodRef, Workload};
+use noderepair_pods::{Budget, Pod, PodRef, Workload, reboot};
 use noderepair_provisioning::deletion::ContentsByName;
 use noderepair_provisioning::launch;
 use noderepair_runtime::{Cluster, Expires, Fact, KubeletLease, Lifetime};
@@ -36,6 +36,7 @@ pub enum Query {
     /// Whether the provider sees any of these machines, and still not the repair's own.
     AnySeen(Vec<String>),
     PowerHistory,
+    RebootPod,
     /// The group of this ID, or else the one that the machine is in.
     Group(Option<String>),
     HealingForbidden,
@@ -101,6 +102,7 @@ pub struct Facts {
     pub group: Fact<Option<Group>>,
     pub healing_forbidden: Fact<Option<String>>,
     pub power_history: Fact<Option<Vec<PowerRecord>>>,
+    pub reboot_pod: Fact<Option<reboot::State>>,
     pub bootstrap: Fact<()>,
     pub workload: Fact<Workload>,
     pub pods: Fact<Vec<Arc<Pod>>>,
@@ -158,6 +160,7 @@ impl Facts {
             Query::Contents(name) => drop(self.contents.remove(name)),
             Query::AnySeen(_) => self.any_seen = None,
             Query::PowerHistory => self.power_history = None,
+            Query::RebootPod => self.reboot_pod = None,
             Query::Group(_) => self.group = None,
             Query::HealingForbidden => self.healing_forbidden = None,
             Query::Bootstrap => self.bootstrap = None,

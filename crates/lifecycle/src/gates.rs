@@ -8,11 +8,12 @@ use std::ops::ControlFlow::{Break, Continue};
 use noderepair_api::conditions::{moment, some_of};
 use noderepair_api::{NodeRepair, NodeSet, Reason, Step, Time, Trigger, keys};
 use noderepair_fleet::{Hold, Wait};
+use noderepair_pods::node_patch::NodePatch;
 use noderepair_runtime::{known, unless};
 use noderepair_teardown::etcd::Disruption;
 
 use self::Checkpoint::*;
-use crate::checks::{group, limits, machine, quorum, retention, storage, successor};
+use crate::checks::{group, limits, machine, quorum, restart, retention, storage, successor};
 use crate::{Query, Repair};
 
 /// What a controller is about to do.
@@ -39,12 +40,14 @@ pub enum Checkpoint {
     Power,
     /// End a step that has not helped.
     GiveUp,
+    /// Let pods back onto the node, once the repair has an outcome.
+    Uncordon,
 }
 
 impl Checkpoint {
     /// Whether it changes something outside the repair, or is about to.
     fn acts(self) -> bool {
-        !matches!(self, Reconcile | Plan(_) | Resume | GiveUp)
+        !matches!(self, Reconcile | Plan(_) | Resume | GiveUp | Uncordon)
     }
 
     /// Whether it does more harm than the repair has done so far, which the circuit breaker forbids.
@@ -67,6 +70,7 @@ const GATES: &[fn(&Repair, Checkpoint) -> Flow] = &[
     recovery,
     circuit_breaker,
     approval,
+    node_is_back,
     set_is_current,
     shared_limits,
     late_rival,
@@ -208,6 +212,19 @@ fn approval(repair: &Repair, at: Checkpoint) -> Flow {
     }))
 }
 
+/// A node that was drained for work may still be off when that is ended.
+fn node_is_back(repair: &Repair, at: Checkpoint) -> Flow {
+    let is_down = at == Uncordon
+        && repair.object.awaits_return()
+        && repair.has_patched_target(&[NodePatch::Cordon])
+        && (repair.node).is_some_and(|it| it.unschedulable && !it.is_ready());
+    unless(is_down.then(|| {
+        let name = repair.node_name();
+        let message = format!("Node {name} stays cordoned until it is Ready.");
+        Wait::blocked(Reason::NodeNotReady, "the node to be Ready", message)
+    }))
+}
+
 /// A set that has taken in its latest spec has withdrawn the repairs that it no longer wants.
 fn set_is_current(repair: &Repair, at: Checkpoint) -> Flow {
     let is_behind = |set: &NodeSet| {
@@ -296,6 +313,11 @@ fn provider(repair: &Repair, at: Checkpoint) -> Flow {
     };
     match step {
         Step::Drain => Continue(()),
+        Step::Reboot if restart::needs_pod(repair) || restart::is_by_pod(repair) => Continue(()),
+        Step::Reboot if repair.policy.provider.is_none() => {
+            Break(restart::needs_a_person(repair).into())
+        }
+        Step::PowerCycle if repair.policy.provider.is_none() => Continue(()),
         Step::Reboot => machine::find(repair).map_continue(drop),
         Step::PowerCycle => machine::find(repair)?.map_or(Continue(()), machine::can_stop),
         Step::Remove if repair.policy.provider.is_none() && at != Commit => Continue(()),

@@ -156,6 +156,8 @@ impl Repair<'_> {
             None
         } else if self.needs_provider() && set.spec.provider.is_none() {
             Some("a provider".into())
+        } else if step == Step::Reboot && set.spec.obstacle(step).is_some() {
+            Some("a way to reboot".into())
         } else {
             let runs = self.follows_set_steps() && self.attempt.given_up.is_empty();
             (runs && !set.spec.steps().contains(&step)).then(|| format!("the step {step}"))

@@ -80,6 +80,7 @@ pub(crate) async fn read(context: &Context, repair: &NodeRepair, query: &Query, 
             facts.healing_forbidden = from_call(provider.healing_forbidden().await)
         }
         Query::PowerHistory => facts.power_history = from_call(provider.power_history(id).await),
+        Query::RebootPod => facts.reboot_pod = from_api(backends.reboot_pods.get(repair).await),
         Query::Bootstrap => {
             let template = set_of(repair, facts).and_then(|set| set.spec.template.as_ref());
             facts.bootstrap = from_call(match template {

@@ -1,10 +1,12 @@
 //! Makes the calls that the decision has settled on.
 
-use noderepair_api::NodeRepair;
-use noderepair_cloud::PowerAction;
+use noderepair_api::{NodeRepair, Reason};
+use noderepair_cloud::{ErrorKind, PowerAction};
+use noderepair_fleet::{Severity, Wait};
 use noderepair_lifecycle::{Context, Facts, order, provider_of, set_of};
-use noderepair_pods::delete_pods;
+use noderepair_pods::{delete_pods, reboot};
 use noderepair_provisioning::{Failure, decided_on};
+use noderepair_runtime::audit;
 
 use crate::Action;
 
@@ -27,6 +29,12 @@ pub async fn act(
             backends.etcd.move_leader(by, members, *to).await?
         }
         Action::Restart(action) => provider.power(id, *action).await?,
+        Action::CreateRebootPod => create_reboot_pod(context, &asking).await?,
+        Action::DeleteRebootPod => {
+            let deleted = backends.reboot_pods.delete(&asking).await;
+            audit(by, "delete reboot pod", &reboot::name(&asking), &deleted);
+            deleted?
+        }
         Action::PowerOff => provider.power(id, PowerAction::Off).await?,
         Action::PowerOn => provider.power(id, PowerAction::On).await?,
         Action::DeleteMachine => provider.delete(id).await?,
@@ -53,4 +61,34 @@ pub async fn act(
         }
     }
     Ok(())
+}
+
+async fn create_reboot_pod(context: &Context, repair: &NodeRepair) -> Result<(), Failure> {
+    let attempt = repair.state().attempts.last();
+    let boot_id = attempt.map_or("", |it| &it.machine.boot_id);
+    let pods = &context.machines.backends.reboot_pods;
+    let failure = match pods.create(repair, boot_id).await {
+        Ok(refusal) => refusal.map(|why| Failure {
+            kind: ErrorKind::Rejected,
+            wait: Wait::failed(
+                Severity::Stalled,
+                Reason::RebootNeeded,
+                "the reboot pod",
+                why,
+            ),
+        }),
+        Err(error) => Some(Failure {
+            kind: ErrorKind::Unknown,
+            wait: Wait::api_unavailable(error),
+        }),
+    };
+    let result = failure.map_or(Ok(()), Err);
+    let told = result.as_ref().map_err(|it| &it.wait.message);
+    audit(
+        repair.name(),
+        "create reboot pod",
+        &reboot::name(repair),
+        &told,
+    );
+    result
 }

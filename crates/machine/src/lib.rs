@@ -31,6 +31,8 @@ pub enum Action {
     MoveLeader(u64),
     /// Ends a Reboot's wait: a reboot, a reset, or power for a machine that is off.
     Restart(PowerAction),
+    CreateRebootPod,
+    DeleteRebootPod,
     PowerOff,
     PowerOn,
     DeleteMachine,
@@ -73,6 +75,18 @@ impl RepairController for MachineController {
     }
 
     fn announce(events: &Events, before: &NodeRepair, after: &NodeRepair) {
+        let failed = |it: &NodeRepair| {
+            it.state()
+                .machine
+                .reboot_pod
+                .clone()
+                .filter(|it| it.failed_at.is_some())
+        };
+        if let (None, Some(pod)) = (failed(before), failed(after)) {
+            let message = format!("Pod {} did not reboot the node: {}", pod.name, pod.message);
+            tracing::warn!(repair = after.name(), "{message}");
+            events.warning(after.object_ref(&()), "RebootPodFailed", &message);
+        }
         for launch in after.launches().iter().filter(|it| !it.kept.is_empty()) {
             if (before.launches().iter())
                 .any(|was| was.token == launch.token && was.kept.is_empty())

@@ -16,7 +16,7 @@ pub fn note(status: &mut NodeRepairStatus, facts: &mut Facts, reply: &Reply<Acti
     let suspension = &mut status.machine.auto_healing_suspended;
     let answer = |slot: &mut Option<Request>| answer(slot, result, now);
     match (action, status.machine.group.as_mut()) {
-        (Action::Restart(_), _) => answer(&mut attempt.reboot),
+        (Action::Restart(_) | Action::CreateRebootPod, _) => answer(&mut attempt.reboot),
         (Action::PowerOff, _) => answer(&mut attempt.power_off),
         (Action::PowerOn, _) => answer(&mut attempt.power_on),
         (Action::DeleteMachine | Action::ForceDelete, _) => answer(&mut attempt.delete),
@@ -26,6 +26,15 @@ pub fn note(status: &mut NodeRepairStatus, facts: &mut Facts, reply: &Reply<Acti
         (Action::ResizeGroup(_), Some(group)) => answer(&mut group.growth),
         (Action::ShrinkGroup(_), Some(group)) if result.is_ok() => group.growth = None,
         (Action::LeaveGroup { .. }, Some(group)) => answer(&mut group.removal),
+        _ => {}
+    }
+    let has_provider = status.policy.iter().any(|it| it.provider.is_some());
+    match (action, result, &mut status.machine.reboot_pod) {
+        (Action::DeleteRebootPod, Ok(()), Some(pod)) => pod.deleted = true,
+        (Action::CreateRebootPod, Err(failure), Some(pod)) if failure.was_refused() => {
+            pod.message.clone_from(&failure.wait.message);
+            (pod.failed_at, pod.deleted) = (has_provider.then_some(now), true);
+        }
         _ => {}
     }
     // A lock, and a failure of credentials, rate or network, say nothing of the action itself.
@@ -41,6 +50,7 @@ pub fn note(status: &mut NodeRepairStatus, facts: &mut Facts, reply: &Reply<Acti
     }
     match action {
         Action::Release(_) => facts.pods = None,
+        Action::CreateRebootPod | Action::DeleteRebootPod => facts.reboot_pod = None,
         Action::Restart(_)
         | Action::PowerOff
         | Action::PowerOn

@@ -5,6 +5,7 @@
 
 mod commands;
 mod connect;
+mod host;
 mod logging;
 mod metrics;
 mod run;
@@ -80,6 +81,9 @@ enum Command {
     // So that an overlay can append a flag that the manifests already give.
     #[command(args_override_self = true)]
     Run(run::Options),
+    /// What a reboot pod runs on its node.
+    #[command(hide = true)]
+    RebootHost(host::reboot::Options),
 }
 
 /// The name of the file that was run, and what a person types to run it.
@@ -125,6 +129,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<Exit> {
         Command::Resume => pause::resume(&session().await?).await,
         Command::Cleanup(options) => cleanup::run(&session().await?, options).await,
         Command::Import(options) => import::run(output, &options),
+        Command::RebootHost(options) => host::reboot::run(&options).map(|()| Exit::Good),
         Command::Crds => {
             let crds = noderepair_api::crds().into_iter().map(|(_, crd)| crd);
             output.manifests(&crds.collect::<Vec<_>>())?;

@@ -11,6 +11,7 @@ use noderepair_drain::DrainController;
 use noderepair_health::{self as health, Retention};
 use noderepair_lifecycle::controller;
 use noderepair_machine::MachineController;
+use noderepair_pods::reboot;
 use noderepair_provisioning::{Backends, Machines, health_report, matching};
 use noderepair_repair::Controller as RepairController;
 use noderepair_runtime::{Election, Kube, Replica, side_by_side};
@@ -46,6 +47,12 @@ pub struct Options {
     /// A folder with etcd's client credentials, in place of the Secret.
     #[arg(long, conflicts_with = "etcd_secret")]
     etcd_cert_dir: Option<PathBuf>,
+    /// The image of the pods that reboot nodes from inside. By default, that of the operator's own pod.
+    #[arg(long)]
+    reboot_image: Option<String>,
+    /// The namespace of those pods, whose Pod Security level must be privileged. By default, the operator's.
+    #[arg(long, value_parser = crate::commands::name)]
+    reboot_namespace: Option<String>,
     /// How long each watch runs. One that stays silent 5s past this is started again.
     #[arg(long, default_value = "30s")]
     watch_period: Duration,
@@ -93,7 +100,11 @@ pub async fn run(choice: &connect::Choice, options: Options) -> anyhow::Result<(
     let controllers = async {
         let secret = Credentials::Secret(options.etcd_secret);
         let etcd = options.etcd_cert_dir.map_or(secret, Credentials::Folder);
-        let machines = Machines::new(cluster.clone(), Backends::connect(&kube, etcd));
+        let reboot = reboot::Settings {
+            namespace: options.reboot_namespace.unwrap_or(namespace),
+            image: options.reboot_image,
+        };
+        let machines = Machines::new(cluster.clone(), Backends::connect(&kube, etcd, reboot));
         let retention = Retention {
             age: options.history_age,
             count: options.history_count,

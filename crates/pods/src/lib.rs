@@ -3,6 +3,7 @@
 //! - [`node_patch`] builds cordons, taints and annotations that name the repair that owns them.
 //! - [`plan()`] decides, with no I/O, which pods to evict next and which hold the drain back.
 //! - A [`Session`] watches one node's pods and budgets, evicts, and remembers each answer.
+//! - [`reboot`] is the pod that reboots its own node.
 //! - [`Pods`] is the way to the API server, which the simulation replaces.
 
 mod answers;
@@ -11,8 +12,14 @@ pub mod node_patch;
 mod plan;
 mod pod;
 mod pods;
+pub mod reboot;
 mod session;
 mod watches;
+
+/// The owner of a pod or a Job that a repair makes, so that it goes when the repair does.
+fn owned_by(repair: &noderepair_api::NodeRepair) -> serde_json::Value {
+    serde_json::json!(Vec::from_iter(kube::Resource::owner_ref(repair, &())))
+}
 
 pub use answers::{Answer, Answers};
 pub use budget::Budget;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use noderepair_pods::reboot::{self, KubeRebootPods, RebootPods};
 use noderepair_pods::{KubePods, Pods};
 use noderepair_runtime::Kube;
 use noderepair_teardown::Leftovers;
@@ -16,17 +17,19 @@ pub struct Backends {
     pub providers: Arc<dyn Providers>,
     pub bootstrap: Arc<dyn Bootstrap>,
     pub pods: Arc<dyn Pods>,
+    pub reboot_pods: Arc<dyn RebootPods>,
     pub leftovers: Arc<dyn Leftovers>,
     pub etcd: Arc<dyn Etcd>,
     pub rook: Arc<dyn Rook>,
 }
 
 impl Backends {
-    pub fn connect(kube: &Kube, etcd: Credentials) -> Self {
+    pub fn connect(kube: &Kube, etcd: Credentials, reboot: reboot::Settings) -> Self {
         Self {
             providers: Arc::new(SecretProviders::new(kube)),
             bootstrap: Arc::new(Bootstrapper::new(kube)),
             pods: Arc::new(KubePods::new(kube.clone())),
+            reboot_pods: Arc::new(KubeRebootPods::new(kube.clone(), reboot)),
             leftovers: Arc::new(kube.clone()),
             etcd: Arc::new(ClusterEtcd::new(kube.clone(), etcd)),
             rook: Arc::new(kube.clone()),

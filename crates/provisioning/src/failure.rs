@@ -51,12 +51,9 @@ impl Failure {
 
     /// Tells a refusal, as by RBAC or by an admission webhook that is down, from an outage.
     pub fn of_write(error: ApiError) -> Self {
-        let is_webhook =
-            (error.status()).is_some_and(|it| it.message.contains("failed calling webhook"));
-        let kind = match error.code() {
-            Some(400 | 403 | 422) => ErrorKind::Rejected,
-            Some(500) if is_webhook => ErrorKind::Rejected,
-            _ => ErrorKind::Unavailable,
+        let kind = match error.is_refusal() {
+            true => ErrorKind::Rejected,
+            false => ErrorKind::Unavailable,
         };
         Self {
             kind,

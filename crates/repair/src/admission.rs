@@ -122,14 +122,12 @@ fn steps(repair: &Repair) -> Flow<Vec<Step>> {
             .find_map(|step| object.spec.obstacle(*step))
             .map(|why| format!("NodeSet {set} cannot do this: {why}.")),
         None if steps.is_empty() => Some(format!(
-            "No NodeSet selects node {node}, and spec.steps is not set. Create a NodeSet, or a repair with the step Drain or Remove."
+            "No NodeSet selects node {node}, and spec.steps is not set. Create a NodeSet, or a repair with the step Drain, PowerCycle or Remove."
         )),
         None => steps
             .iter()
-            .find(|step| !matches!(step, Step::Drain | Step::Remove))
-            .map(|step| {
-                format!("{step} needs a NodeSet with a provider, and none selects node {node}.")
-            }),
+            .find(|step| !step.needs_no_set())
+            .map(|step| format!("{step} needs a NodeSet, and none selects node {node}.")),
     };
     refusal.map_or(Continue(steps), |why| {
         let brief = "a NodeSet that can do the steps";

@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use noderepair_api::conditions::some_of;
 use noderepair_api::{LocalVolumePolicy, OnTimeout, Reason, Step};
 use noderepair_fleet::Wait;
-use noderepair_lifecycle::checks::{retention, storage, successor};
+use noderepair_lifecycle::checks::{restart, retention, storage, successor};
 use noderepair_lifecycle::gates::{self, Checkpoint};
 use noderepair_lifecycle::stages::{Case, Row};
 use noderepair_lifecycle::{Query, Repair, Stage};
@@ -178,6 +178,9 @@ fn actions(repair: &Repair, row: &Row, stage: Stage) -> Flow<Vec<String>> {
             ));
         }
         Stage::Rebooted => actions.push(match step {
+            Step::PowerCycle if !has_provider => "wait for a person to power it on".into(),
+            Step::Reboot if restart::needs_pod(repair) => format!("reboot node {node} by a pod"),
+            Step::Reboot if !has_provider => "wait for a person to restart the machine".into(),
             Step::PowerCycle => format!("power on machine {machine}"),
             _ if is_live => format!("reboot machine {machine}"),
             _ => format!("reset machine {machine}"),

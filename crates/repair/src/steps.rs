@@ -128,7 +128,7 @@ fn judge_reboot(repair: &mut Repair) -> Flow {
     let timeout = repair.policy.repair.reboot_timeout;
     let restart_it = || Owner::Machine.must("restart the machine");
     let Some(deadline) = restart::deadline(repair) else {
-        unless(machine::find(repair)?.map(|_| restart_it()))?;
+        unless((!machine::is_gone(repair)?).then(restart_it))?;
         return give_up(repair, "the machine no longer exists".into());
     };
     if let Some(stable_at) = repair.rebooted_node().and_then(|it| repair.stable_at(it)) {

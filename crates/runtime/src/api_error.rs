@@ -51,6 +51,12 @@ impl ApiError {
         })
     }
 
+    /// Whether a write was turned down, as by RBAC or an admission webhook, and so had no effect.
+    pub fn is_refusal(&self) -> bool {
+        let is_webhook = |it: &Status| it.message.contains("failed calling webhook");
+        matches!(self.code(), Some(400 | 403 | 422)) || self.status().is_some_and(is_webhook)
+    }
+
     pub fn context(self, operation: impl fmt::Display) -> Self {
         Self {
             message: format!("cannot {operation}: {}", self.message),

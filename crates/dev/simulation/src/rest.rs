@@ -17,7 +17,8 @@ const SECOND_HAND: [Reason; 6] = [
 ];
 
 /// What can still be in the way in a calm world.
-const LASTING: [Reason; 21] = [
+const LASTING: [Reason; 22] = [
+    Reason::NodeNotReady,
     Reason::NotInGroup,
     Reason::ProviderIdUnusable,
     Reason::CephNotOkToStop,

@@ -47,7 +47,9 @@ fn only_holds_cordon(repair: &NodeRepair) -> bool {
     // The phase is Draining again while a pod that has arrived since is evicted.
     let has_let_go = |it: &Attempt| !it.given_up.is_empty() || status.slot.is_none();
     let last = status.attempts.last().filter(|_| status.outcome.is_none());
-    status.phase == Phase::Drained || last.is_some_and(|it| is_drained(it) && has_let_go(it))
+    status.phase == Phase::Drained
+        || repair.awaits_return()
+        || last.is_some_and(|it| is_drained(it) && has_let_go(it))
 }
 
 /// Which of two repairs of one machine goes on. Both have started only if a former leader's

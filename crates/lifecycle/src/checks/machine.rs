@@ -125,6 +125,11 @@ pub fn find<'a, A>(repair: &Repair<'a>) -> Flow<A, Option<&'a Machine>> {
     }
 }
 
+/// With no provider, nothing proves that.
+pub fn is_gone<A>(repair: &Repair) -> Flow<A, bool> {
+    Continue(repair.policy.provider.is_some() && find(repair)?.is_none())
+}
+
 pub fn can_stop<A>(machine: &Machine) -> Flow<A> {
     unless(machine.cannot_stop.as_ref().map(|why| {
         let message = format!(

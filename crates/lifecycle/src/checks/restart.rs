@@ -3,7 +3,9 @@
 use std::ops::ControlFlow::Continue;
 
 use noderepair_api::conditions::moment;
-use noderepair_api::{Duration, Phase, Reason, Refusals, Request, Step, Time};
+use noderepair_api::{
+    Duration, Phase, Reason, RebootKind, Refusals, Request, SoftReboot, Step, Time,
+};
 use noderepair_cloud::{PowerAction, PowerRecord};
 use noderepair_fleet::Wait;
 use noderepair_pods::node_patch::NodePatch;
@@ -33,6 +35,35 @@ fn request<'r>(repair: &'r Repair) -> Option<&'r Request> {
         Step::Reboot => repair.attempt.machine.reboot.as_ref(),
         _ => repair.attempt.machine.power_on.as_ref(),
     }
+}
+
+/// Whether a Reboot that has sent nothing yet is to make a pod.
+pub fn needs_pod(repair: &Repair) -> bool {
+    repair.policy.repair.soft_reboot == SoftReboot::Pod
+        && repair.is_live()
+        && repair.node.is_some_and(|it| !it.boot_id.is_empty())
+        && (repair.status.machine.reboot_pod.iter()).all(|it| it.failed_at.is_none())
+}
+
+/// Whether the running step has sent a pod to reboot the node.
+pub fn is_by_pod(repair: &Repair) -> bool {
+    let machine = &repair.attempt.machine;
+    machine.reboot.is_some() && machine.reboot_kind == Some(RebootKind::Pod)
+}
+
+/// For a Reboot with no provider, that no pod can carry out.
+pub fn needs_a_person(repair: &Repair) -> Wait {
+    let node = repair.node_name();
+    let why = match &repair.status.machine.reboot_pod {
+        Some(pod) if !pod.message.is_empty() => format!(
+            "The pod that was to reboot node {node} did not run ({}), and there is no provider. Reboot it by hand, or mend that; noderepair check may help.",
+            pod.message.trim_end_matches('.')
+        ),
+        _ => format!(
+            "No pod can reboot node {node}, and there is no provider. Restart the machine by hand. To release its pods first: noderepair repair {node} --steps PowerCycle"
+        ),
+    };
+    Wait::stalled(Reason::RebootNeeded, "a person to restart it", why)
 }
 
 /// When the node must be back, once the provider has accepted that request.
@@ -77,6 +108,9 @@ pub fn restarts_since<'a, A>(
 
 /// Why the provider failed at an action that it had accepted, which so was never tried on the node.
 pub fn failure<'a, A>(repair: &Repair<'a>) -> Flow<A, Option<&'a str>> {
+    if is_by_pod(repair) || repair.policy.provider.is_none() {
+        return Continue(None);
+    }
     let (Some(_), Some(request)) = (machine::find(repair)?, request(repair)) else {
         return Continue(None);
     };
@@ -129,12 +163,17 @@ pub fn await_lost_restart<A>(repair: &Repair) -> Flow<A> {
     await_request(repair, lost_restart(repair), wait)
 }
 
-/// Done once the machine controller has taken back its taint and its power-off. It reports that wait.
+/// Done once the machine controller has taken back its taint, its power-off and its pod. It reports
+/// that wait.
 pub fn confirm_restored<A>(repair: &Repair) -> Flow<A> {
     let is_on =
         (repair.attempt.machine.power_on.as_ref()).is_some_and(|it| it.accepted_at.is_some());
     let is_tainted = repair.has_patched_target(&[NodePatch::OutOfService]);
-    unless((is_tainted || (power_off_to_undo(repair).is_some() && !is_on)).then(Wait::silent))?;
+    let has_pod = (repair.status.machine.reboot_pod.iter()).any(|it| !it.deleted);
+    unless(
+        (is_tainted || has_pod || (power_off_to_undo(repair).is_some() && !is_on))
+            .then(Wait::silent),
+    )?;
     await_lost_restart(repair)?;
     // The machine controller reports nothing, and keeps its finalizer, while its call is open.
     let may_be_open = lost_restart(repair).is_some()

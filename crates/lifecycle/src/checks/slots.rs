@@ -94,6 +94,7 @@ fn has_something_in_flight(repair: &Repair, wait: &Wait) -> bool {
     let awaits_others = [
         Reason::DrainTimedOut,
         Reason::FenceNeeded,
+        Reason::RebootNeeded,
         Reason::Held,
         Reason::CephNotOkToStop,
         Reason::LastControlPlane,

@@ -29,7 +29,7 @@ pub fn fenced(draft: &mut Draft) -> Flow<Passed> {
             }
         };
     if draft.attempt.step == Step::PowerCycle {
-        if machine::find(draft)?.is_none() {
+        if machine::is_gone(draft)? {
             return Continue(power::machine_gone());
         }
         if record.fenced_at.is_none() && record.power_off.is_none() {
@@ -59,7 +59,7 @@ pub fn fenced(draft: &mut Draft) -> Flow<Passed> {
 pub fn pods_released(draft: &mut Draft) -> Flow<Passed> {
     let now = draft.now;
     if draft.attempt.machine.released_at.is_none() {
-        if draft.attempt.step == Step::PowerCycle && machine::find(draft)?.is_none() {
+        if draft.attempt.step == Step::PowerCycle && machine::is_gone(draft)? {
             return Continue(power::machine_gone());
         }
         power::fence(draft)?;

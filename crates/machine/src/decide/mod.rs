@@ -1,6 +1,7 @@
 //! The machine controller's stages, and how it takes back what it did. No I/O and no clock.
 
 mod auto_healing;
+mod by_hand;
 mod disposal;
 mod fence;
 mod growth;
@@ -8,6 +9,7 @@ mod launches;
 mod membership;
 mod power;
 mod reboot;
+mod reboot_pod;
 mod replace;
 
 use std::ops::ControlFlow::{Break, Continue};
@@ -29,6 +31,7 @@ pub fn decide(draft: &mut Draft) -> Flow {
         if draft.status.outcome.is_some() {
             return undo(draft);
         }
+        reboot_pod::delete_if_unwanted(draft)?;
         if !draft.attempt.given_up.is_empty() {
             return Continue(());
         }
@@ -55,6 +58,7 @@ fn undo(draft: &mut Draft) -> Flow {
         power::restore(draft)?;
         restart::await_lost_restart(draft)?;
     }
+    reboot_pod::delete_if_unwanted(draft)?;
     if draft.status.machine.auto_healing_suspended.is_some() {
         return draft.act(Action::SuspendAutoHealing(false));
     }

@@ -9,11 +9,17 @@ use noderepair_lifecycle::Passed;
 use noderepair_lifecycle::checks::{machine, node, restart};
 use noderepair_runtime::Next;
 
-use super::power;
+use super::{by_hand, power, reboot_pod};
 use crate::{Action, Draft, Flow};
 
 pub fn rebooted(draft: &mut Draft) -> Flow<Passed> {
     let is_power_cycle = draft.attempt.step == Step::PowerCycle;
+    if !is_power_cycle {
+        reboot_pod::reboot(draft)?;
+    }
+    if restart::deadline(draft).is_none() && draft.policy.provider.is_none() {
+        by_hand::await_return(draft)?;
+    }
     if restart::deadline(draft).is_none() {
         // A lost request may be settled by a new boot while the provider is down.
         let is_lost = draft.attempt.machine.reboot.is_some();

@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result};
 use kube::ResourceExt;
-
 use noderepair_api::{Duration, NodeRepair, Phase, Reason, Trigger, keys};
 use serde::Serialize;
 use serde_json::json;

@@ -302,6 +302,7 @@ impl Inquiry<'_> {
             ProviderCredentials | ProviderRefused | BootstrapUnusable | EtcdAccess
             | MemberUnmatched | ProviderIdUnusable => self.session.command("check"),
             _ if repair.is_empty() => return None,
+            NodeNotReady => format!("kubectl uncordon {node}  # only if it need not be Ready"),
             AwaitingApproval => self.session.command(&format!("approve {repair}")),
             BudgetExhausted | PodBlocksDrain | DrainTimedOut => {
                 let spec = r#"{"drain":{"timeout":"0s","onTimeout":"Force"}}"#;

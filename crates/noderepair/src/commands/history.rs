@@ -174,6 +174,7 @@ fn deeds(attempt: &Attempt, target: &Target) -> Vec<String> {
         _ if machine.boots_from_off => "power-on",
         Some(RebootKind::Soft) => "soft reboot",
         Some(RebootKind::Hard) => "hard reboot",
+        Some(RebootKind::Pod) => "reboot by a pod",
         None => "reboot",
     };
     let unconfirmed = format!("{reboot} asked for, but not confirmed");

@@ -7,6 +7,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
+use noderepair_pods::reboot::OPERATOR_LABEL as LABEL;
 use noderepair_runtime::{ApiError, Collection};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -15,7 +16,6 @@ use super::Session;
 use super::output::remark;
 
 pub const LEASE: &str = "noderepair";
-const LABEL: &str = "app.kubernetes.io/name=noderepair";
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -7,6 +7,7 @@ mod api_server;
 mod cleanup;
 mod pods;
 mod provider;
+mod reboot_pods;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -63,6 +64,7 @@ impl Model {
             providers: model.clone(),
             bootstrap: model.clone(),
             pods: model.clone(),
+            reboot_pods: model.clone(),
             leftovers: model.clone(),
             etcd: model.clone(),
             rook: model,

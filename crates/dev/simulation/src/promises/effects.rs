@@ -264,18 +264,33 @@ impl World {
         match effect {
             Effect::PowerOn(_) => return,
             Effect::PowerOff(_) => drop(self.ledger.stopped_by.insert(host, repair.clone())),
-            _ => {
-                let again = self.ledger.restarted.contains(&repair.metadata.uid);
-                self.forbid(
-                    again,
-                    Promise::EachEffectOnce,
-                    name,
-                    "restarted its machine twice",
-                );
-                self.ledger.restarted.push(repair.metadata.uid.clone());
-            }
+            _ => self.check_restart(repair.metadata.uid.clone(), name),
         }
         self.check_stop(name, host);
+    }
+
+    /// Comes as a repair of this UID restarts its machine.
+    pub fn check_restart(&mut self, uid: Option<String>, who: &str) {
+        let again =
+            self.ledger.restarted.contains(&uid) && !self.ledger.overdue_pods.contains(&uid);
+        self.forbid(
+            again,
+            Promise::EachEffectOnce,
+            who,
+            "restarted its machine twice",
+        );
+        self.ledger.restarted.push(uid);
+    }
+
+    /// Comes as a reboot pod is created. Nothing can check anything when it starts.
+    pub fn check_reboot_pod(&mut self, host: usize) {
+        let uid = (self.caller.repair.as_ref()).and_then(|it| it.metadata.uid.clone());
+        if self.is_overdue() {
+            self.hosts[host].disturbed_at = self.now;
+            self.ledger.overdue_pods.push(uid);
+        } else {
+            self.check_stop(&self.caller.name.clone(), host);
+        }
     }
 
     fn check_stop(&mut self, who: &str, host: usize) {

@@ -5,7 +5,7 @@ mod effects;
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use noderepair_api::{NodeRepair, Phase, Step, Time, Trigger};
+use noderepair_api::{NodeRepair, Phase, RebootKind, Step, Time, Trigger};
 use noderepair_fleet::SETTLE;
 
 pub use effects::{Caller, Effect};
@@ -73,6 +73,8 @@ pub struct Ledger {
 
     /// The repair UIDs and launch tokens whose restart or launch arrived overdue.
     overdue: Vec<Option<String>>,
+    /// The repair UIDs whose reboot pod arrived overdue.
+    pub overdue_pods: Vec<Option<String>>,
     /// Since when so much has been wrong that the breaker must be open.
     storm_since: Option<Time>,
 }
@@ -135,12 +137,19 @@ impl World {
 
     /// Counts only the nodes that the set began with, since a new one may be its launcher's business.
     pub fn watch_for_storm(&mut self) {
+        let planned = self.repairs.values().filter(|it| it.expects_downtime());
+        let planned: Vec<_> = planned.map(|it| it.node_uid()).collect();
         let founders = (0..self.scenario.nodes).filter_map(|host| self.node_of(host));
+        let founders = founders.filter(|it| !planned.contains(&it.uid.as_str()));
         let unhealthy = founders
             .filter(|it| it.created_at.timestamp() < 3600 && !it.is_ready() && self.is_member(it));
         let dark = |zone: &&str| {
             let nodes = || self.nodes.values().filter(|it| it.zone() == Some(zone));
-            nodes().count() >= 2 && nodes().all(|it| it.is_unreachable() && self.is_member(it))
+            nodes()
+                .filter(|it| !planned.contains(&it.uid.as_str()))
+                .count()
+                >= 2
+                && nodes().all(|it| it.is_unreachable() && self.is_member(it))
         };
         let allowed = self
             .scenario
@@ -246,6 +255,8 @@ impl World {
 
         let gave_up = is.attempts.last().is_some_and(|it| {
             it.step == Step::Reboot && it.started_at.is_some() && !it.given_up.is_empty()
+                // A node that falls silent may be rebooting, whatever its pod last reported.
+                && it.machine.reboot_kind != Some(RebootKind::Pod)
         });
         // Where the provider keeps no record, a new boot is the only sign that a lost request arrived.
         let seems_tried = !self.scenario.power_history

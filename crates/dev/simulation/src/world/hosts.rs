@@ -263,11 +263,12 @@ impl World {
         }
         let host = &mut self.hosts[index];
         host.registered_boot = host.boot;
-        let (ready, boot) = (
-            host.ailment.is_none(),
-            format!("boot-{index}-{}", host.boot),
-        );
+        let (ready, boot) = (host.ailment.is_none(), self.boot_id(index));
         self.report(index, Status::from(ready), Some(boot));
+    }
+
+    pub fn boot_id(&self, host: usize) -> String {
+        format!("boot-{host}-{}", self.hosts[host].boot)
     }
 
     fn miss(&mut self, index: usize) {

@@ -6,6 +6,7 @@ mod etcd;
 mod group;
 mod hosts;
 mod pods;
+mod reboot_pods;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -67,6 +68,7 @@ pub struct World {
     pub ceph: ceph::Ceph,
     pub members: Vec<etcd::Seat>,
     pub pods: Vec<pods::Replica>,
+    pub reboot_pods: BTreeMap<String, reboot_pods::RebootPod>,
     /// Counts changes to pods, and so to their budget.
     pub pods_version: u64,
 
@@ -116,6 +118,7 @@ impl World {
             wrong_project_until: past,
             members: Vec::new(),
             pods: Vec::new(),
+            reboot_pods: BTreeMap::new(),
             pods_version: 0,
             nodes: BTreeMap::new(),
             host_of: BTreeMap::new(),
@@ -208,6 +211,7 @@ impl World {
             if self.api_is_up() {
                 (0..self.hosts.len()).for_each(|host| self.run_kubelet(host));
                 self.run_pods();
+                self.run_reboot_pods();
                 if self.scenario.ceph {
                     self.run_ceph();
                 }

@@ -135,7 +135,10 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
     };
     let secret = Credentials::Secret(options.etcd_secret);
     let credentials = options.etcd_cert_dir.map_or(secret, Credentials::Folder);
-    let machines = Machines::new(cluster, Backends::connect(&kube, credentials));
+    let machines = Machines::new(
+        cluster,
+        Backends::connect(&kube, credentials, Default::default()),
+    );
 
     let mut report = Report::default();
     let made = operator(session, &snapshot, report.on("operator")).await;

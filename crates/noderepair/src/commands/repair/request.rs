@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use kube::ResourceExt;
 use noderepair_api::conditions::some_of;
-use noderepair_api::{NodeRepair, NodeRepairSpec, Phase, Step, Steps, Trigger};
+use noderepair_api::{NodeRepair, NodeRepairSpec, Phase, Steps, Trigger};
 
 use super::{Options, Session, Snapshot};
 
@@ -33,9 +33,10 @@ pub fn prepare(
     let uid = uid.with_context(|| format!("there is no Node {node}"))?;
     match snapshot.sets_of(node)[..] {
         [] => {
-            let needs_set = |step: &Step| !matches!(step, Step::Drain | Step::Remove);
-            if steps.is_empty() || steps.iter().any(needs_set) {
-                bail!("no NodeSet selects node {node}, so only --steps Drain or Remove can work");
+            if steps.is_empty() || !steps.iter().all(|step| step.needs_no_set()) {
+                bail!(
+                    "no NodeSet selects node {node}, so only --steps Drain, PowerCycle or Remove can work"
+                );
             }
         }
         [set] => {

@@ -148,7 +148,7 @@ spec:
                 maxLength: 1000
                 type: string
               steps:
-                description: "Steps to try in order: Drain, Reboot, PowerCycle, Replace or Remove. Defaults to the NodeSet's. Drain and Remove also work for a node in no set."
+                description: "Steps to try in order: Drain, Reboot, PowerCycle, Replace or Remove. Defaults to the NodeSet's. Drain, PowerCycle and Remove also work for a node in no set."
                 items:
                   enum:
                   - Drain
@@ -346,10 +346,11 @@ spec:
                       - requestedAt
                       type: object
                     rebootKind:
-                      description: "Soft: the operating system was asked to restart. Hard: the machine was reset."
+                      description: "Soft: the operating system was asked to restart. Hard: the machine was reset. Pod: a pod on the node was to signal systemd."
                       enum:
                       - Soft
                       - Hard
+                      - Pod
                       type: string
                     refusals:
                       description: >-
@@ -974,6 +975,23 @@ spec:
                 - Live
                 - Unreachable
                 type: string
+              rebootPod:
+                description: The pod that was to reboot the node from inside.
+                properties:
+                  deleted:
+                    description: Whether it has been deleted again.
+                    type: boolean
+                  failedAt:
+                    description: When the repair stopped waiting for it to run.
+                    format: date-time
+                    type: string
+                  message:
+                    description: Why it did not run.
+                    type: string
+                  name:
+                    description: Its name, in the namespace that `--reboot-namespace` gives.
+                    type: string
+                type: object
               releasedAt:
                 description: >-
                   When a Failed repair stopped holding its node, which had recovered, gone or

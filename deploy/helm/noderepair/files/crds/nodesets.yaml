@@ -475,7 +475,7 @@ spec:
                 description: Opens no repair, and stops running ones before their next side effect.
                 type: boolean
               provider:
-                description: Where the machines run. Without one, only Drain and Remove are possible.
+                description: "Where the machines run. Without one, a Reboot needs `repair.softReboot: Pod`, and a person switches the machine off for a PowerCycle or a Remove."
                 properties:
                   aws:
                     description: >-
@@ -900,6 +900,12 @@ spec:
                       rule: >-
                         self.matches('^(0|([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+)$') && duration(self)
                         <= duration('87600h')
+                  softReboot:
+                    description: "Provider: the provider reboots a live node. Pod: a pod on the node signals systemd, which needs no provider."
+                    enum:
+                    - Provider
+                    - Pod
+                    type: string
                   steps:
                     description: "Steps to try in order: Drain, Reboot, PowerCycle, Replace or Remove. When left out, whichever of Reboot and Replace the set can do, as `status.steps` shows."
                     items:

@@ -1,0 +1,128 @@
+//! Rebooting a live node from inside. The Node's boot ID says whether that worked, and the pod only
+//! whether it was tried.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use noderepair_api::{Duration, Reason, RebootKind, RebootPod, Request, Time};
+use noderepair_fleet::Wait;
+use noderepair_lifecycle::Query;
+use noderepair_lifecycle::checks::restart;
+use noderepair_pods::reboot::{self, State};
+use noderepair_runtime::{Next, known};
+
+use super::{by_hand, power};
+use crate::{Action, Draft, Flow};
+
+/// A pod may start just as it is deleted. Its node would have gone silent after this long.
+const LAST_START: Duration = Duration::minutes(1);
+
+/// Done when there is nothing more to do or learn about a pod.
+pub fn reboot(draft: &mut Draft) -> Flow {
+    match (
+        draft.attempt.machine.reboot.clone(),
+        restart::deadline(draft),
+    ) {
+        (None, _) if restart::needs_pod(draft) && !by_hand::has_restarted(draft) => create(draft),
+        _ if !restart::is_by_pod(draft) => Continue(()),
+        (Some(request), None) => resolve_lost(draft, request),
+        (_, Some(deadline)) if draft.rebooted_node().is_none() => follow(draft, deadline),
+        _ => Continue(()),
+    }
+}
+
+fn create(draft: &mut Draft) -> Flow {
+    // With no provider to take over, a refused pod is tried again. A person may reboot it meanwhile.
+    if draft.tried.first::<()>(Action::CreateRebootPod).is_break()
+        && (draft.status.machine.reboot_pod.iter()).any(|it| !it.message.is_empty())
+    {
+        return Break(restart::needs_a_person(draft).back_off().into());
+    }
+    let action = draft.tried.first(Action::CreateRebootPod)?;
+    power::prepare_to_stop(draft)?;
+    draft.machines().reboot_pod = Some(RebootPod {
+        name: reboot::name(draft.object),
+        ..RebootPod::default()
+    });
+    let request = Request::at(draft.now);
+    let record = draft.progress();
+    (record.reboot, record.reboot_kind) = (Some(request), Some(RebootKind::Pod));
+    record.boot_id.clear();
+    power::note_boot(draft);
+    Break(Next::Act(action))
+}
+
+fn resolve_lost(draft: &mut Draft, request: Request) -> Flow {
+    let has_arrived = draft.rebooted_node().is_some()
+        || known(draft.facts.reboot_pod.as_ref(), Query::RebootPod)?.is_some();
+    if has_arrived {
+        let accepted_at = Some(request.requested_at);
+        draft.progress().reboot = Some(Request {
+            accepted_at,
+            ..request
+        });
+        return Break(Next::Store);
+    }
+    let message =
+        "The request to create the reboot pod got no answer. Waiting to learn whether it arrived.";
+    let wait = Wait::progress(Reason::AwaitingReboot, "the reboot pod", message);
+    restart::await_request(draft, Some(&request), wait)?;
+    withdraw(draft)
+}
+
+/// The request came to nothing, so the node is drained again before the next.
+fn withdraw(draft: &mut Draft) -> Flow {
+    (draft.progress().reboot, draft.progress().reboot_kind) = (None, None);
+    Break(Next::Store)
+}
+
+fn follow(draft: &mut Draft, deadline: Time) -> Flow {
+    let (now, wait) = (draft.now, restart::await_healthy_boot(draft, deadline));
+    let failed_at = (draft.status.machine.reboot_pod.as_ref()).and_then(|it| it.failed_at);
+    if let Some(proven_at) = failed_at.map(|it| deadline.min(it + LAST_START)) {
+        return match now < proven_at {
+            true => Break(wait.until(proven_at).into()),
+            // A node that is rebooting is unreachable too.
+            false if draft.is_live() => withdraw(draft),
+            false => Continue(()),
+        };
+    }
+    let halfway = deadline - draft.policy.repair.reboot_timeout.to_std() / 2;
+    let has_provider = draft.policy.provider.is_some();
+    match &draft.facts.reboot_pod {
+        None => Break(Next::Read(Query::RebootPod)),
+        Some(Ok(Some(State::Failed(why)))) => {
+            fail(draft, why);
+            withdraw(draft)
+        }
+        // It must not start hours later, when nothing checks the quorum.
+        Some(Ok(Some(State::Pending { why, is_stuck })))
+            if now >= halfway || (*is_stuck && has_provider) =>
+        {
+            fail(draft, why);
+            Break(Next::Store)
+        }
+        Some(Ok(Some(State::Ended) | None)) => Continue(()),
+        Some(_) if now < deadline => Break(
+            wait.poll()
+                .until(Some(halfway).filter(|it| now < *it))
+                .into(),
+        ),
+        Some(_) => Continue(()),
+    }
+}
+
+fn fail(draft: &mut Draft, why: &str) {
+    let now = draft.now;
+    if let Some(pod) = &mut draft.machines().reboot_pod {
+        (pod.failed_at, pod.message) = (Some(now), why.into());
+    }
+}
+
+pub fn delete_if_unwanted(draft: &Draft) -> Flow {
+    let is_awaited = restart::is_by_pod(draft)
+        && draft.status.outcome.is_none()
+        && draft.attempt.given_up.is_empty();
+    let is_unwanted = |it: &&RebootPod| !it.deleted && (it.failed_at.is_some() || !is_awaited);
+    let unwanted = draft.status.machine.reboot_pod.as_ref().filter(is_unwanted);
+    draft.act_on(unwanted.map(|_| Action::DeleteRebootPod))
+}

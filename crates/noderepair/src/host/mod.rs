@@ -1,0 +1,3 @@
+//! What the operator's image runs on a node, rather than as the operator.
+
+pub mod reboot;
