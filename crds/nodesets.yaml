@@ -40,6 +40,10 @@ spec:
       name: Paused
       priority: 1
       type: boolean
+    - jsonPath: .status.maintenance.progress
+      name: Maintenance
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Status
       priority: 1
@@ -462,6 +466,120 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a count such as 2, or a percentage from 0% to 100%
                       rule: "type(self) == int ? (self >= 0 && self <= 1000000) : self.matches('^(100|[0-9]?[0-9])%$')"
+                type: object
+              maintenance:
+                description: Planned work on healthy nodes. Its repairs have the trigger Maintenance.
+                properties:
+                  conditions:
+                    description: Node conditions that ask for planned work. They do not make a node unhealthy.
+                    items:
+                      properties:
+                        statuses:
+                          description: >-
+                            The statuses that ask for the work. Quote "True" and "False", or YAML reads
+                            them as booleans.
+                          items:
+                            enum:
+                            - "True"
+                            - "False"
+                            - Unknown
+                            type: string
+                          maxItems: 3
+                          minItems: 1
+                          type: array
+                        steps:
+                          default:
+                          - Reboot
+                          description: >-
+                            The work. A later step follows only if the node does not come back from an
+                            earlier one.
+                          items:
+                            enum:
+                            - Drain
+                            - Reboot
+                            - PowerCycle
+                            - Replace
+                            - Remove
+                            type: string
+                          maxItems: 5
+                          minItems: 1
+                          type: array
+                          x-kubernetes-validations:
+                          - message: steps must not repeat a step
+                            rule: self.all(step, self.exists_one(other, other == step))
+                          - message: "steps must end at Replace or Remove: no node is left for a later step"
+                            rule: self.all(step, !(step in ['Replace', 'Remove']) || step == self[size(self) - 1])
+                        type:
+                          description: The Node condition's type, such as RebootRequired.
+                          maxLength: 316
+                          minLength: 1
+                          type: string
+                      required:
+                      - statuses
+                      - type
+                      type: object
+                      x-kubernetes-validations:
+                      - message: "Ready belongs in health.conditions: planned work is for healthy nodes"
+                        rule: "!self.type.matches('(?i)^ *(not ?)?ready *$')"
+                      - message: "Drain must be the only step: a healthy node stays drained until the work is ended"
+                        rule: "!('Drain' in self.steps) || size(self.steps) == 1"
+                    maxItems: 16
+                    type: array
+                  reboot:
+                    description: Any text. Each new value, the first included, reboots every member once.
+                    maxLength: 253
+                    type: string
+                  windows:
+                    description: When Maintenance and Rollout repairs may begin. With none, they may at any time.
+                    items:
+                      properties:
+                        days:
+                          description: >-
+                            The days on which the window opens; every day if left out. It may close on a
+                            later one.
+                          items:
+                            enum:
+                            - Mon
+                            - Tue
+                            - Wed
+                            - Thu
+                            - Fri
+                            - Sat
+                            - Sun
+                            type: string
+                          maxItems: 7
+                          minItems: 1
+                          type: array
+                        duration:
+                          description: How long it stays open, whatever daylight saving does meanwhile.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration such as 90s or 1h30m, from 0s to 87600h
+                            rule: >-
+                              self.matches('^(0|([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+)$') && duration(self)
+                              <= duration('87600h')
+                        start:
+                          description: When it opens, on a 24-hour clock, such as "22:00".
+                          pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                          type: string
+                        timeZone:
+                          default: UTC
+                          description: An IANA time zone, such as Europe/Berlin.
+                          maxLength: 64
+                          minLength: 1
+                          type: string
+                      required:
+                      - duration
+                      - start
+                      type: object
+                      x-kubernetes-validations:
+                      - message: duration must be from 1s to 168h
+                        rule: >-
+                          duration(self.duration) >= duration('1s') && duration(self.duration) <=
+                          duration('168h')
+                    maxItems: 32
+                    type: array
                 type: object
               mode:
                 default: Observe
@@ -1255,7 +1373,7 @@ spec:
             description: What the operator sees of the set.
             properties:
               conditions:
-                description: "Ready: the spec and the provider are usable. NodesHealthy: no node is unhealthy. BreakerOpen: repairs are held back. Converged: the set is at its size and on its template. Stalled: a person is needed."
+                description: "Ready: the spec and the provider are usable. NodesHealthy: no node is unhealthy. BreakerOpen: repairs are held back. Converged: the set is at its size and on its template. Maintained: no planned work is due. Stalled: a person is needed."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1601,6 +1719,36 @@ spec:
                   - since
                   type: object
                 type: array
+              maintenance:
+                description: How far the planned work has come.
+                properties:
+                  nextWindow:
+                    description: When the next window opens, while work waits for one.
+                    format: date-time
+                    type: string
+                  pendingNodes:
+                    description: How many nodes have planned work due or under way, for it or for a condition.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  progress:
+                    description: In a few words, such as "7 of 40, next window Sat 22:00 Europe/Berlin".
+                    type: string
+                  reboot:
+                    description: The value of `maintenance.reboot` that is being carried out, or has been.
+                    type: string
+                  rebootedNodes:
+                    description: How many nodes have been rebooted for it.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  requestedAt:
+                    description: >-
+                      When the operator first saw that value. Nodes that joined later are not
+                      rebooted for it.
+                    format: date-time
+                    type: string
+                type: object
               nodes:
                 description: How many Nodes the selector matches.
                 format: int32
@@ -1616,7 +1764,7 @@ spec:
                 minimum: 0.0
                 type: integer
               plan:
-                description: "In Observe mode: what would be launched, removed or replaced."
+                description: "In Observe mode: what would be launched, removed, replaced or rebooted."
                 items:
                   type: string
                 type: array

@@ -27,6 +27,8 @@ pub const NODE_DELETION_EXPECTED: &str = "PermanentNodeDeletionExpected";
 pub const NODES_HEALTHY: &str = "NodesHealthy";
 pub const BREAKER_OPEN: &str = "BreakerOpen";
 pub const CONVERGED: &str = "Converged";
+/// Present only on a set that asks for planned work.
+pub const MAINTAINED: &str = "Maintained";
 pub const EVEN_ETCD_MEMBERS: &str = "EvenEtcdMembers";
 
 pub const LONGEST_MESSAGE: usize = 1000;

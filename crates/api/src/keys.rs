@@ -47,6 +47,8 @@ pub const LOCATION: &str = "noderepair.dev/location";
 /// On a launched Node: the labels and taints that it was given, so that dropped ones can be taken off.
 pub const GIVEN: &str = "noderepair.dev/given";
 
+/// On a Node: the boot on which planned work was asked of it, as JSON. Another boot means done.
+pub const MAINTENANCE: &str = "noderepair.dev/maintenance";
 /// On a Node: the repair that cordoned it.
 pub const CORDONED_BY: &str = "noderepair.dev/cordoned-by";
 /// On a Node: the repair that marked it out of service.

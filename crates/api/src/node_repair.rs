@@ -47,7 +47,8 @@ pub struct NodeRepairSpec {
     pub node_uid: String,
     /// Why the repair exists. A Manual one skips the breaker, the hourly cap and the set's mode, and
     /// is never pruned. Only a Health one is cancelled when its node recovers. An External one was
-    /// made from a NodeRepairTemplate, and is deleted by its checker.
+    /// made from a NodeRepairTemplate, and is deleted by its checker. Maintenance and Rollout ones
+    /// begin only in a maintenance window.
     #[serde(default)]
     pub trigger: Trigger,
     /// Why a person wants the repair, for its record.
@@ -93,6 +94,7 @@ pub enum Trigger {
     ScaleDown,
     Rollout,
     External,
+    Maintenance,
 }
 
 #[apply(_ => #[serde(skip_serializing_if = "is_default")])]
@@ -289,7 +291,16 @@ impl NodeRepair {
 
     /// Whether its node may be down as planned, which is no ill health.
     pub fn expects_downtime(&self) -> bool {
-        self.state().outcome.is_none() && self.has_drained_for_work()
+        let status = self.state();
+        let is_restarting = self.is_maintenance()
+            && !status.committed()
+            && !conditions::is_true(&status.conditions, conditions::STALLED)
+            && matches!(&status.attempts[..], [it] if it.machine.touched_power() && it.given_up.is_empty());
+        status.outcome.is_none() && (is_restarting || self.has_drained_for_work())
+    }
+
+    pub fn is_maintenance(&self) -> bool {
+        self.spec.trigger == Trigger::Maintenance
     }
 
     /// Whether this is a person's Drain that would never finish if its node died now. It then gives

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::apply;
 
 use crate::{
-    Amount, CleanupPolicy, HealthPolicy, Launch, Limits, NodeSelector, NodeSetStatus, ProviderKind,
-    ProviderSpec, RepairPolicy, Role, SoftReboot, Step, Template, keys,
+    Amount, CleanupPolicy, HealthPolicy, Launch, Limits, Maintenance, NodeSelector, NodeSetStatus,
+    ProviderKind, ProviderSpec, RepairPolicy, Role, SoftReboot, Step, Template, is_default, keys,
 };
 
 /// In CEL: whether the provider is of the direct kind, and has what it needs to launch.
@@ -40,6 +40,7 @@ const LAUNCHES: &str = "has(self.provider.hetzner) && has(self.provider.hetzner.
     printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.state"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Paused","type":"boolean","jsonPath":".spec.paused","priority":1}"#,
+    printcolumn = r#"{"name":"Maintenance","type":"string","jsonPath":".status.maintenance.progress","priority":1}"#,
     printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message","priority":1}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -81,6 +82,9 @@ pub struct NodeSetSpec {
     /// What is done to an unhealthy node.
     #[serde(default)]
     pub repair: RepairPolicy,
+    /// Planned work on healthy nodes. Its repairs have the trigger Maintenance.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub maintenance: Maintenance,
     /// What happens to data on a machine that is retired.
     #[serde(default)]
     pub cleanup: CleanupPolicy,
@@ -156,6 +160,16 @@ impl NodeSetSpec {
                 .filter(|step| self.obstacle(*step).is_none())
                 .collect(),
         }
+    }
+
+    /// Why the set cannot do one of the steps that it names anywhere, if it cannot.
+    pub fn any_obstacle(&self) -> Option<String> {
+        let by_condition = self.health.conditions.iter().map(|rule| &rule.steps);
+        let by_endpoint = self.health.endpoints.iter().map(|rule| &rule.steps);
+        let by_rule = by_condition.chain(by_endpoint).flatten();
+        let by_rule = by_rule.flat_map(|steps| steps.iter().copied());
+        let mut steps = itertools::chain!(self.steps(), by_rule, self.maintenance.steps());
+        steps.find_map(|step| self.obstacle(step))
     }
 
     pub fn launches_control_plane(&self) -> bool {

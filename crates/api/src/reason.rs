@@ -89,6 +89,8 @@ reasons! {
         ConcurrencyLimit: 60 min, QUEUE;
         HourlyLimit: 15 min, "Raise the limit, or run: noderepair repair NODE";
         OtherRepairActive: 60 min, QUEUE;
+        OutsideWindow: 15 min, "Check maintenance.windows, or run: noderepair repair NODE";
+        NodesUnhealthy: 60 min, "Mend the unhealthy nodes first. Run: noderepair status";
         BudgetExhausted: 15 min, "Run: kubectl get pdb -A";
         PodBlocksDrain: 15 min, EXPLAIN;
         ApiUnavailable: 15 min, "Read the operator's log, and run: noderepair check";
@@ -114,15 +116,15 @@ reasons! {
         ProviderIdUnusable, MachineNotFound, RebootOutcomeUnknown, FenceNeeded, BootstrapUnusable,
         LaunchesStopped, InvalidObject, ProbeNotMade, EtcdAccess, MemberUnmatched, LastControlPlane,
         CephToolboxMissing, ClusterStatusUnparsable, PowerOffStuck, GroupLimit, NotInGroup,
-        HealingDisabled, HoldsData, AwaitingApproval, RebootNeeded,
+        HealingDisabled, HoldsData, AwaitingApproval, RebootNeeded, MaintenanceStopped, WindowInvalid,
     ]
     Ended [
-        Rebooted, Replaced, Removed, Recovered, Deleted, Withdrawn, Superseded, NodeGone,
+        Rebooted, Replaced, Removed, Recovered, Deleted, Withdrawn, Superseded, Postponed, NodeGone,
         NodeSetChanged, Restored, StepsExhausted, Kept,
     ]
     OfAStage [Done, Fenced, NotNeeded, PoweredOn, MachineGone, NoNewBoot, NoSuccessor]
     OfASet [
-        Usable, AllHealthy, NodesUnhealthy, WithinLimits, Converged, Observing, ScalingUp,
+        Usable, AllHealthy, Maintaining, NothingDue, WithinLimits, Converged, Observing, ScalingUp,
         ScalingDown, RollingOut, VersionSkew, EvenEtcdMembers, NodesExcluded,
     ]
 }

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::apply;
 
-use crate::{History, Launch, Step, Target, Time, conditions, is_default};
+use crate::{History, Launch, MaintenanceStatus, Step, Target, Time, conditions, is_default};
 
 /// What the operator sees of the set.
 #[apply(Vec => #[serde(skip_serializing_if = "Vec::is_empty")])]
@@ -39,7 +39,10 @@ pub struct NodeSetStatus {
     /// The selector as text, for the scale subresource.
     #[serde(skip_serializing_if = "is_default")]
     pub selector: String,
-    /// In Observe mode: what would be launched, removed or replaced.
+    /// How far the planned work has come.
+    #[serde(skip_serializing_if = "is_default")]
+    pub maintenance: MaintenanceStatus,
+    /// In Observe mode: what would be launched, removed, replaced or rebooted.
     pub plan: Vec<String>,
     /// The machines that the set is launching or taking back, and the last few that ended.
     pub launches: Vec<Launch>,
@@ -56,7 +59,7 @@ pub struct NodeSetStatus {
     pub history: History,
     /// Ready: the spec and the provider are usable. NodesHealthy: no node is unhealthy.
     /// BreakerOpen: repairs are held back. Converged: the set is at its size and on its template.
-    /// Stalled: a person is needed.
+    /// Maintained: no planned work is due. Stalled: a person is needed.
     #[schemars(schema_with = "conditions::schema")]
     pub conditions: Vec<Condition>,
 }

@@ -208,7 +208,10 @@ impl Fleet {
             set.put_on_trial(repair.name(), on_trial);
         }
         self.plan_downtime(repair, repair.expects_downtime());
-        let given_up = phase == Phase::Failed && repair.state().released_at.is_none();
+        // Failed planned work leaves its node to be repaired like any other.
+        let given_up = phase == Phase::Failed
+            && repair.state().released_at.is_none()
+            && !repair.is_maintenance();
         if repair.state().committed() || given_up {
             self.dismiss_vanished(uid);
             let node = self.node(repair.node_name());
@@ -241,7 +244,8 @@ impl Fleet {
     /// A repair that is cancelled, as a Drain is, may leave its node in the middle of a boot.
     pub fn note_cancellation(&mut self, repair: &NodeRepair, before: Option<Phase>, now: Time) {
         let status = repair.state();
-        // An unfinished Drain has restarted nothing, and gives way to a repair that is due already.
+        // An unfinished Drain or planned work has restarted nothing, and gives way to a repair that
+        // is due already.
         let is_superseded =
             (status.outcome.as_ref()).is_some_and(|it| it.reason == Reason::Superseded.to_string());
         let gave_way = is_superseded
@@ -249,6 +253,10 @@ impl Fleet {
                 .all(|it| it.step == Step::Drain && it.drain.drained_at.is_none());
         // Its node has had its time since the work ended.
         let has_waited = repair.has_drained_for_work() && before == Some(Phase::CleaningUp);
+        let gave_way = gave_way
+            || (repair.is_maintenance()
+                && !repair.has_drained_for_work()
+                && status.attempts.iter().all(|it| !it.machine.touched_power()));
         let was_acting =
             before.is_some_and(|phase| !phase.is_final()) && status.started() && !gave_way;
         if was_acting && !has_waited && repair.state().decision == Some(Decision::Cancelled) {

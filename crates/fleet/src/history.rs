@@ -123,7 +123,7 @@ fn note_early_failure(result: &mut LaunchResult, repairs: &[&NodeRepair], window
     // A checker deletes its repair whether or not the node recovered, so only a commit tells.
     let for_health = |repair: &NodeRepair| match repair.spec.trigger {
         Trigger::Health => true,
-        Trigger::External => repair.state().committed(),
+        Trigger::External | Trigger::Maintenance => repair.state().committed(),
         _ => false,
     };
     let (cancelled, standing): (Vec<&NodeRepair>, Vec<_>) = repairs

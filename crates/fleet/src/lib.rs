@@ -10,12 +10,14 @@ mod endpoints;
 mod fleet;
 mod history;
 mod index;
+pub mod maintenance;
 mod member;
 mod node;
 mod set;
 pub mod skew;
 mod tally;
 mod wait;
+pub mod window;
 mod zones;
 
 pub use census::Census;

@@ -25,6 +25,10 @@ pub(crate) struct Member {
     /// When the node last turned unhealthy, oldest first; as many as `flapping` needs.
     failures: Vec<Time>,
     was_ready: bool,
+    /// When this process first saw it in the set.
+    pub first_seen: Time,
+    /// Whether it has been rebooted for the present value of `maintenance.reboot`.
+    pub is_rebooted: bool,
     /// When a hold on the node was last lifted, or a repair of it cancelled.
     pub restarted_at: Option<Time>,
 }
@@ -43,13 +47,15 @@ pub(crate) fn broken_rules<'a>(
 }
 
 impl Member {
-    pub fn new(node: Arc<NodeView>) -> Self {
+    pub fn new(node: Arc<NodeView>, now: Time) -> Self {
         Self {
             node,
             failing_since: Vec::new(),
             endpoints: Endpoints::default(),
             failures: Vec::new(),
             was_ready: false,
+            first_seen: now,
+            is_rebooted: false,
             restarted_at: None,
         }
     }

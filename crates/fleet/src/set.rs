@@ -8,6 +8,7 @@ use noderepair_api::conditions::{self, moment};
 use noderepair_api::{Duration, EndpointRule, Launch, Mode, NodeSet, Reason, Target, Time, keys};
 
 use crate::endpoints::Endpoints;
+use crate::maintenance::{Reboot, Standing};
 use crate::member::Member;
 use crate::tally::Tally;
 use crate::zones::Zones;
@@ -24,6 +25,10 @@ pub struct SetState {
     held: BTreeSet<String>,
     /// The nodes that the set launched, and that its selector does not match.
     unselected: BTreeMap<String, Arc<NodeView>>,
+    /// The members with planned work to do, to record or to report.
+    maintenance: BTreeMap<String, Standing>,
+    rebooted: usize,
+    watched_since: Time,
     ready: usize,
     pub(crate) zones: Zones,
     /// The templates that the members were made from; none for an adopted one.
@@ -53,6 +58,9 @@ impl SetState {
             troubled: BTreeSet::new(),
             held: BTreeSet::new(),
             unselected: BTreeMap::new(),
+            maintenance: BTreeMap::new(),
+            rebooted: 0,
+            watched_since: now,
             ready: 0,
             zones: Zones::default(),
             templates: Tally::default(),
@@ -89,13 +97,19 @@ impl SetState {
             return returned || launched_here || before.is_some();
         }
         let policy = &self.object.spec.health;
-        let mut member = before.unwrap_or_else(|| Member::new(node.clone()));
+        let mut member = before.unwrap_or_else(|| Member::new(node.clone(), now));
         member.update(node.clone(), policy, now);
         if member.is_troubled(policy) {
             self.troubled.insert(node.name.clone());
         }
         if node.hold().is_some() {
             self.held.insert(node.name.clone());
+        }
+        let standing = Standing::of(&self.object.spec.maintenance, node);
+        member.is_rebooted = standing.reboot == Reboot::Done;
+        self.rebooted += usize::from(member.is_rebooted);
+        if !standing.is_settled() {
+            self.maintenance.insert(node.name.clone(), standing);
         }
         self.ready += usize::from(node.is_ready());
         self.zones.add(node);
@@ -145,6 +159,8 @@ impl SetState {
         let member = self.members.remove(name)?;
         self.troubled.remove(name);
         self.held.remove(name);
+        self.maintenance.remove(name);
+        self.rebooted -= usize::from(member.is_rebooted);
         self.ready -= usize::from(member.node.is_ready());
         self.zones.remove(&member.node);
         self.templates
@@ -268,6 +284,24 @@ impl SetState {
     /// The nodes that the set launched, and that its selector does not match.
     pub fn unselected(&self) -> impl Iterator<Item = &Arc<NodeView>> {
         self.unselected.values()
+    }
+
+    /// The members with planned work to do, to record or to report, by name.
+    pub fn maintenance(&self) -> impl Iterator<Item = (&NodeView, &Standing)> {
+        (self.maintenance.iter()).filter_map(|(name, it)| Some((self.node(name)?.as_ref(), it)))
+    }
+
+    /// How many members have been rebooted for the present value of `maintenance.reboot`.
+    pub fn rebooted(&self) -> usize {
+        self.rebooted
+    }
+
+    /// The Node's own timestamp decides only for a time at which this process was not watching.
+    pub fn joined_after(&self, node: &NodeView, time: Time) -> bool {
+        match self.members.get(&node.name) {
+            Some(member) if self.watched_since <= time => member.first_seen > time,
+            _ => node.created_at > time,
+        }
     }
 
     /// The number of members, vanished ones included.

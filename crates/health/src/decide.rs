@@ -75,6 +75,8 @@ fn speaks_for(repair: &NodeRepair, node: &str, uid: &str, finding: &Finding) -> 
         Phase::Succeeded | Phase::Cancelled => {
             repair.state().committed() && repair.node_uid() == uid
         }
+        // It stops the planned work, and leaves the node to be repaired.
+        Phase::Failed if repair.is_maintenance() => false,
         Phase::Failed => repair.state().released_at.is_none() && repair.node_uid() == uid,
         // Drained for one condition, the node may go on to fail in a way that calls for more.
         Phase::Drained => !by_health || repair.spec.steps == finding.steps,

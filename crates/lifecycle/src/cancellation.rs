@@ -6,7 +6,7 @@ use noderepair_api::{NodeRepair, Reason, Step, Trigger};
 use noderepair_fleet::{Wait, launch_streak};
 use noderepair_pods::node_patch::NodePatch;
 
-use crate::checks::successor;
+use crate::checks::{maintenance, successor};
 use crate::gates::{self, Checkpoint};
 use crate::{Flow, Repair};
 
@@ -89,6 +89,9 @@ pub fn reason(repair: &Repair) -> Option<(Reason, String)> {
     if let Some(change) = repair.set_change() {
         return Some((Reason::NodeSetChanged, change));
     }
+    if let Some(cancellation) = maintenance::cancellation(repair) {
+        return Some(cancellation);
+    }
     let recovered = repair.is_health()
         && !repair.power_touched()
         && repair.recovered_at().is_some_and(|time| repair.now >= time);
@@ -120,6 +123,11 @@ pub fn may_release_node<A>(repair: &Repair) -> Flow<A> {
         || (superseded_by(repair).is_some() && !repair.object.keeps_slot())
     {
         return Continue(());
+    }
+    // What has cost one node would cost the next, so replacing the node does not let the work go on.
+    let has_rebooted = (repair.node).is_some_and(|it| it.boot_id != repair.status.target.boot_id);
+    if repair.object.is_maintenance() && repair.set.is_some() && !has_rebooted {
+        return Break(Wait::silent().into());
     }
     match (repair.node, repair.recovered_at()) {
         // Until the cache has the failure, the vanished Node would be a new incident.

@@ -13,7 +13,9 @@ use noderepair_runtime::{known, unless};
 use noderepair_teardown::etcd::Disruption;
 
 use self::Checkpoint::*;
-use crate::checks::{group, limits, machine, quorum, restart, retention, storage, successor};
+use crate::checks::{
+    group, limits, machine, maintenance, quorum, restart, retention, storage, successor,
+};
 use crate::{Query, Repair};
 
 /// What a controller is about to do.
@@ -70,6 +72,8 @@ const GATES: &[fn(&Repair, Checkpoint) -> Flow] = &[
     recovery,
     circuit_breaker,
     approval,
+    window,
+    planned_work,
     node_is_back,
     set_is_current,
     shared_limits,
@@ -191,6 +195,21 @@ fn restarted_timer(repair: &Repair) -> Option<Time> {
         set.restarted_at().is_some() || findings.iter().any(|it| it.since <= restarted_at);
     let due = findings.iter().map(|it| it.due).min();
     due.filter(|_| was_cut_short)
+}
+
+/// A later step is for a node that has not come back, and waits for no window.
+fn window(repair: &Repair, at: Checkpoint) -> Flow {
+    let applies = matches!(at, Plan(_) | Start(_)) && !repair.status.started();
+    unless(
+        applies
+            .then(|| maintenance::window(repair)?.obstacle())
+            .flatten(),
+    )
+}
+
+fn planned_work(repair: &Repair, at: Checkpoint) -> Flow {
+    let applies = matches!(at, Plan(_) | Start(_)) && !repair.status.started();
+    unless(applies.then(|| maintenance::obstacle(repair)).flatten())
 }
 
 /// Also stops a step that has begun since the set asked for approval, while it can still be undone.

@@ -39,7 +39,31 @@ pub(crate) fn affected(
 }
 
 fn concerns(owner: Owner, repair: &NodeRepair, change: &Change<'_>) -> bool {
+    // Planned work waits for, and gives way to, whatever ails any node of its set.
+    let is_planned = owner == Owner::Repair && repair.is_maintenance();
+    let is_sibling =
+        |it: &NodeRepair| it.name() != repair.name() && it.set_name() == repair.set_name();
+    let outlook = |it: &NodeRepair| {
+        (
+            it.expects_downtime(),
+            it.state().outcome.is_some(),
+            it.state().is_over(),
+            it.state().committed(),
+        )
+    };
     match *change {
+        Change::Node { sets, .. }
+            if is_planned && sets.iter().any(|it| it == repair.set_name()) =>
+        {
+            true
+        }
+        Change::Repair { before, after }
+            if is_planned
+                && after.or(before).is_some_and(is_sibling)
+                && before.map(outlook) != after.map(outlook) =>
+        {
+            true
+        }
         Change::Everything | Change::Secret => true,
         Change::Breaker(set) => repair.set_name() == set,
         Change::Node { node, .. } => {
@@ -111,6 +135,8 @@ fn standing(repair: &NodeRepair) -> impl PartialEq + use<> {
         (status.slot, status.queued_for, repair.keeps_slot()),
         (repair.is_urgent_and_waiting(), repair.set_name().to_owned()),
         repair.waits_for(&[Reason::OtherRepairActive]),
+        repair.awaits_return(),
+        repair.awaits_approval(),
     )
 }
 

@@ -1,8 +1,8 @@
 //! The controller that keeps a NodeSet at its size and on its template. It is the only writer of a
 //! set's status.
 //!
-//! It launches machines to grow. It takes no node away itself: to shrink it opens a Remove, and to
-//! roll it opens a Replace.
+//! It launches machines to grow. It takes no node away itself: to shrink it opens a Remove, to
+//! roll it opens a Replace, and for planned work it opens a Maintenance repair.
 
 mod controller;
 mod decide;

@@ -76,8 +76,9 @@ pub fn record_group(repair: &mut Repair) -> Flow {
 /// Stored rather than looked up, so that repairs in a queue agree on their order.
 pub fn note_node_health(repair: &mut Repair) {
     let is_failing = (repair.set_state()).is_some_and(|set| set.is_failing(repair.node_name()));
-    repair.status.node_was_unhealthy =
-        is_failing || !repair.node.is_some_and(|node| node.is_ready());
+    let is_unhealthy = is_failing || !repair.node.is_some_and(|node| node.is_ready());
+    // Planned work waits for such a node to be repaired.
+    repair.status.node_was_unhealthy = is_unhealthy && !repair.object.is_maintenance();
 }
 
 /// Settles the steps, skips those that a relapse rules out, and gives the first that remains.

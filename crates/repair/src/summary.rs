@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use noderepair_api::conditions::{self, Builder, shorten};
 use noderepair_api::{Obstacle, Phase, Reason, Status, Trigger};
 use noderepair_fleet::{Severity, Wait};
-use noderepair_lifecycle::checks::{restart, slots};
+use noderepair_lifecycle::checks::{maintenance, restart, slots};
 use noderepair_lifecycle::{Owner, Repair, Stage, stages};
 use noderepair_runtime::Next;
 
@@ -25,12 +25,15 @@ pub fn sum_up(draft: &mut Draft, flow: Flow) -> Flow {
         Break(Next::Wait(own)) => shown_wait(repair, own),
         _ => None,
     };
+    let mut closes_at = None;
     if let Some(wait) = &wait {
         if slots::is_given_up_for(repair, wait) && !Owner::any_needs_slot(&repair.status) {
             repair.status.slot = None;
         }
         if wait.reason == Reason::ConcurrencyLimit {
             repair.status.queued_for = Some(slots::wanted(repair));
+            // It leaves the queue when its window closes.
+            closes_at = maintenance::window(repair).and_then(|it| it.until());
         }
     }
     if repair.status.started() && !repair.object.phase().is_final() {
@@ -56,11 +59,12 @@ pub fn sum_up(draft: &mut Draft, flow: Flow) -> Flow {
         (Some(wait), _) | (None, Some(wait)) => deadline::apply(repair, wait),
         (None, None) => deadline::apply(repair, Wait::progress(Reason::Progressing, "", under_way)),
     };
+    let overruns_at = maintenance::overruns_at(repair, wait.reason);
     note_obstacle(repair, &wait);
     describe(repair, wait);
     let stalls_at = repair.status.stalls_at.filter(|it| *it > repair.now);
     let flow = flow.map_break(|next| match next {
-        Next::Wait(wait) => Next::Wait(wait.until(stalls_at)),
+        Next::Wait(wait) => Next::Wait(wait.until(stalls_at).until(overruns_at).until(closes_at)),
         next => next,
     });
     // No event marks the moment at which a node has recovered, or a k3s Node can be matched.

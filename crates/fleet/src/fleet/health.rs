@@ -17,12 +17,16 @@ impl Tracked {
 impl Fleet {
     /// Since when the node's Ready condition has been what it is, as far as the operator has seen.
     pub fn ready_changed_at(&self, node: &NodeView) -> Option<Time> {
+        self.changed_at(node, "Ready")
+    }
+
+    /// The same for any condition.
+    pub fn changed_at(&self, node: &NodeView, type_: &str) -> Option<Time> {
         let same = |tracked: &&Tracked| {
-            tracked.view.uid == node.uid
-                && tracked.view.condition("Ready") == node.condition("Ready")
+            tracked.view.uid == node.uid && tracked.view.condition(type_) == node.condition(type_)
         };
         let tracked = self.nodes.get(&node.name).filter(same)?;
-        Some(tracked.steady_since(|type_| type_ == "Ready"))
+        Some(tracked.steady_since(|it| it == type_))
     }
 
     /// Since when this boot of the node has been Ready, broken no rule and passed every probe, if

@@ -6,6 +6,7 @@
 pub mod group;
 pub mod limits;
 pub mod machine;
+pub mod maintenance;
 pub mod node;
 pub mod powered_off;
 pub mod quorum;

@@ -129,7 +129,9 @@ fn precedence(peer: &NodeRepair, ours: &NodeRepair, slot: Slot) -> Option<Preced
     // One that keeps its slot waits neither for its like nor for those that wait for it.
     let rank = |it: &NodeRepair| (!it.is_urgent(), !it.keeps_slot());
     let is_ahead = (rank(peer), peer.seniority()) < (rank(ours), ours.seniority());
-    if peer.state().slot == Some(slot) {
+    if peer.is_maintenance() && ours.is_urgent() {
+        None
+    } else if peer.state().slot == Some(slot) {
         Some(Precedence::Running)
     } else if peer.keeps_slot() && rank(ours) == (true, true) && peer.node_uid() != ours.node_uid()
     {

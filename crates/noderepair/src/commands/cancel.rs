@@ -140,6 +140,9 @@ fn describe(repair: &NodeRepair) -> String {
         Trigger::Manual => "",
         Trigger::Health => " If the node stays unhealthy, another repair opens.",
         Trigger::ScaleDown | Trigger::Rollout => " Its NodeSet may open another.",
+        Trigger::Maintenance => {
+            " If the work is still due, its NodeSet opens another. To keep that off a node, annotate it with noderepair.dev/hold."
+        }
         Trigger::External => " Its checker opens no other until the node has recovered.",
     };
     let text = match Standing::of(repair) {

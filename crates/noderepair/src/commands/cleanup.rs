@@ -29,6 +29,7 @@ pub struct Options {
 
 enum Leftover {
     NodePatch(String, NodePatch),
+    MaintenanceRecord(String),
     Finalizer(String),
     Lease(String),
     Pause(Pause),
@@ -116,6 +117,10 @@ async fn patches_on_nodes(session: &Session, warnings: &mut Vec<String>) -> Resu
         let (name, mut own) = (&node.name, NodePatch::ALL.to_vec());
         own.retain(|change| change.owner(&node).is_some());
         leftovers.extend(own.iter().map(|it| Leftover::NodePatch(name.clone(), *it)));
+        leftovers.extend(
+            node.annotation(keys::MAINTENANCE)
+                .map(|_| Leftover::MaintenanceRecord(name.clone())),
+        );
         if !own.is_empty() && node.is_unreachable() {
             warnings.push(format!(
                 "Node {name} is silent in the middle of a repair; its machine may be off."
@@ -184,6 +189,7 @@ impl Leftover {
                 };
                 format!("the {what} on Node {node}")
             }
+            Self::MaintenanceRecord(node) => format!("the record of planned work on Node {node}"),
             Self::Finalizer(repair) => format!("the finalizer on NodeRepair {repair}"),
             Self::Lease(_) => format!("Lease {namespace}/{LEASE}"),
             Self::Pause(_) => format!("ConfigMap {namespace}/{PAUSE}"),
@@ -210,6 +216,10 @@ impl Leftover {
                 if let Some(patch) = node.as_ref().and_then(undo) {
                     nodes(session).patch(name, patch).await?;
                 }
+            }
+            Self::MaintenanceRecord(name) => {
+                let patch = json!({"metadata": {"annotations": {keys::MAINTENANCE: null}}});
+                nodes(session).patch(name, patch).await?;
             }
             Self::Finalizer(name) => {
                 if let Some(repair) = repairs(session).get(name).await? {

@@ -285,12 +285,12 @@ impl Inquiry<'_> {
             Paused => patch("nodeset", &set?, r#"{"paused":false}"#),
             Observing => patch("nodeset", &set?, r#"{"mode":"Active"}"#),
             Held if annotated => format!("kubectl annotate node {node} {}-", keys::HOLD),
-            TooManyUnhealthy | ZoneUnreachable | CoolingDown | TimerRunning | HourlyLimit => {
-                self.session.command(&format!(
-                    "repair {node}  # a repair by hand is not held back by this"
-                ))
-            }
-            Overlap | ConcurrencyLimit | StepUnsupported | TooFewReady | VersionSkew => {
+            TooManyUnhealthy | ZoneUnreachable | CoolingDown | TimerRunning | HourlyLimit
+            | OutsideWindow | NodesUnhealthy => self.session.command(&format!(
+                "repair {node}  # a repair by hand is not held back by this"
+            )),
+            Overlap | ConcurrencyLimit | StepUnsupported | TooFewReady | VersionSkew
+            | WindowInvalid => {
                 format!("kubectl edit nodeset {}", set?)
             }
             LaunchesStopped => format!(

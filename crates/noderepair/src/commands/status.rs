@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use kube::ResourceExt;
-use noderepair_api::conditions::{BREAKER_OPEN, NODES_HEALTHY, READY, STALLED};
+use noderepair_api::conditions::{BREAKER_OPEN, MAINTAINED, NODES_HEALTHY, READY, STALLED};
 use noderepair_api::{NodeRepair, NodeSet};
 use serde_json::{Value, json};
 
@@ -43,6 +43,14 @@ pub async fn run(session: &Session) -> Result<Exit> {
             "HEALTH",
         ];
         lines.extend(table(head, sets.iter().map(|set| set_row(set))));
+        let planned: Vec<_> = sets.iter().filter_map(|set| maintenance(set)).collect();
+        lines.extend(
+            planned
+                .first()
+                .map(|_| String::new())
+                .into_iter()
+                .chain(planned),
+        );
     }
     lines.push(String::new());
     if repairs.is_empty() {
@@ -76,6 +84,15 @@ fn set_problems(set: &NodeSet) -> Vec<String> {
         .collect();
     problems.dedup();
     problems
+}
+
+fn maintenance(set: &NodeSet) -> Option<String> {
+    let (condition, name) = (set_condition(set, MAINTAINED)?, set.name_any());
+    let progress = &set.status.as_ref()?.maintenance.progress;
+    Some(format!(
+        "Maintenance of {name}: {progress} ({})",
+        condition.reason
+    ))
 }
 
 /// Without the spec, whose user data may hold secrets.

@@ -47,6 +47,8 @@ pub enum Action {
     Withdraw(Vec<(String, String)>),
     /// Each Node's name and UID.
     Relabel(Vec<(String, String)>),
+    /// Each Node's name, and the patch that brings its record of planned work up to date.
+    RecordWork(Vec<(String, serde_json::Value)>),
     /// Writes this version into kubeadm's configuration.
     SetVersion(String),
     Launch(String, launch::Action),

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{Action, Flow, Set};
 
 /// How many Nodes one action changes.
-const AT_ONCE: usize = 50;
+pub(super) const AT_ONCE: usize = 50;
 
 fn has_labels(node: &NodeView, given: &Given) -> bool {
     let mut labels = given.labels.iter();

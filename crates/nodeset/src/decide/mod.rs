@@ -3,6 +3,7 @@
 mod facts;
 mod launches;
 mod leaks;
+mod maintenance;
 mod members;
 pub mod planner;
 mod report;
@@ -74,6 +75,7 @@ pub fn decide(snapshot: &Snapshot<'_>) -> Decision {
         status: set.status.clone().unwrap_or_default(),
         waits: Vec::new(),
         side_waits: Vec::new(),
+        maintenance_waits: Vec::new(),
     };
     let next = set.run().break_value();
     Decision {
@@ -102,6 +104,8 @@ struct Set<'a> {
     waits: Vec<Wait>,
     /// Waits that say nothing about that.
     side_waits: Vec<Wait>,
+    /// What keeps it from opening its planned work.
+    maintenance_waits: Vec<Wait>,
 }
 
 /// Whether the machine is on its way in.
@@ -146,6 +150,9 @@ impl Set<'_> {
         }
         let leaks = self.find_leaks();
         track(&mut self.side_waits, leaks)?;
+        let noted = self.note_reboot_request();
+        track(&mut self.maintenance_waits, noted)?;
+        self.side_waits.extend(self.next_window_change());
         if let Some(pause) = self.fleet.paused(Some(self.object)) {
             self.waits.push(pause);
         } else {
@@ -159,11 +166,19 @@ impl Set<'_> {
                     track(&mut self.waits, flow)?;
                 }
 
+                for stage in [Self::record_work, Self::open_work] {
+                    let flow = stage(self);
+                    track(&mut self.maintenance_waits, flow)?;
+                }
                 let leaks = self.delete_leaks();
                 track(&mut self.side_waits, leaks)?;
             }
         }
-        let waits = self.waits.iter().chain(&self.side_waits);
+        let waits = self
+            .waits
+            .iter()
+            .chain(&self.side_waits)
+            .chain(&self.maintenance_waits);
         unless(waits.cloned().reduce(Wait::and))
     }
 
@@ -196,19 +211,19 @@ impl Set<'_> {
             self.check_launch()?;
         }
         self.confirm()?;
-        let remove = |victim| self.repair(victim, Trigger::ScaleDown, Step::Remove);
-        let replace = |victim| self.repair(victim, Trigger::Rollout, Step::Replace);
+        let remove = |victim| self.repair(victim, Trigger::ScaleDown, &[Step::Remove]);
+        let replace = |victim| self.repair(victim, Trigger::Rollout, &[Step::Replace]);
         let removals = plan.remove.iter().map(remove);
         let repairs = removals.chain(plan.replace.iter().map(replace)).collect();
         self.facts.tried.act(Action::Open(repairs))
     }
 
-    fn repair(&self, victim: &Victim, trigger: Trigger, step: Step) -> NodeRepair {
+    fn repair(&self, victim: &Victim, trigger: Trigger, steps: &[Step]) -> NodeRepair {
         let spec = NodeRepairSpec {
             node_name: victim.name.clone(),
             node_uid: victim.uid.clone(),
             trigger,
-            steps: Some(Steps(vec![step])),
+            steps: Some(Steps(steps.into())),
             ..NodeRepairSpec::default()
         };
         let name = incident_name(&victim.name, &victim.uid, self.repairs);

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use noderepair_api::conditions::{
-    self, BREAKER_OPEN, Builder, CONVERGED, EVEN_ETCD_MEMBERS, NODES_HEALTHY, READY, RECONCILING,
-    STALLED, some_of,
+    self, BREAKER_OPEN, Builder, CONVERGED, EVEN_ETCD_MEMBERS, MAINTAINED, NODES_HEALTHY, READY,
+    RECONCILING, STALLED, some_of,
 };
 use noderepair_api::{HeldNode, Mode, NodeRepair, NodeSetStatus, Phase, Reason, Strategy, Trigger};
 use noderepair_fleet::{Severity, Wait};
@@ -43,6 +43,7 @@ impl Set<'_> {
             launch.message = conditions::shorten(&launch.message, conditions::LONGEST_MESSAGE);
         }
         self.status.observed_generation = self.object.metadata.generation.unwrap_or_default();
+        self.status.maintenance = self.maintenance_status();
         let conditions = self.conditions();
         NodeSetStatus {
             state: self.state_in_brief(&conditions),
@@ -114,6 +115,7 @@ impl Set<'_> {
         if let Some(obstacle) = &plan.obstacle {
             lines.push(format!("blocked: {}", obstacle.message));
         }
+        lines.extend(self.describe_work());
         lines
     }
 
@@ -178,6 +180,9 @@ impl Set<'_> {
             let message = format!("NodeRepair {} is stalled: {}", repair.name(), stall.message);
             Some(Wait::stalled(reason, "", message))
         });
+        let is_waiting = repair.is_some_and(|it| it.waits_for(&[Reason::OutsideWindow]));
+        let stalled_repair =
+            stalled_repair.or_else(|| is_waiting.then(|| self.window().obstacle())?);
         let waits = self.waits.iter().cloned().chain(stalled_repair);
         let Some(wait) = waits.reduce(Wait::and) else {
             return Some(Wait::progress(reason, "", gap));
@@ -191,7 +196,12 @@ impl Set<'_> {
 
     fn conditions(&self) -> Vec<Condition> {
         let (status, state) = (&self.status, self.state);
-        let (flaw, divergence) = (self.any_flaw().or(self.mistake.cloned()), self.divergence());
+        let bad_window = self
+            .window()
+            .obstacle()
+            .filter(|it| it.reason == Reason::WindowInvalid);
+        let flaw = self.any_flaw().or(bad_window).or(self.mistake.cloned());
+        let (divergence, work) = (self.divergence(), self.unfinished_work());
         let mut report = Builder::new(&status.conditions, status.observed_generation, self.now);
         if let Some(flaw) = &flaw {
             report.set(READY, false, flaw.reason, &flaw.message);
@@ -204,7 +214,9 @@ impl Set<'_> {
         }
         let stop = self.streak().stop(self.object);
         let pursued = divergence.clone().filter(|_| self.is_active());
-        match [flaw, stop, pursued]
+        // Work that may take weeks must not keep a GitOps tool waiting for the set.
+        let stalled_work = work.clone().filter(|it| it.severity == Severity::Stalled);
+        match [flaw, stop, pursued, stalled_work]
             .into_iter()
             .flatten()
             .reduce(Wait::and)
@@ -221,6 +233,12 @@ impl Set<'_> {
             let message = "No machine has to be launched, removed or rolled.";
             report.set(CONVERGED, true, Reason::Converged, message);
         }
+        if let Some(wait) = work {
+            report.set(MAINTAINED, false, wait.reason, &wait.message);
+        } else if self.spec.maintenance.asks_for_work() {
+            report.set(MAINTAINED, true, Reason::NothingDue, &self.nothing_due());
+        }
+
         let count = state.unhealthy(self.now).count();
         if count == 0 {
             let message = "No node is unhealthy.";
@@ -262,12 +280,7 @@ impl Set<'_> {
     /// the bootstrap data.
     pub(super) fn any_flaw(&self) -> Option<Wait> {
         let (spec, fleet) = (self.spec, self.fleet);
-        let by_condition = spec.health.conditions.iter().map(|rule| &rule.steps);
-        let by_endpoint = spec.health.endpoints.iter().map(|endpoint| &endpoint.steps);
-        let by_rule = by_condition.chain(by_endpoint).flatten();
-        let by_rule = by_rule.flat_map(|steps| steps.iter().copied());
-        let mut steps = spec.steps().into_iter().chain(by_rule);
-        if let Some(why) = steps.find_map(|step| spec.obstacle(step)) {
+        if let Some(why) = spec.any_obstacle() {
             let message = format!("{why}.");
             return Some(Wait::stalled(Reason::StepUnsupported, "", message));
         }

@@ -77,6 +77,14 @@ impl SetReconciler<'_> {
                     }
                 }
             }
+            Action::RecordWork(nodes) => {
+                for (name, patch) in nodes {
+                    let what = "record planned work on node";
+                    cluster
+                        .patch_node(self.name, what, name, patch.clone())
+                        .await?;
+                }
+            }
             Action::SetVersion(version) => {
                 let bootstrap = &self.context.machines.backends.bootstrap;
                 let written = bootstrap.set_version(self.name, version).await;

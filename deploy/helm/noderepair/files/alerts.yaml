@@ -28,7 +28,7 @@ groups:
         annotations:
           summary: "A repair needs a person: {{ $labels.reason }}."
       - alert: NodeRepairBlocked
-        expr: max by (reason) (noderepair_repairs_blocked{reason!~"Paused|Held|ConcurrencyLimit"}) > 0
+        expr: max by (reason) (noderepair_repairs_blocked{reason!~"Paused|Held|ConcurrencyLimit|OutsideWindow"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:

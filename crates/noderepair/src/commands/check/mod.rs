@@ -226,11 +226,7 @@ fn sets(snapshot: &Snapshot, report: &mut Report) {
                 "NodeSet {name} has no steps: give it a provider, or repair.steps."
             ));
         }
-        let lists = spec.health.conditions.iter().map(|rule| &rule.steps);
-        let lists = lists.chain(spec.health.endpoints.iter().map(|rule| &rule.steps));
-        let lists = lists.chain([&spec.repair.steps]).flatten();
-        let mut steps = lists.flat_map(|steps| steps.iter());
-        if let Some(why) = steps.find_map(|step| spec.obstacle(*step)) {
+        if let Some(why) = spec.any_obstacle() {
             report.fail(format!("NodeSet {name}: {why}."));
         }
     }

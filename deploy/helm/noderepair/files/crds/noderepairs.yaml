@@ -171,13 +171,14 @@ spec:
                   Why the repair exists. A Manual one skips the breaker, the hourly cap and the
                   set's mode, and is never pruned. Only a Health one is cancelled when its node
                   recovers. An External one was made from a NodeRepairTemplate, and is deleted by its
-                  checker.
+                  checker. Maintenance and Rollout ones begin only in a maintenance window.
                 enum:
                 - Manual
                 - Health
                 - ScaleDown
                 - Rollout
                 - External
+                - Maintenance
                 type: string
             type: object
             x-kubernetes-validations:

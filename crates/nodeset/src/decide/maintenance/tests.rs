@@ -1,0 +1,176 @@
+//! What a set does next about its planned work.
+
+use std::sync::Arc;
+
+use noderepair_api::{Duration, NodeRepair, NodeSet, Time, conditions, keys};
+use noderepair_fleet::Fleet;
+use noderepair_runtime::Next;
+use serde_json::{Value, from_value, json};
+
+use crate::decide::{Action, Decision, Facts, Query, Snapshot, decide};
+
+fn at(minutes: i64) -> Time {
+    Time::default() + Duration::minutes(minutes)
+}
+
+/// An Active set whose value `v` was first seen at minute 10, and that allows two at once.
+struct Scene {
+    spec: Value,
+    status: Value,
+    nodes: Vec<Value>,
+    repairs: Vec<Arc<NodeRepair>>,
+}
+
+fn node(name: &str, recorded_boot: Option<&str>) -> Value {
+    let record = recorded_boot.map(|it| {
+        json!({"reboot": {"value": "v", "requestedAt": at(10), "bootID": it}}).to_string()
+    });
+    let mut node = json!({
+        "metadata": {"name": name, "uid": name, "labels": {"pool": "a"}, "annotations": {}},
+        "status": {"conditions": [{"type": "Ready", "status": "True"}], "nodeInfo": {"bootID": "this"}},
+    });
+    if let Some(record) = record {
+        node["metadata"]["annotations"][keys::MAINTENANCE] = record.into();
+    }
+    if name.starts_with("cp") {
+        node["metadata"]["labels"]["node-role.kubernetes.io/control-plane"] = "".into();
+    }
+    node
+}
+
+fn due(names: &[&str]) -> Scene {
+    Scene {
+        spec: json!({
+            "selector": {"matchLabels": {"pool": "a"}},
+            "mode": "Active",
+            "repair": {"softReboot": "Pod"},
+            "limits": {"maxConcurrent": {"live": 2}, "maxUnhealthy": "100%"},
+            "maintenance": {"reboot": "v"},
+        }),
+        status: json!({"maintenance": {"reboot": "v", "requestedAt": at(10)}}),
+        nodes: names.iter().map(|it| node(it, Some("this"))).collect(),
+        repairs: Vec::new(),
+    }
+}
+
+impl Scene {
+    fn with(mut self, edit: impl FnOnce(&mut Self)) -> Self {
+        edit(&mut self);
+        self
+    }
+
+    fn repair(mut self, node: &str, trigger: &str, mut status: Value) -> Self {
+        status["nodeSet"] = "s".into();
+        let spec = json!({"nodeName": node, "nodeUID": node, "trigger": trigger});
+        let mut repair = NodeRepair::new(node, from_value(spec).unwrap());
+        repair.status = from_value(status).unwrap();
+        self.repairs.push(Arc::new(repair));
+        self
+    }
+
+    /// At minute 30, by a process that started at minute 20.
+    fn decide(self) -> Decision {
+        let mut set = NodeSet::new("s", from_value(self.spec).unwrap());
+        set.status = from_value(self.status).unwrap();
+        let mut fleet = Fleet::default();
+        fleet.update_set(Arc::new(set.clone()), at(20));
+        for node in self.nodes {
+            fleet.update_node(from_value(node).unwrap(), at(20));
+        }
+        let facts = Facts {
+            repairs: Some(Ok(self.repairs)),
+            ..Facts::default()
+        };
+        decide(&Snapshot {
+            set: &set,
+            state: fleet.set("s").unwrap(),
+            fleet: &fleet,
+            repairs: &[],
+            flaw: None,
+            mistake: None,
+            facts: &facts,
+            now: at(30),
+            entropy: 0,
+        })
+    }
+
+    fn outcome(self) -> String {
+        let Decision { status, next } = self.decide();
+        match next {
+            Some(Next::Act(Action::Open(repairs))) => format!(
+                "open {}",
+                conditions::some_of(repairs.iter().map(NodeRepair::node_name))
+            ),
+            Some(Next::Act(Action::RecordWork(patches))) => {
+                let is_skipped = patches[0].1.to_string().contains(r#"bootID\":\"\""#);
+                format!(
+                    "{} {}",
+                    if is_skipped { "skip" } else { "record" },
+                    patches[0].0
+                )
+            }
+            Some(Next::Read(Query::Etcd)) => "read etcd".into(),
+            Some(Next::Store) => format!(
+                "asked at {:?}",
+                status
+                    .maintenance
+                    .requested_at
+                    .map(|it| it.timestamp() / 60)
+            ),
+            _ => {
+                let reason = &conditions::find(&status.conditions, conditions::MAINTAINED)
+                    .unwrap()
+                    .reason;
+                format!(
+                    "{reason}: {} ({})",
+                    status.maintenance.progress, status.state
+                )
+            }
+        }
+    }
+}
+
+#[test]
+fn planned_work_opens_in_order_and_within_its_limits() {
+    let started = json!([{"step": "Reboot", "startedAt": at(25)}]);
+    let running = json!({"phase": "Draining", "attempts": started});
+    let put_off = json!({"phase": "Cancelled", "attempts": started, "finishedAt": at(26)});
+    let failed =
+        json!({"phase": "Failed", "outcome": {"phase": "Failed", "reason": "", "message": ""}});
+    let unapproved = json!({"conditions": [{"type": "Succeeded", "status": "Unknown", "reason": "AwaitingApproval", "message": "", "lastTransitionTime": at(0)}]});
+    let hold = |it: &mut Scene| it.nodes[0]["metadata"]["annotations"][keys::HOLD] = "".into();
+    let closed = json!([{"days": ["Sat"], "start": "22:00", "duration": "1h"}]);
+    let joined = |minute| {
+        due(&["a"]).with(|it| {
+            it.nodes.push(node("new", None));
+            it.nodes[1]["metadata"]["creationTimestamp"] = json!(at(minute));
+        })
+    };
+    #[rustfmt::skip]
+    let cases = [
+        ("a new value", due(&["a"]).with(|it| it.spec["maintenance"]["reboot"] = "w".into()), "asked at Some(30)"),
+        ("a restored set", due(&["a"]).with(|it| it.status = json!({})), "asked at Some(10)"),
+        ("a node that was there", joined(9), "record new"),
+        ("a node that joined later", joined(11), "skip new"),
+        ("two at once", due(&["a", "b", "c"]), "open a, b"),
+        ("one is running", due(&["a", "b", "c"]).repair("a", "Maintenance", running.clone()), "open b"),
+        ("one awaits approval", due(&["a", "b", "c"]).repair("a", "Maintenance", unapproved), "open b, c"),
+        ("one was put off", due(&["a", "b", "c"]).repair("a", "Maintenance", put_off), "open b, c"),
+        ("one has another repair", due(&["a", "b", "c"]).repair("a", "Manual", running.clone()), "open b, c"),
+        ("one is held", due(&["a", "b"]).with(hold), "open b"),
+        ("the last is held", due(&["a"]).with(hold), "Held: 0 of 1 (OK)"),
+        ("workers first", due(&["cp", "z"]), "open z"),
+        ("the control plane waits for them", due(&["cp", "z"]).repair("z", "Maintenance", running.clone()), "Maintaining: 0 of 2 (OK)"),
+        ("one server at a time", due(&["cp1", "cp2"]).repair("cp1", "Maintenance", running), "Maintaining: 0 of 2 (OK)"),
+        ("the leader is looked up", due(&["cp1", "cp2"]), "read etcd"),
+        ("one is unhealthy", due(&["a", "b"]).with(|it| it.nodes[1]["status"]["conditions"][0]["status"] = "False".into()), "NodesUnhealthy: 0 of 2 (OK)"),
+        ("one has failed", due(&["a", "b"]).repair("a", "Maintenance", failed), "MaintenanceStopped: 0 of 2, stopped at a (Stalled)"),
+        ("no window is open", due(&["a"]).repair("a", "Maintenance", json!({})).with(|it| it.spec["maintenance"]["windows"] = closed), "OutsideWindow: 0 of 1, next window Sat 22:00 UTC (OK)"),
+        ("it only observes", due(&["a"]).with(|it| it.spec["mode"] = "Observe".into()), "Observing: 0 of 1 (OK)"),
+        ("it cannot reboot", due(&["a"]).with(|it| it.spec["repair"] = json!({})), "StepUnsupported: 0 of 1 (Stalled)"),
+        ("all is done", due(&[]).with(|it| it.nodes = vec![node("a", Some("earlier")), node("b", Some(""))]), "NothingDue: 1 of 1 (OK)"),
+    ];
+    for (case, scene, expected) in cases {
+        assert_eq!(scene.outcome(), expected, "{case}");
+    }
+}
