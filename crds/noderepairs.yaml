@@ -274,6 +274,56 @@ spec:
                     givenUp:
                       description: Why the repair went on to the next step.
                       type: string
+                    hooks:
+                      description: The hooks that have been started for this step.
+                      items:
+                        properties:
+                          at:
+                            description: Where in the step it runs.
+                            enum:
+                            - BeforeDrain
+                            - BeforePower
+                            - BeforeReturn
+                            type: string
+                          failure:
+                            description: Why it failed, if the repair went on regardless.
+                            type: string
+                          job:
+                            description: Its Job, in the operator's namespace.
+                            type: string
+                          jobState:
+                            description: What has become of that Job.
+                            enum:
+                            - Requested
+                            - Running
+                            - Succeeded
+                            - Failed
+                            - Deleted
+                            type: string
+                          name:
+                            description: The hook.
+                            type: string
+                          overdue:
+                            description: >-
+                              Whether it timed out while the node was unreachable, so that the fence did not
+                              wait for it.
+                            type: boolean
+                          passedAt:
+                            description: When the repair went on from it.
+                            format: date-time
+                            type: string
+                          startedAt:
+                            description: When the Job was asked for, from which the timeout runs.
+                            format: date-time
+                            type: string
+                        required:
+                        - at
+                        - job
+                        - jobState
+                        - name
+                        - startedAt
+                        type: object
+                      type: array
                     machineKept:
                       description: Why the machine was left powered off rather than deleted.
                       type: string

@@ -377,6 +377,63 @@ spec:
                         self.matches('^(0|([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+)$') && duration(self)
                         <= duration('87600h')
                 type: object
+              hooks:
+                description: Jobs that each step of a repair runs, one after another.
+                items:
+                  properties:
+                    at:
+                      description: "BeforeDrain: before the first eviction. BeforePower: before a reboot or a fence. BeforeReturn: once the node is healthy, before it is uncordoned."
+                      enum:
+                      - BeforeDrain
+                      - BeforePower
+                      - BeforeReturn
+                      type: string
+                    cronJob:
+                      description: >-
+                        A suspended CronJob in the operator's namespace, from whose template the Job is
+                        made.
+                      maxLength: 52
+                      minLength: 1
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    name:
+                      description: What repairs call this hook. Its Jobs' names begin with it.
+                      maxLength: 50
+                      minLength: 1
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    onFailure:
+                      default: Wait
+                      description: "Wait: the repair is Stalled, and deleting the Job runs it again. Continue: the failure is noted."
+                      enum:
+                      - Wait
+                      - Continue
+                      type: string
+                    timeout:
+                      default: 10m
+                      description: >-
+                        How long the Job may take before it counts as failed. An unreachable node is
+                        then fenced or reset, whatever `onFailure` says.
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration such as 90s or 1h30m, from 0s to 87600h
+                        rule: >-
+                          self.matches('^(0|([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+)$') && duration(self)
+                          <= duration('87600h')
+                  required:
+                  - at
+                  - cronJob
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: timeout must be at least 1s
+                    rule: duration(self.timeout) >= duration('1s')
+                maxItems: 16
+                type: array
+                x-kubernetes-validations:
+                - message: hooks must not repeat a name
+                  rule: self.all(one, self.exists_one(other, other.name == one.name))
               leakedMachines:
                 default: Report
                 description: "What happens to machines that carry the labels of this cluster and set, but belong to no Node, launch or repair. Report: they are listed in status. Delete: they are also deleted, once they have been so for `joinTimeout`, unless they hold a local volume or a Ceph OSD."

@@ -6,13 +6,15 @@ pub const HOLD: &str = "noderepair.dev/hold";
 pub const DRAIN: &str = "noderepair.dev/drain";
 /// On a pod: the repair whose node it reboots, as [`label_value`] spells it.
 pub const REBOOT: &str = "noderepair.dev/reboot";
+/// On a Job: the hook that it runs.
+pub const HOOK: &str = "noderepair.dev/hook";
 /// On a NodeSet: any change of the value lets launching start again.
 pub const RESET_LAUNCHES: &str = "noderepair.dev/reset-launches";
 /// On a NodeRepair: who asked for it, as the command line was told by the API server.
 pub const REQUESTED_BY: &str = "noderepair.dev/requested-by";
 /// On a NodeRepair: who approved it, told in the same way.
 pub const APPROVED_BY: &str = "noderepair.dev/approved-by";
-/// On a NodeRepair: its node, as [`label_value`] spells it.
+/// On a NodeRepair and on a hook's Job: its node, as [`label_value`] spells it.
 pub const NODE: &str = "noderepair.dev/node";
 /// On a NodeRepair: cancel it unless it has committed, or let the node of a Failed one go, and keep
 /// the record. The value is the reason.

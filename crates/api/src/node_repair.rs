@@ -323,8 +323,8 @@ impl NodeRepair {
     pub fn keeps_slot(&self) -> bool {
         let status = self.state();
         let disrupted = |attempt: &Attempt| {
-            attempt.machine.touched_power()
-                || (attempt.drain.draining_since.is_some() && status.phase != Phase::Drained)
+            let is_cordoned = attempt.drain.draining_since.is_some() || !attempt.hooks.is_empty();
+            attempt.machine.touched_power() || (is_cordoned && status.phase != Phase::Drained)
         };
         let is_out = match status.phase {
             Phase::Failed => status.released_at.is_none(),

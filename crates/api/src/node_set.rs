@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_with::apply;
 
 use crate::{
-    Amount, CleanupPolicy, HealthPolicy, Launch, Limits, Maintenance, NodeSelector, NodeSetStatus,
-    ProviderKind, ProviderSpec, RepairPolicy, Role, SoftReboot, Step, Template, is_default, keys,
+    Amount, CleanupPolicy, HealthPolicy, Hook, Launch, Limits, Maintenance, NodeSelector,
+    NodeSetStatus, ProviderKind, ProviderSpec, RepairPolicy, Role, SoftReboot, Step, Template,
+    is_default, keys,
 };
 
 /// In CEL: whether the provider is of the direct kind, and has what it needs to launch.
@@ -85,6 +86,13 @@ pub struct NodeSetSpec {
     /// Planned work on healthy nodes. Its repairs have the trigger Maintenance.
     #[serde(default, skip_serializing_if = "is_default")]
     pub maintenance: Maintenance,
+    /// Jobs that each step of a repair runs, one after another.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 16), extend("x-kubernetes-validations" = [{
+        "rule": "self.all(one, self.exists_one(other, other.name == one.name))",
+        "message": "hooks must not repeat a name",
+    }]))]
+    pub hooks: Vec<Hook>,
     /// What happens to data on a machine that is retired.
     #[serde(default)]
     pub cleanup: CleanupPolicy,

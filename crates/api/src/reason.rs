@@ -78,6 +78,7 @@ reasons! {
         DeletingMachine: 30 min, PROVIDER;
         DeletingNode: 15 min, "Check the finalizer's controller, or run: kubectl edit node NODE";
         RemovingSurplus: 60 min, QUEUE;
+        AwaitingHook: 15 min, "Run: kubectl get jobs -A -l noderepair.dev/hook";
     }
     HeldBack {
         Paused: 60 min, "To see what is paused, run: noderepair status";
@@ -116,7 +117,7 @@ reasons! {
         ProviderIdUnusable, MachineNotFound, RebootOutcomeUnknown, FenceNeeded, BootstrapUnusable,
         LaunchesStopped, InvalidObject, ProbeNotMade, EtcdAccess, MemberUnmatched, LastControlPlane,
         CephToolboxMissing, ClusterStatusUnparsable, PowerOffStuck, GroupLimit, NotInGroup,
-        HealingDisabled, HoldsData, AwaitingApproval, RebootNeeded, MaintenanceStopped, WindowInvalid,
+        HealingDisabled, HoldsData, AwaitingApproval, RebootNeeded, HookFailed, MaintenanceStopped, WindowInvalid,
     ]
     Ended [
         Rebooted, Replaced, Removed, Recovered, Deleted, Withdrawn, Superseded, Postponed, NodeGone,

@@ -8,8 +8,9 @@ use serde_with::apply;
 use crate::conditions::{LONGEST_BRIEF, LONGEST_MESSAGE};
 use crate::text::fit;
 use crate::{
-    CleanupPolicy, CleanupProgress, Controllers, DrainProgress, HealthPolicy, MachineProgress,
-    MachineStatus, ProviderSpec, RepairPolicy, Step, Target, Time, conditions, is_default,
+    CleanupPolicy, CleanupProgress, Controllers, DrainProgress, HealthPolicy, Hook, HookRun,
+    MachineProgress, MachineStatus, ProviderSpec, RepairPolicy, Step, Target, Time, conditions,
+    is_default,
 };
 
 /// How far the repair has come.
@@ -105,6 +106,7 @@ impl NodeRepairStatus {
             ]
             .into_iter()
             .chain(refusal)
+            .chain(it.hooks.iter_mut().map(|it| &mut it.failure))
         });
         let launches = (machine.launches.iter_mut()).flat_map(|it| [&mut it.message, &mut it.kept]);
         let outcome = self.outcome.as_mut().map(|it| &mut it.message);
@@ -200,6 +202,8 @@ pub struct Policy {
     pub health: HealthPolicy,
     pub repair: RepairPolicy,
     pub cleanup: CleanupPolicy,
+    #[serde(skip_serializing_if = "is_default")]
+    pub hooks: Vec<Hook>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -216,6 +220,9 @@ pub struct Attempt {
     /// Since when the node's etcd member has failed every probe.
     #[serde(default, skip_serializing_if = "is_default")]
     pub member_unhealthy_since: Option<Time>,
+    /// The hooks that have been started for this step.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hooks: Vec<HookRun>,
     #[serde(flatten)]
     pub drain: DrainProgress,
     #[serde(flatten)]
@@ -231,6 +238,7 @@ impl Attempt {
             started_at: None,
             given_up: String::new(),
             member_unhealthy_since: None,
+            hooks: Vec::new(),
             drain: DrainProgress::default(),
             machine: MachineProgress::default(),
             cleanup: CleanupProgress::default(),

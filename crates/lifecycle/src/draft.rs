@@ -279,8 +279,11 @@ impl<'a, C: RepairController> Draft<'a, C> {
         stage: Stage,
         run: fn(&mut Self, Stage) -> Flow<C::Action, Passed>,
     ) -> Flow<C::Action> {
-        let flow = run(self, stage);
         let was_passed = stage.condition(&self.status).is_some_and(stages::is_passed);
+        let flow = match gates::check(self, Checkpoint::Enter(stage)) {
+            Break(next) if !was_passed => Break(next),
+            _ => run(self, stage),
+        };
         match &flow {
             Continue(passed) => {
                 if !was_passed {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use noderepair_api::{LocalVolume, NodeRepair, NodeSet};
 use noderepair_cloud::{Group, Machine, PowerRecord};
 use noderepair_fleet::{Fleet, KuredLock, NodeView, Wait};
-use noderepair_pods::{Budget, Pod, PodRef, Workload, reboot};
+use noderepair_pods::{Budget, Pod, PodRef, Workload, hook, reboot};
 use noderepair_provisioning::deletion::ContentsByName;
 use noderepair_provisioning::launch;
 use noderepair_runtime::{Cluster, Expires, Fact, KubeletLease, Lifetime};
@@ -37,6 +37,8 @@ pub enum Query {
     AnySeen(Vec<String>),
     PowerHistory,
     RebootPod,
+    /// A hook's.
+    Job(String),
     /// The group of this ID, or else the one that the machine is in.
     Group(Option<String>),
     HealingForbidden,
@@ -103,6 +105,8 @@ pub struct Facts {
     pub healing_forbidden: Fact<Option<String>>,
     pub power_history: Fact<Option<Vec<PowerRecord>>>,
     pub reboot_pod: Fact<Option<reboot::State>>,
+    /// Each Job's namespace, and its state.
+    pub jobs: BTreeMap<String, Result<(String, Option<hook::State>), Wait>>,
     pub bootstrap: Fact<()>,
     pub workload: Fact<Workload>,
     pub pods: Fact<Vec<Arc<Pod>>>,
@@ -161,6 +165,7 @@ impl Facts {
             Query::AnySeen(_) => self.any_seen = None,
             Query::PowerHistory => self.power_history = None,
             Query::RebootPod => self.reboot_pod = None,
+            Query::Job(name) => drop(self.jobs.remove(name)),
             Query::Group(_) => self.group = None,
             Query::HealingForbidden => self.healing_forbidden = None,
             Query::Bootstrap => self.bootstrap = None,

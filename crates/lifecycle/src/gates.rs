@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::{moment, some_of};
-use noderepair_api::{NodeRepair, NodeSet, Reason, Step, Time, Trigger, keys};
+use noderepair_api::{HookPoint, NodeRepair, NodeSet, Reason, Step, Time, Trigger, keys};
 use noderepair_fleet::{Hold, Wait};
 use noderepair_pods::node_patch::NodePatch;
 use noderepair_runtime::{known, unless};
@@ -14,9 +14,9 @@ use noderepair_teardown::etcd::Disruption;
 
 use self::Checkpoint::*;
 use crate::checks::{
-    group, limits, machine, maintenance, quorum, restart, retention, storage, successor,
+    group, hooks, limits, machine, maintenance, quorum, restart, retention, storage, successor,
 };
-use crate::{Query, Repair};
+use crate::{Query, Repair, Stage};
 
 /// What a controller is about to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +29,10 @@ pub enum Checkpoint {
     Start(Step),
     /// Take back a slot that the repair gave up while it was blocked.
     Resume,
+    /// Work on a stage that has not been passed.
+    Enter(Stage),
+    /// Start a hook that comes before the drain or the power.
+    Hook,
     Cordon,
     Evict,
     /// Delete pods past their budgets.
@@ -49,7 +53,10 @@ pub enum Checkpoint {
 impl Checkpoint {
     /// Whether it changes something outside the repair, or is about to.
     fn acts(self) -> bool {
-        !matches!(self, Reconcile | Plan(_) | Resume | GiveUp | Uncordon)
+        !matches!(
+            self,
+            Reconcile | Plan(_) | Resume | Enter(_) | GiveUp | Uncordon
+        )
     }
 
     /// Whether it does more harm than the repair has done so far, which the circuit breaker forbids.
@@ -75,6 +82,7 @@ const GATES: &[fn(&Repair, Checkpoint) -> Flow] = &[
     window,
     planned_work,
     node_is_back,
+    hook,
     set_is_current,
     shared_limits,
     late_rival,
@@ -235,13 +243,23 @@ fn approval(repair: &Repair, at: Checkpoint) -> Flow {
 fn node_is_back(repair: &Repair, at: Checkpoint) -> Flow {
     let is_down = at == Uncordon
         && repair.object.awaits_return()
-        && repair.has_patched_target(&[NodePatch::Cordon])
-        && (repair.node).is_some_and(|it| it.unschedulable && !it.is_ready());
+        && hooks::has_cordon(repair)
+        && repair.node.is_some_and(|it| !it.is_ready())
+        && (repair.has_patched_target(&[NodePatch::Cordon])
+            || hooks::next(repair, &[HookPoint::BeforeReturn]).is_some());
     unless(is_down.then(|| {
         let name = repair.node_name();
         let message = format!("Node {name} stays cordoned until it is Ready.");
         Wait::blocked(Reason::NodeNotReady, "the node to be Ready", message)
     }))
+}
+
+fn hook(repair: &Repair, at: Checkpoint) -> Flow {
+    unless(match at {
+        Enter(stage) => hooks::before(repair, stage).map(hooks::wait),
+        Uncordon => hooks::before_uncordon(repair).as_ref().map(hooks::wait),
+        _ => None,
+    })
 }
 
 /// A set that has taken in its latest spec has withdrawn the repairs that it no longer wants.

@@ -224,8 +224,8 @@ impl Owner {
                     || (was.attempts.len(), was.started(), was.phase.is_final())
                         != (is.attempts.len(), is.started(), is.phase.is_final())
                     || in_attempts(|was, is| {
-                        (&was.given_up, was.member_unhealthy_since)
-                            != (&is.given_up, is.member_unhealthy_since)
+                        (&was.given_up, was.member_unhealthy_since, &was.hooks)
+                            != (&is.given_up, is.member_unhealthy_since, &is.hooks)
                     })
             }
             Self::Drain => in_attempts(|was, is| was.drain != is.drain),

@@ -85,6 +85,7 @@ impl Repair<'_> {
             health: set.health.clone(),
             repair: set.repair.clone(),
             cleanup: set.cleanup,
+            hooks: set.hooks.clone(),
         };
         if self.status.committed() {
             if recorded.provider.is_none() {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use noderepair_api::{Launch, NodeRepair, NodeSet, ProviderSpec};
+use noderepair_api::{Launch, NodeRepair, NodeSet, ProviderSpec, Reason, Severity};
 use noderepair_fleet::Wait;
 use noderepair_provisioning::{Order, deletion, from_api, from_call};
 use noderepair_teardown::ceph;
@@ -81,6 +81,19 @@ pub(crate) async fn read(context: &Context, repair: &NodeRepair, query: &Query, 
         }
         Query::PowerHistory => facts.power_history = from_call(provider.power_history(id).await),
         Query::RebootPod => facts.reboot_pod = from_api(backends.reboot_pods.get(repair).await),
+        Query::Job(name) => {
+            let state = match backends.jobs.get(name).await {
+                Ok(state) => Ok((backends.jobs.namespace().into(), state)),
+                Err(error) if error.is_refusal() => Err(Wait::failed(
+                    Severity::Stalled,
+                    Reason::HookFailed,
+                    "a hook",
+                    error,
+                )),
+                Err(error) => Err(Wait::api_unavailable(error)),
+            };
+            facts.jobs.insert(name.clone(), state);
+        }
         Query::Bootstrap => {
             let template = set_of(repair, facts).and_then(|set| set.spec.template.as_ref());
             facts.bootstrap = from_call(match template {

@@ -3,11 +3,12 @@
 //! - [`node_patch`] builds cordons, taints and annotations that name the repair that owns them.
 //! - [`plan()`] decides, with no I/O, which pods to evict next and which hold the drain back.
 //! - A [`Session`] watches one node's pods and budgets, evicts, and remembers each answer.
-//! - [`reboot`] is the pod that reboots its own node.
+//! - [`reboot`] is the pod that reboots its own node, and [`hook`] the Job that runs a user's step.
 //! - [`Pods`] is the way to the API server, which the simulation replaces.
 
 mod answers;
 mod budget;
+pub mod hook;
 pub mod node_patch;
 mod plan;
 mod pod;

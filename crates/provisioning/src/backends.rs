@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use noderepair_pods::hook::Jobs;
 use noderepair_pods::reboot::{self, KubeRebootPods, RebootPods};
 use noderepair_pods::{KubePods, Pods};
 use noderepair_runtime::Kube;
@@ -18,6 +19,7 @@ pub struct Backends {
     pub bootstrap: Arc<dyn Bootstrap>,
     pub pods: Arc<dyn Pods>,
     pub reboot_pods: Arc<dyn RebootPods>,
+    pub jobs: Arc<dyn Jobs>,
     pub leftovers: Arc<dyn Leftovers>,
     pub etcd: Arc<dyn Etcd>,
     pub rook: Arc<dyn Rook>,
@@ -30,6 +32,7 @@ impl Backends {
             bootstrap: Arc::new(Bootstrapper::new(kube)),
             pods: Arc::new(KubePods::new(kube.clone())),
             reboot_pods: Arc::new(KubeRebootPods::new(kube.clone(), reboot)),
+            jobs: Arc::new(kube.clone()),
             leftovers: Arc::new(kube.clone()),
             etcd: Arc::new(ClusterEtcd::new(kube.clone(), etcd)),
             rook: Arc::new(kube.clone()),

@@ -24,6 +24,19 @@ pub(crate) fn announce(events: &Events, before: &NodeRepair, after: &NodeRepair)
         let message = format!("{} did not help: {}.", is.step, is.given_up);
         events.warning(after.object_ref(&()), "StepFailed", &message);
     }
+    let failed_hooks = |it: &NodeRepair| {
+        let runs = it.state().attempts.iter().flat_map(|it| &it.hooks);
+        Vec::from_iter(runs.filter(|it| !it.failure.is_empty()).map(|it| {
+            format!(
+                "Hook {} has failed, and the repair goes on: {}.",
+                it.name, it.failure
+            )
+        }))
+    };
+    for message in failed_hooks(after).iter().skip(failed_hooks(before).len()) {
+        tracing::warn!(repair, "{message}");
+        events.warning(after.object_ref(&()), Reason::HookFailed, message);
+    }
     let too_late = |status| {
         Stage::Committed
             .condition(status)

@@ -10,7 +10,7 @@ use noderepair_lifecycle::{Owner, Repair, cancellation};
 use noderepair_pods::node_patch::NodePatch;
 use noderepair_runtime::{Next, unless};
 
-use crate::Flow;
+use crate::{Flow, Tried, hooks};
 
 /// The other controllers report what they wait for. The retry is for what no event marks, and reads
 /// only the caches.
@@ -40,15 +40,16 @@ pub fn cancel_if_called_for(repair: &mut Repair) -> Flow {
 }
 
 /// Goes by the other finalizers, and also by what they guard, as a repair of 0.1.0 may lack them.
-pub fn finish(repair: &mut Repair) -> Flow {
+pub fn finish(repair: &mut Repair, tried: &Tried) -> Flow {
     let phase = (repair.status.outcome.as_ref()).map_or(Phase::Failed, |it| it.phase);
     if repair.status.started() {
         // The others go by the stored outcome.
         if repair.object.state().outcome.is_none() {
             return Break(Next::Store);
         }
-        let machine = &repair.status.machine;
         restart::confirm_restored(repair)?;
+        hooks::before_uncordon(repair, tried)?;
+        let machine = &repair.status.machine;
         let is_draining = phase != Phase::Failed && Owner::Drain.holds(repair.object);
         unless((is_draining || machine.auto_healing_suspended.is_some()).then(others))?;
         unless(node::leftover_patch(repair)?.map(|_| others()))?;
@@ -59,6 +60,7 @@ pub fn finish(repair: &mut Repair) -> Flow {
         // Removing a surplus node is another repair, which may need the slot.
         repair.status.slot = None;
         unless((has_surplus || Owner::Machine.holds(repair.object)).then(others))?;
+        hooks::delete_jobs(repair, tried, true)?;
         await_history(repair)?;
     }
     repair.status.phase = phase;

@@ -1,5 +1,5 @@
-//! The repair controller: it admits a NodeRepair, picks its step, commits or cancels it, and sums up
-//! what the drain, machine and cleanup controllers report.
+//! The repair controller: it admits a NodeRepair, picks its step, runs its hooks, commits or cancels
+//! it, and sums up what the drain, machine and cleanup controllers report.
 //!
 //! It touches no node and no machine. It owns the conditions `Admitted`, `Committed`, `Succeeded`,
 //! `Ready`, `Stalled` and `Reconciling`, and those for Node Health Check. Its finalizer
@@ -9,6 +9,7 @@ mod admission;
 mod announce;
 mod deadline;
 mod finish;
+mod hooks;
 mod plan;
 mod restore;
 mod steps;
@@ -18,9 +19,9 @@ mod tests;
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::{Attempt, NodeRepair, Reason};
+use noderepair_api::{Attempt, Hook, NodeRepair, NodeRepairStatus, Reason};
 use noderepair_lifecycle::gates::{self, Checkpoint};
-use noderepair_lifecycle::{Context, Facts, Owner, RepairController};
+use noderepair_lifecycle::{Context, Facts, Owner, RepairController, Reply};
 use noderepair_provisioning::Failure;
 use noderepair_runtime::{Events, Next};
 
@@ -30,9 +31,12 @@ pub struct Controller;
 pub enum Action {
     /// Asks for a standby on another node to take the lead.
     StepDown,
+    CreateJob(Hook),
+    DeleteJob(String),
 }
 
 type Draft<'a> = noderepair_lifecycle::Draft<'a, Controller>;
+type Tried = noderepair_runtime::Tried<Action>;
 type Flow<T = ()> = noderepair_lifecycle::Flow<Action, T>;
 
 impl RepairController for Controller {
@@ -59,12 +63,20 @@ impl RepairController for Controller {
 
     async fn act(
         context: &Context,
-        _: &mut NodeRepair,
-        _: &Action,
+        repair: &mut NodeRepair,
+        action: &Action,
         _: &mut Facts,
     ) -> Result<(), Failure> {
-        context.cluster.leadership.ask_to_step_down();
+        match action {
+            Action::StepDown => context.cluster.leadership.ask_to_step_down(),
+            Action::CreateJob(hook) => hooks::create_job(context, repair, hook).await?,
+            Action::DeleteJob(job) => hooks::delete_job(context, repair, job).await?,
+        }
         Ok(())
+    }
+
+    fn note(status: &mut NodeRepairStatus, facts: &mut Facts, reply: &Reply<Action>) {
+        hooks::note(status, facts, reply);
     }
 
     fn announce(events: &Events, before: &NodeRepair, after: &NodeRepair) {
@@ -77,6 +89,7 @@ fn run(draft: &mut Draft) -> Flow {
         return finish::release_failed_node(draft.repair());
     }
     restore::restore(draft.repair())?;
+    let tried = draft.tried;
     let repair = draft.repair();
     repair.identify()?;
     if !repair.status.started() {
@@ -84,11 +97,12 @@ fn run(draft: &mut Draft) -> Flow {
     }
     finish::cancel_if_called_for(repair)?;
     gates::check(repair, Checkpoint::Reconcile)?;
+    hooks::delete_jobs(repair, tried, false)?;
     if repair.status.outcome.is_none() {
         if repair.object.spec.dry_run {
             return plan::plan(repair);
         }
-        steps::advance(repair)?;
+        steps::advance(repair, tried)?;
     }
-    finish::finish(repair)
+    finish::finish(repair, tried)
 }

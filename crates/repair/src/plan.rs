@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::some_of;
-use noderepair_api::{LocalVolumePolicy, OnTimeout, Reason, Step};
+use noderepair_api::{HookPoint, LocalVolumePolicy, OnTimeout, Reason, Step};
 use noderepair_fleet::Wait;
 use noderepair_lifecycle::checks::{restart, retention, storage, successor};
 use noderepair_lifecycle::gates::{self, Checkpoint};
@@ -42,9 +42,18 @@ pub fn plan(repair: &mut Repair) -> Flow {
                 comes_first => comes_first?,
             };
         let row = Row::select(repair, step, launches_first);
+        let hooks = |at| {
+            let hooks = repair.policy.hooks.iter().filter(move |it| it.at == at);
+            hooks.map(|it| format!("run hook {} from CronJob {}", it.name, it.cron_job))
+        };
         for stage in row.in_order_of_start() {
+            let is_drain = stage == Stage::Drained;
+            planned.extend(hooks(HookPoint::BeforeDrain).filter(|_| is_drain));
             planned.extend(actions(repair, row, stage)?);
+            planned
+                .extend(hooks(HookPoint::BeforePower).filter(|_| is_drain && step != Step::Drain));
         }
+        planned.extend(hooks(HookPoint::BeforeReturn).filter(|_| !step.retires()));
         lines.extend(planned.iter().map(|it| format!("{prefix}: {it}")));
         if let Some(wait) = blocked {
             lines.push(format!("{step} would be blocked: {}", wait.message));

@@ -14,10 +14,10 @@ use noderepair_lifecycle::{Owner, Repair, Stage};
 use noderepair_runtime::{Next, both, unless};
 
 use crate::finish::{conclude, others};
-use crate::{Flow, admission};
+use crate::{Flow, Tried, admission, hooks};
 
 /// Done once the outcome is settled.
-pub fn advance(repair: &mut Repair) -> Flow {
+pub fn advance(repair: &mut Repair, tried: &Tried) -> Flow {
     if !repair.status.started() || !repair.attempt.given_up.is_empty() {
         return admission::begin_next_step(repair);
     }
@@ -27,7 +27,8 @@ pub fn advance(repair: &mut Repair) -> Flow {
     if Owner::any_needs_slot(&repair.status) {
         admission::resume(repair)?;
     }
-    both(watch_lease(repair), || {
+    let hooks = hooks::before_power(repair, tried);
+    both(both(hooks, || watch_lease(repair)), || {
         let row = Row::of(repair)?;
         if row.stages.contains(&Stage::Committed) && row.is_due(Stage::Committed, repair) {
             commit(repair)?;
@@ -35,7 +36,7 @@ pub fn advance(repair: &mut Repair) -> Flow {
         unless((!row.is_done(repair)).then(others))?;
         match repair.attempt.step {
             Step::Drain => hold_drained(repair),
-            Step::Reboot | Step::PowerCycle => judge_reboot(repair),
+            Step::Reboot | Step::PowerCycle => judge_reboot(repair, tried),
             Step::Replace | Step::Remove => conclude_retirement(repair),
         }
     })
@@ -61,6 +62,7 @@ fn commit(repair: &mut Repair) -> Flow {
         return Continue(());
     }
     node::confirm_cordoned(repair)?;
+    gates::check(repair, Checkpoint::Enter(Stage::Committed))?;
     successor::confirm_ready(repair)?;
     node::confirm_drained(repair)?;
     if let Some(launch) = repair.launches().iter().find(|it| !it.unwanted) {
@@ -123,7 +125,7 @@ fn hold_drained(repair: &mut Repair) -> Flow {
 }
 
 /// Asks the provider and the Node again, whatever the Rebooted condition says.
-fn judge_reboot(repair: &mut Repair) -> Flow {
+fn judge_reboot(repair: &mut Repair, tried: &Tried) -> Flow {
     let (name, step) = (repair.node_name(), repair.attempt.step);
     let timeout = repair.policy.repair.reboot_timeout;
     let restart_it = || Owner::Machine.must("restart the machine");
@@ -133,6 +135,7 @@ fn judge_reboot(repair: &mut Repair) -> Flow {
     };
     if let Some(stable_at) = repair.rebooted_node().and_then(|it| repair.stable_at(it)) {
         if repair.now >= stable_at {
+            hooks::before_return(repair, tried)?;
             let message = format!("Node {name} is healthy after a {step}.");
             conclude(repair, Phase::Succeeded, Reason::Rebooted, message);
             return Continue(());

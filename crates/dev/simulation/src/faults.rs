@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use noderepair_api::{
-    LocalVolumePolicy, Mode, NodeRepair, NodeRepairSpec, NodeSetSpec, Step, Steps, keys,
+    LocalVolumePolicy, Mode, NodeRepair, NodeRepairSpec, NodeSetSpec, Status, Step, Steps, keys,
 };
 use noderepair_cloud::PowerAction;
 use noderepair_fleet::NodeView;
@@ -11,7 +11,7 @@ use rand::Rng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use serde_json::json;
 
-use crate::scenario::{EXCLUDED, Lie, STEPS};
+use crate::scenario::{EXCLUDED, Lie, STEPS, WORK_NEEDED};
 use crate::world::{Ailment, Power, World};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,6 +54,12 @@ pub enum Fault {
     /// A repair is put back from the last backup, or as it is now, without its status.
     RepairRestored,
     SetRestored,
+    /// `maintenance.reboot` gets a new value.
+    NewReboot,
+    /// The Node's condition that asks for planned work comes or goes.
+    WorkNeeded,
+    Approval,
+    BadJobsDeleted,
 }
 
 impl Fault {
@@ -104,7 +110,18 @@ impl Fault {
         Self::Crash,
     ];
 
+    /// Only for a set with planned work.
+    const PLANS: [Self; 4] = [
+        Self::NewReboot,
+        Self::WorkNeeded,
+        Self::Approval,
+        Self::BadJobsDeleted,
+    ];
+
     pub fn draw(world: &mut World) -> Self {
+        if world.scenario.set.spec.maintenance.asks_for_work() && world.rng.random_bool(0.3) {
+            return Self::PLANS[world.rng.random_range(0..Self::PLANS.len())];
+        }
         let idle = world.repairs.values().all(|it| it.phase().is_final());
         let cause = world.rng.random_bool(if idle { 0.8 } else { 0.35 });
         // Few seeds would otherwise give that lie a Node to lie about.
@@ -168,6 +185,15 @@ impl World {
                 if let Some(node) = self.node_of(host).filter(|node| !node.unschedulable) {
                     self.ledger.cordoned_by_hand.push(node.uid.clone());
                     self.patch_node(&name, &json!({"spec": {"unschedulable": true}}));
+                }
+            }
+            Fault::WorkNeeded => {
+                if let Some(mut node) = self.node_of(host).cloned() {
+                    let is_needed = node.condition(WORK_NEEDED) == Some(Status::True);
+                    node.conditions.retain(|(type_, _)| type_ != WORK_NEEDED);
+                    node.conditions
+                        .push((WORK_NEEDED.into(), Status::from(!is_needed)));
+                    self.put_node(node);
                 }
             }
             Fault::Unlabel => {
@@ -246,6 +272,12 @@ impl World {
                     }
                 });
             }
+            Fault::NewReboot => {
+                let value = format!("kernel-{}", self.serial());
+                self.edit(|spec| spec.maintenance.reboot = value);
+            }
+            Fault::Approval => self.approve_all(),
+            Fault::BadJobsDeleted => self.delete_bad_jobs(),
             Fault::Pause => self.edit(|spec| spec.paused = !spec.paused),
             Fault::EditSteps => {
                 let steps = STEPS.choose(&mut self.rng).map(|it| Steps(it.to_vec()));
@@ -298,6 +330,8 @@ impl World {
         self.log("FAULTS STOP");
         self.calm = true;
         self.set_paused(false);
+        self.approve_all();
+        self.delete_bad_jobs();
         self.edit(|spec| (spec.paused, spec.mode) = (false, Mode::Active));
         for name in self.nodes.keys().cloned().collect::<Vec<_>>() {
             self.patch_node(

@@ -1,6 +1,9 @@
 //! What must be so once faults have stopped and nothing moves: all is well, or status says why not.
 
 use noderepair_api::{NodeRepair, Reason, conditions};
+use noderepair_fleet::NodeView;
+use noderepair_fleet::maintenance::{Reboot, Standing};
+use noderepair_pods::hook::State;
 use noderepair_pods::node_patch::NodePatch;
 
 use crate::promises::{Promise, holds_node};
@@ -17,7 +20,10 @@ const SECOND_HAND: [Reason; 6] = [
 ];
 
 /// What can still be in the way in a calm world.
-const LASTING: [Reason; 22] = [
+const LASTING: [Reason; 25] = [
+    Reason::AwaitingApproval,
+    Reason::MaintenanceStopped,
+    Reason::NodesUnhealthy,
     Reason::NodeNotReady,
     Reason::NotInGroup,
     Reason::ProviderIdUnusable,
@@ -52,6 +58,8 @@ impl World {
         let findings = [
             (Promise::UndoesOrFinishes, self.leftover()),
             (Promise::UndoesOrFinishes, self.leftover_in_group()),
+            (Promise::UndoesOrFinishes, self.leftover_workload()),
+            (Promise::ComesToRest, self.unexplained_work()),
             (Promise::ComesToRest, self.unexplained_wait()),
             (Promise::ComesToRest, self.unexplained_state()),
         ];
@@ -95,6 +103,46 @@ impl World {
             (off && !self.ledger.may_lack_provider() && !by_others && !retired && !is_open(name))
                 .then(|| format!("{name} left machine {host} off"))
         })
+    }
+
+    fn leftover_workload(&self) -> Option<String> {
+        let has_ended = |uid: &Option<String>| {
+            (self.repairs.values()).any(|it| it.metadata.uid == *uid && it.phase().is_final())
+        };
+        let mut pods = self
+            .reboot_pods
+            .iter()
+            .filter(|_| self.ledger.overdue_pods.is_empty());
+        let pod = pods
+            .find(|(_, it)| has_ended(&it.owner))
+            .map(|(name, _)| name);
+        let mut jobs = self.jobs.iter().filter(|_| !self.ledger.has_late_job);
+        let job = jobs.find(|(_, it)| {
+            has_ended(&it.owner) && !matches!(it.state(self.now), State::Failed(_))
+        });
+        pod.or(job.map(|(name, _)| name))
+            .map(|name| format!("{name} has outlived its repair"))
+    }
+
+    /// With no repair open and no breaker, every member has had its planned work.
+    fn unexplained_work(&self) -> Option<String> {
+        let set = self
+            .set
+            .as_ref()
+            .filter(|_| self.open_repairs().next().is_none())?;
+        let is_owed = |node: &&NodeView| {
+            let standing = Standing::of(&set.spec.maintenance, node);
+            self.is_member(node)
+                && (matches!(standing.reboot, Reboot::Unrecorded | Reboot::Due)
+                    || !standing.due.is_empty())
+        };
+        let is_well = set.status.as_ref()?.unhealthy_nodes == 0
+            && !conditions::is_true(&set.status.as_ref()?.conditions, conditions::BREAKER_OPEN);
+        let owed = self.nodes.values().find(is_owed).filter(|_| is_well)?;
+        Some(format!(
+            "{} is owed planned work, and nothing is under way",
+            owed.name
+        ))
     }
 
     fn leftover_in_group(&self) -> Option<String> {

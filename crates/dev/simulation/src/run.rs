@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZero;
-use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Result, anyhow};
 use chrono::TimeDelta;
 use noderepair_api::{Reason, Time};
 use noderepair_fleet::HOUR;
+use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde_json::json;
@@ -90,10 +89,10 @@ impl Simulator {
     }
 
     /// Runs the seeds on every core.
-    pub fn run_all(&self, seeds: Range<u64>) -> Result<Summary> {
-        let next = AtomicU64::new(seeds.start);
+    pub fn run_all(&self, seeds: impl Iterator<Item = u64> + Send) -> Result<Summary> {
+        let seeds = Mutex::new(seeds);
         let work = || {
-            let claim = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|it| *it < seeds.end);
+            let claim = || seeds.lock().next();
             let run = |seed| Ok((seed, self.run(seed)?));
             std::iter::from_fn(claim)
                 .map(run)

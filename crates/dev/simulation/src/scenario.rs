@@ -4,12 +4,14 @@ use noderepair_api::{NodeSet, NodeSetSpec, ProviderKind, Step};
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub const SET: &str = "pool";
 pub const ZONES: [&str; 2] = ["east", "west"];
 /// A label that the set's selector excludes.
 pub const EXCLUDED: &str = "excluded";
+/// A condition that asks for planned work.
+pub const WORK_NEEDED: &str = "WorkNeeded";
 pub const STEPS: [&[Step]; 5] = [
     &[Step::Reboot, Step::Replace],
     &[Step::Replace],
@@ -49,6 +51,9 @@ pub enum Lie {
     SlowCallsTakeNoTime,
     RookIsHidden,
     CephAgreesToAnything,
+    WindowsAreHidden,
+    ApprovalIsHidden,
+    JobsLookDone,
 }
 
 pub struct Scenario {
@@ -130,6 +135,9 @@ impl Scenario {
                 spec.retain(|key, _| !["replicas", "rollout", "template"].contains(&key.as_str()));
             }
         }
+        if plans_work(seed) {
+            add_planned_work(&mut spec, rng);
+        }
         let spec: NodeSetSpec = serde_json::from_value(spec)?;
         let pods = rng.random_range(2..=4);
         Ok(Self {
@@ -151,4 +159,36 @@ impl Scenario {
         let provider = self.set.spec.provider.as_ref();
         provider.is_some_and(|it| it.kind() == ProviderKind::Group)
     }
+}
+
+/// Whether the seed's set has planned work, and perhaps windows, approval, hooks and reboot pods.
+fn plans_work(seed: u64) -> bool {
+    seed.is_multiple_of(5)
+}
+
+fn add_planned_work(spec: &mut Value, rng: &mut StdRng) {
+    let steps = ["Reboot", "PowerCycle", "Drain", "Replace"].choose(rng);
+    spec["maintenance"] = json!({"reboot": "first", "conditions": [{"type": WORK_NEEDED, "statuses": ["True"], "steps": [steps]}]});
+    if rng.random_bool(0.4) {
+        // Faults begin at 01:00, and the world comes to rest in the last window.
+        let window = |start: &str, duration: &str| json!({"start": start, "duration": duration});
+        spec["maintenance"]["windows"] = json!([
+            window("01:01", "2m"),
+            window("01:06", "1m"),
+            window("01:10", "23h")
+        ]);
+    }
+    if rng.random_bool(0.6) {
+        spec["repair"]["softReboot"] = "Pod".into();
+    }
+    if rng.random_bool(0.3) {
+        let step = ["Reboot", "Replace", "Remove"].choose(rng);
+        spec["repair"]["approval"] = json!([step]);
+    }
+    let hooks = ["BeforeDrain", "BeforePower", "BeforeReturn"].into_iter().filter_map(|at| {
+        let on_failure = if rng.random_bool(0.7) { "Wait" } else { "Continue" };
+        let hook = json!({"name": at.to_lowercase(), "at": at, "cronJob": "job", "timeout": "1m", "onFailure": on_failure});
+        rng.random_bool(0.4).then_some(hook)
+    });
+    spec["hooks"] = hooks.collect();
 }

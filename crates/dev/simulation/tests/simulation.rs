@@ -117,4 +117,7 @@ caught! {
     acting_on_an_old_reading_is_caught: SlowCallsTakeNoTime, ReadingsExpire, 59;
     a_lost_osd_is_caught: RookIsHidden, DataHolds, 0;
     stopping_a_needed_osd_is_caught: CephAgreesToAnything, CephStaysAvailable, 152;
+    work_outside_its_window_is_caught: WindowsAreHidden, PlannedWorkWaits, 0;
+    an_unapproved_step_is_caught: ApprovalIsHidden, ApprovalAndHooksHold, 0;
+    a_skipped_hook_is_caught: JobsLookDone, ApprovalAndHooksHold, 0;
 }

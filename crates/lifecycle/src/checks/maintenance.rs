@@ -33,7 +33,11 @@ fn can_be_postponed(repair: &Repair) -> bool {
 
 /// When a repair that has begun, and waits for this reason, is undone for want of a window.
 pub fn overruns_at(repair: &Repair, reason: Reason) -> Option<Time> {
-    let applies = reason.is_obstacle() && repair.status.started() && !repair.is_drained();
+    let awaits_go_ahead =
+        reason == Reason::AwaitingHook && repair.attempt.drain.draining_since.is_none();
+    let applies = (reason.is_obstacle() || awaits_go_ahead)
+        && repair.status.started()
+        && !repair.is_drained();
     match window(repair).filter(|_| applies && can_be_postponed(repair))? {
         window::State::Open { until } => until,
         _ => Some(repair.now),

@@ -4,6 +4,7 @@
 //! change the status nor act. It answers, asks for a read, or gives a reason to wait.
 
 pub mod group;
+pub mod hooks;
 pub mod limits;
 pub mod machine;
 pub mod maintenance;

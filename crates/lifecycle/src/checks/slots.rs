@@ -95,6 +95,7 @@ fn has_something_in_flight(repair: &Repair, wait: &Wait) -> bool {
         Reason::DrainTimedOut,
         Reason::FenceNeeded,
         Reason::RebootNeeded,
+        Reason::HookFailed,
         Reason::Held,
         Reason::CephNotOkToStop,
         Reason::LastControlPlane,
@@ -104,7 +105,8 @@ fn has_something_in_flight(repair: &Repair, wait: &Wait) -> bool {
         && repair.attempt.given_up.is_empty()
         && !awaits_others;
     (draining && !yields_to_unhealthy_node(repair, wait))
-        || (repair.power_touched() && wait.reason != Reason::RebootOutcomeUnknown)
+        || (repair.power_touched()
+            && ![Reason::RebootOutcomeUnknown, Reason::HookFailed].contains(&wait.reason))
 }
 
 /// Whether this is a blocked drain, and the repair of an unhealthy node may be waiting for it.

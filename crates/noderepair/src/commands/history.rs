@@ -4,8 +4,8 @@ use anyhow::Result;
 use kube::ResourceExt;
 use noderepair_api::conditions::moment;
 use noderepair_api::{
-    Attempt, Launch, NodeRepair, Obstacle, Phase, RebootKind, Request, Step, Target, Time, Trigger,
-    keys,
+    Attempt, HookRun, Launch, NodeRepair, Obstacle, Phase, RebootKind, Request, Step, Target, Time,
+    Trigger, keys,
 };
 use serde::Serialize;
 use serde_json::json;
@@ -38,6 +38,7 @@ struct Record<'a> {
     /// What became of the new machines that did not take the node's place.
     other_launches: Vec<String>,
     successor: Option<&'a str>,
+    approved_by: Option<&'a str>,
     cancel: Option<&'a str>,
     message: &'a str,
 }
@@ -102,6 +103,7 @@ impl<'a> Record<'a> {
                 .map(fate)
                 .collect(),
             successor: launches.clone().find(has_replaced).map(|it| &*it.node_name),
+            approved_by: annotation(keys::APPROVED_BY),
             cancel: repair.withdrawal(),
             message: last_word(repair).map_or("", |word| &word.message),
         }
@@ -135,6 +137,9 @@ impl<'a> Record<'a> {
         {
             let what = with_reason(reason.clone(), Some(brief));
             add("Blocked", &format!("{what}, from {}", moment(*since)));
+        }
+        if let Some(user) = self.approved_by {
+            add("Approved by", user);
         }
         for StepRecord { step, what } in &self.steps {
             let what = what.join("; ");
@@ -203,6 +208,18 @@ fn deeds(attempt: &Attempt, target: &Target) -> Vec<String> {
     ]
     .into_iter()
     .flatten()
+    .chain(attempt.hooks.iter().map(
+        |HookRun {
+             name,
+             passed_at,
+             failure,
+             ..
+         }| match passed_at {
+            None => format!("hook {name} has not passed"),
+            Some(_) if failure.is_empty() => format!("hook {name} passed"),
+            Some(_) => format!("hook {name} failed: {failure}"),
+        },
+    ))
     .collect()
 }
 

@@ -29,6 +29,12 @@ pub fn shown(set: &NodeSet, world: &World) -> NodeSet {
             .steps
             .clone_from(&world.scenario.set.spec.repair.steps);
     }
+    if world.lies(Lie::WindowsAreHidden) {
+        set.spec.maintenance.windows.clear();
+    }
+    if world.lies(Lie::ApprovalIsHidden) {
+        set.spec.repair.approval.clear();
+    }
     set.spec.paused &= !world.lies(Lie::PauseIsHidden);
     set
 }

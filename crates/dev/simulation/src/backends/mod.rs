@@ -5,6 +5,7 @@
 
 mod api_server;
 mod cleanup;
+mod jobs;
 mod pods;
 mod provider;
 mod reboot_pods;
@@ -65,6 +66,7 @@ impl Model {
             bootstrap: model.clone(),
             pods: model.clone(),
             reboot_pods: model.clone(),
+            jobs: model.clone(),
             leftovers: model.clone(),
             etcd: model.clone(),
             rook: model,

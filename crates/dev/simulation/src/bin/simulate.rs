@@ -9,10 +9,13 @@ use noderepair_simulation::{Options, Simulator};
 struct Arguments {
     /// How many seeds to run.
     #[arg(long, default_value_t = 100_000)]
-    seeds: u64,
+    seeds: usize,
     /// The first of them.
     #[arg(long, default_value_t = 0)]
     from: u64,
+    /// The distance between them. Every fifth has planned work, and every third overlapping leaders.
+    #[arg(long, default_value = "1")]
+    every: std::num::NonZeroUsize,
     /// Runs this seed alone, and prints its trace.
     #[arg(long, conflicts_with_all = ["seeds", "from"])]
     replay: Option<u64>,
@@ -32,8 +35,8 @@ fn main() -> Result<()> {
             None => Ok(()),
         };
     }
-    let summary =
-        simulator.run_all(arguments.from..arguments.from.saturating_add(arguments.seeds))?;
+    let seeds = (arguments.from..=u64::MAX).step_by(arguments.every.get());
+    let summary = simulator.run_all(seeds.take(arguments.seeds))?;
     println!(
         "{} seeds, {} steps, {} late calls. Repairs: {:?}",
         arguments.seeds, summary.steps, summary.late_calls, summary.outcomes

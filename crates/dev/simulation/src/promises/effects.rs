@@ -147,6 +147,7 @@ impl World {
             return;
         }
         self.check_readings(effect);
+        self.check_hooks(repair, host, effect);
         let (undisturbed, disrupts) = (self.is_undisturbed(host), touched.is_some());
 
         let stranger = touched.is_some_and(|it| it != host);
@@ -279,6 +280,7 @@ impl World {
             who,
             "restarted its machine twice",
         );
+        self.check_roll(&uid);
         self.ledger.restarted.push(uid);
     }
 

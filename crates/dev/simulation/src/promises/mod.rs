@@ -1,6 +1,7 @@
 //! The safety promises, judged by what is really so at each write and side effect.
 
 mod effects;
+mod planned;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -35,6 +36,8 @@ pub enum Promise {
     DeletedSetRetiresNothing,
     DoesNotStrandItself,
     PresentPolicyDecides,
+    PlannedWorkWaits,
+    ApprovalAndHooksHold,
     ComesToRest,
     NoSilentWait,
     /// A decision asked for something that the model lacks.
@@ -57,6 +60,10 @@ pub struct Ledger {
     pub has_deleted_set: bool,
     pub has_spared_surplus: bool,
     has_restored: bool,
+    /// Whether a repair has been cancelled after it touched the power.
+    has_cancelled: bool,
+    /// Whether a repair has run in no set, and so with no hooks.
+    has_left_set: bool,
     /// The repairs whose slot a former leader wrote.
     admitted_late: Vec<String>,
     /// Whether a former leader has resized the group, too late for its successor to allow for it.
@@ -75,6 +82,13 @@ pub struct Ledger {
     overdue: Vec<Option<String>>,
     /// The repair UIDs whose reboot pod arrived overdue.
     pub overdue_pods: Vec<Option<String>>,
+    /// The Jobs that were deleted after they had succeeded.
+    pub succeeded_jobs: Vec<String>,
+    pub has_late_job: bool,
+    /// Each Node's UID with each value of `maintenance.reboot` that a pod or provider rebooted it for.
+    rolled: Vec<(String, String)>,
+    /// Since when a failed Maintenance repair has stood.
+    stopped_since: Option<Time>,
     /// Since when so much has been wrong that the breaker must be open.
     storm_since: Option<Time>,
 }
@@ -137,6 +151,12 @@ impl World {
 
     /// Counts only the nodes that the set began with, since a new one may be its launcher's business.
     pub fn watch_for_storm(&mut self) {
+        let is_stopped = self
+            .repairs
+            .values()
+            .any(|it| it.is_maintenance() && it.phase() == Phase::Failed && holds_node(it));
+        self.ledger.stopped_since =
+            is_stopped.then(|| self.ledger.stopped_since.unwrap_or(self.now));
         let planned = self.repairs.values().filter(|it| it.expects_downtime());
         let planned: Vec<_> = planned.map(|it| it.node_uid()).collect();
         let founders = (0..self.scenario.nodes).filter_map(|host| self.node_of(host));
@@ -158,6 +178,7 @@ impl World {
             .limits
             .max_unhealthy
             .of(self.nodes.len());
+
         let storm = unhealthy.count() > allowed || ZONES.iter().any(dark);
         self.ledger.storm_since = storm.then(|| self.ledger.storm_since.unwrap_or(self.now));
     }
@@ -224,6 +245,9 @@ impl World {
             "was cancelled, and left its machine off",
         );
 
+        self.ledger.has_cancelled |=
+            (ends || by_hand) && is.attempts.iter().any(|it| it.machine.touched_power());
+        self.ledger.has_left_set |= is.started() && is.node_set.is_empty();
         self.ledger.has_spared_surplus |= by_hand && name.ends_with("-surplus");
 
         // A restored repair only takes up what its original had begun.
@@ -232,6 +256,9 @@ impl World {
         let starts = is_new && is.started() && is.attempts.len() > was.attempts.len();
         if (commits || starts) && !is.surplus && !is.node_set.is_empty() {
             self.check_policy(after, host);
+        }
+        if starts {
+            self.check_planned_start(after);
         }
         let automatic = after.spec.trigger != Trigger::Manual;
         let unattended = automatic && !name.ends_with("-surplus") && !after.spec.dry_run;

@@ -325,6 +325,15 @@ impl World {
         }
     }
 
+    pub fn approve_all(&mut self) {
+        let waiting = self.repairs.values().filter(|it| it.awaits_approval());
+        for mut repair in Vec::from_iter(waiting.map(|it| (**it).clone())) {
+            repair.spec.approved = true;
+            repair.metadata.generation = repair.metadata.generation.map(|it| it + 1);
+            self.put_repair(repair);
+        }
+    }
+
     pub fn repair(&self, name: &str) -> Option<NodeRepair> {
         self.repairs.get(name).map(|repair| (**repair).clone())
     }

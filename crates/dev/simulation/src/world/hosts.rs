@@ -285,7 +285,8 @@ impl World {
                 || boot.as_ref().is_some_and(|boot| *boot != node.boot_id)
         };
         if let Some(mut node) = self.node_of(index).filter(outdated).cloned() {
-            node.conditions = vec![("Ready".into(), ready)];
+            node.conditions.retain(|(type_, _)| type_ != "Ready");
+            node.conditions.insert(0, ("Ready".into(), ready));
             node.boot_id = boot.unwrap_or(node.boot_id);
             self.log(format!(
                 "{} is Ready={ready:?}, {}",

@@ -5,6 +5,7 @@ mod ceph;
 mod etcd;
 mod group;
 mod hosts;
+mod jobs;
 mod pods;
 mod reboot_pods;
 
@@ -69,6 +70,7 @@ pub struct World {
     pub members: Vec<etcd::Seat>,
     pub pods: Vec<pods::Replica>,
     pub reboot_pods: BTreeMap<String, reboot_pods::RebootPod>,
+    pub jobs: BTreeMap<String, jobs::Job>,
     /// Counts changes to pods, and so to their budget.
     pub pods_version: u64,
 
@@ -119,6 +121,7 @@ impl World {
             members: Vec::new(),
             pods: Vec::new(),
             reboot_pods: BTreeMap::new(),
+            jobs: BTreeMap::new(),
             pods_version: 0,
             nodes: BTreeMap::new(),
             host_of: BTreeMap::new(),
