@@ -645,6 +645,31 @@ spec:
                 - Observe
                 - Active
                 type: string
+              notifications:
+                description: >-
+                  Where to post a message when a repair starts, needs a person or ends, and when
+                  the breaker opens.
+                items:
+                  properties:
+                    secretRef:
+                      description: >-
+                        A Secret in the operator's namespace, whose key `url` is a webhook such as
+                        Slack's.
+                      properties:
+                        name:
+                          description: The Secret's name.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                  required:
+                  - secretRef
+                  type: object
+                maxItems: 8
+                type: array
               paused:
                 default: false
                 description: Opens no repair, and stops running ones before their next side effect.

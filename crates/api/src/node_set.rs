@@ -7,8 +7,8 @@ use serde_with::apply;
 
 use crate::{
     Amount, CleanupPolicy, HealthPolicy, Hook, Launch, Limits, Maintenance, NodeSelector,
-    NodeSetStatus, ProviderKind, ProviderSpec, RepairPolicy, Role, SoftReboot, Step, Template,
-    is_default, keys,
+    NodeSetStatus, ProviderKind, ProviderSpec, RepairPolicy, Role, SecretRef, SoftReboot, Step,
+    Template, is_default, keys,
 };
 
 /// In CEL: whether the provider is of the direct kind, and has what it needs to launch.
@@ -93,6 +93,10 @@ pub struct NodeSetSpec {
         "message": "hooks must not repeat a name",
     }]))]
     pub hooks: Vec<Hook>,
+    /// Where to post a message when a repair starts, needs a person or ends, and when the breaker opens.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 8))]
+    pub notifications: Vec<Notification>,
     /// What happens to data on a machine that is retired.
     #[serde(default)]
     pub cleanup: CleanupPolicy,
@@ -119,6 +123,13 @@ pub enum Mode {
     #[default]
     Observe,
     Active,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Notification {
+    /// A Secret in the operator's namespace, whose key `url` is a webhook such as Slack's.
+    pub secret_ref: SecretRef,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

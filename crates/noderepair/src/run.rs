@@ -118,6 +118,7 @@ pub async fn run(choice: &connect::Choice, options: Options) -> anyhow::Result<(
                 cluster.clone(),
                 kube.clone(),
             )),
+            Box::pin(noderepair_notifications::run(cluster.clone(), kube.clone())),
             Box::pin(health_report::run(cluster.clone(), machines.clone())),
             Box::pin(matching::run(cluster.clone(), machines.clone())),
             Box::pin(controller::<RepairController>(cluster.clone(), machines.clone()).run()),
