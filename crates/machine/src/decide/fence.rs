@@ -34,6 +34,8 @@ pub fn fenced(draft: &mut Draft) -> Flow<Passed> {
         }
         if record.fenced_at.is_none() && record.power_off.is_none() {
             node::confirm_drained(draft)?;
+            // No slot is taken while it waits for a person.
+            machine::can_fence(draft)?;
             draft.pass_gates(Checkpoint::Fence)?;
             power::note_boot(draft);
         }
