@@ -50,6 +50,8 @@
 //! - A boot takes a second, so a reboot shows as a new boot ID and the Node stays Ready. Use
 //!   [`Machine::set_boot_delay`] for one that is noticed.
 //! - Pods start and stop at once, and stay Ready on a node that reports Ready=False.
+//! - A reboot pod restarts its machine if it names the present boot. A pod with the annotation
+//!   [`EXIT_CODE`] ends at once, which is how a hook's Job ends.
 //! - No cloud controller runs: the Node of a deleted server stays until something deletes it.
 //! - A server created with kubeadm user data joins only if its endpoint, token and CA hash are
 //!   right; [`Machine::join_error`] says why not. With any other user data it just joins.
@@ -101,8 +103,8 @@ pub use hetzner::{Cloud, Launch, Resource};
 pub use machine::hardware::Hardware;
 pub use machine::{Image, Machine, PowerAction};
 pub use manifests::{
-    NAMESPACE, Workload, budget_max_unavailable, budget_min_available, csi_volume, local_volume,
-    merge, worker_set,
+    EXIT_CODE, NAMESPACE, Workload, budget_max_unavailable, budget_min_available, csi_volume,
+    hook_cron_job, local_volume, merge, worker_set,
 };
 pub use node_spec::NodeSpec;
 pub use objects::{Objects, condition, has_taint};

@@ -11,6 +11,8 @@ pub const CSI_DRIVER: &str = "csi.sandbox.noderepair.dev";
 pub const NEVER_READY: &str = "sandbox.noderepair.dev/never-ready";
 /// A pod with this annotation never finishes terminating.
 pub const NEVER_STOPS: &str = "sandbox.noderepair.dev/never-stops";
+/// A pod with this annotation ends at once, with that exit code.
+pub const EXIT_CODE: &str = "sandbox.noderepair.dev/exit-code";
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
 /// A workload whose pods are labelled `app=NAME`.
@@ -208,6 +210,20 @@ pub fn worker_set(changes: Value) -> Value {
     });
     merge(&mut spec, changes);
     json!({"apiVersion": "noderepair.dev/v1alpha1", "kind": "NodeSet", "metadata": {"name": "workers"}, "spec": spec})
+}
+
+/// A suspended CronJob in the operator's namespace, whose pods run on this node. With no exit code
+/// they run until they are annotated with one.
+pub fn hook_cron_job(name: &str, node: &str, exit_code: Option<u8>) -> Value {
+    let annotations = exit_code.map(|code| json!({EXIT_CODE: code.to_string()}));
+    let pod = json!({"restartPolicy": "Never", "nodeSelector": {HOSTNAME: node}, "containers": [{"name": "hook", "image": "simulated"}]});
+    let job = json!({"backoffLimit": 0, "template": {"metadata": {"annotations": annotations}, "spec": pod}});
+    json!({
+        "apiVersion": "batch/v1",
+        "kind": "CronJob",
+        "metadata": {"name": name, "namespace": NAMESPACE},
+        "spec": {"suspend": true, "schedule": "@yearly", "jobTemplate": {"spec": job}},
+    })
 }
 
 /// A JSON merge patch: a null removes a key.

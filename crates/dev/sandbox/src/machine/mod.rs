@@ -19,6 +19,7 @@ use std::net::Ipv4Addr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Pod;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -104,6 +105,8 @@ struct State {
     pods_never_ready: bool,
     detach_stalled: bool,
     power_log: Vec<PowerAction>,
+    rejects_reboot_pods: bool,
+    ended_pods: Vec<Pod>,
 }
 
 impl State {
@@ -173,6 +176,8 @@ impl Machine {
                 pods_never_ready: false,
                 detach_stalled: false,
                 power_log: Vec::new(),
+                rejects_reboot_pods: false,
+                ended_pods: Vec::new(),
             }),
         }))
     }
@@ -284,6 +289,16 @@ impl Machine {
     /// While set, its pods run but are not Ready.
     pub fn set_pods_never_ready(&self, enabled: bool) {
         self.change(|state| state.pods_never_ready = enabled);
+    }
+
+    /// While set, its kubelet does not admit a reboot pod.
+    pub fn set_rejects_reboot_pods(&self, enabled: bool) {
+        self.change(|state| state.rejects_reboot_pods = enabled);
+    }
+
+    /// The reboot pods and the pods with an exit code that it has run, oldest first.
+    pub fn ended_pods(&self) -> Vec<Pod> {
+        self.read(|state| state.ended_pods.clone())
     }
 
     /// While set, volumes do not detach from it.

@@ -7,12 +7,12 @@ use anyhow::Result;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::Machine;
 use super::fleet::Fleet;
 use super::view::View;
-use crate::manifests::{NEVER_READY, NEVER_STOPS};
+use super::{Machine, PowerAction};
+use crate::manifests::{EXIT_CODE, NEVER_READY, NEVER_STOPS};
 use crate::rest::timestamp;
 
 /// A real kubelet has a worker for each pod.
@@ -23,6 +23,11 @@ pub async fn synchronize(fleet: &Fleet, machine: &Machine, node: &Node) {
         let _ = match pod.metadata.deletion_timestamp {
             _ if !machine.is_reporting() => Ok(()),
             Some(_) => stop(fleet, machine, &pod).await,
+            None if is_finished(&pod) => Ok(()),
+            None if pod.labels().contains_key("noderepair.dev/reboot") => {
+                reboot(fleet, machine, &pod).await
+            }
+            None if pod.annotations().contains_key(EXIT_CODE) => exit(fleet, machine, &pod).await,
             None => run(fleet, machine, node, &pod).await,
         };
     };
@@ -52,9 +57,46 @@ async fn stop(fleet: &Fleet, machine: &Machine, pod: &Pod) -> Result<()> {
     Ok(())
 }
 
+async fn reboot(fleet: &Fleet, machine: &Machine, pod: &Pod) -> Result<()> {
+    if machine.read(|it| it.rejects_reboot_pods) {
+        let status =
+            json!({"phase": "Failed", "reason": "OutOfpods", "message": "the node is full"});
+        return report(fleet, pod, status).await;
+    }
+    exit(fleet, machine, pod).await?;
+    let containers = pod.spec.iter().flat_map(|it| &it.containers);
+    let mut arguments = containers.flat_map(|it| it.args.iter().flatten());
+    if arguments.any(|it| it.strip_prefix("--boot-id=") == Some(&machine.boot_id())) {
+        machine.power(PowerAction::Reboot);
+    }
+    Ok(())
+}
+
+async fn exit(fleet: &Fleet, machine: &Machine, pod: &Pod) -> Result<()> {
+    let code = pod
+        .annotations()
+        .get(EXIT_CODE)
+        .map_or(Ok(0), |it| it.parse::<u8>())?;
+    report(
+        fleet,
+        pod,
+        json!({"phase": if code == 0 { "Succeeded" } else { "Failed" }}),
+    )
+    .await?;
+    machine.change(|state| state.ended_pods.push(pod.clone()));
+    Ok(())
+}
+
+async fn report(fleet: &Fleet, pod: &Pod, status: Value) -> Result<()> {
+    let patch =
+        json!({"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": status});
+    let path = format!("{}/status", path(pod));
+    fleet.rest.merge_by_key(&path, &patch).await.map(drop)
+}
+
 async fn run(fleet: &Fleet, machine: &Machine, node: &Node, pod: &Pod) -> Result<()> {
     let started = phase(pod) == "Running";
-    if is_finished(pod) || !(started || volumes_are_attached(&fleet.view, node, pod)) {
+    if !(started || volumes_are_attached(&fleet.view, node, pod)) {
         return Ok(());
     }
     let ready =
@@ -93,21 +135,14 @@ async fn run(fleet: &Fleet, machine: &Machine, node: &Node, pod: &Pod) -> Result
             })
         })
         .collect();
-    let patch = json!({
-        "metadata": {"resourceVersion": pod.metadata.resource_version},
-        "status": {
-            "phase": "Running",
-            "hostIP": machine.address(),
-            "startTime": start_time,
-            "conditions": conditions,
-            "containerStatuses": containers,
-        },
+    let status = json!({
+        "phase": "Running",
+        "hostIP": machine.address(),
+        "startTime": start_time,
+        "conditions": conditions,
+        "containerStatuses": containers,
     });
-    fleet
-        .rest
-        .merge_by_key(&format!("{}/status", path(pod)), &patch)
-        .await
-        .map(drop)
+    report(fleet, pod, status).await
 }
 
 /// As a real kubelet, mounts a volume only once it is attached and the Node says it is in use.

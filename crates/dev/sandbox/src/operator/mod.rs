@@ -182,14 +182,16 @@ impl Operator {
 }
 
 /// The chart's RBAC, with every switch on.
-const RIGHTS: [&str; 7] = [
+const RIGHTS: [&str; 9] = [
     include_str!("../../../../../deploy/manifests/rbac.yaml"),
     include_str!("../../../../../deploy/rbac/bootstrap.yaml"),
     include_str!("../../../../../deploy/rbac/ceph.yaml"),
     include_str!("../../../../../deploy/rbac/control-plane.yaml"),
     include_str!("../../../../../deploy/rbac/discard-volumes.yaml"),
+    include_str!("../../../../../deploy/rbac/hooks.yaml"),
     include_str!("../../../../../deploy/rbac/k3s.yaml"),
     include_str!("../../../../../deploy/rbac/node-health-check.yaml"),
+    include_str!("../../../../../deploy/rbac/reboot-pods.yaml"),
 ];
 
 /// The operator's namespace, its rights, and the Secret that leads it to the emulated cloud.
