@@ -12,6 +12,9 @@ rbac:
   ceph: true
   cephNamespaces: [rook-ceph, rook-ceph-archive]
   nodeHealthCheck: true
+  hooks: true
+rebootPods: {enabled: true, namespace: reboots}
+rebootRequired: {enabled: true}
 serviceAccount:
   annotations: {example.com/role: repairs}
 etcd: {certDir: /etcd}

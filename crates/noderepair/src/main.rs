@@ -84,6 +84,9 @@ enum Command {
     /// What a reboot pod runs on its node.
     #[command(hide = true)]
     RebootHost(host::reboot::Options),
+    /// What the chart's optional DaemonSet runs on each node.
+    #[command(hide = true)]
+    ReportRebootRequired(host::reboot_required::Options),
 }
 
 /// The name of the file that was run, and what a person types to run it.
@@ -130,6 +133,9 @@ async fn dispatch(cli: Cli) -> anyhow::Result<Exit> {
         Command::Cleanup(options) => cleanup::run(&session().await?, options).await,
         Command::Import(options) => import::run(output, &options),
         Command::RebootHost(options) => host::reboot::run(&options).map(|()| Exit::Good),
+        Command::ReportRebootRequired(options) => host::reboot_required::run(&cli.cluster, options)
+            .await
+            .map(|()| Exit::Good),
         Command::Crds => {
             let crds = noderepair_api::crds().into_iter().map(|(_, crd)| crd);
             output.manifests(&crds.collect::<Vec<_>>())?;

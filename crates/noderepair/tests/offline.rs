@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 const MAGNUM: &str = include_str!("samples/magnum-auto-healer.yaml");
 const EKCO: &str = include_str!("samples/ekco.yaml");
+const KURED: &str = include_str!("samples/kured.yaml");
 const MEDIK8S: &str = include_str!("samples/node-health-check.yaml");
 
 fn noderepair(arguments: &[&str]) -> Command {
@@ -136,6 +137,67 @@ fn a_node_health_check_keeps_its_cooldown_and_a_label_with_no_value() {
 }
 
 #[test]
+fn kured_becomes_a_set_that_reboots_in_the_same_hours() {
+    let (sets, remarks) = import(KURED);
+    assert_eq!(
+        sets[0]["selector"],
+        json!({"matchLabels": {"kubernetes.io/os": "linux"}})
+    );
+    assert_eq!(sets[0]["limits"], json!({"maxConcurrent": {"live": 2}}));
+    let drain = json!({"barePods": "Evict", "timeout": "20m", "onTimeout": "Force"});
+    assert_eq!(
+        sets[0]["repair"],
+        json!({"softReboot": "Pod", "drain": drain})
+    );
+    let dropped = remarks
+        .lines()
+        .filter_map(|it| it.strip_prefix("no counterpart: ")?.split(' ').next());
+    assert_eq!(
+        Vec::from_iter(dropped),
+        ["--lock-release-delay", "--notify-url", "--prometheus-url"]
+    );
+
+    for (days, start, end, expected) in [
+        (
+            "sat,su",
+            "10pm",
+            "04:00",
+            r#"["Sat"] 22:00 6h, ["Sun"] 22:00 2h, ["Sat"] 00:00 4h"#,
+        ),
+        ("0,1,2,3,4,5,6", "22:00", "4am", "null 22:00 6h"),
+        (
+            "Monday, TUE",
+            "9",
+            "05:30PM",
+            r#"["Mon","Tue"] 09:00 8h30m"#,
+        ),
+        ("fr", "12am", "23:59:59", r#"["Fri"] 00:00 24h"#),
+        ("fr", "23:00", "0:00", r#"["Fri"] 23:00 1h"#),
+        ("su,mo,tu,we,th,fr,sa", "0:00", "23:59:59", ""),
+    ] {
+        let file = KURED
+            .replace("sat,su", days)
+            .replace("10pm", start)
+            .replace("04:00", end);
+        let windows = import(file).0[0]["maintenance"]["windows"].take();
+        let told = windows.as_array().into_iter().flatten().map(|it| {
+            assert_eq!(it["timeZone"], "Europe/Berlin");
+            format!(
+                "{} {} {}",
+                it["days"],
+                it["start"].as_str().unwrap(),
+                it["duration"].as_str().unwrap()
+            )
+        });
+        assert_eq!(
+            Vec::from_iter(told).join(", "),
+            expected,
+            "{days} {start} {end}"
+        );
+    }
+}
+
+#[test]
 fn wrapping_and_encoding_change_nothing() {
     let map = json!({"kind": "ConfigMap", "data": {"config.yaml": EKCO}});
     let config: Value = serde_saphyr::from_str(EKCO).unwrap();
@@ -172,6 +234,12 @@ fn wrapping_and_encoding_change_nothing() {
 fn a_bad_config_is_refused_by_its_cause_and_shows_no_secret() {
     for (input, cause) in [
         (String::new(), "holds no"),
+        (
+            KURED.replace("sat,su", "sat,so"),
+            "--reboot-days must list days",
+        ),
+        (KURED.replace("10pm", "22pm"), "--start-time must be a time"),
+        (KURED.replace("Berlin", "Berln"), "--time-zone must be"),
         (
             EKCO.replace("90m", "90"),
             "node_unreachable_toleration must be a duration",

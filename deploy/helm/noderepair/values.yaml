@@ -20,6 +20,17 @@ rbac:
   ceph: false             # Rook's toolbox, Deployments and CephClusters
   cephNamespaces: [rook-ceph]
   nodeHealthCheck: false  # lets medik8s Node Health Check open NodeRepairs
+  hooks: false            # Jobs made from the CronJobs in the release's namespace
+
+# For repair.softReboot: Pod. Makes a namespace at the Pod Security level privileged, and lets the
+# operator create pods there. Such a pod can become root on any node.
+rebootPods:
+  enabled: false
+  namespace: noderepair-reboot
+
+# A DaemonSet in that namespace, which sets the Node condition RebootRequired. Needs Kubernetes 1.30.
+rebootRequired:
+  enabled: false
 
 serviceAccount:
   annotations: {}

@@ -34,3 +34,30 @@ metadata:
     {{- toYaml . | nindent 4 }}
     {{- end }}
 {{- end }}
+
+{{- define "noderepair.image" -}}
+{{- with .Values.image }}
+{{- if .digest -}}
+image: "{{ .repository }}@{{ .digest }}"
+{{- else -}}
+image: "{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}"
+{{- end }}
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
+{{- end }}
+
+{{/* `helm upgrade --reuse-values` leaves out the defaults of newer values. */}}
+{{- define "noderepair.rebootNamespace" -}}
+{{ (.Values.rebootPods).namespace | default "noderepair-reboot" }}
+{{- end }}
+
+{{- define "noderepair.privilegedNamespace" -}}
+{{- $name := include "noderepair.rebootNamespace" . }}
+{{- if eq $name .Release.Namespace }}
+{{- fail "rebootPods.namespace must not be the operator's own, which stays restricted" }}
+{{- end }}
+---
+apiVersion: v1
+kind: Namespace
+{{ include "noderepair.metadata" (dict "name" (quote $name) "labels" (dict "pod-security.kubernetes.io/enforce" "privileged")) }}
+{{- end }}

@@ -50,14 +50,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: noderepair
-          {{- with .Values.image }}
-          {{- if .digest }}
-          image: "{{ .repository }}@{{ .digest }}"
-          {{- else }}
-          image: "{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}"
-          {{- end }}
-          imagePullPolicy: {{ .pullPolicy }}
-          {{- end }}
+          {{- include "noderepair.image" . | nindent 10 }}
           args:
             - run
             - --listen=0.0.0.0:{{ .Values.port }}
@@ -69,6 +62,9 @@ spec:
             {{- end }}
             {{- range $key, $value := .Values.history }}
             - --history-{{ $key }}={{ $value }}
+            {{- end }}
+            {{- if (.Values.rebootPods).enabled }}
+            - --reboot-namespace={{ include "noderepair.rebootNamespace" . }}
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}

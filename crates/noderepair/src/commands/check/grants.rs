@@ -15,6 +15,8 @@ macro_rules! manifest {
 
 const BASE: &str = manifest!("manifests/rbac.yaml");
 const CEPH: &str = manifest!("rbac/ceph.yaml");
+const HOOKS: &str = manifest!("rbac/hooks.yaml");
+const REBOOT_PODS: &str = manifest!("rbac/reboot-pods.yaml");
 pub const BOOTSTRAP: &str = manifest!("rbac/bootstrap.yaml");
 pub const CONTROL_PLANE: &str = manifest!("rbac/control-plane.yaml");
 pub const DISCARD_VOLUMES: &str = manifest!("rbac/discard-volumes.yaml");
@@ -53,11 +55,23 @@ pub fn base(namespace: &str) -> Result<Vec<Right>, ApiError> {
 
 /// The rights over a Rook cluster in `namespace`.
 pub fn ceph(namespace: &str) -> Result<Vec<Right>, ApiError> {
+    read_into(CEPH, namespace)
+}
+
+pub fn hooks(namespace: &str) -> Result<Vec<Right>, ApiError> {
+    read_into(HOOKS, namespace)
+}
+
+pub fn reboot_pods(namespace: &str) -> Result<Vec<Right>, ApiError> {
+    read_into(REBOOT_PODS, namespace)
+}
+
+fn read_into(manifest: &str, namespace: &str) -> Result<Vec<Right>, ApiError> {
     let moved = |right| Right {
         namespace: namespace.into(),
         ..right
     };
-    Ok(read(CEPH)?.into_iter().map(moved).collect())
+    Ok(read(manifest)?.into_iter().map(moved).collect())
 }
 
 pub fn read(manifest: &str) -> Result<Vec<Right>, ApiError> {

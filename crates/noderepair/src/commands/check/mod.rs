@@ -4,6 +4,7 @@ mod budgets;
 mod etcd;
 mod grants;
 mod machines;
+mod maintenance;
 mod rbac;
 mod rivals;
 mod settings;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use anyhow::Result;
 use kube::ResourceExt;
 use noderepair_api::conditions::some_of;
+use noderepair_fleet::window::{self, State};
 use noderepair_fleet::{Severity, Wait};
 use noderepair_provisioning::{Backends, Machines};
 use noderepair_runtime::{ApiError, Kube, Replica};
@@ -42,6 +44,12 @@ pub struct Options {
     /// A folder on this computer with etcd's client credentials, in place of the Secret.
     #[arg(long, conflicts_with = "etcd_secret")]
     etcd_cert_dir: Option<PathBuf>,
+    /// The operator's --reboot-image, if its Deployment does not show it.
+    #[arg(long)]
+    reboot_image: Option<String>,
+    /// The operator's --reboot-namespace, if its Deployment does not show it.
+    #[arg(long, value_parser = super::name)]
+    reboot_namespace: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -135,9 +143,11 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
     };
     let secret = Credentials::Secret(options.etcd_secret);
     let credentials = options.etcd_cert_dir.map_or(secret, Credentials::Folder);
+    let reboot =
+        maintenance::reboot_settings(session, options.reboot_namespace, options.reboot_image).await;
     let machines = Machines::new(
         cluster,
-        Backends::connect(&kube, credentials, Default::default()),
+        Backends::connect(&kube, credentials, reboot.clone()),
     );
 
     let mut report = Report::default();
@@ -145,11 +155,19 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
     report.unless_made(made);
     sets(&snapshot, report.on("sets"));
     settings::check(&snapshot, report.on("settings"));
-    let made = rbac::check(session, &snapshot, &identity, report.on("rbac")).await;
+    let made = rbac::check(
+        session,
+        &snapshot,
+        &identity,
+        &reboot.namespace,
+        report.on("rbac"),
+    )
+    .await;
     report.unless_made(made);
     for set in snapshot.sets() {
         machines::check(session, &snapshot, &machines, set, &mut report).await;
     }
+    maintenance::check(&kube, &snapshot, reboot, &mut report).await;
     etcd::check(&snapshot, &*machines.backends.etcd, report.on("etcd")).await;
     let made = budgets::check(session, &snapshot, report.on("budgets")).await;
     report.unless_made(made);
@@ -218,12 +236,15 @@ fn sets(snapshot: &Snapshot, report: &mut Report) {
     }
     for (_, set) in fleet.sets() {
         let (name, spec) = (set.object.name_any(), &set.object.spec);
+        if let State::Invalid(why) = window::state(&spec.maintenance.windows, snapshot.now) {
+            report.fail(format!("NodeSet {name}: {why}"));
+        }
         if set.size() == 0 && spec.replicas.is_none() {
             report.warn(format!("NodeSet {name} selects no node."));
         }
         if spec.steps().is_empty() {
             report.warn(format!(
-                "NodeSet {name} has no steps: give it a provider, or repair.steps."
+                "NodeSet {name} has no steps: give it a provider, repair.softReboot or repair.steps."
             ));
         }
         if let Some(why) = spec.any_obstacle() {

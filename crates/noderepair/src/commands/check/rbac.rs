@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use kube::ResourceExt;
-use noderepair_api::{CephClusterNodes, CephPolicy, LocalVolumePolicy, NodeSetSpec};
+use noderepair_api::{CephClusterNodes, CephPolicy, LocalVolumePolicy, NodeSetSpec, SoftReboot};
 use noderepair_runtime::{ApiError, Collection};
 use serde_json::{Value, json};
 
@@ -40,6 +40,7 @@ pub async fn check(
     session: &Session,
     snapshot: &Snapshot,
     identity: &Identity,
+    reboot_namespace: &str,
     report: &mut Report,
 ) -> Result<(), ApiError> {
     let osds = session.all::<Deployment>().labels("app=rook-ceph-osd");
@@ -47,7 +48,7 @@ pub async fn check(
     let rook: BTreeSet<_> = osds.iter().filter_map(ResourceExt::namespace).collect();
     let reviews = Collection::<Value>::all::<SubjectAccessReview>(&session.client);
     let (user, mut purposes) = (&identity.user, Vec::new());
-    for (purpose, rights) in needs(snapshot, &session.namespace, &rook)? {
+    for (purpose, rights) in needs(snapshot, &session.namespace, reboot_namespace, &rook)? {
         let answers = stream::iter(rights).map(|right| denied(&reviews, identity, right));
         let answers: Vec<_> = answers.buffered(8).try_collect().await?;
         let denials: Vec<_> = answers.into_iter().flatten().collect();
@@ -89,6 +90,7 @@ async fn denied(
 fn needs(
     snapshot: &Snapshot,
     own: &str,
+    reboot_namespace: &str,
     rook: &BTreeSet<String>,
 ) -> Result<Vec<(&'static str, Vec<Right>)>, ApiError> {
     let any = |uses: fn(&NodeSetSpec) -> bool| snapshot.sets().any(|set| uses(&set.spec));
@@ -123,6 +125,16 @@ fn needs(
         (kubeadm_servers, "control-plane nodes", config),
         (k3s, "k3s nodes", grants::read(grants::K3S)?),
         (probes, "probes", cluster_ca),
+        (
+            any(|spec| spec.repair.soft_reboot == SoftReboot::Pod),
+            "reboot pods",
+            grants::reboot_pods(reboot_namespace)?,
+        ),
+        (
+            any(|spec| !spec.hooks.is_empty()),
+            "hooks",
+            grants::hooks(own)?,
+        ),
         (discards, "discarding local volumes", volumes),
     ];
     for namespace in rook {

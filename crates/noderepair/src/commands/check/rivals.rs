@@ -9,6 +9,7 @@ use noderepair_runtime::{ApiError, Collection};
 use serde_json::Value;
 
 use super::super::if_installed;
+use super::super::import::is_kured;
 use super::{Level, Report, Session, Snapshot};
 
 /// Node Health Check's Lease on a node lasts 10m for a lone `remediationTemplate`, and is extended
@@ -83,17 +84,6 @@ fn judge_workload(kind: &str, workload: &Value, sets: &[&NodeSet], report: &mut 
             _ => {}
         }
     }
-}
-
-/// Its chart names the DaemonSet after the release, and a mirror may rename the image.
-fn is_kured(workload: &Value, container: &Value) -> bool {
-    let metadata = &workload["metadata"];
-    let name = metadata["name"].as_str().unwrap_or_default();
-    let is_labelled = ["app.kubernetes.io/name", "app"]
-        .iter()
-        .any(|key| metadata["labels"][key] == "kured");
-    let is_first = *container == workload["spec"]["template"]["spec"]["containers"][0];
-    is_first && (is_labelled || name == "kured" || name.ends_with("-kured"))
 }
 
 fn judge_node_health_check(check: &Value, snapshot: &Snapshot, report: &mut Report) {

@@ -31,7 +31,12 @@ fn conditions(spec: &NodeSetSpec, nodes: &[&NodeView]) -> Vec<String> {
     if !ready.any(|rule| rule.statuses.contains(&Status::Unknown)) {
         doubts.push("health.conditions does not list Ready as Unknown, so a node that dies is not repaired. A list replaces the default, and does not add to it".into());
     }
-    let types: BTreeSet<_> = rules.iter().map(|rule| rule.type_.as_str()).collect();
+    let planned = spec.maintenance.conditions.iter().map(|rule| &rule.type_);
+    let types: BTreeSet<_> = rules
+        .iter()
+        .map(|rule| &rule.type_)
+        .chain(planned)
+        .collect();
     for type_ in types {
         if !nodes.is_empty() && nodes.iter().all(|node| node.condition(type_).is_none()) {
             doubts.push(format!(

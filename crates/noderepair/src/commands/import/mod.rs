@@ -1,6 +1,7 @@
 //! `noderepair import`: another healer's configuration as NodeSets. It talks to no cluster.
 
 mod ekco;
+mod kured;
 mod magnum;
 mod medik8s;
 mod settings;
@@ -13,6 +14,7 @@ use noderepair_api::{Duration, NodeSetSpec, Operator, yaml};
 use serde_json::{Value, json};
 
 use super::output::{Exit, Output, remark};
+pub use kured::is_kured;
 use settings::Settings;
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
@@ -21,7 +23,8 @@ const STATUSES: [&str; 3] = ["True", "False", "Unknown"];
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A magnum-auto-healer or ekco config, or its ConfigMap, or medik8s NodeHealthChecks. `-` is standard input.
+    /// A magnum-auto-healer or ekco config, or its ConfigMap, medik8s NodeHealthChecks, or kured's
+    /// DaemonSet. `-` is standard input.
     file: PathBuf,
 }
 
@@ -53,7 +56,7 @@ pub fn run(output: Output, options: &Options) -> Result<Exit> {
     }
     ensure!(
         !import.sets.is_empty(),
-        "{file} holds no magnum-auto-healer config, ekco config or NodeHealthCheck that checks any node"
+        "{file} holds no magnum-auto-healer config, ekco config, kured DaemonSet or NodeHealthCheck that checks any node"
     );
     output.manifests(&import.sets)?;
     Ok(Exit::Good)
@@ -94,6 +97,9 @@ impl Import {
                     }
                     self.document(item)?;
                 }
+            }
+            Some("DaemonSet") if kured::container(&document).is_some() => {
+                kured::convert(&document, self)?
             }
             Some("ConfigMap") => self.config_map(&document),
             Some(kind) => self.note(format!("a {kind} in the file is ignored.")),

@@ -46,6 +46,18 @@ impl Settings {
         self.unread.remove(&key).filter(|it| !it.is_null())
     }
 
+    /// Takes a setting as read, if it has such a value.
+    pub fn take_if(&mut self, key: &str, such: impl Fn(&str) -> bool) {
+        if self
+            .unread
+            .get(key)
+            .and_then(Value::as_str)
+            .is_some_and(such)
+        {
+            self.take(key);
+        }
+    }
+
     pub fn text(&mut self, key: &str) -> Result<Option<String>> {
         let value = self.take(key);
         let text = |value| scalar(value).with_context(|| self.must(key, "be a single value"));
