@@ -13,7 +13,7 @@ use crate::support::{apply_ready, gives_reason, in_phase, is_restored, manual, m
 const ELECTED: &[&str] = &["--leader-elect=true", "--lease-duration=20s"];
 
 /// The binary that the sandbox runs as the operator.
-async fn binary() -> Result<PathBuf> {
+pub async fn binary() -> Result<PathBuf> {
     if let Some(path) = std::env::var_os("NODEREPAIR_BIN").filter(|path| !path.is_empty()) {
         return Ok(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path));
     }

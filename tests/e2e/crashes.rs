@@ -114,6 +114,35 @@ async fn a_seeded_crash_at_a_write_to_etcd_changes_nothing() -> Result<()> {
     .await
 }
 
+#[tokio::test]
+#[ignore]
+async fn planned_work_on_a_worker_is_done_once() -> Result<()> {
+    crash_at_every_write(Scenario::new(Role::Worker, State::Live, Step::Reboot).planned()).await
+}
+
+#[tokio::test]
+#[ignore]
+async fn planned_work_on_a_server_is_done_once() -> Result<()> {
+    crash_at_every_write(Scenario::new(Role::ControlPlane, State::Live, Step::Reboot).planned())
+        .await
+}
+
+#[tokio::test]
+#[ignore]
+async fn a_lone_crash_at_a_pod_a_job_or_a_node_repeats_no_planned_work() -> Result<()> {
+    let scenario = Scenario::new(Role::Worker, State::Live, Step::Reboot).planned();
+    let is_new = |it: &Point| {
+        [
+            "POST pods",
+            "POST jobs",
+            "POST noderepairs",
+            "PATCH nodes/*",
+        ]
+        .contains(&&*it.write.call)
+    };
+    crash_once_each(scenario, |points| points.retain(is_new)).await
+}
+
 /// Elsewhere there is no election, since each crash would cost a whole Lease.
 #[tokio::test]
 #[ignore]

@@ -40,6 +40,20 @@ pub async fn apply_ready(sb: &Sandbox, set: Value) -> Result<()> {
         .map(drop)
 }
 
+/// The operator's arguments for reboot pods, in the namespace that the chart makes.
+pub const REBOOT_PODS: &[&str] = &[
+    "--reboot-image=simulated",
+    "--reboot-namespace=noderepair-reboot",
+];
+
+/// Changes for [`workers`] that leave it no provider, with `changes` merged over them.
+pub fn no_provider(changes: Value) -> Value {
+    let mut spec = json!({"repair": {"softReboot": "Pod"}});
+    merge(&mut spec, changes);
+    (spec["provider"], spec["template"]) = (Value::Null, Value::Null);
+    spec
+}
+
 /// A NodeRepair as a person writes one.
 pub fn manual(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "noderepair.dev/v1alpha1", "kind": "NodeRepair", "metadata": {"name": name}, "spec": spec})

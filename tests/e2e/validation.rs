@@ -15,7 +15,31 @@ fn bad_objects() -> Vec<(Value, &'static str)> {
         json!({"health": {"conditions": [rule]}})
     };
     let steps = |steps: &[&str]| json!({"repair": {"steps": steps}});
+    let window = |changes: Value| {
+        let mut window = json!({"start": "22:00", "duration": "1h"});
+        merge(&mut window, changes);
+        json!({"maintenance": {"windows": [window]}})
+    };
+    let hook = json!({"name": "a", "at": "BeforeDrain", "cronJob": "a"});
     let sets = [
+        (window(json!({"days": ["Saturday"]})), "windows[0].days"),
+        (window(json!({"days": []})), "windows[0].days"),
+        (window(json!({"start": "24:00"})), "windows[0].start"),
+        (window(json!({"start": "10pm"})), "windows[0].start"),
+        (window(json!({"duration": "0s"})), "duration must be from"),
+        (
+            json!({"maintenance": {"conditions": [{"type": "Ready", "statuses": ["True"]}]}}),
+            "Ready belongs in",
+        ),
+        (
+            json!({"maintenance": {"conditions": [{"type": "A", "statuses": ["True"], "steps": ["Drain", "Reboot"]}]}}),
+            "only step",
+        ),
+        (json!({"hooks": [hook, hook]}), "must not repeat"),
+        (
+            json!({"repair": {"approval": ["Delete"]}}),
+            "repair.approval",
+        ),
         (json!({"selector": null}), "spec.selector"),
         (json!({"selector": {"matchLabels": null}}), "spec.selector"),
         (

@@ -6,13 +6,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use noderepair_api::Step;
 use noderepair_sandbox::{
-    Builder, Gate, Machine, NodeSpec, PowerAction, Sandbox, Workload, eventually,
+    Builder, Gate, Machine, NodeSpec, PowerAction, Sandbox, Workload, condition, eventually,
+    hook_cron_job,
 };
 use serde_json::{Value, json};
 
 use crate::control_plane::servers;
 use crate::scaling::text;
-use crate::support::{apply_ready, is_patched, manual, merge, repairs_of, workers};
+use crate::support::{REBOOT_PODS, apply_ready, is_patched, manual, merge, repairs_of, workers};
+
+const RUNNER: &str = "runner";
+const WORK_NEEDED: &str = "WorkNeeded";
+const HOOKS: [&str; 3] = ["BeforeDrain", "BeforePower", "BeforeReturn"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
@@ -33,6 +38,8 @@ pub struct Scenario {
     state: State,
     step: Step,
     servers: u32,
+    /// Whether a condition asks for it as planned work, with hooks, and with a pod to reboot.
+    is_planned: bool,
 }
 
 impl Scenario {
@@ -48,12 +55,20 @@ impl Scenario {
             state,
             step,
             servers,
+            is_planned: false,
         }
     }
 
     /// Each run on the control plane takes a server of its own, and `cp-1` is never taken.
     pub fn with_servers(self, servers: u32) -> Self {
         Self { servers, ..self }
+    }
+
+    pub fn planned(self) -> Self {
+        Self {
+            is_planned: true,
+            ..self
+        }
     }
 
     pub fn sandbox(self) -> Builder {
@@ -64,6 +79,7 @@ impl Scenario {
             State::Live => 20,
         };
         let builder = Sandbox::builder().node_grace(Duration::from_secs(grace));
+        let builder = builder.operator_args(if self.is_planned { REBOOT_PODS } else { &[] });
         match self.role {
             Role::Worker => builder.workers(2),
             Role::ControlPlane => builder
@@ -75,7 +91,8 @@ impl Scenario {
 
     /// Whether the operator opens the repair by itself.
     fn is_detected(self) -> bool {
-        self.state == State::Dead && !matches!(self.step, Step::Remove | Step::Drain)
+        self.is_planned
+            || (self.state == State::Dead && !matches!(self.step, Step::Remove | Step::Drain))
     }
 
     /// With no fence, the pod of a dead node is evicted but never stops.
@@ -91,6 +108,23 @@ impl Scenario {
         });
         if self.is_detected() {
             merge(&mut spec, json!({"repair": {"steps": [self.step]}}));
+        }
+        if self.is_planned {
+            sb.add_node(NodeSpec::new(RUNNER)).await?;
+            sb.apply(hook_cron_job("works", RUNNER, Some(0))).await?;
+            let hooks =
+                HOOKS.map(|at| json!({"name": at.to_lowercase(), "at": at, "cronJob": "works"}));
+            let rule = json!({"type": WORK_NEEDED, "statuses": ["True"], "steps": [self.step]});
+            let timer = json!([{"type": "Ready", "statuses": ["Unknown"], "for": "1h"}]);
+            merge(
+                &mut spec,
+                json!({
+                    "health": {"conditions": timer},
+                    "repair": {"softReboot": "Pod", "approval": [self.step]},
+                    "maintenance": {"conditions": [rule], "windows": [{"start": "00:00", "duration": "24h"}]},
+                    "hooks": hooks,
+                }),
+            );
         }
         let set = match self.role {
             Role::Worker => workers(spec),
@@ -137,6 +171,7 @@ pub struct Outcome {
     repairs: Vec<(String, Vec<String>)>,
     power: Vec<PowerAction>,
     is_on: bool,
+    boots: usize,
     has_node: bool,
     has_member: bool,
     in_cluster_status: bool,
@@ -150,6 +185,7 @@ struct Census {
     machines: isize,
     nodes: isize,
     members: isize,
+    hooks: isize,
 }
 
 async fn census(sb: &Sandbox) -> Result<Census> {
@@ -157,6 +193,10 @@ async fn census(sb: &Sandbox) -> Result<Census> {
         sb.etcd().members().await.map(Some)
     });
     Ok(Census {
+        hooks: sb
+            .machine(RUNNER)
+            .map_or(0, |it| it.ended_pods().len())
+            .try_into()?,
         members: members.await?.len().try_into()?,
         launches: sb.cloud().launches().len().try_into()?,
         machines: sb.cloud().machines().len().try_into()?,
@@ -179,7 +219,10 @@ impl Run<'_> {
         let (sb, node) = (self.sb, self.machine.name());
         if self.scenario.is_detected() {
             let gate = sb.hold_writes()?;
-            self.machine.hang();
+            match self.scenario.is_planned {
+                true => self.machine.set_condition(WORK_NEEDED, "True"),
+                false => self.machine.hang(),
+            }
             return Ok(gate);
         }
         if state == State::Dead {
@@ -207,6 +250,12 @@ impl Run<'_> {
             return Ok(self.withdrawn.get());
         };
         let phase = text(&repair["status"]["phase"]);
+        if condition(&repair, "Succeeded")["reason"] == "AwaitingApproval" {
+            let name = text(&repair["metadata"]["name"]);
+            self.sb
+                .patch("noderepair", &name, json!({"spec": {"approved": true}}))
+                .await?;
+        }
         if phase == "Drained" && !self.withdrawn.get() {
             self.sb.delete("noderepair", self.machine.name()).await?;
             self.withdrawn.set(true);
@@ -258,6 +307,9 @@ impl Run<'_> {
             let success = ("Succeeded".to_owned(), vec![step.to_string()]);
             assert_eq!(outcome.repairs, [success]);
         }
+        if self.scenario.is_planned {
+            assert_eq!((outcome.boots, outcome.growth.hooks), (2, 3));
+        }
         assert_eq!(outcome.has_node, !step.retires());
         assert_eq!(outcome.growth.launches, isize::from(step == Step::Replace));
         assert_eq!(outcome.growth.machines, -isize::from(step == Step::Remove));
@@ -291,6 +343,7 @@ impl Run<'_> {
             repairs: repairs_of(sb, node).await?.iter().map(summary).collect(),
             power: self.machine.power_log(),
             is_on: self.machine.is_on(),
+            boots: self.machine.boots(),
             has_node: sb.find("node", node).await?.is_some(),
             has_member: self.has_member().await?,
             in_cluster_status: cluster_status.contains(&format!("{node}:")),
@@ -299,6 +352,7 @@ impl Run<'_> {
                 machines: now.machines - self.before.machines,
                 nodes: now.nodes - self.before.nodes,
                 members: now.members - self.before.members,
+                hooks: now.hooks - self.before.hooks,
             },
             leftovers: leftovers(sb).await?,
         })
@@ -317,6 +371,12 @@ async fn leftovers(sb: &Sandbox) -> Result<Vec<String>> {
         if secret.starts_with("bootstrap-token-") || secret == "kubeadm-certs" {
             found.push(format!("the Secret {secret}"));
         }
+    }
+    for (kind, label) in [
+        ("pods", "noderepair.dev/reboot"),
+        ("jobs", "noderepair.dev/hook"),
+    ] {
+        found.extend(sb.select(kind, label).await?.iter().map(name));
     }
     for repair in sb.list("noderepairs").await? {
         if !repair["metadata"]["finalizers"].is_null() {

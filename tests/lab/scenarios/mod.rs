@@ -5,6 +5,7 @@ mod control_plane;
 mod ledger;
 mod partition;
 mod power_cut;
+mod reboots;
 mod rollout;
 
 use anyhow::Result;
@@ -14,7 +15,7 @@ use crate::lab::Lab;
 
 pub type Scenario = (&'static str, fn(&Lab) -> LocalBoxFuture<'_, Result<()>>);
 
-pub const SCENARIOS: [Scenario; 6] = [
+pub const SCENARIOS: [Scenario; 7] = [
     (
         "power_cut: a worker is replaced, and its StatefulSet's pod moves",
         |lab| Box::pin(power_cut::run(lab)),
@@ -37,5 +38,9 @@ pub const SCENARIOS: [Scenario; 6] = [
     (
         "broken_join: a Ready Node that never joined etcd replaces nothing",
         |lab| Box::pin(broken_join::run(lab)),
+    ),
+    (
+        "reboots: with no provider, one edit reboots every host, and no request fails",
+        |lab| Box::pin(reboots::run(lab)),
     ),
 ];
