@@ -62,6 +62,9 @@ pub const DO_NOT_DISRUPT_BY: &str = "noderepair.dev/do-not-disrupt-by";
 /// On a Node: a repair that is being cancelled, and whose late writes must not reach the Node.
 pub const CANCELLED_BY: &str = "noderepair.dev/cancelled-by";
 
+/// The Node condition that the optional DaemonSet reports.
+pub const REBOOT_REQUIRED: &str = "RebootRequired";
+
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use noderepair_api::conditions::shorten;
 
-use crate::http::scrub;
+use crate::scrub::scrub;
 
 const LONGEST_MESSAGE: usize = 1000;
 

@@ -22,8 +22,10 @@ mod outage;
 mod provider;
 mod redfish;
 mod registry;
+mod scrub;
 mod secret;
 mod throttle;
+mod trust;
 mod webhook;
 
 pub use calls::calls;

@@ -165,6 +165,11 @@ pub struct Machine {
 }
 
 impl Machine {
+    pub fn has_any_address(&self, addresses: &[String]) -> bool {
+        let mut parsed = addresses.iter().filter_map(|it| it.parse::<IpAddr>().ok());
+        parsed.any(|address| self.addresses.contains(&address))
+    }
+
     pub(crate) fn carries(&self, labels: &BTreeMap<String, String>) -> bool {
         let carried = |(key, value)| self.labels.get(key) == Some(value);
         labels.iter().all(carried)

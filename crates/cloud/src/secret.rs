@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use reqwest::Url;
 use secrecy::SecretString;
 
-use crate::http::Trust;
+use crate::trust::Trust;
 use crate::{Error, Result};
 
 /// A Secret's `data`.

@@ -359,7 +359,7 @@ impl Fleet {
 
     /// When a request that got no answer can no longer take effect. A former leader may have sent
     /// it any time until this process took over.
-    pub fn settled_at(&self, requested_at: Time) -> Time {
+    pub fn request_expires_at(&self, requested_at: Time) -> Time {
         requested_at.max(self.leading_since) + SETTLE
     }
 

@@ -13,6 +13,7 @@ mod index;
 pub mod maintenance;
 mod member;
 mod node;
+pub mod planned_work;
 mod set;
 pub mod skew;
 mod tally;

@@ -108,7 +108,7 @@ impl SetState {
         let standing = Standing::of(&self.object.spec.maintenance, node);
         member.is_rebooted = standing.reboot == Reboot::Done;
         self.rebooted += usize::from(member.is_rebooted);
-        if !standing.is_settled() {
+        if !standing.is_idle() {
             self.maintenance.insert(node.name.clone(), standing);
         }
         self.ready += usize::from(node.is_ready());

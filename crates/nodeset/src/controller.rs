@@ -8,16 +8,10 @@ use noderepair_fleet::NodeView;
 use noderepair_provisioning::Machines;
 use noderepair_runtime::{Change, Cluster, Controller, Queue};
 
+use crate::context::Context;
 use crate::readiness::Readiness;
 use crate::reconciler;
 use crate::scans::Scans;
-
-pub(crate) struct Context {
-    pub cluster: Arc<Cluster>,
-    pub machines: Arc<Machines>,
-    pub readiness: Arc<Readiness>,
-    pub scans: Scans,
-}
 
 pub fn controller(
     cluster: Arc<Cluster>,

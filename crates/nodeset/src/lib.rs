@@ -4,6 +4,7 @@
 //! It launches machines to grow. It takes no node away itself: to shrink it opens a Remove, to
 //! roll it opens a Replace, and for planned work it opens a Maintenance repair.
 
+mod context;
 mod controller;
 mod decide;
 mod member_record;

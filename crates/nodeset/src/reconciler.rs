@@ -12,7 +12,7 @@ use noderepair_fleet::{HOUR, Wait};
 use noderepair_provisioning::Order;
 use noderepair_runtime::{ApiError, Next, Reconciler, again};
 
-use crate::controller::Context;
+use crate::context::Context;
 use crate::decide::{Action, Decision, Facts, Query, Snapshot, decide};
 use crate::readiness::Check;
 

@@ -16,7 +16,6 @@ use noderepair_fleet::{Fleet, NodeView, Wait};
 use noderepair_runtime::{Cluster, Flow, Next, known};
 
 use crate::Backends;
-use crate::matching::shares_address;
 
 /// What the cluster has under one node name.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -88,7 +87,7 @@ impl Deletion<'_> {
                 same_machine(&node.provider_id, &machine.provider_id)
             } else {
                 node.name.eq_ignore_ascii_case(&machine.name)
-                    || shares_address(machine, &node.addresses)
+                    || machine.has_any_address(&node.addresses)
             }
         };
         let is_retiring = |node: &NodeView| self.retiring.is_some_and(|it| it.node_uid == node.uid);

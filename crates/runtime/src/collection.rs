@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::ApiError;
-use crate::queue::caller;
+use crate::caller::caller;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// Small, because a page of Nodes is mostly image lists, and sets the peak of memory.

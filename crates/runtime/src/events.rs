@@ -11,7 +11,7 @@ use kube::api::ObjectMeta;
 use kube_runtime::events::{Event, EventType};
 use noderepair_api::conditions::shorten;
 
-use crate::queue::caller;
+use crate::caller::caller;
 use crate::{ApiServer, Collection};
 
 /// What an Event about a Node or a pod is attached to. A Node's namespace is empty.

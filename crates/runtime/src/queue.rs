@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 
 use crate::Cluster;
 use crate::api_error::describe;
+use crate::caller::CONTROLLER;
 
 /// A change that ends a wait wakes its object. This is a safety net, which also brings up to date
 /// which of several obstacles a wait names.
@@ -26,26 +27,6 @@ pub const RESYNC: Duration = Duration::from_secs(600);
 
 /// A reconcile never sleeps, but may spend a provider's whole time-out on a call.
 const RECONCILES_AT_ONCE: u16 = 64;
-
-tokio::task_local! {
-    static CONTROLLER: &'static str;
-}
-
-/// The name under which a call is made: the field manager with `-`, the reporter of Events with
-/// `.dev/`. Outside a reconcile it is the operator's own.
-pub(crate) fn caller(separator: &str) -> String {
-    let name = CONTROLLER.try_with(|name| format!("noderepair{separator}{name}"));
-    name.unwrap_or_else(|_| "noderepair".into())
-}
-
-/// What one controller has done since the process started.
-#[derive(Clone, Copy, Default)]
-pub struct Reconciles {
-    pub count: u64,
-    /// Those that the API server cut short.
-    pub errors: u64,
-    pub seconds: f64,
-}
 
 #[derive(Clone)]
 pub struct Waker(UnboundedSender<String>);

@@ -35,7 +35,7 @@ type Listener<T> = dyn Fn(Option<&T>) + Send + Sync;
 
 pub struct Reflector<T: Resource<DynamicType = ()> + 'static> {
     store: Store<T>,
-    /// Whether the store can be trusted. `None` until the first list has ended.
+    /// Whether the store can be trusted. `None` while a list is awaited.
     health: watch::Receiver<Option<Result<(), ApiError>>>,
     listeners: Arc<Mutex<Vec<Weak<Listener<T>>>>>,
     task: AbortHandle,
@@ -59,7 +59,7 @@ impl<T: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + S
         let listeners = Arc::<Mutex<Vec<Weak<Listener<T>>>>>::default();
         let (store, heard_by) = (writer.as_reader(), listeners.clone());
         let report = move |health, changed: Option<&T>| {
-            sender.send_replace(Some(health));
+            sender.send_replace(health);
             (heard_by.lock()).retain(|it| it.upgrade().map(|hear| hear(changed)).is_some());
         };
         let task = tokio::spawn(async move {
@@ -82,18 +82,18 @@ impl<T: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + S
                     writer.apply_watcher_event(&event);
                     match &event {
                         Event::Init | Event::InitApply(_) => {}
-                        Event::Apply(it) | Event::Delete(it) => report(Ok(()), Some(it)),
+                        Event::Apply(it) | Event::Delete(it) => report(Some(Ok(())), Some(it)),
                         Event::InitDone => {
                             is_listed = true;
-                            report(Ok(()), None);
+                            report(Some(Ok(())), None);
                         }
                     }
                 };
+                // Watches end all the time, so only a refusal or a failed list is a failure.
+                let is_failure = !is_listed || error.code() == Some(403);
                 let verb = if is_listed { "watch" } else { "list" };
-                report(
-                    Err(error.context(format!("{verb} {}", T::plural(&())))),
-                    None,
-                );
+                let error = error.context(format!("{verb} {}", T::plural(&())));
+                report(is_failure.then_some(Err(error)), None);
                 back_off.pause().await;
             }
         });
@@ -125,7 +125,7 @@ impl<T: Resource<DynamicType = ()>> Drop for Reflector<T> {
 }
 
 impl<T: Resource<DynamicType = ()> + Clone> Subscription<T> {
-    /// Waits for the first list, which is itself bounded. The order is steady, for steady messages.
+    /// Waits for any list, which is itself bounded. The order is steady, for steady messages.
     pub async fn items(&self) -> Result<Vec<Arc<T>>, ApiError> {
         let mut health = self.reflector.health.clone();
         match health.wait_for(Option::is_some).await.as_deref() {

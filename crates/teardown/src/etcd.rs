@@ -248,7 +248,13 @@ impl ClusterEtcd {
             Error::Config(why) => self.no_access(&why.to_string()),
             Error::Unavailable(why) => {
                 let message = format!("Cannot {operation}: {why}.");
-                Wait::blocked(Reason::EtcdUnavailable, "etcd", message).back_off()
+                let wait = Wait::failed(
+                    noderepair_fleet::Severity::Blocked,
+                    Reason::EtcdUnavailable,
+                    "etcd",
+                    why,
+                );
+                Wait { message, ..wait }.back_off()
             }
         }
     }

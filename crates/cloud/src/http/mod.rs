@@ -4,21 +4,21 @@ mod failure;
 mod operation;
 mod pages;
 mod path;
-mod scrub;
 
 use std::time::Duration;
 
 use reqwest::header::HeaderMap;
-use reqwest::{Certificate, Client, Method, RequestBuilder, StatusCode, Url};
+use reqwest::{Client, Method, RequestBuilder, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
+pub(crate) use crate::scrub::scrub;
+pub(crate) use crate::trust::Trust;
 pub(crate) use failure::{Answer, Failure, found};
 pub(crate) use operation::{Lane, Operation};
 pub(crate) use pages::Pages;
 pub(crate) use path::path_of;
-pub(crate) use scrub::scrub;
 
 use crate::error::root_cause;
 use crate::secret::is_loopback;
@@ -29,23 +29,6 @@ const TOTAL_TIMEOUT: Duration = Duration::from_secs(15);
 /// Short, because a change sent down a connection that has silently died has an unknown outcome.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_REPLY_BYTES: usize = 4 << 20;
-
-/// Whose certificates a client accepts.
-#[derive(Clone)]
-pub(crate) enum Trust {
-    System,
-    Only(Vec<Certificate>),
-    /// No verification at all, for a user who has asked for that.
-    Anyone,
-}
-
-impl Trust {
-    /// `None` unless the bundle holds a certificate.
-    pub fn only(pem: &[u8]) -> Option<Self> {
-        let authorities = Certificate::from_pem_bundle(pem).ok()?;
-        (!authorities.is_empty()).then_some(Self::Only(authorities))
-    }
-}
 
 /// Calls below one base URL.
 pub(crate) struct Http {

@@ -1,8 +1,8 @@
 //! Planned work: its window, and what it gives way to.
 
 use noderepair_api::{NodeRepair, Reason, Time, Trigger, conditions};
-use noderepair_fleet::maintenance::{self, Standing};
-use noderepair_fleet::{Wait, window};
+use noderepair_fleet::maintenance::Standing;
+use noderepair_fleet::{Wait, planned_work, window};
 
 use crate::Repair;
 
@@ -18,7 +18,7 @@ pub fn obstacle(repair: &Repair) -> Option<Wait> {
     let set = repair
         .set_state()
         .filter(|_| repair.object.is_maintenance())?;
-    maintenance::obstacle(set, repair.repairs, repair.now)
+    planned_work::obstacle(set, repair.repairs, repair.now)
 }
 
 /// Whether it has done nothing that it could not take back and try again later.

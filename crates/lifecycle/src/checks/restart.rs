@@ -23,7 +23,7 @@ const MOST_TRIES: u32 = 3;
 pub fn await_request<A>(repair: &Repair, request: Option<&Request>, wait: Wait) -> Flow<A> {
     let expiry = request.map(|it| match it.accepted_at {
         Some(_) => it.requested_at + PATIENCE,
-        None => repair.fleet.settled_at(it.requested_at),
+        None => repair.fleet.request_expires_at(it.requested_at),
     });
     let expiry = expiry.filter(|it| repair.now < *it);
     unless(expiry.map(|it| wait.poll().until(it)))

@@ -84,8 +84,8 @@ pub fn claim_successor(draft: &mut Draft) -> Flow {
         return claim(draft, group, newcomer, false);
     }
     // The request was lost, or an autoscaler has taken the growth back.
-    let is_settled = draft.now >= draft.fleet.settled_at(asked);
-    if recorded.growth.is_some() && group.desired <= recorded.desired && is_settled {
+    let is_idle = draft.now >= draft.fleet.request_expires_at(asked);
+    if recorded.growth.is_some() && group.desired <= recorded.desired && is_idle {
         record(draft).growth = None;
         return Break(Next::Store);
     }
@@ -199,11 +199,11 @@ pub fn undo(draft: &mut Draft) -> Flow {
         return claim(draft, group, newcomer, true);
     }
     // Lowering the size while a machine is starting would let the group pick a victim of its own.
-    let settled_at = match grown && group.failure.is_none() {
+    let expires_at = match grown && group.failure.is_none() {
         true => growth.requested_at + PATIENCE,
-        false => draft.fleet.settled_at(growth.requested_at),
+        false => draft.fleet.request_expires_at(growth.requested_at),
     };
-    if draft.now < settled_at {
+    if draft.now < expires_at {
         let message = format!(
             "Waiting for group {} to show what came of its growth, so that it can be undone.",
             group.id

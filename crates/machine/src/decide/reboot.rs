@@ -87,10 +87,10 @@ fn request_restart(draft: &mut Draft) -> Flow {
 /// A reboot whose outcome cannot be learnt is neither repeated nor escalated.
 fn resolve_lost_restart(draft: &mut Draft, request: &Request) -> Flow {
     let id = &draft.status.target.provider_id;
-    let settled_at = draft.fleet.settled_at(request.requested_at);
+    let expires_at = draft.fleet.request_expires_at(request.requested_at);
     // A node that is well again does not stay cordoned for as long as the provider is down.
     let stable_at = draft.rebooted_node().and_then(|node| draft.stable_at(node));
-    let has_recovered = stable_at.is_some_and(|at| draft.now >= at.max(settled_at));
+    let has_recovered = stable_at.is_some_and(|at| draft.now >= at.max(expires_at));
     let read = || {
         machine::find(draft)?;
         restart::restarts_since(draft, request)
@@ -112,12 +112,12 @@ fn resolve_lost_restart(draft: &mut Draft, request: &Request) -> Flow {
             return Break(wait.back_off().into());
         }
         Some(restarts) if !restarts.is_empty() => {}
-        Some(_) if draft.now < settled_at => {
+        Some(_) if draft.now < expires_at => {
             let message = format!(
                 "The request to restart machine {id} got no answer. Waiting to learn whether it arrived."
             );
             let wait = Wait::blocked(Reason::ProviderUnavailable, "the provider", message);
-            return Break(wait.back_off().until(settled_at).into());
+            return Break(wait.back_off().until(expires_at).into());
         }
         Some(_) => {
             draft.progress().reboot = None;

@@ -8,15 +8,13 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
-use noderepair_api::Duration;
 use noderepair_api::conditions::moment;
+use noderepair_api::{Duration, keys};
 use noderepair_runtime::bounded;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{connect, logging};
-
-pub const CONDITION: &str = "RebootRequired";
 
 /// Debian's and Ubuntu's, and SUSE's.
 const SENTINELS: [&str; 2] = ["run/reboot-required", "run/reboot-needed"];
@@ -69,7 +67,7 @@ pub async fn run(choice: &connect::Choice, options: Options) -> Result<()> {
         if condition["status"] != status {
             tracing::info!(status, "{message}");
             let now = moment(chrono::Utc::now());
-            condition = json!({"type": CONDITION, "status": status, "reason": reason, "message": message, "lastTransitionTime": now});
+            condition = json!({"type": keys::REBOOT_REQUIRED, "status": status, "reason": reason, "message": message, "lastTransitionTime": now});
             looks_left = 0;
         }
         if looks_left == 0 {

@@ -2,8 +2,8 @@
 
 use noderepair_api::keys;
 use noderepair_fleet::Wait;
-use noderepair_provisioning::launch;
-use noderepair_runtime::{ApiError, audit};
+use noderepair_provisioning::{Failure, launch};
+use noderepair_runtime::audit;
 use serde_json::json;
 
 use super::{SetReconciler, order};
@@ -20,8 +20,10 @@ impl SetReconciler<'_> {
                 machines.act(action, launch, &order, facts).await;
             }
         } else {
-            let result = self.perform(&action).await.map_err(Wait::api_unavailable);
-            self.facts.tried.note(action, result.err());
+            let result = self.perform(&action).await;
+            self.facts
+                .tried
+                .note(action, result.err().map(|it| it.wait));
         }
         self.forget_outdated();
     }
@@ -46,7 +48,7 @@ impl SetReconciler<'_> {
         self.facts.fresh_machines = false;
     }
 
-    async fn perform(&self, action: &Action) -> Result<(), ApiError> {
+    async fn perform(&self, action: &Action) -> Result<(), Failure> {
         let cluster = &self.context.cluster;
         match action {
             Action::Open(repairs) => {
@@ -87,8 +89,7 @@ impl SetReconciler<'_> {
             }
             Action::SetVersion(version) => {
                 let bootstrap = &self.context.machines.backends.bootstrap;
-                let written = bootstrap.set_version(self.name, version).await;
-                written.map_err(|error| ApiError::new(error.to_string()))?;
+                bootstrap.set_version(self.name, version).await?;
             }
             Action::Launch(..) => {}
         }

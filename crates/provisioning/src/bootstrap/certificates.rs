@@ -32,7 +32,7 @@ pub(super) struct Certificates(pub BTreeMap<&'static str, SecretString>);
 impl Certificates {
     pub fn verified(stored: &Stored, configuration: &Value, ca_hashes: &[String]) -> Result<Self> {
         if !is_set(&configuration["controlPlaneEndpoint"]) {
-            return Err(BootstrapError(format!(
+            return Err(BootstrapError::new(format!(
                 "{SOURCE} has no controlPlaneEndpoint, without which kubeadm adds no \
                  control-plane node; give the cluster a stable address"
             )));
@@ -115,7 +115,8 @@ mod tests {
         entries.extend(changes);
         let configuration = json!({"controlPlaneEndpoint": "api:6443", "etcd": etcd});
         let pins = [pin(&own.signing_key.subject_public_key_info())];
-        Certificates::verified(&Stored::of(&entries), &configuration, &pins).map_err(|it| it.0)
+        Certificates::verified(&Stored::of(&entries), &configuration, &pins)
+            .map_err(|it| it.message)
     }
 
     #[test]
@@ -157,6 +158,12 @@ mod tests {
     #[test]
     fn a_cluster_without_a_stable_address_is_refused() {
         let refusal = Certificates::verified(&Stored::of(&[]), &json!({}), &[]);
-        assert!(refusal.err().unwrap().0.contains("controlPlaneEndpoint"));
+        assert!(
+            refusal
+                .err()
+                .unwrap()
+                .message
+                .contains("controlPlaneEndpoint")
+        );
     }
 }

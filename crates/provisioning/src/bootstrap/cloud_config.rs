@@ -112,7 +112,7 @@ pub(super) fn yaml(value: &Value) -> Result<String> {
     // Long lines stay whole, to be found by grep on the machine.
     let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
     serde_saphyr::to_string_with_options(value, options)
-        .map_err(|error| BootstrapError(format!("cannot render YAML: {error}")))
+        .map_err(|error| BootstrapError::new(format!("cannot render YAML: {error}")))
 }
 
 #[cfg(test)]

@@ -31,15 +31,16 @@ impl ClusterInfo {
     pub async fn read(client: &kube::Client) -> Result<Self> {
         let maps = Api::<ConfigMap>::namespaced(client.clone(), "kube-public");
         let map = bounded(maps.get("cluster-info")).await.map_err(|error| {
-            BootstrapError(if error.is_not_found() {
+            BootstrapError::new(if error.is_not_found() {
                 format!("{SOURCE} does not exist; {FIX}")
             } else {
                 format!("cannot read {SOURCE}: {error}")
             })
+            .caused_by(&error)
         })?;
         let kubeconfig = map.data.unwrap_or_default().remove("kubeconfig");
         Self::parse(&kubeconfig.unwrap_or_default())
-            .map_err(|problem| BootstrapError(format!("{SOURCE} {problem}; {FIX}")))
+            .map_err(|problem| BootstrapError::new(format!("{SOURCE} {problem}; {FIX}")))
     }
 
     fn parse(kubeconfig: &str) -> Result<Self, &'static str> {
@@ -62,7 +63,7 @@ impl ClusterInfo {
 
 pub(super) async fn server_version(client: &kube::Client) -> Result<String> {
     let version = bounded(client.apiserver_version()).await.map_err(|error| {
-        BootstrapError(format!("cannot read the API server's version: {error}"))
+        BootstrapError::new(format!("cannot read the API server's version: {error}"))
     })?;
     Ok(version.git_version)
 }

@@ -43,7 +43,7 @@ impl<'a> Installation<'a> {
         version: String,
     ) -> Result<Self> {
         if !version.contains("+k3s") {
-            return Err(BootstrapError(format!(
+            return Err(BootstrapError::new(format!(
                 "{version} names no k3s release; set template.version to one, such as {version}+k3s1"
             )));
         }
@@ -113,7 +113,8 @@ fn add_taints(config: &mut Map<String, Value>, taints: &[TemplateTaint]) {
 }
 
 fn extra_config(text: &str) -> Result<Map<String, Value>> {
-    let unreadable = |why| BootstrapError(format!("{FIELD}.config is not a YAML mapping: {why}"));
+    let unreadable =
+        |why| BootstrapError::new(format!("{FIELD}.config is not a YAML mapping: {why}"));
     let config = noderepair_api::yaml::document(text.as_bytes()).map_err(unreadable)?;
     let config: Map<String, Value> = config.unwrap_or_default();
     // k3s turns each key into a flag, and reads a trailing plus as "append".
@@ -121,7 +122,7 @@ fn extra_config(text: &str) -> Result<Map<String, Value>> {
         .keys()
         .filter_map(|key| key.trim_start_matches('-').split(['+', '=']).next());
     match flags.find(|flag| RESERVED.contains(flag)) {
-        Some(flag) => Err(BootstrapError(format!(
+        Some(flag) => Err(BootstrapError::new(format!(
             "{FIELD}.config must not set {flag}: a new machine always joins, under its own \
              name, by the url and token in secretRef"
         ))),
@@ -155,7 +156,10 @@ mod tests {
         let k3s = serde_json::from_value(k3s).unwrap();
         let stored = Stored::of(&[("url", URL), ("token", token)]);
         let installation = Installation::new(&k3s, role, &[], &stored, "v1.34.3+k3s1".into());
-        let text = installation.map_err(|it| it.0)?.render("cp-a").unwrap();
+        let text = installation
+            .map_err(|it| it.message)?
+            .render("cp-a")
+            .unwrap();
         let document: Value = serde_saphyr::from_str(text.expose_secret()).unwrap();
         let config = document["write_files"][0]["content"].as_str().unwrap();
         let script = document["runcmd"][0][2].as_str().unwrap();
@@ -208,7 +212,13 @@ mod tests {
         let k3s = serde_json::from_value(json!({"secretRef": {"name": "k3s"}})).unwrap();
         let stored = Stored::of(&[("url", URL), ("token", "secret")]);
         let refusal = Installation::new(&k3s, Role::Worker, &[], &stored, "v1.34.3".into());
-        assert!(refusal.err().unwrap().0.contains("set template.version"));
+        assert!(
+            refusal
+                .err()
+                .unwrap()
+                .message
+                .contains("set template.version")
+        );
     }
 
     #[test]

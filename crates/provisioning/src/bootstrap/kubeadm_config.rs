@@ -22,13 +22,15 @@ fn maps(client: &Client) -> Collection<ConfigMap> {
 /// The ConfigMap, and the mapping in it.
 pub(super) async fn read(client: &Client) -> Result<(ConfigMap, Value)> {
     let found = find(client).await?;
-    found.ok_or_else(|| BootstrapError(format!("{SOURCE} does not exist")))
+    found.ok_or_else(|| BootstrapError::new(format!("{SOURCE} does not exist")))
 }
 
 /// The same, or `None` in a cluster that kubeadm did not make.
 pub(super) async fn find(client: &Client) -> Result<Option<(ConfigMap, Value)>> {
     let map = maps(client).get(NAME).await;
-    let map = map.map_err(|error| BootstrapError(format!("cannot read {SOURCE}: {error}")))?;
+    let map = map.map_err(|error| {
+        BootstrapError::new(format!("cannot read {SOURCE}: {error}")).caused_by(&error)
+    })?;
     let Some(map) = map else {
         return Ok(None);
     };
@@ -36,7 +38,7 @@ pub(super) async fn find(client: &Client) -> Result<Option<(ConfigMap, Value)>> 
     let configuration = text
         .and_then(|text| noderepair_api::yaml::document(text.as_bytes()).ok()?)
         .filter(Value::is_object)
-        .ok_or_else(|| BootstrapError(format!("{SOURCE} has no readable {KEY}")))?;
+        .ok_or_else(|| BootstrapError::new(format!("{SOURCE} has no readable {KEY}")))?;
     Ok(Some((map, configuration)))
 }
 
@@ -62,7 +64,7 @@ pub async fn set_version(client: &Client, by: &str, version: &str) -> Result<()>
     });
     let patched: Result<_, ApiError> = maps(client).patch(NAME, patch).await;
     audit(by, "set kubeadm's version", version, &patched);
-    patched
-        .map(drop)
-        .map_err(|error| BootstrapError(format!("cannot set {VERSION} in {SOURCE}: {error}")))
+    patched.map(drop).map_err(|error| {
+        BootstrapError::new(format!("cannot set {VERSION} in {SOURCE}: {error}")).caused_by(&error)
+    })
 }

@@ -18,6 +18,7 @@ use noderepair_api::{
     CustomBootstrap, K3sBootstrap, KubeadmBootstrap, Reason, Role, SecretRef, Template,
 };
 use noderepair_fleet::{Severity, Wait, skew};
+use noderepair_runtime::ApiError;
 use noderepair_runtime::Kube;
 use noderepair_teardown::etcd::Etcd;
 use parking_lot::Mutex;
@@ -37,9 +38,28 @@ const USER_DATA_KEY: &str = "userData";
 const VERSION_PLACEHOLDER: &str = "@KUBERNETES_VERSION@";
 
 /// Why a machine could not join, and what would mend that. Never holds a secret.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct BootstrapError(pub String);
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct BootstrapError {
+    pub message: String,
+    source: Option<ApiError>,
+}
+
+impl BootstrapError {
+    pub fn new(message: String) -> Self {
+        Self {
+            message,
+            source: None,
+        }
+    }
+
+    fn caused_by(self, source: &ApiError) -> Self {
+        Self {
+            source: Some(source.clone()),
+            ..self
+        }
+    }
+}
 
 type Result<T, E = BootstrapError> = std::result::Result<T, E>;
 
@@ -208,7 +228,7 @@ impl Bootstrapper {
         if skew::minor(&version).is_some() && version.chars().all(is_plain) {
             return Ok(version);
         }
-        Err(BootstrapError(format!(
+        Err(BootstrapError::new(format!(
             "{version:?} is not a Kubernetes version; set template.version"
         )))
     }
@@ -223,7 +243,7 @@ impl Bootstrapper {
                 let stored = self.stored(secret, &content).await?;
                 stored.text(USER_DATA_KEY).map(fill)
             }
-            _ => Err(BootstrapError(
+            _ => Err(BootstrapError::new(
                 "template.bootstrap.custom must set exactly one of: userData, userDataSecretRef"
                     .into(),
             )),
@@ -243,7 +263,7 @@ impl Bootstrapper {
         let Some(secret) = &kubeadm.certificates_secret_ref else {
             let why =
                 "the role ControlPlane needs template.bootstrap.kubeadm.certificatesSecretRef";
-            return Err(BootstrapError(why.into()));
+            return Err(BootstrapError::new(why.into()));
         };
         let content = "the cluster's shared certificates";
         let stored = self.stored(secret, content).await?;
@@ -273,7 +293,7 @@ fn method(template: &Template) -> Result<Method<'_>> {
         (Some(kubeadm), None, None) => Ok(Method::Kubeadm(kubeadm)),
         (None, Some(k3s), None) => Ok(Method::K3s(k3s)),
         (None, None, Some(custom)) => Ok(Method::Custom(custom)),
-        _ => Err(BootstrapError(
+        _ => Err(BootstrapError::new(
             "template.bootstrap must set exactly one of: kubeadm, k3s, custom".into(),
         )),
     }

@@ -96,7 +96,7 @@ impl Bootstrapper {
                 .into(),
             Err(error) => return Err(error.into()),
         };
-        Err(BootstrapError(format!(
+        Err(BootstrapError::new(format!(
             "An API server that kubeadm {version} sets up needs the ClusterRoleBinding {KUBELET_BINDING}, \
              or kubectl logs and exec fail. {problem}"
         ))

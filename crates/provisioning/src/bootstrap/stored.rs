@@ -25,11 +25,12 @@ impl Stored {
         let shown = format!("Secret {namespace}/{name}");
         let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
         let secret = bounded(secrets.get(name)).await.map_err(|error| {
-            BootstrapError(if error.is_not_found() {
+            BootstrapError::new(if error.is_not_found() {
                 format!("{shown} does not exist; create it with {content}")
             } else {
                 format!("cannot read {shown}: {error}")
             })
+            .caused_by(&error)
         })?;
         let data = secret.data.unwrap_or_default();
         Ok(Self { shown, data })
@@ -45,7 +46,7 @@ impl Stored {
     }
 
     pub fn flaw(&self, key: &str, problem: &str) -> BootstrapError {
-        BootstrapError(format!("{}: key \"{key}\" {problem}", self.shown))
+        BootstrapError::new(format!("{}: key \"{key}\" {problem}", self.shown))
     }
 
     #[cfg(test)]

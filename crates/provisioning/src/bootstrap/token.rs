@@ -58,7 +58,10 @@ impl Tokens {
         let secret = new_secret(&join)?;
         let name = secret.name_any();
         // These errors leave out the random name, so that a condition showing one stays still.
-        let steady = |error: BootstrapError| BootstrapError(error.0.replace(&name, "<token>"));
+        let steady = |error: BootstrapError| BootstrapError {
+            message: error.message.replace(&name, "<token>"),
+            ..error
+        };
         let created = bounded(self.secrets.create(&DRY_RUN, &secret)).await;
         created.map_err(|error| steady(failed("create", &error)))?;
         self.read(&name).await.map_err(steady)?;
@@ -88,7 +91,7 @@ impl Tokens {
                 certificate_key: field(&secret, CERTIFICATE_KEY).map(Into::into),
                 owner: secret.owner_ref(&()),
             }),
-            _ => Err(BootstrapError(format!(
+            _ => Err(BootstrapError::new(format!(
                 "Secret {NAMESPACE}/{name} has no valid token-secret; delete it to get a new one"
             ))),
         }
@@ -113,7 +116,7 @@ impl Tokens {
     async fn renew(&self, secret: Secret, join: &Join<'_>) -> Result<Secret> {
         let name = secret.name_any();
         if !belongs_to(&secret, join.launch_token) {
-            return Err(BootstrapError(format!(
+            return Err(BootstrapError::new(format!(
                 "Secret {NAMESPACE}/{name} is someone else's bootstrap token, with the ID that \
                  this launch needs; delete it if it is unused, or start the repair again"
             )));
@@ -177,7 +180,7 @@ fn new_secret(join: &Join<'_>) -> Result<Secret> {
 fn token_id(launch_token: &str) -> Result<&str> {
     let id = launch_token.get(..ID_LENGTH);
     id.filter(|_| is_token_text(launch_token)).ok_or_else(|| {
-        BootstrapError(format!(
+        BootstrapError::new(format!(
             "launch token {launch_token:?} must be {ID_LENGTH} or more characters of a-z and 0-9"
         ))
     })
@@ -211,10 +214,11 @@ fn random_text(length: usize) -> String {
 }
 
 fn failed(verb: &str, error: &ApiError) -> BootstrapError {
-    BootstrapError(format!(
+    BootstrapError::new(format!(
         "cannot {verb} a bootstrap token: {error}; kubeadm bootstrap needs get, create, patch \
          and delete on Secrets in {NAMESPACE}"
     ))
+    .caused_by(error)
 }
 
 fn audit(action: &str, secret: &str, launch: &str) {

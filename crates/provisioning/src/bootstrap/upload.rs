@@ -34,7 +34,7 @@ pub(super) async fn publish<'a>(
     token: &'a Token,
 ) -> Result<&'a SecretString> {
     let unusable = || {
-        BootstrapError("the launch's bootstrap token has no valid certificate-key; delete its Secret in kube-system to get a new one".into())
+        BootstrapError::new("the launch's bootstrap token has no valid certificate-key; delete its Secret in kube-system to get a new one".into())
     };
     let key = token.certificate_key.as_ref().ok_or_else(unusable)?;
     let mut secret = Secret {
@@ -134,8 +134,9 @@ fn named(name: &str) -> ObjectMeta {
 }
 
 fn failed(kind: &str, name: &str, error: &ApiError) -> BootstrapError {
-    BootstrapError(format!(
+    BootstrapError::new(format!(
         "cannot write {kind} {NAMESPACE}/{name}: {error}; a control-plane join needs get and \
          create on Roles, RoleBindings and Secrets in {NAMESPACE}, and delete on Secrets"
     ))
+    .caused_by(error)
 }

@@ -265,10 +265,10 @@ fn found(launch: &mut Launch, machine: &Machine, now: Time) {
     }
 }
 
-fn await_outcome(launch: &Launch, settled_at: Time) -> Wait {
-    let (name, by) = (&launch.name, moment(settled_at));
+fn await_outcome(launch: &Launch, expires_at: Time) -> Wait {
+    let (name, by) = (&launch.name, moment(expires_at));
     let wait = |message: String| {
-        Wait::blocked(Reason::ProviderUnavailable, "the provider", message).until(settled_at)
+        Wait::blocked(Reason::ProviderUnavailable, "the provider", message).until(expires_at)
     };
     match launch.message.as_str() {
         "" => wait(format!(
@@ -312,8 +312,8 @@ impl Snapshot<'_> {
         let Some(requested_at) = launch.requested_at.filter(|_| is_lost) else {
             return Continue(());
         };
-        let settled_at = self.fleet.settled_at(requested_at);
-        let is_unsettled = self.now < settled_at;
+        let expires_at = self.fleet.request_expires_at(requested_at);
+        let may_yet_arrive = self.now < expires_at;
         // A provider that is failing is asked at once, and then when its answer proves something.
         let location = launch.location.clone();
         let is_new = self
@@ -321,12 +321,12 @@ impl Snapshot<'_> {
             .tried
             .first::<Query>(Action::Create { location })
             .is_break();
-        if is_unsettled && !is_new && !launch.message.is_empty() {
-            return Break(await_outcome(launch, settled_at).into());
+        if may_yet_arrive && !is_new && !launch.message.is_empty() {
+            return Break(await_outcome(launch, expires_at).into());
         }
         match self.machine()? {
             Some(machine) => found(launch, machine, self.now),
-            None if is_unsettled => return Break(await_outcome(launch, settled_at).into()),
+            None if may_yet_arrive => return Break(await_outcome(launch, expires_at).into()),
             None => {
                 self.prove_gone(launch)?;
                 return self.trace_by_node(launch);

@@ -2,8 +2,6 @@
 
 mod task;
 
-use std::net::IpAddr;
-
 use noderepair_api::conditions::{moment, some_of};
 use noderepair_api::{Duration, Reason, Target, keys};
 use noderepair_cloud::Machine;
@@ -14,18 +12,13 @@ pub use task::run;
 /// A Node's timestamp is cut to the second. Booting takes longer than clocks usually differ by.
 const ROUNDING: Duration = Duration::seconds(2);
 
-pub fn shares_address(machine: &Machine, addresses: &[String]) -> bool {
-    let mut parsed = addresses.iter().filter_map(|it| it.parse::<IpAddr>().ok());
-    parsed.any(|address| machine.addresses.contains(&address))
-}
-
 /// The one machine, of those that go by the node's name, that the node is.
 pub fn pick<'a>(node: &Target, named: &'a [Machine]) -> Result<&'a Machine, Wait> {
     // A webhook may know the ID as it stands.
     if let Some(machine) = named.iter().find(|it| it.provider_id == node.provider_id) {
         return Ok(machine);
     }
-    let at_address = |machine: &&Machine| shares_address(machine, &node.addresses);
+    let at_address = |machine: &&Machine| machine.has_any_address(&node.addresses);
     let matches: Vec<_> = named.iter().filter(at_address).collect();
     let why = match matches[..] {
         [] if named.is_empty() => "the provider has no machine of that name".into(),

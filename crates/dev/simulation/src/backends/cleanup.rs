@@ -143,7 +143,7 @@ impl Rook for Model {
 }
 
 fn unusable(error: ApiError) -> BootstrapError {
-    BootstrapError(error.to_string())
+    BootstrapError::new(error.to_string())
 }
 
 #[async_trait]

@@ -13,23 +13,23 @@ const LEAST: Duration = Duration::seconds(30);
 pub fn check(snapshot: &Snapshot, report: &mut Report) {
     for (name, set) in snapshot.fleet.sets() {
         let nodes: Vec<_> = set.nodes().map(|node| &**node).collect();
-        for doubt in doubts(&set.object.spec, &nodes) {
-            report.warn(format!("NodeSet {name}: {doubt}."));
+        for warning in warnings(&set.object.spec, &nodes) {
+            report.warn(format!("NodeSet {name}: {warning}."));
         }
     }
     report.otherwise("No condition, timer or limit looks like a mistake.");
 }
 
-fn doubts(spec: &NodeSetSpec, nodes: &[&NodeView]) -> Vec<String> {
+fn warnings(spec: &NodeSetSpec, nodes: &[&NodeView]) -> Vec<String> {
     [conditions(spec, nodes), timers(spec), limits(spec)].concat()
 }
 
 fn conditions(spec: &NodeSetSpec, nodes: &[&NodeView]) -> Vec<String> {
     let rules = &spec.health.conditions;
-    let mut doubts = Vec::new();
+    let mut warnings = Vec::new();
     let mut ready = rules.iter().filter(|rule| rule.type_ == "Ready");
     if !ready.any(|rule| rule.statuses.contains(&Status::Unknown)) {
-        doubts.push("health.conditions does not list Ready as Unknown, so a node that dies is not repaired. A list replaces the default, and does not add to it".into());
+        warnings.push("health.conditions does not list Ready as Unknown, so a node that dies is not repaired. A list replaces the default, and does not add to it".into());
     }
     let planned = spec.maintenance.conditions.iter().map(|rule| &rule.type_);
     let types: BTreeSet<_> = rules
@@ -39,12 +39,12 @@ fn conditions(spec: &NodeSetSpec, nodes: &[&NodeView]) -> Vec<String> {
         .collect();
     for type_ in types {
         if !nodes.is_empty() && nodes.iter().all(|node| node.condition(type_).is_none()) {
-            doubts.push(format!(
+            warnings.push(format!(
                 "none of its nodes reports the condition {type_}. Check the spelling, and that whatever sets it is running"
             ));
         }
     }
-    doubts
+    warnings
 }
 
 fn timers(spec: &NodeSetSpec) -> Vec<String> {
@@ -201,7 +201,7 @@ mod tests {
             ),
             (json!({"rollout": {"maxSurge": 0}}), Some("maxSurge is 0")),
         ] {
-            let found = doubts(&set_spec(spec.clone()), &[&node]);
+            let found = warnings(&set_spec(spec.clone()), &[&node]);
             assert_eq!(found.len(), expected.iter().len(), "{spec}: {found:?}");
             assert!(expected.is_none_or(|it| found[0].contains(it)), "{found:?}");
         }

@@ -6,7 +6,6 @@ use noderepair_fleet::window::{self, State};
 use serde_json::{Map, Value, json};
 
 use super::{Import, Settings};
-use crate::host::reboot_required::CONDITION;
 
 const DAY: i64 = 24 * 60;
 
@@ -88,7 +87,7 @@ pub fn convert(daemon_set: &Value, import: &mut Import) -> Result<()> {
         "selector": selector(&daemon_set["spec"]["template"]["spec"])?,
         "health": {"openRepairs": false},
         "repair": {"softReboot": "Pod", "drain": {"barePods": "Evict"}},
-        "maintenance": {"conditions": [{"type": CONDITION, "statuses": ["True"], "steps": ["Reboot"]}]},
+        "maintenance": {"conditions": [{"type": keys::REBOOT_REQUIRED, "statuses": ["True"], "steps": ["Reboot"]}]},
     });
     let windows = windows(&mut flags)?;
     if !windows.is_empty() {

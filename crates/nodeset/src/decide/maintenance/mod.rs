@@ -10,8 +10,8 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::some_of;
 use noderepair_api::{NodeRepair, Phase, Reason, Step, Trigger};
-use noderepair_fleet::maintenance::{self, Reboot, Standing};
-use noderepair_fleet::{NodeView, Wait};
+use noderepair_fleet::maintenance::{Reboot, Standing};
+use noderepair_fleet::{NodeView, Wait, planned_work};
 use noderepair_runtime::{Next, unless};
 use noderepair_teardown::etcd::Match;
 
@@ -171,7 +171,7 @@ impl<'a> Set<'a> {
                 .obstacle()
                 .filter(|it| it.reason == Reason::WindowInvalid)
         }))?;
-        unless(maintenance::obstacle(self.state, self.repairs, self.now))?;
+        unless(planned_work::obstacle(self.state, self.repairs, self.now))?;
         unless(self.state.circuit_breaker(self.now))?;
         // Only a recorded boot can show that the work is done.
         unless(

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use noderepair_api::conditions::{self, STALLED, some_of};
 use noderepair_api::{MaintenanceStatus, Mode, Reason};
-use noderepair_fleet::maintenance::{self, Reboot, Standing};
+use noderepair_fleet::maintenance::{Reboot, Standing};
+use noderepair_fleet::planned_work;
 use noderepair_fleet::{Wait, window};
 
 use crate::decide::Set;
@@ -66,7 +67,7 @@ impl Set<'_> {
             _ => format!("{pending} due"),
         };
         let mut next_window = None;
-        if let Some(failed) = maintenance::stopped_by(self.name, self.repairs) {
+        if let Some(failed) = planned_work::stopped_by(self.name, self.repairs) {
             progress += &format!(", stopped at {}", failed.node_name());
         } else if let (window::State::Closed { until, local }, 1..) = (self.window(), pending) {
             progress += &format!(", next window {local}");
@@ -107,7 +108,7 @@ impl Set<'_> {
         });
         let is_idle = open.iter().all(|it| !it.is_acting());
         let waits = itertools::chain!(
-            maintenance::obstacle(self.state, self.repairs, self.now),
+            planned_work::obstacle(self.state, self.repairs, self.now),
             stalled,
             self.fleet.paused(Some(self.object)),
             self.maintenance_waits
@@ -162,7 +163,7 @@ impl Set<'_> {
         }
         let obstacles = [
             self.window().obstacle(),
-            maintenance::obstacle(self.state, self.repairs, self.now),
+            planned_work::obstacle(self.state, self.repairs, self.now),
         ];
         let obstacles = obstacles.into_iter().flatten().filter(|_| !due.is_empty());
         lines.extend(obstacles.map(|it| format!("blocked: {}", it.message)));

@@ -156,11 +156,11 @@ fn a_missing_toolbox_holds_only_a_node_with_osds() {
 
 #[test]
 fn a_node_name_that_is_a_serving_hosts_label_stays_in_the_node_list() {
-    let namesake = Daemon {
+    let recreated = Daemon {
         crush_host: Some("node-a".into()),
         ..osd(1, "node-a")
     };
-    let mut facts = facts([namesake]).with_map(&[], None);
+    let mut facts = facts([recreated]).with_map(&[], None);
     let storage = json!({"nodes": [{"name": "node-a"}]});
     let cluster = from_value(json!({"metadata": {"name": "c"}, "spec": {"storage": storage}}));
     facts.clusters.insert(NS.into(), Ok(vec![cluster.unwrap()]));
