@@ -149,6 +149,26 @@ async fn hooks_run_once_in_order_and_a_failed_one_again_when_deleted(
     .map(drop)
 }
 
+async fn a_node_that_comes_back_late_passes_its_hook_first(sb: &Sandbox) -> Result<()> {
+    let spec = json!({"health": {"openRepairs": false}, "repair": {"rebootTimeout": "1s"}, "hooks": [hook("tardy", "BeforeReturn", "waits")]});
+    let (_, [machine]) = Pool::start(sb, "tardy", spec).await?;
+    machine.set_lasting_condition("Ready", "False");
+    sb.apply(manual("tardy-1", json!({"steps": ["Reboot"]})))
+        .await?;
+    in_phase(sb, "tardy-1", "Failed").await?;
+    machine.set_lasting_condition("Ready", "True");
+    eventually("its Job is made", async || {
+        Ok(jobs_of(sb, "tardy-1").await?.pop())
+    })
+    .await?;
+    ensure!(!is_restored(sb, "tardy-1").await?);
+    end_job(sb, "tardy", "0").await?;
+    eventually("it is uncordoned", async || {
+        is_restored(sb, "tardy-1").await
+    })
+    .await
+}
+
 async fn a_dead_node_is_fenced_at_the_timeout_and_only_the_rest_waits(sb: &Sandbox) -> Result<()> {
     let mut slow = hook("slow", "BeforePower", "waits");
     slow["timeout"] = "2s".into();
@@ -293,6 +313,7 @@ async fn people_and_their_own_steps_have_their_say() -> Result<()> {
             a_scale_down_and_a_replacement_wait_for_approval_and_block_nothing(sb),
             hooks_run_once_in_order_and_a_failed_one_again_when_deleted(sb, runner),
             a_dead_node_is_fenced_at_the_timeout_and_only_the_rest_waits(sb),
+            a_node_that_comes_back_late_passes_its_hook_first(sb),
             a_drain_runs_its_last_hook_before_the_uncordon(sb, runner),
             messages_stay_text_and_a_silent_service_delays_nothing(sb),
             a_refused_reboot_pod_is_sent_again_once_its_namespace_admits_it(sb),

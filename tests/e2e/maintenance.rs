@@ -279,6 +279,37 @@ async fn a_person_fences_and_restarts_a_node_with_no_provider(sb: &Sandbox) -> R
     keep_their_boots(&[machine], &[2]).await
 }
 
+async fn a_machine_that_a_person_restarts_is_not_rebooted_as_it_comes_up(
+    sb: &Sandbox,
+) -> Result<()> {
+    let (_, [machine]) = Pool::start(sb, "slow", no_provider(json!({}))).await?;
+    machine.power(PowerAction::PowerOff);
+    gives_reason(sb, "slow-1", "RebootNeeded").await?;
+    machine.set_lasting_condition("Ready", "False");
+    machine.power(PowerAction::PowerOn);
+    says(sb, "slow-1", "AwaitingReboot", "reports again").await?;
+    machine.set_lasting_condition("Ready", "True");
+    ends(sb, "slow-1", "Cancelled").await?;
+    keep_their_boots(&[machine], &[2]).await
+}
+
+async fn a_rule_that_replaces_a_node_that_did_not_come_back_stops_the_roll(
+    sb: &Sandbox,
+) -> Result<()> {
+    let rule =
+        json!({"type": "RebootRequired", "statuses": ["True"], "steps": ["Reboot", "Replace"]});
+    let spec = json!({"repair": {"rebootTimeout": "3s"}, "maintenance": {"conditions": [rule]}});
+    let (_, [machine, _]) = Pool::start(sb, "lost", spec).await?;
+    machine.set_boot_delay(Duration::from_secs(3600));
+    machine.set_condition("RebootRequired", "True");
+    says(sb, "lost-1", "StepsExhausted", "has joined").await?;
+    let stall = sb
+        .wait_for_condition("nodeset", "lost", "Stalled", "True")
+        .await?;
+    assert_mentions(stall, &["MaintenanceStopped"]);
+    Ok(())
+}
+
 async fn a_node_that_is_drained_for_work_may_be_off(sb: &Sandbox) -> Result<()> {
     let spec = json!({"health": {"conditions": [{"type": "Ready", "statuses": ["Unknown"], "for": "1h"}]}});
     let (pool, [machine]) = Pool::start(sb, "disk", spec).await?;
@@ -392,6 +423,8 @@ async fn planned_work_is_done_safely_with_or_without_a_provider() -> Result<()> 
             the_provider_takes_over_from_a_pod_that_never_ran(sb),
             a_person_fences_and_restarts_a_node_with_no_provider(sb),
             a_node_that_is_drained_for_work_may_be_off(sb),
+            a_machine_that_a_person_restarts_is_not_rebooted_as_it_comes_up(sb),
+            a_rule_that_replaces_a_node_that_did_not_come_back_stops_the_roll(sb),
             the_reporter_sets_its_own_nodes_condition_and_no_other(sb),
         )
         .await?;

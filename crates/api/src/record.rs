@@ -95,6 +95,7 @@ impl NodeRepair {
                     decision: status.decision.filter(|_| status.committed() || ended),
                     outcome: status.outcome.clone().filter(|_| ended),
                     finished_at: status.finished_at,
+                    released_at: status.released_at.filter(|_| self.is_maintenance()),
                     ..NodeRepairStatus::default()
                 },
                 false => NodeRepairStatus::default(),

@@ -4,10 +4,11 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::{Phase, Reason, keys};
 use noderepair_fleet::{NodeView, Wait};
-use noderepair_lifecycle::checks::{node, restart};
+use noderepair_lifecycle::checks::{hooks, node, restart};
 use noderepair_lifecycle::gates::{self, Checkpoint};
 use noderepair_lifecycle::{Owner, PatchRequest, cancellation};
 use noderepair_pods::node_patch::NodePatch;
+use noderepair_runtime::unless;
 
 use crate::{Action, Draft, Flow};
 
@@ -107,6 +108,7 @@ pub fn clean_up_after_older_replica(draft: &mut Draft) -> Flow {
 /// The finalizer stays until the repair controller has seen the cordon gone, and recorded that.
 pub fn release_failed_node(draft: &Draft) -> Flow {
     cancellation::may_release_node(draft)?;
+    unless(hooks::before_uncordon(draft).map(|_| Wait::silent()))?;
     let patch = node::revert_patches(draft, draft.node, &NodePatch::ALL);
     apply(draft, patch)?;
     Break(Wait::silent().into())

@@ -81,6 +81,7 @@ const GATES: &[fn(&Repair, Checkpoint) -> Flow] = &[
     approval,
     window,
     planned_work,
+    restarted_by_hand,
     node_is_back,
     hook,
     set_is_current,
@@ -236,6 +237,29 @@ fn approval(repair: &Repair, at: Checkpoint) -> Flow {
             repair.name()
         );
         Wait::stalled(Reason::AwaitingApproval, format!("approval of {step}"), message)
+    }))
+}
+
+/// A machine that a person was asked to restart comes up not Ready, and must not be rebooted for that.
+fn restarted_by_hand(repair: &Repair, at: Checkpoint) -> Flow {
+    let was_asked = (repair.status.obstacles.iter())
+        .any(|it| Reason::parse(&it.reason) == Some(Reason::RebootNeeded));
+    let applies = at == Start(Step::Reboot)
+        && was_asked
+        && repair.is_unattended()
+        && !repair.status.started();
+    let Some(node) = repair.node.filter(|it| applies && !it.is_unreachable()) else {
+        return Continue(());
+    };
+    let since = repair.fleet.ready_changed_at(node).unwrap_or(repair.now);
+    let deadline = since + repair.policy.repair.reboot_timeout;
+    unless((repair.now < deadline).then(|| {
+        let message = format!(
+            "Node {} reports again, and has until {} to turn healthy before it is rebooted.",
+            node.name,
+            moment(deadline)
+        );
+        Wait::progress(Reason::AwaitingReboot, "a healthy new boot", message).ends_at(deadline)
     }))
 }
 

@@ -78,8 +78,14 @@ impl KubeRebootPods {
         boot_id: &str,
     ) -> Result<Result<Value, String>, ApiError> {
         let own = Collection::<Value>::within::<Pod>(&self.kube.client, &self.kube.namespace);
-        let own = own.labels(OPERATOR_LABEL).fields("status.phase=Running");
-        let own = own.list().await?.pop().unwrap_or_default();
+        // A hook's pod may have the label too, and during an upgrade an older replica has.
+        let own = own
+            .labels(&format!("{OPERATOR_LABEL},!job-name"))
+            .fields("status.phase=Running")
+            .list()
+            .await?;
+        let created = |pod: &Value| pod["metadata"]["creationTimestamp"].to_string();
+        let own = own.into_iter().max_by_key(created).unwrap_or_default();
         let running = own["spec"]["containers"].as_array().and_then(|all| {
             let named = all.iter().find(|it| it["name"] == "noderepair");
             named.or(all.first())?["image"].as_str()
@@ -138,6 +144,8 @@ fn manifest(repair: &NodeRepair, boot_id: &str, image: &str) -> Value {
         "spec": {
             "nodeName": repair.node_name(),
             "hostPID": true,
+            // A kubelet whose network plugin has failed starts no other pod.
+            "hostNetwork": repair.is_urgent(),
             "restartPolicy": "Never",
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,

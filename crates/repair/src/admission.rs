@@ -20,10 +20,10 @@ pub fn begin_next_step(repair: &mut Repair) -> Flow {
         let tried = repair.status.attempts.iter();
         let tried = tried.map(|it| format!("{}: {}", it.step, it.given_up));
         let message = format!(
-            "No step is left for node {}. {}. No other repair opens for it until it recovers. To try again: noderepair cancel {}",
+            "No step is left for node {}. {}. {}",
             repair.node_name(),
             shorten(&tried.collect::<Vec<_>>().join(". "), 600),
-            repair.name()
+            way_on(repair)
         );
         conclude(repair, Phase::Failed, Reason::StepsExhausted, message);
         return Continue(());
@@ -36,6 +36,15 @@ pub fn begin_next_step(repair: &mut Repair) -> Flow {
     }
     push_attempt(repair, step, Some(repair.now), "");
     Break(Next::Store)
+}
+
+/// What a person can do about a repair that has failed.
+pub fn way_on(repair: &Repair) -> String {
+    let lead = match repair.object.is_maintenance() {
+        true => "To go on with the planned work on the other nodes",
+        false => "No other repair opens for it until it recovers. To try again",
+    };
+    format!("{lead}: noderepair cancel {}", repair.name())
 }
 
 /// Takes back a slot that the repair gave up while it was blocked.

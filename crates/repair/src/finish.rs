@@ -95,13 +95,15 @@ fn await_history(repair: &Repair) -> Flow {
 }
 
 /// The drain controller lifts the cordon of a Failed repair on the same condition.
-pub fn release_failed_node(repair: &mut Repair) -> Flow {
+pub fn release_failed_node(repair: &mut Repair, tried: &Tried) -> Flow {
     if repair.status.is_over() {
         return Continue(());
     }
     repair.identify()?;
     cancellation::may_release_node(repair)?;
+    hooks::before_uncordon(repair, tried)?;
     unless(repair.has_patched_target(&NodePatch::ALL).then(others))?;
+    hooks::delete_jobs(repair, tried, true)?;
     repair.status.released_at = Some(repair.now);
     Continue(())
 }

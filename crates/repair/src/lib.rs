@@ -86,7 +86,8 @@ impl RepairController for Controller {
 
 fn run(draft: &mut Draft) -> Flow {
     if draft.status.phase.is_final() {
-        return finish::release_failed_node(draft.repair());
+        let tried = draft.tried;
+        return finish::release_failed_node(draft.repair(), tried);
     }
     restore::restore(draft.repair())?;
     let tried = draft.tried;

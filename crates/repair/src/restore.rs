@@ -59,7 +59,10 @@ fn take_up(repair: &mut Repair, record: Record) -> Flow {
         (repair.status.phase, repair.status.decision) = (outcome.phase, decision);
         let holds_node =
             outcome.phase != Phase::Failed || repair.has_patched_target(&NodePatch::ALL);
-        repair.status.released_at = (!holds_node).then_some(repair.now);
+        // Failed planned work keeps its set stopped, even once its node has been replaced.
+        if !repair.object.is_maintenance() {
+            repair.status.released_at = (!holds_node).then_some(repair.now);
+        }
         return Continue(());
     }
     // The backup is from before the original began, but the Node shows that it did.

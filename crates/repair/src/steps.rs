@@ -197,7 +197,16 @@ fn conclude_retirement(repair: &mut Repair) -> Flow {
             (Phase::Failed, Reason::StepsExhausted)
         }
     };
-    conclude(repair, phase, reason, message);
+    // What has cost this node would cost the next, so the set's planned work must stop.
+    if repair.object.is_maintenance() && repair.status.attempts.len() > 1 {
+        let message = format!(
+            "The node did not come back from its planned work. {message} {}",
+            admission::way_on(repair)
+        );
+        conclude(repair, Phase::Failed, Reason::StepsExhausted, message);
+    } else {
+        conclude(repair, phase, reason, message);
+    }
     Continue(())
 }
 

@@ -1,7 +1,7 @@
 //! Which hook a repair has to pass next. The repair controller runs it, and a gate holds the others.
 
 use noderepair_api::HookPoint::{self, BeforeDrain, BeforePower, BeforeReturn};
-use noderepair_api::{Hook, HookRun, OnFailure, Phase, Reason, Step};
+use noderepair_api::{Hook, OnFailure, Phase, Reason, Step};
 use noderepair_fleet::Wait;
 use noderepair_pods::node_patch::NodePatch;
 
@@ -89,24 +89,31 @@ pub fn has_cordon(repair: &Repair) -> bool {
 
 /// The hook that comes before the uncordon of a repair that has been ended.
 ///
-/// That is how a Drain returns its node. Any other step runs them only to take back what its earlier
-/// hooks did, and then no failure holds the node.
+/// That is how a Drain returns its node, and a Failed repair one that has come back late. A cancel
+/// runs them only to take back what earlier hooks did, and then no failure holds the node.
 pub fn before_uncordon(repair: &Repair) -> Option<Hook> {
     let (node, outcome) = (repair.node?, repair.status.outcome.as_ref()?);
     let hook = next(repair, &[BeforeReturn])
-        .filter(|_| has_cordon(repair))?
-        .clone();
+        .filter(|_| has_cordon(repair) && !repair.status.committed())?;
     let is_back =
         repair.stable_at(node).is_some() || (repair.object.awaits_return() && node.is_ready());
-    let has_acted = |it: &HookRun| it.at == BeforeReturn || it.passed_at.is_some();
+    // The repair that is waiting for a sick node must not be delayed, and runs the same hooks.
+    let is_awaited = repair
+        .peers()
+        .any(|it| it.node_uid() == node.uid && !it.phase().is_final() && !it.spec.dry_run);
+    let undoing = (!repair.attempt.hooks.is_empty() && (is_back || !is_awaited)).then(|| Hook {
+        on_failure: OnFailure::Continue,
+        ..hook.clone()
+    });
     match outcome.phase {
-        _ if !is_back => None,
-        Phase::Failed => None,
-        _ if repair.is_drained() => Some(hook),
-        Phase::Cancelled if repair.attempt.hooks.iter().any(has_acted) => Some(Hook {
-            on_failure: OnFailure::Continue,
-            ..hook
-        }),
+        Phase::Failed if !repair.status.phase.is_final() || repair.object.is_deleting() => None,
+        Phase::Failed if repair.object.is_cancel_asked() => undoing,
+        Phase::Failed => repair
+            .recovered_at()
+            .filter(|it| repair.now >= *it)
+            .map(|_| hook.clone()),
+        _ if is_back && repair.is_drained() => Some(hook.clone()),
+        Phase::Cancelled if !repair.object.awaits_return() => undoing,
         _ => None,
     }
 }

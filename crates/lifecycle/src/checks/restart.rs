@@ -56,8 +56,13 @@ pub fn needs_a_person(repair: &Repair) -> Wait {
     let node = repair.node_name();
     let why = match &repair.status.machine.reboot_pod {
         Some(pod) if !pod.message.is_empty() => format!(
-            "The pod that was to reboot node {node} did not run ({}), and there is no provider. Reboot it by hand, or mend that; noderepair check may help.",
-            pod.message.trim_end_matches('.')
+            "The pod that was to reboot node {node} did not run ({}), and there is no provider. Reboot it by hand, or mend that{}; noderepair check may help.",
+            pod.message.trim_end_matches('.'),
+            // Only a pod that was refused is sent again.
+            pod.failed_at.map_or(String::new(), |_| format!(
+                " and run noderepair cancel {}",
+                repair.name()
+            ))
         ),
         _ => format!(
             "No pod can reboot node {node}, and there is no provider. Restart the machine by hand. To release its pods first: noderepair repair {node} --steps PowerCycle"

@@ -79,10 +79,11 @@ fn follow(draft: &mut Draft, deadline: Time) -> Flow {
     let (now, wait) = (draft.now, restart::await_healthy_boot(draft, deadline));
     let failed_at = (draft.status.machine.reboot_pod.as_ref()).and_then(|it| it.failed_at);
     if let Some(proven_at) = failed_at.map(|it| deadline.min(it + LAST_START)) {
+        let changed_at = draft.node.and_then(|it| draft.fleet.ready_changed_at(it));
         return match now < proven_at {
             true => Break(wait.until(proven_at).into()),
-            // A node that is rebooting is unreachable too.
-            false if draft.is_live() => withdraw(draft),
+            // A node that is rebooting is unreachable too, or says that it is shutting down.
+            false if draft.is_live() && changed_at <= failed_at => withdraw(draft),
             false => Continue(()),
         };
     }

@@ -45,7 +45,7 @@ pub async fn check(
         }
     } else {
         report.warn(format!(
-            "{subject} has no provider, so it cannot reboot, fence or replace a machine."
+            "{subject} has no provider, so it cannot reset, fence or replace a machine."
         ));
     }
     let Some(template) = &set.spec.template else {

@@ -136,7 +136,13 @@ impl<'a> Set<'a> {
         let mut free = self.free_work()?;
         let open = self.open_maintenance();
         let waiting = open.iter().filter(|it| !it.has_drained_for_work()).count();
-        let running: Vec<_> = open.iter().filter(|it| !it.awaits_approval()).collect();
+        // One that its own node keeps from beginning does not hold up the rest.
+        let is_stuck = |it: &NodeRepair| {
+            it.awaits_approval()
+                || (!it.state().started()
+                    && it.waits_for(&[Reason::CephNotOkToStop, Reason::HandingOver]))
+        };
+        let running: Vec<_> = open.iter().filter(|it| !is_stuck(it)).collect();
         let (drained, running): (Vec<&NodeRepair>, Vec<_>) = running
             .into_iter()
             .copied()
