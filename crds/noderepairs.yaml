@@ -82,11 +82,28 @@ spec:
                     - Remove
                     - Keep
                     type: string
+                  keepFailedFor:
+                    description: >-
+                      How long a machine that was retired for ill health stays powered off before it
+                      is deleted.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s or 1h30m, from 0s to 87600h
+                      rule: >-
+                        self.matches('^(0|([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+)$') && duration(self)
+                        <= duration('87600h')
                   localVolumes:
                     description: "Keep: a machine with a bound local volume is powered off but not deleted. Discard: the machine is deleted, and so are the claims bound to its disks."
                     enum:
                     - Keep
                     - Discard
+                    type: string
+                  longhorn:
+                    description: "Keep: a machine with a Longhorn volume's last replica is powered off but not deleted. Evacuate: the same, but a live node's replicas are first moved away."
+                    enum:
+                    - Keep
+                    - Evacuate
                     type: string
                 type: object
               drain:
@@ -104,12 +121,28 @@ spec:
                     - Block
                     - Evict
                     type: string
+                  loadBalancerDelay:
+                    description: >-
+                      The least time from a live node's exclusion from external load balancers to its
+                      losing power.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s or 1h30m, from 0s to 87600h
+                      rule: >-
+                        self.matches('^(0|([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+)$') && duration(self)
+                        <= duration('87600h')
                   onTimeout:
                     description: "Wait: stay blocked and say so. Force: delete the remaining pods, each with its own grace period, overriding PodDisruptionBudgets."
                     enum:
                     - Wait
                     - Force
                     type: string
+                  surge:
+                    description: >-
+                      Starts another pod of a Deployment elsewhere, where a PodDisruptionBudget
+                      blocks an eviction only for want of one.
+                    type: boolean
                   timeout:
                     description: How long the drain may take before `onTimeout` applies.
                     maxLength: 32
@@ -267,6 +300,21 @@ spec:
                       description: When the last pod had left.
                       format: date-time
                       type: string
+                    evacuatedAt:
+                      description: When Longhorn had no replica left on the node.
+                      format: date-time
+                      type: string
+                    evacuating:
+                      description: Whether Longhorn has been asked to move the node's replicas away.
+                      type: boolean
+                    evidenceAt:
+                      description: When the evidence had been saved, or that had failed.
+                      format: date-time
+                      type: string
+                    excludedAt:
+                      description: When the repair had excluded the node from external load balancers.
+                      format: date-time
+                      type: string
                     fencedAt:
                       description: When the machine was confirmed off or gone, or assumed to be off.
                       format: date-time
@@ -324,6 +372,16 @@ spec:
                         - startedAt
                         type: object
                       type: array
+                    keptUntil:
+                      description: >-
+                        When the NodeSet is to delete it, if it is kept only for
+                        `cleanup.keepFailedFor`.
+                      format: date-time
+                      type: string
+                    longhornSince:
+                      description: When the removal of Longhorn's own Node began. It is given five minutes.
+                      format: date-time
+                      type: string
                     machineKept:
                       description: Why the machine was left powered off rather than deleted.
                       type: string
@@ -462,6 +520,17 @@ spec:
                       type: string
                     stoppingSince:
                       description: When its power was first to be cut.
+                      format: date-time
+                      type: string
+                    surgeGivenUp:
+                      description: >-
+                        Whether the new pod was not Ready within the drain's `timeout`. No other surge
+                        is tried then.
+                      type: boolean
+                    surgedAt:
+                      description: >-
+                        When a pod was last taken from its ReplicaSet, so that another is started
+                        elsewhere.
                       format: date-time
                       type: string
                   required:
@@ -770,6 +839,10 @@ spec:
                       description: >-
                         The version of the NodeSet under which a failure counts toward
                         `maxFailedLaunches`.
+                      type: string
+                    evidenceAt:
+                      description: When the evidence of its failure had been saved, or that had failed.
+                      format: date-time
                       type: string
                     failedAt:
                       description: When the launch failed.

@@ -13,6 +13,8 @@ rbac:
   cephNamespaces: [rook-ceph, rook-ceph-archive]
   nodeHealthCheck: true
   hooks: true
+  surge: true
+  evidence: true
 rebootPods: {enabled: true, namespace: reboots}
 rebootRequired: {enabled: true}
 serviceAccount:

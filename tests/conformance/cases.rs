@@ -429,3 +429,17 @@ fn shows_no_credential(fixture: &impl Fixture, outcome: &impl Debug) -> Result<(
     ensure!(!leaks, "a credential shows in {shown}");
     Ok(())
 }
+
+pub async fn reads_a_console_log<F: Fixture>(keeps_one: bool) -> Result<()> {
+    let fixture = F::start()?;
+    let (id, machine) = fixture.machines().swap_remove(1);
+    let log = fixture.connect()?.console_log(&id).await?;
+    let is_its_own = log
+        .as_ref()
+        .map(|it| it.contains(&format!("{} booted", machine.name())));
+    ensure!(
+        is_its_own == keeps_one.then_some(true) && fixture.changes() == 0,
+        "{log:?}"
+    );
+    Ok(())
+}

@@ -74,3 +74,15 @@ async fn a_reply_that_is_slow_or_endless_is_given_up() -> anyhow::Result<()> {
     )
     .map(drop)
 }
+
+#[tokio::test]
+async fn a_console_log_is_read_where_the_provider_keeps_one() -> anyhow::Result<()> {
+    use cases::reads_a_console_log as case;
+    tokio::try_join!(
+        case::<noderepair_sandbox::Aws>(true),
+        case::<hetzner::Hetzner>(false),
+        case::<openstack::Project<{ openstack::NOVA }>>(true),
+        case::<redfish::Chassis>(true)
+    )
+    .map(drop)
+}

@@ -143,6 +143,21 @@ async fn a_lone_crash_at_a_pod_a_job_or_a_node_repeats_no_planned_work() -> Resu
     crash_once_each(scenario, |points| points.retain(is_new)).await
 }
 
+#[tokio::test]
+#[ignore]
+async fn a_surge_and_the_load_balancers_label_leave_nothing_behind() -> Result<()> {
+    crash_at_every_write(Scenario::new(Role::Worker, State::Live, Step::Reboot).surging()).await
+}
+
+#[tokio::test]
+#[ignore]
+async fn a_lone_crash_at_a_surge_or_a_label_changes_nothing() -> Result<()> {
+    let scenario = Scenario::new(Role::Worker, State::Live, Step::Reboot).surging();
+    let is_new =
+        |it: &Point| ["PATCH pods/*", "PATCH nodes/*", "POST secrets"].contains(&&*it.write.call);
+    crash_once_each(scenario, |points| points.retain(is_new)).await
+}
+
 /// Elsewhere there is no election, since each crash would cost a whole Lease.
 #[tokio::test]
 #[ignore]

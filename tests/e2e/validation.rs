@@ -105,6 +105,10 @@ fn bad_objects() -> Vec<(Value, &'static str)> {
             "spec.provider",
         ),
         (json!({"mode": "Eager"}), "spec.mode"),
+        (
+            json!({"cleanup": {"keepFailedFor": "1h"}, "template": null, "provider": {"hetzner": null, "openstack": {"secretRef": {"name": "a"}, "heat": {"stack": "a"}}}}),
+            "keepFailedFor does not work",
+        ),
         (steps(&[]), "spec.repair.steps"),
         (steps(&["Kick"]), "spec.repair.steps"),
         (steps(&["Reboot", "Reboot"]), "spec.repair.steps"),

@@ -11,7 +11,9 @@ use crate::Time;
 
 const LONGEST: std::time::Duration = std::time::Duration::from_secs(87_600 * 3600);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, Deserialize)]
+#[derive(
+    Clone, Copy, Default, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, Deserialize,
+)]
 #[serde(try_from = "String")]
 pub struct Duration(TimeDelta);
 

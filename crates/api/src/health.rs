@@ -37,6 +37,7 @@ impl Default for HealthPolicy {
             conditions: vec![ConditionRule {
                 type_: "Ready".into(),
                 statuses: vec![Status::False, Status::Unknown],
+                reasons: Vec::new(),
                 for_: default_for(),
                 steps: None,
             }],
@@ -65,6 +66,10 @@ pub struct ConditionRule {
     /// The statuses that are unhealthy. Quote "True" and "False", or YAML reads them as booleans.
     #[schemars(length(min = 1, max = 3))]
     pub statuses: Vec<Status>,
+    /// Matches only while the condition gives one of these reasons. By default, any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), inner(length(min = 1, max = 256)))]
+    pub reasons: Vec<String>,
     /// How long the condition must stay unhealthy, timed from when the operator saw it.
     #[serde(rename = "for", default = "default_for")]
     pub for_: Duration,

@@ -4,6 +4,16 @@
 pub const HOLD: &str = "noderepair.dev/hold";
 /// On a pod: `skip`, `wait` or `evict`.
 pub const DRAIN: &str = "noderepair.dev/drain";
+/// On a pod: an integer. Lower numbers are gone before higher ones are evicted.
+pub const DRAIN_ORDER: &str = "noderepair.dev/drain-order";
+/// On a pod that a surge has taken from its ReplicaSet: what its `pod-template-hash` was.
+pub const SURGED: &str = "noderepair.dev/pod-template-hash";
+/// On a Secret: the NodeRepair or NodeSet whose evidence it holds, as [`label_value`] spells it.
+pub const EVIDENCE: &str = "noderepair.dev/evidence";
+/// On Longhorn's Node: the repair that asked for its replicas to be moved.
+pub const EVACUATED_BY: &str = "noderepair.dev/evacuated-by";
+/// Beside that: the `allowScheduling` that a cancel puts back.
+pub const ALLOWED_SCHEDULING: &str = "noderepair.dev/allowed-scheduling";
 /// On a pod: the repair whose node it reboots, as [`label_value`] spells it.
 pub const REBOOT: &str = "noderepair.dev/reboot";
 /// On a Job: the hook that it runs.
@@ -59,6 +69,8 @@ pub const TAINTED_BY: &str = "noderepair.dev/tainted-by";
 pub const SCALE_DOWN_DISABLED_BY: &str = "noderepair.dev/shielded-by";
 /// On a Node: the repair that told Karpenter not to disrupt it.
 pub const DO_NOT_DISRUPT_BY: &str = "noderepair.dev/do-not-disrupt-by";
+/// On a Node: the repair that excluded it from external load balancers.
+pub const EXCLUDED_BY: &str = "noderepair.dev/excluded-by";
 /// On a Node: a repair that is being cancelled, and whose late writes must not reach the Node.
 pub const CANCELLED_BY: &str = "noderepair.dev/cancelled-by";
 
@@ -66,6 +78,9 @@ pub const CANCELLED_BY: &str = "noderepair.dev/cancelled-by";
 pub const REBOOT_REQUIRED: &str = "RebootRequired";
 
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+pub const EXCLUDE_FROM_LOAD_BALANCERS: &str =
+    "node.kubernetes.io/exclude-from-external-load-balancers";
+pub const CLUSTER_API_DRAIN: &str = "cluster.x-k8s.io/drain";
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 pub const KURED_REBOOTING: &str = "weave.works/kured-reboot-in-progress";

@@ -80,6 +80,8 @@ pub struct Launch {
     pub kept: String,
     /// Whether the machine is unwanted, having failed or become surplus.
     pub unwanted: bool,
+    /// When the evidence of its failure had been saved, or that had failed.
+    pub evidence_at: Option<Time>,
     /// When the provider accepted the machine's removal from its group.
     pub left_group_at: Option<Time>,
     /// When the provider accepted the machine's deletion.

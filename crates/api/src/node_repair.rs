@@ -7,8 +7,8 @@ use serde_with::apply;
 
 use crate::{
     Attempt, CephClusterNodes, CephPolicy, CleanupPolicy, DrainPolicy, Duration, Launch,
-    LocalVolumePolicy, NodeRepairStatus, OnTimeout, Phase, PodPolicy, Reason, Step, Steps,
-    conditions, is_default, keys,
+    LocalVolumePolicy, LonghornPolicy, NodeRepairStatus, OnTimeout, Phase, PodPolicy, Reason, Step,
+    Steps, conditions, is_default, keys,
 };
 
 /// The node to repair, and how. Only `reason` can be changed later, and `approved`,
@@ -110,6 +110,11 @@ pub struct CleanupOverride {
     /// Remove: a purge takes the node out of the CephCluster's `spec.storage.nodes`. Keep: the list
     /// is left alone, for those who keep it in Git.
     pub ceph_cluster_nodes: Option<CephClusterNodes>,
+    /// Keep: a machine with a Longhorn volume's last replica is powered off but not deleted. Evacuate:
+    /// the same, but a live node's replicas are first moved away.
+    pub longhorn: Option<LonghornPolicy>,
+    /// How long a machine that was retired for ill health stays powered off before it is deleted.
+    pub keep_failed_for: Option<Duration>,
 }
 
 impl CleanupOverride {
@@ -118,6 +123,8 @@ impl CleanupOverride {
             local_volumes: self.local_volumes.unwrap_or(base.local_volumes),
             ceph: self.ceph.unwrap_or(base.ceph),
             ceph_cluster_nodes: self.ceph_cluster_nodes.unwrap_or(base.ceph_cluster_nodes),
+            longhorn: self.longhorn.unwrap_or(base.longhorn),
+            keep_failed_for: self.keep_failed_for.unwrap_or(base.keep_failed_for),
         }
     }
 }
@@ -137,6 +144,11 @@ pub struct DrainOverride {
     pub empty_dir: Option<PodPolicy>,
     /// How long to wait for volumes to detach once the pods have left.
     pub volume_timeout: Option<Duration>,
+    /// Starts another pod of a Deployment elsewhere, where a PodDisruptionBudget blocks an eviction
+    /// only for want of one.
+    pub surge: Option<bool>,
+    /// The least time from a live node's exclusion from external load balancers to its losing power.
+    pub load_balancer_delay: Option<Duration>,
 }
 
 impl DrainOverride {
@@ -147,6 +159,8 @@ impl DrainOverride {
             bare_pods: self.bare_pods.unwrap_or(base.bare_pods),
             empty_dir: self.empty_dir.unwrap_or(base.empty_dir),
             volume_timeout: self.volume_timeout.unwrap_or(base.volume_timeout),
+            surge: self.surge.unwrap_or(base.surge),
+            load_balancer_delay: self.load_balancer_delay.unwrap_or(base.load_balancer_delay),
         }
     }
 }

@@ -63,6 +63,10 @@ const LAUNCHES: &str = "has(self.provider.hetzner) && has(self.provider.hetzner.
              (it.operator in ['In', 'Exists']) == (has(self.template.labels) && it.key in self.template.labels \
              && (!has(it.values) || size(it.values) == 0 || self.template.labels[it.key] in it.values)))",
     "message": "template.labels must meet selector.matchExpressions, or new nodes would not belong to the set",
+}, {
+    "rule": "!has(self.cleanup.keepFailedFor) || duration(self.cleanup.keepFailedFor) == duration('0s') || !has(self.provider) \
+        || !has(self.provider.openstack) || !(has(self.provider.openstack.magnum) || has(self.provider.openstack.heat))",
+    "message": "cleanup.keepFailedFor does not work with Magnum or Heat, which launch a successor only after the deletion",
 }]))]
 pub struct NodeSetSpec {
     /// The nodes of this set. Existing nodes are adopted as they are. A node that two sets select

@@ -85,6 +85,10 @@ pub struct RepairPolicy {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 5))]
     pub approval: Vec<Step>,
+    /// Saves the Node's conditions, Events and pods, and the machine's console log, before a step
+    /// touches its power. `noderepair evidence` shows them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub evidence: bool,
     /// How pods leave a live node.
     pub drain: DrainPolicy,
 }
@@ -99,6 +103,7 @@ impl Default for RepairPolicy {
             relapse_window: Duration::minutes(60),
             assume_powered_off_after: None,
             approval: Vec::new(),
+            evidence: false,
             drain: DrainPolicy::default(),
         }
     }
@@ -126,6 +131,13 @@ pub struct DrainPolicy {
     pub empty_dir: PodPolicy,
     /// How long to wait for volumes to detach once the pods have left.
     pub volume_timeout: Duration,
+    /// Starts another pod of a Deployment elsewhere, where a PodDisruptionBudget blocks an eviction
+    /// only for want of one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub surge: bool,
+    /// The least time from a live node's exclusion from external load balancers to its losing power.
+    #[serde(skip_serializing_if = "is_default")]
+    pub load_balancer_delay: Duration,
 }
 
 impl Default for DrainPolicy {
@@ -136,6 +148,8 @@ impl Default for DrainPolicy {
             bare_pods: PodPolicy::Block,
             empty_dir: PodPolicy::Evict,
             volume_timeout: Duration::minutes(2),
+            surge: false,
+            load_balancer_delay: Duration::default(),
         }
     }
 }
@@ -164,6 +178,13 @@ pub struct CleanupPolicy {
     /// Remove: a purge takes the node out of the CephCluster's `spec.storage.nodes`. Keep: the list
     /// is left alone, for those who keep it in Git.
     pub ceph_cluster_nodes: CephClusterNodes,
+    /// Keep: a machine with a Longhorn volume's last replica is powered off but not deleted. Evacuate:
+    /// the same, but a live node's replicas are first moved away.
+    #[serde(skip_serializing_if = "is_default")]
+    pub longhorn: LonghornPolicy,
+    /// How long a machine that was retired for ill health stays powered off before it is deleted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep_failed_for: Duration,
 }
 
 impl CleanupPolicy {
@@ -178,6 +199,7 @@ impl CleanupPolicy {
         if other.ceph_cluster_nodes == CephClusterNodes::Keep {
             self.ceph_cluster_nodes = CephClusterNodes::Keep;
         }
+        self.keep_failed_for = self.keep_failed_for.max(other.keep_failed_for);
         self
     }
 }
@@ -194,6 +216,13 @@ pub enum CephPolicy {
     #[default]
     Keep,
     Purge,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum LonghornPolicy {
+    #[default]
+    Keep,
+    Evacuate,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

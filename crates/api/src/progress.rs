@@ -21,6 +21,16 @@ pub struct DrainProgress {
     /// The pods that keep coming back to the cordoned node, by namespace and kind of controller. They
     /// are left in place, as far as their budgets allow.
     pub returning_pods: Vec<String>,
+    /// When the repair had excluded the node from external load balancers.
+    pub excluded_at: Option<Time>,
+    /// When a pod was last taken from its ReplicaSet, so that another is started elsewhere.
+    pub surged_at: Option<Time>,
+    /// Whether the new pod was not Ready within the drain's `timeout`. No other surge is tried then.
+    pub surge_given_up: bool,
+    /// Whether Longhorn has been asked to move the node's replicas away.
+    pub evacuating: bool,
+    /// When Longhorn had no replica left on the node.
+    pub evacuated_at: Option<Time>,
 }
 
 #[apply(_ => #[serde(skip_serializing_if = "is_default")])]
@@ -58,6 +68,8 @@ pub struct MachineProgress {
     pub disposed_at: Option<Time>,
     /// Why the machine was left powered off rather than deleted.
     pub machine_kept: String,
+    /// When the NodeSet is to delete it, if it is kept only for `cleanup.keepFailedFor`.
+    pub kept_until: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -110,6 +122,8 @@ pub struct CleanupProgress {
     pub purged_at: Option<Time>,
     /// When the claims bound to the machine's disks were deleted.
     pub claims_deleted_at: Option<Time>,
+    /// When the removal of Longhorn's own Node began. It is given five minutes.
+    pub longhorn_since: Option<Time>,
     /// When the Node was gone and nothing of it was left to clean up.
     pub retired_at: Option<Time>,
 }

@@ -70,6 +70,8 @@ reasons! {
         Progressing: 15 min, EXPLAIN;
         Evicting: 15 min, "Run: kubectl get pods -A --field-selector spec.nodeName=NODE";
         DetachingVolumes: 15 min, "Run: kubectl get volumeattachments";
+        LeavingLoadBalancers: 15 min, EXPLAIN;
+        EvacuatingReplicas: 120 min, "Check that Longhorn has room elsewhere. Run: kubectl get replicas.longhorn.io -A";
         AwaitingReboot: 15 min, PROVIDER;
         AwaitingPowerOff: 15 min, PROVIDER;
         Launching: 15 min, PROVIDER;
@@ -117,7 +119,7 @@ reasons! {
         ProviderIdUnusable, MachineNotFound, RebootOutcomeUnknown, FenceNeeded, BootstrapUnusable,
         LaunchesStopped, InvalidObject, ProbeNotMade, EtcdAccess, MemberUnmatched, LastControlPlane,
         CephToolboxMissing, ClusterStatusUnparsable, PowerOffStuck, GroupLimit, NotInGroup,
-        HealingDisabled, HoldsData, AwaitingApproval, RebootNeeded, HookFailed, MaintenanceStopped, WindowInvalid,
+        HealingDisabled, HoldsData, LastReplica, AwaitingApproval, RebootNeeded, HookFailed, MaintenanceStopped, WindowInvalid,
     ]
     Ended [
         Rebooted, Replaced, Removed, Recovered, Deleted, Withdrawn, Superseded, Postponed, NodeGone,

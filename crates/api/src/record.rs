@@ -59,6 +59,7 @@ impl NodeRepair {
             started_at: attempt.started_at,
             machine: MachineProgress {
                 machine_kept: attempt.machine.machine_kept.clone(),
+                kept_until: attempt.machine.kept_until,
                 ..MachineProgress::default()
             },
             ..Attempt::new(attempt.step)

@@ -126,6 +126,11 @@ impl NodeRepairStatus {
         (self.obstacles.iter_mut()).for_each(|it| fit(&mut it.brief, LONGEST_BRIEF));
     }
 
+    /// When the retired machine is to be deleted, if it is kept only for a while.
+    pub fn kept_until(&self) -> Option<Time> {
+        self.attempts.last()?.machine.kept_until
+    }
+
     /// Why the retired machine was not deleted, if it was not.
     pub fn machine_kept(&self) -> Option<&str> {
         let why = &self.attempts.last()?.machine.machine_kept;
@@ -223,6 +228,9 @@ pub struct Attempt {
     /// The hooks that have been started for this step.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hooks: Vec<HookRun>,
+    /// When the evidence had been saved, or that had failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub evidence_at: Option<Time>,
     #[serde(flatten)]
     pub drain: DrainProgress,
     #[serde(flatten)]
@@ -239,6 +247,7 @@ impl Attempt {
             given_up: String::new(),
             member_unhealthy_since: None,
             hooks: Vec::new(),
+            evidence_at: None,
             drain: DrainProgress::default(),
             machine: MachineProgress::default(),
             cleanup: CleanupProgress::default(),

@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::apply;
 
-use crate::{History, Launch, MaintenanceStatus, Step, Target, Time, conditions, is_default};
+use crate::{
+    History, Launch, MaintenanceStatus, ProviderSpec, Step, Target, Time, conditions, is_default,
+};
 
 /// What the operator sees of the set.
 #[apply(Vec => #[serde(skip_serializing_if = "Vec::is_empty")])]
@@ -51,6 +53,8 @@ pub struct NodeSetStatus {
     pub leaked_machines: u32,
     /// The first 20 of those.
     pub leaks: Vec<Leak>,
+    /// The retired machines that stay powered off for `cleanup.keepFailedFor`.
+    pub kept_machines: Vec<KeptMachine>,
     /// How many launches in a row have failed.
     #[serde(skip_serializing_if = "is_default")]
     pub failed_launches: u32,
@@ -87,4 +91,23 @@ pub struct Leak {
     /// Why it is not deleted, although the set deletes leaks.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kept: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KeptMachine {
+    /// The name that its Node had.
+    pub name: String,
+    /// The machine's provider ID.
+    #[serde(rename = "providerID")]
+    pub provider_id: String,
+    /// Its other names, under which data is looked for before it is deleted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node_names: Vec<String>,
+    /// Where it is, even if the NodeSet has moved to another provider since.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(schema_with = "crate::repair_status::opaque")]
+    pub provider: Option<ProviderSpec>,
+    /// When it is deleted.
+    pub until: Time,
 }

@@ -35,6 +35,10 @@ pub async fn act(
             let volumes = &target.local_volumes;
             backends.leftovers.discard_claims(by, volumes).await?
         }
+        Action::Longhorn(action) => {
+            facts.longhorn = None;
+            backends.longhorn.change(by, action).await?
+        }
         Action::DeleteNode => {
             let result = api.delete_node(&target.node_name, &target.node_uid).await;
             audit(by, "delete node", &target.node_name, &result);

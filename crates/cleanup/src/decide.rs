@@ -2,15 +2,17 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::{CephClusterNodes, CephPolicy, LocalVolumePolicy, Reason};
+use noderepair_api::{CephClusterNodes, CephPolicy, Duration, LocalVolumePolicy, Reason};
 use noderepair_fleet::Wait;
-use noderepair_lifecycle::checks::{group, machine, node, quorum, retention, storage};
+use noderepair_lifecycle::checks::{group, longhorn, machine, node, quorum, retention, storage};
 use noderepair_lifecycle::gates::Checkpoint;
 use noderepair_lifecycle::{Owner, Passed, Query, Stage};
 use noderepair_runtime::Next;
 use noderepair_teardown::ceph;
 
 use crate::{Action, Draft, Flow};
+
+const LONGHORN_PATIENCE: Duration = Duration::minutes(5);
 
 pub fn decide(draft: &mut Draft) -> Flow {
     if !draft.status.committed() || draft.status.outcome.is_some() {
@@ -142,8 +144,16 @@ fn delete_node(draft: &mut Draft) -> Flow<Passed> {
         return draft.act(Action::DiscardClaims);
     }
     let Some(node) = draft.node else {
+        let is_forgotten = forget_longhorn_node(draft)?;
         draft.progress().retired_at = is_disposed.then_some(now);
-        return Continue(passed);
+        return Continue(if is_forgotten {
+            passed
+        } else {
+            Passed::Done(format!(
+                "Node {} is gone. Longhorn's Node of that name is left: delete it in Longhorn.",
+                draft.node_name()
+            ))
+        });
     };
     if node.deleting {
         let name = &node.name;
@@ -158,4 +168,35 @@ fn delete_node(draft: &mut Draft) -> Flow<Passed> {
         machine::confirm_fenced(draft)?;
     }
     draft.act(Action::DeleteNode)
+}
+
+/// Longhorn takes a later node of this name for the same one, and finds its disk changed. The record
+/// of a last replica stays, since that is the way back to the data.
+fn forget_longhorn_node(draft: &mut Draft) -> Flow<bool> {
+    if draft.recreated_node.is_some() {
+        return Continue(true);
+    }
+    let (host, now) = (longhorn::host(draft)?, draft.now);
+    if host.node.is_none() || longhorn::replicas_to_keep(draft)?.is_some() {
+        return Continue(true);
+    }
+    // A successor may be waiting for this stage.
+    let deadline = *draft.progress().longhorn_since.get_or_insert(now) + LONGHORN_PATIENCE;
+    if now >= deadline {
+        return Continue(false);
+    }
+    let refusal = match draft.act_on(host.forget().map(Action::Longhorn)) {
+        Break(Next::Wait(refusal)) => refusal.message,
+        other => other.map_continue(|()| String::new())?,
+    };
+    let message = format!(
+        "Waiting for Longhorn to remove its own Node {}. {refusal}",
+        draft.node_name()
+    );
+    Break(
+        Wait::progress(Reason::DeletingNode, "Longhorn", message.trim_end())
+            .poll()
+            .ends_at(deadline)
+            .into(),
+    )
 }

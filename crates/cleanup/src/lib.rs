@@ -12,7 +12,7 @@ mod tests;
 use noderepair_api::{CleanupProgress, NodeRepair, NodeRepairStatus};
 use noderepair_lifecycle::{Context, Facts, RepairController, Reply};
 use noderepair_provisioning::Failure;
-use noderepair_teardown::ceph;
+use noderepair_teardown::{ceph, longhorn};
 
 pub struct CleanupController;
 
@@ -25,6 +25,7 @@ pub enum Action {
     Ceph(ceph::Action),
     DiscardClaims,
     DeleteNode,
+    Longhorn(longhorn::Action),
 }
 
 type Draft<'a> = noderepair_lifecycle::Draft<'a, CleanupController>;

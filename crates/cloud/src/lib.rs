@@ -34,4 +34,5 @@ pub use connection::{Connection, connect};
 pub use error::*;
 pub use provider::*;
 pub use registry::{capabilities, secret_keys};
+pub use scrub::scrub_log;
 pub use secret::SecretData;

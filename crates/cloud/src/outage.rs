@@ -21,7 +21,7 @@ impl Policy {
             // A fence needs both.
             Lane::Read | Lane::Change => (3, 2, 30),
             // A launch takes many calls, and more to learn what came of it.
-            Lane::Launch => (2, 5, 120),
+            Lane::Launch | Lane::Log => (2, 5, 120),
         };
         Self {
             after,

@@ -43,6 +43,12 @@ pub trait Provider: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// The machine's console output, or its BMC's event log; `None` where the provider keeps neither.
+    /// It may hold join tokens: see [`scrub_log`](crate::scrub_log).
+    async fn console_log(&self, _provider_id: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// Keeps the machine's group from replacing it while its power is touched, or lets it again.
     /// Safe to repeat, and undoes only what it did itself.
     async fn suspend_auto_healing(&self, _provider_id: &str, _on: bool) -> Result<()> {

@@ -27,20 +27,67 @@ pub(crate) fn scrub(text: &str, secrets: &[&str]) -> String {
     }
     mark_join_secrets(examined, &mut hidden);
 
+    let line = redact(examined, &hidden, MAX_EXAMINED_BYTES);
+    let line = line.split_whitespace().collect::<Vec<_>>().join(" ");
+    match line.char_indices().nth(MAX_CHARS) {
+        Some((end, _)) => format!("{}...", &line[..end]),
+        None => line,
+    }
+}
+
+/// The last lines of a log that fit in `most` bytes, printable, and without what could be a credential.
+pub fn scrub_log(text: &str, most: usize) -> String {
+    let (mut lines, mut size) = (Vec::new(), 0);
+    for line in text.lines().rev() {
+        let line = &line[..line.floor_char_boundary(MAX_EXAMINED_BYTES + MIN_KEY_BYTES)];
+        let mut hidden = vec![false; line.len()];
+        mark_join_secrets(line, &mut hidden);
+        mark_logged_secrets(line, &mut hidden);
+        let line = redact(line, &hidden, MAX_EXAMINED_BYTES) + "\n";
+        size += line.len();
+        if size > most {
+            break;
+        }
+        lines.push(line);
+    }
+    lines.into_iter().rev().collect()
+}
+
+fn redact(text: &str, hidden: &[bool], most: usize) -> String {
     let mut shown = String::new();
-    let chars = examined.char_indices();
-    for (at, c) in chars.take_while(|(at, _)| *at < MAX_EXAMINED_BYTES) {
+    for (at, c) in text.char_indices().take_while(|(at, _)| *at < most) {
         if !hidden[at] {
             shown.push(c);
         } else if at == 0 || !hidden[at - 1] {
             shown.push_str("[redacted]");
         }
     }
-    let shown = printable(&shown);
-    let line = shown.split_whitespace().collect::<Vec<_>>().join(" ");
-    match line.char_indices().nth(MAX_CHARS) {
-        Some((end, _)) => format!("{}...", &line[..end]),
-        None => line,
+    printable(&shown)
+}
+
+/// A console runs a token together with escape codes, and a k3s token need have no shape at all.
+fn mark_logged_secrets(line: &str, hidden: &mut [bool]) {
+    let is_token_half = |part: &[u8]| {
+        part.iter()
+            .all(|it| it.is_ascii_lowercase() || it.is_ascii_digit())
+    };
+    for (at, window) in line.as_bytes().windows(23).enumerate() {
+        if window[6] == b'.' && is_token_half(&window[..6]) && is_token_half(&window[7..]) {
+            hidden[at..at + 23].fill(true);
+        }
+    }
+    let lower = line.to_ascii_lowercase();
+    for label in ["token", "password", "secret", "certificate-key"] {
+        for (at, _) in lower.match_indices(label) {
+            let rest = &line[at + label.len()..];
+            let is_flag = lower[..at].ends_with('-') && rest.starts_with([' ', '\'', '"']);
+            if is_flag || rest.trim_start_matches(['"', '\'']).starts_with(['=', ':']) {
+                let value = rest.trim_start_matches(['=', ':', ',', ' ', '"', '\'']);
+                let start = line.len() - value.len();
+                hidden[start..start + value.find(char::is_whitespace).unwrap_or(value.len())]
+                    .fill(true);
+            }
+        }
     }
 }
 
@@ -90,6 +137,24 @@ mod tests {
     use noderepair_fuzz::{assert_tame, check, text};
 
     use super::*;
+
+    #[test]
+    fn a_log_keeps_its_last_lines_and_loses_its_tokens() {
+        for (log, shown) in [
+            (
+                "kubeadm join --token abcdef.0123456789abcdef --v=2",
+                "kubeadm join --token [redacted] --v=2",
+            ),
+            ("[0mabcdef.0123456789abcdef", "[0m[redacted]"),
+            ("+ K3S_TOKEN=hunter2 sh", "+ K3S_TOKEN=[redacted] sh"),
+            ("token: hunter2", "token: [redacted]"),
+            ("['--token', 'hunter2']", "['--token', '[redacted]"),
+            ("the token has expired", "the token has expired"),
+        ] {
+            assert_eq!(scrub_log(log, 100).trim_end(), shown);
+        }
+        assert_eq!(scrub_log("one\r\ntwo\r\nthree", 10), "two\nthree\n");
+    }
 
     #[test]
     fn text_becomes_one_bounded_printable_line() {

@@ -8,16 +8,27 @@ use noderepair_lifecycle::checks::{hooks, node, restart};
 use noderepair_lifecycle::gates::{self, Checkpoint};
 use noderepair_lifecycle::{Owner, PatchRequest, cancellation};
 use noderepair_pods::node_patch::NodePatch;
-use noderepair_runtime::unless;
+use noderepair_runtime::{both, unless};
 
-use crate::{Action, Draft, Flow};
+use crate::{Action, Draft, Flow, evacuate, load_balancers, surge};
 
 fn apply(draft: &Draft, patch: Option<PatchRequest>) -> Flow {
     draft.act_on(patch.map(Action::PatchNode))
 }
 
 pub fn cordon(draft: &mut Draft) -> Flow {
-    let Some(patch) = node::cordon(draft) else {
+    if node::cordon(draft).is_none() {
+        return Continue(());
+    }
+    let mut wanted = node::cordon_patches(draft).to_vec();
+    // Where the drain comes next, one write does for both.
+    if !draft.attempt.step.retires()
+        && draft.policy.hooks.is_empty()
+        && load_balancers::is_wanted(draft)
+    {
+        wanted.push(NodePatch::ExcludeFromLoadBalancers);
+    }
+    let Some(patch) = node::apply_patches(draft, draft.node, &wanted) else {
         return Continue(());
     };
     draft.pass_gates(Checkpoint::Cordon)?;
@@ -54,6 +65,7 @@ pub fn undo(draft: &Draft) -> Flow {
     gates::check(draft, Checkpoint::Uncordon)?;
     void_late_patches(draft)?;
     apply(draft, node::leftover_patch(draft)?)?;
+    both(surge::undo(draft), || evacuate::take_back(draft))?;
     match &draft.status.outcome {
         Some(outcome) if outcome.phase == Phase::Failed => Break(Wait::silent().into()),
         _ => Continue(()),
@@ -89,12 +101,12 @@ fn void_late_patches(draft: &Draft) -> Flow {
     Continue(())
 }
 
-/// A replica of 0.1.0 can end a repair during a rollout, and does not know Karpenter's annotation.
+/// A replica of 0.1.0 can end a repair during a rollout, and does not know these marks.
 pub fn clean_up_after_older_replica(draft: &mut Draft) -> Flow {
     if !Owner::Drain.holds(draft.object) {
         return Continue(());
     }
-    let unknown = [NodePatch::DoNotDisrupt];
+    let unknown = [NodePatch::DoNotDisrupt, NodePatch::ExcludeFromLoadBalancers];
     let patch =
         (draft.patched_nodes()).find_map(|it| node::revert_patches(draft, Some(it), &unknown));
     if patch.is_none() {

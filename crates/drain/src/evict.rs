@@ -5,13 +5,13 @@ use std::ops::ControlFlow::{Break, Continue};
 use noderepair_api::conditions::{moment, some_of};
 use noderepair_api::{Duration, OnTimeout, Reason, Step, Time};
 use noderepair_fleet::{Severity, Wait};
-use noderepair_lifecycle::checks::{node, successor};
+use noderepair_lifecycle::checks::{longhorn, node, successor};
 use noderepair_lifecycle::gates::Checkpoint;
 use noderepair_lifecycle::{Owner, Passed, Query, Stage};
-use noderepair_pods::{Plan, plan};
+use noderepair_pods::{Plan, Pod, Workload, plan};
 use noderepair_runtime::known;
 
-use crate::{Action, Draft, Flow};
+use crate::{Action, Draft, Flow, evacuate, load_balancers, surge};
 
 const PODS_ARE_LEAVING: &str = "Waiting for the evicted pods to stop.";
 
@@ -42,6 +42,8 @@ pub fn drained(draft: &mut Draft) -> Flow<Passed> {
         _ => node::needs_drain(draft),
     };
     if is_due && draft.node.is_some() {
+        evacuate::evacuate(draft)?;
+        load_balancers::exclude(draft)?;
         drain(draft)?;
     }
     Continue(match draft.attempt.drain.drained_at {
@@ -61,6 +63,7 @@ fn drain(draft: &mut Draft) -> Flow {
     let now = draft.now;
     draft.progress().draining_since.get_or_insert(now);
     let watched = known(draft.facts.workload.as_ref(), Query::Workload)?;
+    surge::end_if_unwanted(draft, watched)?;
     let recorded = &mut draft.progress().returning_pods;
     recorded.extend(watched.answers.returning().cloned());
     recorded.sort();
@@ -69,7 +72,7 @@ fn drain(draft: &mut Draft) -> Flow {
         reopen(draft, "A pod has arrived on the node.");
         let plan = plan(watched, &node::drain_rules(draft), now);
         if !plan.is_done() {
-            return carry_out(draft, plan, watched.answers.debounce_until(now));
+            return carry_out(draft, plan, watched);
         }
     }
     // Whoever acts on a finished drain lists the pods for itself, and says so if it finds one.
@@ -101,7 +104,7 @@ fn drain(draft: &mut Draft) -> Flow {
     Continue(())
 }
 
-fn carry_out(draft: &mut Draft, plan: Plan, debounce_until: Option<Time>) -> Flow {
+fn carry_out(draft: &mut Draft, plan: Plan, workload: &Workload) -> Flow {
     successor::confirm_ready(draft)?;
     if !plan.evict.is_empty() {
         draft.pass_gates(Checkpoint::Evict)?;
@@ -111,11 +114,64 @@ fn carry_out(draft: &mut Draft, plan: Plan, debounce_until: Option<Time>) -> Flo
         draft.pass_gates(Checkpoint::OverrideBudgets)?;
         return draft.act(Action::DeletePods(plan.delete));
     }
-    let wait = match debounce_until.filter(|until| *until < node::drain_deadline(draft)) {
-        Some(until) => evicting(PODS_ARE_LEAVING).until(until),
-        None => describe(&plan),
+    let outlook = surge::start(draft, workload, &plan)?;
+    let debounce_until = workload.answers.debounce_until(draft.now);
+    let (mut wait, mut remarks) =
+        match debounce_until.filter(|until| *until < node::drain_deadline(draft)) {
+            Some(until) => (evicting(PODS_ARE_LEAVING).until(until), Vec::new()),
+            None => (
+                describe(&plan),
+                [
+                    outlook.remarks,
+                    Vec::from_iter(longhorn_remark(draft, &plan, workload)?),
+                ]
+                .concat(),
+            ),
+        };
+    remarks.truncate(2);
+    remarks.extend(
+        plan.groups
+            .map(|(first, next)| format!("First {first} leave, and then {next}.")),
+    );
+    remarks
+        .iter()
+        .for_each(|it| wait.message += &format!(" {it}"));
+    let wait = if outlook.may_change {
+        wait.back_off()
+    } else {
+        wait
     };
-    Break(judge(draft, &plan, wait).into())
+    Break(judge(draft, &plan, wait.until(outlook.until)).into())
+}
+
+/// Longhorn's budget does not say which volume it stands for.
+fn longhorn_remark(draft: &Draft, plan: &Plan, workload: &Workload) -> Flow<Option<String>> {
+    let is_held = |pod: &Pod| {
+        plan.budgets
+            .values()
+            .any(|(_, held)| held.contains(&pod.id))
+    };
+    if !workload
+        .pods
+        .iter()
+        .any(|it| it.is_instance_manager() && is_held(it))
+    {
+        return Continue(None);
+    }
+    let (node, lead) = (
+        draft.node_name(),
+        "Longhorn's node-drain-policy decides when that budget goes",
+    );
+    Continue(
+        match (
+            longhorn::replicas_to_keep(draft)?,
+            longhorn::host(draft)?.volumes(),
+        ) {
+            (Some(why), _) => Some(format!("{lead}. It holds node {node} back because {why}.")),
+            (None, volumes) if volumes.is_empty() => None,
+            (None, volumes) => Some(format!("{lead}. Node {node} has replicas of {volumes}.")),
+        },
+    )
 }
 
 /// Says what the drain's timeout means for the wait.

@@ -2,21 +2,27 @@
 //! the cordon when the repair ends.
 //!
 //! It owns the condition `Drained`, and the finalizer `noderepair.dev/drain`, which stays until its
-//! cordon and its annotations are off every Node.
+//! cordon, its label and its annotations are off every Node, and any surge or evacuation is taken back.
 
 mod cordon;
+mod evacuate;
 mod evict;
+mod load_balancers;
+mod surge;
 #[cfg(test)]
 mod tests;
 
 use std::ops::ControlFlow::Continue;
+use std::sync::Arc;
 
 use kube::Resource;
 use noderepair_api::{DrainProgress, NodeRepair, NodeRepairStatus};
+use noderepair_fleet::Wait;
 use noderepair_lifecycle::{Context, Facts, PatchRequest, RepairController, Reply};
-use noderepair_pods::{Eviction, PodRef};
+use noderepair_pods::{Eviction, Pod, PodRef};
 use noderepair_provisioning::Failure;
-use noderepair_runtime::core_object;
+use noderepair_runtime::{audit, both, core_object};
+use noderepair_teardown::longhorn;
 
 pub struct DrainController;
 
@@ -28,6 +34,10 @@ pub enum Action {
     Evict(Vec<Vec<Eviction>>),
     /// Deletes pods past their budgets, each with its own grace period.
     DeletePods(Vec<PodRef>),
+    /// Takes the pod from its ReplicaSet, which starts another.
+    Surge(Arc<Pod>),
+    EndSurge(Arc<Pod>),
+    Longhorn(longhorn::Action),
 }
 
 type Draft<'a> = noderepair_lifecycle::Draft<'a, DrainController>;
@@ -46,7 +56,7 @@ impl RepairController for DrainController {
         }
         draft.identify()?;
         if draft.status.phase.is_final() {
-            return cordon::release_failed_node(draft);
+            return both(surge::undo(draft), || cordon::release_failed_node(draft));
         }
         evict::notice_uncordon(draft);
         draft.unless_stopped()?;
@@ -67,6 +77,7 @@ impl RepairController for DrainController {
         action: &Action,
         _: &mut Facts,
     ) -> Result<(), Failure> {
+        let backends = &context.machines.backends;
         let session = || context.drains.session(repair.name(), repair.node_name());
         match action {
             Action::PatchNode(patch) => context.patch_node(repair.name(), patch).await?,
@@ -86,6 +97,28 @@ impl RepairController for DrainController {
                         .warning(about, "CordonedAgain", &note);
                 }
             }
+            Action::Surge(pod) | Action::EndSurge(pod) => {
+                let (what, patch) = match action {
+                    Action::Surge(_) => (
+                        "take pod from its ReplicaSet",
+                        noderepair_pods::surge::release(pod),
+                    ),
+                    _ => (
+                        "give pod back to its ReplicaSet",
+                        noderepair_pods::surge::restore(pod),
+                    ),
+                };
+                let patched = backends.pods.patch(&pod.id, patch).await;
+                audit(repair.name(), what, &pod.id.to_string(), &patched);
+                match patched {
+                    // The pod has changed, and its watch wakes the drain.
+                    Err(error) if error.is_conflict() || error.is_not_found() => {
+                        return Err(Wait::silent().poll().into());
+                    }
+                    patched => patched?,
+                }
+            }
+            Action::Longhorn(action) => backends.longhorn.change(repair.name(), action).await?,
             Action::Evict(lanes) => session().evict(lanes).await,
             Action::DeletePods(pods) => session().delete(pods).await?,
         }
@@ -103,7 +136,10 @@ impl RepairController for DrainController {
             Action::PatchNode(patch) | Action::CordonAgain(patch) => {
                 facts.answered_nodes.remove(&patch.name);
             }
-            Action::Evict(_) | Action::DeletePods(_) => (facts.workload, facts.pods) = (None, None),
+            Action::Longhorn(_) => facts.longhorn = None,
+            Action::Evict(_) | Action::DeletePods(_) | Action::Surge(_) | Action::EndSurge(_) => {
+                (facts.workload, facts.pods) = (None, None)
+            }
         }
     }
 }

@@ -252,3 +252,38 @@ fn asking_for_a_slot_is_stored_and_a_drain_that_is_not_needed_is_passed() {
     let drained = Stage::Drained.condition(&status).unwrap();
     assert_eq!((&*drained.status, &*drained.reason), ("False", "NotNeeded"));
 }
+
+#[test]
+fn a_node_is_excluded_from_load_balancers_unless_it_is_the_last_in_them() {
+    let beside = |step, labels, ready: &str| {
+        let mut scene = with_pods(Scene::new(step), 1, 1);
+        let other = json!({"metadata": {"name": "other", "labels": labels}, "status": {"conditions": [{"type": "Ready", "status": ready}]}});
+        scene
+            .fleet
+            .update_node(serde_json::from_value(other).unwrap(), at(0));
+        scene
+    };
+    let excluded = json!({keys::EXCLUDE_FROM_LOAD_BALANCERS: ""});
+    check::<DrainController>([
+        (
+            "another takes over",
+            beside("Reboot", json!({}), "True"),
+            "add [Exclude",
+        ),
+        (
+            "the other is excluded",
+            beside("Reboot", excluded, "True"),
+            "Evict",
+        ),
+        (
+            "the other is down",
+            beside("Reboot", json!({}), "False"),
+            "Evict",
+        ),
+        (
+            "it keeps its power",
+            beside("Drain", json!({}), "True"),
+            "Evict",
+        ),
+    ]);
+}

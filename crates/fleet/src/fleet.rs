@@ -90,7 +90,9 @@ impl Fleet {
             Some(before) if before.view.boot_id == view.boot_id => {
                 let mut changed_at = before.changed_at;
                 for (type_, _) in view.conditions.iter().chain(&before.view.conditions) {
-                    if view.condition(type_) != before.view.condition(type_) {
+                    if view.condition(type_) != before.view.condition(type_)
+                        || view.reason(type_) != before.view.reason(type_)
+                    {
                         changed_at.retain(|(known, _)| known != type_);
                         changed_at.push((type_.to_string(), now));
                     }

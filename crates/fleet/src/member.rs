@@ -19,7 +19,7 @@ pub struct Finding {
 
 pub(crate) struct Member {
     pub node: Arc<NodeView>,
-    /// Keyed by condition type, not by rule, so that False to Unknown does not restart a timer.
+    /// Keyed by [`timer`], not by rule, so that False to Unknown does not restart one.
     failing_since: Vec<(String, Time)>,
     pub endpoints: Endpoints,
     /// When the node last turned unhealthy, oldest first; as many as `flapping` needs.
@@ -40,10 +40,14 @@ pub(crate) fn broken_rules<'a>(
 ) -> impl Iterator<Item = &'a ConditionRule> {
     let all = || policy.conditions.iter();
     let rules = |ready: bool| all().filter(move |rule| (rule.type_ == "Ready") == ready);
-    rules(true).chain(rules(false)).filter(|rule| {
-        node.condition(&rule.type_)
-            .is_some_and(|status| rule.statuses.contains(&status))
-    })
+    rules(true)
+        .chain(rules(false))
+        .filter(|rule| node.breaks(rule))
+}
+
+/// Rules share a timer if they are about the same condition and the same reasons.
+fn timer(rule: &ConditionRule) -> String {
+    format!("{} {:?}", rule.type_, rule.reasons)
 }
 
 impl Member {
@@ -70,9 +74,9 @@ impl Member {
         let was_sound = !self.breaks_a_rule();
         self.endpoints
             .follow(policy, node.boot_id != self.node.boot_id);
-        let since = |type_: &str| self.since(type_).unwrap_or(now);
+
         self.failing_since = broken_rules(policy, &node)
-            .map(|rule| (rule.type_.clone(), since(&rule.type_)))
+            .map(|rule| (timer(rule), self.since(rule).unwrap_or(now)))
             .collect();
         self.note_flap(was_sound, policy, now);
         if self.node.hold().is_some() && node.hold().is_none() {
@@ -110,9 +114,9 @@ impl Member {
         }
     }
 
-    /// Since when a condition of this type has broken a rule.
-    fn since(&self, type_: &str) -> Option<Time> {
-        let entry = self.failing_since.iter().find(|(it, _)| it == type_);
+    fn since(&self, rule: &ConditionRule) -> Option<Time> {
+        let timer = timer(rule);
+        let entry = self.failing_since.iter().find(|(it, _)| *it == timer);
         entry.map(|(_, since)| *since)
     }
 
@@ -169,10 +173,14 @@ impl Member {
         };
         let mut findings: Vec<_> = broken_rules(policy, &self.node)
             .filter_map(|rule| {
-                let since = self.since(&rule.type_)?;
+                let since = self.since(rule)?;
                 let status = self.node.condition(&rule.type_)?;
+                let reason = match rule.reasons.is_empty() {
+                    true => String::new(),
+                    false => format!(" with the reason {}", self.node.reason(&rule.type_)),
+                };
                 Some(Finding {
-                    cause: format!("{} was {status:?} for {}", rule.type_, rule.for_),
+                    cause: format!("{} was {status:?}{reason} for {}", rule.type_, rule.for_),
                     since,
                     due: due(since, rule.for_),
                     steps: rule.steps.clone(),

@@ -5,7 +5,7 @@ mod protobuf;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use noderepair_api::{Labels, Status, Target, Time, is_placeholder, keys};
+use noderepair_api::{ConditionRule, Labels, Status, Target, Time, is_placeholder, keys};
 use serde::{Deserialize, Serialize};
 
 const API_SERVER_LABELS: [&str; 2] = [
@@ -27,6 +27,15 @@ const LIFECYCLE_TAINTS: [&str; 10] = [
     "node.kubernetes.io/unschedulable",
     keys::OUT_OF_SERVICE,
 ];
+/// What every healthy Node says, which would only take up memory.
+const ALL_IS_WELL: [&str; 5] = [
+    "",
+    "KubeletReady",
+    "KubeletHasSufficientMemory",
+    "KubeletHasNoDiskPressure",
+    "KubeletHasSufficientPID",
+];
+
 pub(crate) const REBOOTED_BY_KURED: &str = "being rebooted by kured";
 const REMOVAL_TAINTS: [(&str, &str); 2] = [
     ("ToBeDeletedByClusterAutoscaler", "cluster-autoscaler"),
@@ -51,6 +60,8 @@ pub struct NodeView {
     pub unschedulable: bool,
     pub taints: Vec<Taint>,
     pub conditions: Vec<(Cow<'static, str>, Status)>,
+    /// By the index of their condition, and without [`ALL_IS_WELL`].
+    pub reasons: Box<[(usize, Box<str>)]>,
     /// Internal ones first.
     pub addresses: Vec<String>,
     pub boot_id: String,
@@ -81,6 +92,23 @@ impl NodeView {
     pub fn condition(&self, type_: &str) -> Option<Status> {
         self.reported(type_)
             .or((type_ == "Ready").then_some(Status::Unknown))
+    }
+
+    /// Empty if the condition gives none that tells of trouble.
+    pub fn reason(&self, type_: &str) -> &str {
+        let index = self.conditions.iter().position(|(name, _)| name == type_);
+        let reason = self.reasons.iter().find(|(of, _)| Some(*of) == index);
+        reason.map_or("", |(_, reason)| reason)
+    }
+
+    pub fn breaks(&self, rule: &ConditionRule) -> bool {
+        self.condition(&rule.type_)
+            .is_some_and(|it| rule.statuses.contains(&it))
+            && (rule.reasons.is_empty()
+                || rule
+                    .reasons
+                    .iter()
+                    .any(|it| it.eq_ignore_ascii_case(self.reason(&rule.type_))))
     }
 
     fn reported(&self, type_: &str) -> Option<Status> {
@@ -244,6 +272,7 @@ struct WireEntry<'a> {
     type_: Cow<'a, str>,
     #[serde(alias = "status", alias = "address")]
     value: Cow<'a, str>,
+    reason: Cow<'a, str>,
 }
 
 #[derive(Default, Deserialize)]
@@ -307,6 +336,10 @@ impl From<Wire<'_>> for NodeView {
             provider_id,
             unschedulable: spec.unschedulable,
             taints: spec.taints,
+            reasons: (status.conditions.iter().enumerate())
+                .filter(|(_, it)| !ALL_IS_WELL.contains(&&*it.reason))
+                .map(|(index, it)| (index, it.reason.as_ref().into()))
+                .collect(),
             conditions: tight(
                 (status.conditions.into_iter())
                     .map(|entry| (interned(&entry.type_), parse(&entry.value))),

@@ -372,7 +372,9 @@ impl SetState {
         };
         // A vanished Node is timed like a silent one.
         let rule = policy.conditions.iter().find(|rule| {
-            rule.type_ == "Ready" && rule.statuses.contains(&noderepair_api::Status::Unknown)
+            rule.type_ == "Ready"
+                && rule.reasons.is_empty()
+                && rule.statuses.contains(&noderepair_api::Status::Unknown)
         });
         let patience = rule.map_or(Duration::minutes(5), |rule| rule.for_);
         vec![Finding {

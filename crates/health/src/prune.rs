@@ -74,7 +74,7 @@ fn expired<'a>(
 fn is_evidence(repair: &NodeRepair, repairs: &[Arc<NodeRepair>], fleet: &Fleet, now: Time) -> bool {
     let state = repair.state();
     let launches = &state.machine.launches;
-    if state.machine_kept().is_some()
+    if (state.machine_kept().is_some() && state.kept_until().is_none_or(|it| now < it))
         || launches.iter().any(|launch| !launch.kept.is_empty())
         || (state.phase == Phase::Failed && state.released_at.is_none())
     {

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use noderepair_api::{LocalVolume, NodeRepair, NodeSet};
 use noderepair_cloud::{Group, Machine, PowerRecord};
 use noderepair_fleet::{Fleet, KuredLock, NodeView, Wait};
-use noderepair_pods::{Budget, Pod, PodRef, Workload, hook, reboot};
+use noderepair_pods::{Budget, Pod, PodRef, Workload, hook, reboot, surge};
 use noderepair_provisioning::deletion::ContentsByName;
 use noderepair_provisioning::launch;
 use noderepair_runtime::{Cluster, Expires, Fact, KubeletLease, Lifetime};
-use noderepair_teardown::{ceph, etcd::MemberHealth};
+use noderepair_teardown::{ceph, etcd::MemberHealth, longhorn};
 use serde_json::Value;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,6 +59,10 @@ pub enum Query {
     /// Every etcd member, each asked how it is.
     Etcd,
     Ceph(ceph::Query),
+    /// What Longhorn has on the node.
+    Longhorn,
+    /// The Deployment of this pod.
+    Owner(Arc<Pod>),
     /// About the launch with this token.
     Launch(String, launch::Query),
 }
@@ -118,6 +122,9 @@ pub struct Facts {
     pub pinned_volumes: BTreeMap<String, Result<Vec<String>, Wait>>,
     pub etcd: Fact<MemberHealth>,
     pub ceph: ceph::Facts,
+    pub longhorn: Fact<longhorn::Host>,
+    /// By the pod's UID.
+    pub owners: BTreeMap<String, Result<Option<surge::Owner>, Wait>>,
     pub launches: BTreeMap<String, launch::Facts>,
     /// The Nodes whose last patch was taken, outdated or refused. So is any that was sent before it.
     pub answered_nodes: BTreeSet<String>,
@@ -177,6 +184,8 @@ impl Facts {
             Query::LocalVolumes => self.local_volumes = None,
             Query::PinnedVolumes(place) => drop(self.pinned_volumes.remove(place)),
             Query::Etcd => self.etcd = None,
+            Query::Longhorn => self.longhorn = None,
+            Query::Owner(pod) => drop(self.owners.remove(&pod.id.uid)),
             Query::Ceph(_) => self.ceph.forget_readings(),
             Query::Launch(token, query) => self.launch(token).forget(query),
         }

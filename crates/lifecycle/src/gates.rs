@@ -14,7 +14,8 @@ use noderepair_teardown::etcd::Disruption;
 
 use self::Checkpoint::*;
 use crate::checks::{
-    group, hooks, limits, machine, maintenance, quorum, restart, retention, storage, successor,
+    group, hooks, limits, machine, maintenance, node, quorum, restart, retention, storage,
+    successor,
 };
 use crate::{Query, Repair, Stage};
 
@@ -83,7 +84,9 @@ const GATES: &[fn(&Repair, Checkpoint) -> Flow] = &[
     planned_work,
     restarted_by_hand,
     node_is_back,
+    evidence,
     hook,
+    load_balancers,
     set_is_current,
     shared_limits,
     late_rival,
@@ -275,6 +278,26 @@ fn node_is_back(repair: &Repair, at: Checkpoint) -> Flow {
         let name = repair.node_name();
         let message = format!("Node {name} stays cordoned until it is Ready.");
         Wait::blocked(Reason::NodeNotReady, "the node to be Ready", message)
+    }))
+}
+
+/// The drain waits too, or the evidence would show none of the node's pods.
+fn evidence(repair: &Repair, at: Checkpoint) -> Flow {
+    let applies = matches!(at, Enter(stage) if stage != Stage::ReplacementReady);
+    unless((applies && repair.awaits_evidence()).then(Wait::silent))
+}
+
+fn load_balancers(repair: &Repair, at: Checkpoint) -> Flow {
+    let applies = matches!(at, Commit | Fence | Power) && node::needs_drain(repair);
+    let excluded_at = repair.attempt.drain.excluded_at.filter(|_| applies);
+    let until = excluded_at.map(|it| it + repair.drain_policy().load_balancer_delay);
+    unless(until.filter(|it| repair.now < *it).map(|until| {
+        let message = format!(
+            "Node {} is excluded from external load balancers, which have until {} to notice.",
+            repair.node_name(),
+            moment(until)
+        );
+        Wait::progress(Reason::LeavingLoadBalancers, "load balancers", message).ends_at(until)
     }))
 }
 

@@ -226,6 +226,7 @@ impl Owner {
                     || in_attempts(|was, is| {
                         (&was.given_up, was.member_unhealthy_since, &was.hooks)
                             != (&is.given_up, is.member_unhealthy_since, &is.hooks)
+                            || was.evidence_at != is.evidence_at
                     })
             }
             Self::Drain => in_attempts(|was, is| was.drain != is.drain),

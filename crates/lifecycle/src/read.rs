@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use kube::Resource;
 use noderepair_api::{Launch, NodeRepair, NodeSet, ProviderSpec, Reason, Severity};
 use noderepair_fleet::Wait;
 use noderepair_provisioning::{Order, deletion, from_api, from_call};
@@ -22,6 +23,7 @@ pub fn provider_of(repair: &NodeRepair) -> Option<&ProviderSpec> {
 pub fn order<'a>(repair: &'a NodeRepair, set: Option<&'a NodeSet>) -> Order<'a> {
     Order {
         by: repair.name(),
+        owner: repair.owner_ref(&()),
         set_name: repair.set_name(),
         set,
         provider: provider_of(repair),
@@ -126,6 +128,15 @@ pub(crate) async fn read(context: &Context, repair: &NodeRepair, query: &Query, 
             let volumes = backends.leftovers.pinned_volumes(place).await;
             let volumes = volumes.map_err(Wait::api_unavailable);
             facts.pinned_volumes.insert(place.clone(), volumes);
+        }
+        Query::Longhorn => facts.longhorn = from_api(backends.longhorn.host(node).await),
+        Query::Owner(pod) => {
+            let owner = backends
+                .pods
+                .owner(pod)
+                .await
+                .map_err(Wait::api_unavailable);
+            facts.owners.insert(pod.id.uid.clone(), owner);
         }
         Query::Etcd => facts.etcd = Some(backends.etcd.member_health().await),
         Query::Ceph(query) => ceph::observe(&*backends.rook, query, target, &mut facts.ceph).await,

@@ -140,6 +140,16 @@ impl<'a> Repair<'a> {
             && self.policy.repair.approval.contains(&step)
     }
 
+    /// Whether the running step has yet to save its evidence, and it is not too late for that.
+    pub fn awaits_evidence(&self) -> bool {
+        self.policy.repair.evidence
+            && self.attempt.step != Step::Drain
+            && self.attempt.evidence_at.is_none()
+            && !self.status.committed()
+            && !self.power_touched()
+            && self.attempt.machine.fenced_at.is_none()
+    }
+
     /// Whether a Drain step has done its work, and only keeps the node cordoned.
     pub fn is_drained(&self) -> bool {
         self.attempt.step == Step::Drain

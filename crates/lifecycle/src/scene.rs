@@ -74,6 +74,7 @@ impl Scene {
             pods: Some(Ok(vec![Arc::new(Pod::default())])),
             attached: Some(Ok(Vec::new())),
             local_volumes: Some(Ok(Vec::new())),
+            longhorn: Some(Ok(Default::default())),
             power_history: Some(Ok(None)),
             ceph: ceph::Facts::without_rook(),
             ..Facts::default()

@@ -18,7 +18,8 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::output::{Exit, Output, describe, remark};
 use commands::{
-    Session, approve, cancel, check, cleanup, explain, history, import, pause, repair, status,
+    Session, approve, cancel, check, cleanup, evidence, explain, history, import, pause, repair,
+    status,
 };
 use noderepair_api::Step::{self, Drain, PowerCycle, Reboot, Remove, Replace};
 
@@ -65,6 +66,8 @@ enum Command {
     Cancel(cancel::Options),
     /// Tell what each repair did, why, and what stood in its way.
     History(history::Options),
+    /// Show the conditions, Events, pods and console log that a repair saved.
+    Evidence(evidence::Options),
     /// Stop repairs before their next change to a node or machine. One that is deleted is still undone.
     Pause(pause::Options),
     /// End the cluster-wide pause.
@@ -128,6 +131,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<Exit> {
         Command::Approve(options) => approve::run(&session().await?, options).await,
         Command::Cancel(options) => cancel::run(&session().await?, options).await,
         Command::History(options) => history::run(&session().await?, options).await,
+        Command::Evidence(options) => evidence::run(&session().await?, options).await,
         Command::Pause(options) => pause::pause(&session().await?, options).await,
         Command::Resume => pause::resume(&session().await?).await,
         Command::Cleanup(options) => cleanup::run(&session().await?, options).await,

@@ -6,7 +6,7 @@ mod observe;
 
 use std::sync::Arc;
 
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
 use noderepair_api::{NodeSet, NodeSetStatus, Reason};
 use noderepair_fleet::{HOUR, Wait};
 use noderepair_provisioning::Order;
@@ -156,6 +156,7 @@ impl Reconciler for SetReconciler<'_> {
 fn order<'a>(name: &'a str, set: &'a NodeSet) -> Order<'a> {
     Order {
         by: name,
+        owner: set.owner_ref(&()),
         set_name: name,
         set: Some(set),
         provider: set.spec.provider.as_ref(),

@@ -1,6 +1,7 @@
 //! A PodDisruptionBudget, as far as it explains and times an eviction. The API server enforces it.
 
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
 use kube::core::{Selector, SelectorExt};
 use noderepair_runtime::trimmed;
@@ -25,6 +26,7 @@ pub struct Budget {
     pub needed: i32,
     /// How many pods it covers when all are there.
     pub expected: i32,
+    pub min_available: Option<IntOrString>,
 }
 
 impl std::fmt::Display for Budget {
@@ -63,6 +65,7 @@ impl From<PodDisruptionBudget> for Budget {
             name: budget.metadata.name.unwrap_or_default(),
             uid: budget.metadata.uid.unwrap_or_default(),
             version: budget.metadata.resource_version.unwrap_or_default(),
+            min_available: budget.spec.as_ref().and_then(|it| it.min_available.clone()),
             selector: budget.spec.and_then(|spec| spec.selector?.try_into().ok()),
             allowed: status.disruptions_allowed,
             healthy: status.current_healthy,

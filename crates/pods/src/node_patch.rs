@@ -1,4 +1,4 @@
-//! The cordon, the out-of-service taint, and the annotations that keep autoscalers away.
+//! The cordon, the out-of-service taint, and the marks that keep load balancers and autoscalers away.
 //!
 //! Each goes on in the same write as an annotation that names its owner, and only its owner takes it
 //! off. One that somebody else put there is used as it is, and left there.
@@ -14,6 +14,7 @@ pub enum NodePatch {
     ScaleDownDisabled,
     /// Karpenter's counterpart.
     DoNotDisrupt,
+    ExcludeFromLoadBalancers,
     /// Changes nothing but the Node's version.
     Cancelling,
 }
@@ -21,8 +22,9 @@ pub enum NodePatch {
 impl NodePatch {
     /// What keeps any autoscaler from removing the node.
     pub const NO_SCALE_DOWN: [Self; 2] = [Self::ScaleDownDisabled, Self::DoNotDisrupt];
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Cordon,
+        Self::ExcludeFromLoadBalancers,
         Self::OutOfService,
         Self::ScaleDownDisabled,
         Self::DoNotDisrupt,
@@ -36,6 +38,7 @@ impl NodePatch {
             Self::ScaleDownDisabled => keys::SCALE_DOWN_DISABLED_BY,
             Self::DoNotDisrupt => keys::DO_NOT_DISRUPT_BY,
             Self::Cancelling => keys::CANCELLED_BY,
+            Self::ExcludeFromLoadBalancers => keys::EXCLUDED_BY,
         }
     }
 
@@ -51,6 +54,9 @@ impl NodePatch {
             Self::ScaleDownDisabled => node.annotation(keys::SCALE_DOWN_DISABLED) == Some("true"),
             Self::DoNotDisrupt => node.annotation(keys::DO_NOT_DISRUPT) == Some("true"),
             Self::Cancelling => self.owner(node).is_some(),
+            Self::ExcludeFromLoadBalancers => {
+                node.labels.contains_key(keys::EXCLUDE_FROM_LOAD_BALANCERS)
+            }
         }
     }
 
@@ -67,6 +73,10 @@ impl NodePatch {
                 patch["metadata"]["annotations"][keys::DO_NOT_DISRUPT] = json!(on.then_some("true"))
             }
             Self::Cancelling => {}
+            Self::ExcludeFromLoadBalancers => {
+                patch["metadata"]["labels"][keys::EXCLUDE_FROM_LOAD_BALANCERS] =
+                    json!(on.then_some("true"))
+            }
             Self::OutOfService => {
                 let ours = Taint {
                     key: keys::OUT_OF_SERVICE.into(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use noderepair_api::conditions::some_of;
 use noderepair_api::{DrainPolicy, Duration, PodPolicy, Time, keys};
 
-use crate::{Answer, Answers, Budget, Pod, PodRef};
+use crate::{Answer, Answers, Budget, Group, Pod, PodRef};
 
 /// A pod still terminating this long past its grace period has a kubelet that will not finish it.
 const OVERDUE: Duration = Duration::seconds(30);
@@ -38,6 +38,10 @@ pub struct Rules {
     pub returning: Vec<String>,
     /// Whether every pod that the drain found on the node has left.
     pub was_emptied: bool,
+    /// Whether pods leave group by group. Those of an unreachable node would never be seen to.
+    pub is_ordered: bool,
+    /// Whether the node is healthy, so that the drain can wait for a pod that asks for it.
+    pub is_planned: bool,
 }
 
 /// How long a drain waits for a pod that is terminating.
@@ -66,6 +70,8 @@ pub struct Plan {
     pub blocked: Vec<(PodRef, String)>,
     /// Pods that the drain leaves where they are.
     pub staying: Vec<Arc<Pod>>,
+    /// The group that is leaving, and the next, if pods wait for their turn.
+    pub groups: Option<(Group, Group)>,
     /// When this plan goes out of date by itself.
     pub until: Option<Time>,
 }
@@ -125,84 +131,124 @@ impl Plan {
     }
 }
 
+/// What is to become of one pod.
+#[derive(PartialEq)]
+enum Fate {
+    Stays,
+    /// It stays if it could be evicted.
+    Returns,
+    /// It is terminating, and no longer waited for.
+    Overdue,
+    Terminating,
+    Blocked(String),
+    Deleted,
+    Evicted,
+}
+
+fn fate(pod: &Pod, workload: &Workload, rules: &Rules, now: Time) -> Fate {
+    // Evicting a newcomer that ignores the cordon would bring the next one, for ever.
+    let would_return = pod.tolerates_cordon
+        && pod.created_at > rules.started_at
+        && !workload.budgets.iter().any(|it| it.covers(pod));
+    let keeps_returning = !rules.returning.is_empty()
+        && rules.returning.contains(&pod.origin())
+        && (rules.was_emptied || !workload.answers.is_original(pod));
+    match (pod.deletion_due, rules.terminating) {
+        _ if pod.is_node_bound() || pod.is_skipped() || would_return => Fate::Stays,
+        (Some(due), Terminating::GracePeriod) if now >= due + OVERDUE => Fate::Overdue,
+        (Some(_), Terminating::NotAtAll) => Fate::Overdue,
+        (Some(_), _) => Fate::Terminating,
+        _ if workload.answers.get(&pod.id.uid) == Some(&Answer::Accepted) => Fate::Terminating,
+        _ if rules.force && keeps_returning => Fate::Stays,
+        _ if rules.force => Fate::Deleted,
+        _ => match objection(pod, rules) {
+            Some(objection) => Fate::Blocked(objection),
+            None if keeps_returning => Fate::Returns,
+            None => Fate::Evicted,
+        },
+    }
+}
+
 pub fn plan(workload: &Workload, rules: &Rules, now: Time) -> Plan {
     let (mut plan, mut lanes) = (Plan::default(), BTreeMap::<&str, Vec<Eviction>>::new());
-    for pod in &workload.pods {
-        let budgets: Vec<_> = workload
-            .budgets
-            .iter()
-            .filter(|budget| budget.covers(pod))
-            .collect();
-        // Evicting a newcomer that ignores the cordon would bring the next one, for ever.
-        let would_return =
-            pod.tolerates_cordon && pod.created_at > rules.started_at && budgets.is_empty();
-        let answer = workload.answers.get(&pod.id.uid);
-        let keeps_returning = !rules.returning.is_empty()
-            && rules.returning.contains(&pod.origin())
-            && (rules.was_emptied || !workload.answers.is_original(pod));
-        if pod.is_node_bound() || label(pod) == Some("skip") || would_return {
-            plan.staying.push(pod.clone());
-        } else if let Some(due) = pod.deletion_due {
-            let overdue_at = Some(due + OVERDUE).filter(|it| now < *it);
-            let is_awaited = match rules.terminating {
-                Terminating::GracePeriod => overdue_at.is_some(),
-                Terminating::NotAtAll => false,
-                Terminating::UntilGone => true,
-            };
-            if is_awaited {
-                plan.terminating.push(pod.id.clone());
-                plan.grace_ends_at = plan.grace_ends_at.max(Some(due));
-                plan.look_again(overdue_at);
+    let fates: Vec<_> = (workload.pods.iter())
+        .map(|pod| (pod, fate(pod, workload, rules, now)))
+        .collect();
+    let group = |pod: &Pod| {
+        Group::of(pod)
+            .ok()
+            .filter(|_| rules.is_ordered && !pod.finished)
+    };
+    let leaving = fates
+        .iter()
+        .filter(|(_, fate)| !matches!(fate, Fate::Stays | Fate::Returns | Fate::Overdue));
+    let first = leaving.filter_map(|(pod, _)| group(pod)).min();
+    for (pod, fate) in fates {
+        let later = first.zip(group(pod)).filter(|(first, own)| first < own);
+        match fate {
+            Fate::Stays => plan.staying.push(pod.clone()),
+            Fate::Returns => {
+                plan.returning.push(pod.clone());
+                plan.staying.push(pod.clone());
             }
-        } else if answer == Some(&Answer::Accepted) {
-            plan.terminating.push(pod.id.clone());
-        } else if rules.force && keeps_returning {
-            plan.staying.push(pod.clone());
-        } else if rules.force {
-            plan.delete.push(pod.id.clone());
-        } else if let Some(objection) = objection(pod, &rules.policy) {
-            plan.blocked.push((pod.id.clone(), objection));
-        } else if keeps_returning {
-            plan.returning.push(pod.clone());
-            plan.staying.push(pod.clone());
-        } else {
-            let versions = budgets.iter().map(|budget| budget.version.as_str());
-            let circumstances = versions
-                .chain([pod.version.as_str()])
-                .collect::<Vec<_>>()
-                .join(" ");
-            match (answer, budgets.as_slice()) {
-                (
-                    Some(Answer::Refused {
-                        circumstances: then,
-                        by_budget: true,
-                        ..
-                    }),
-                    [budget],
-                ) if *then == circumstances || (pod.ready && budget.allowed <= 0) => {
-                    plan.hold_back(pod, budget);
-                }
-                (
-                    Some(Answer::Refused {
-                        circumstances: then,
-                        message,
-                        retry_at,
-                        ..
-                    }),
-                    _,
-                ) if *then == circumstances && retry_at.is_none_or(|time| now < time) => {
-                    plan.refuse(pod, message, budgets.iter().map(|it| it.as_ref()));
-                    plan.look_again(*retry_at);
-                }
-                _ => {
-                    let lane = lanes
-                        .entry(budgets.first().map_or(&pod.id.uid, |budget| &budget.uid))
-                        .or_default();
-                    lane.push(Eviction {
-                        pod: pod.id.clone(),
-                        ready: pod.ready,
-                        circumstances,
-                    });
+            Fate::Overdue => {}
+            Fate::Terminating => {
+                plan.terminating.push(pod.id.clone());
+                plan.grace_ends_at = plan.grace_ends_at.max(pod.deletion_due);
+                plan.look_again(
+                    pod.deletion_due
+                        .map(|it| it + OVERDUE)
+                        .filter(|it| now < *it),
+                );
+            }
+            Fate::Blocked(why) => plan.blocked.push((pod.id.clone(), why)),
+            _ if later.is_some() => plan.groups = plan.groups.into_iter().chain(later).min(),
+            Fate::Deleted => plan.delete.push(pod.id.clone()),
+            Fate::Evicted => {
+                let budgets: Vec<_> = workload
+                    .budgets
+                    .iter()
+                    .filter(|it| it.covers(pod))
+                    .collect();
+                let answer = workload.answers.get(&pod.id.uid);
+                let versions = budgets.iter().map(|budget| budget.version.as_str());
+                let circumstances = versions
+                    .chain([pod.version.as_str()])
+                    .collect::<Vec<_>>()
+                    .join(" ");
+                match (answer, budgets.as_slice()) {
+                    (
+                        Some(Answer::Refused {
+                            circumstances: then,
+                            by_budget: true,
+                            ..
+                        }),
+                        [budget],
+                    ) if *then == circumstances || (pod.ready && budget.allowed <= 0) => {
+                        plan.hold_back(pod, budget);
+                    }
+                    (
+                        Some(Answer::Refused {
+                            circumstances: then,
+                            message,
+                            retry_at,
+                            ..
+                        }),
+                        _,
+                    ) if *then == circumstances && retry_at.is_none_or(|time| now < time) => {
+                        plan.refuse(pod, message, budgets.iter().map(|it| it.as_ref()));
+                        plan.look_again(*retry_at);
+                    }
+                    _ => {
+                        let lane = lanes
+                            .entry(budgets.first().map_or(&pod.id.uid, |budget| &budget.uid))
+                            .or_default();
+                        lane.push(Eviction {
+                            pod: pod.id.clone(),
+                            ready: pod.ready,
+                            circumstances,
+                        });
+                    }
                 }
             }
         }
@@ -215,23 +261,38 @@ pub fn plan(workload: &Workload, rules: &Rules, now: Time) -> Plan {
     plan
 }
 
-fn label(pod: &Pod) -> Option<&str> {
-    pod.labels.get(keys::DRAIN).map(String::as_str)
-}
-
 /// Why the policy forbids evicting a pod, if it does.
-fn objection(pod: &Pod, policy: &DrainPolicy) -> Option<String> {
-    let key = keys::DRAIN;
-    match label(pod) {
+fn objection(pod: &Pod, rules: &Rules) -> Option<String> {
+    let (key, policy) = (keys::DRAIN, &rules.policy);
+    if let (Err(order), false) = (Group::of(pod), pod.finished) {
+        return Some(format!(
+            "is labelled {}={order}, which is no integer",
+            keys::DRAIN_ORDER
+        ));
+    }
+    match pod.label(key) {
         _ if pod.finished => None,
         Some("evict") => None,
         Some("wait") => Some(format!("is labelled {key}=wait and has not finished")),
         Some(other) => Some(format!(
             "is labelled {key}={other}, which is none of skip, wait and evict"
         )),
-        None if pod.controller.is_none() && policy.bare_pods == PodPolicy::Block => Some(format!(
-            "has no controller to re-create it (delete it, label it {key}=evict, or set drain.barePods to Evict)"
+        None if pod.label(keys::CLUSTER_API_DRAIN) == Some("wait-completed") => Some(format!(
+            "is labelled {}=wait-completed and has not finished",
+            keys::CLUSTER_API_DRAIN
         )),
+        None if pod.do_not_disrupt && rules.is_planned => Some(format!(
+            "is annotated {} and has not finished (remove that, or label it {key}=evict)",
+            keys::DO_NOT_DISRUPT
+        )),
+        None if pod.controller.is_none()
+            && !crate::surge::is_surged(pod)
+            && policy.bare_pods == PodPolicy::Block =>
+        {
+            Some(format!(
+                "has no controller to re-create it (delete it, label it {key}=evict, or set drain.barePods to Evict)"
+            ))
+        }
         None if pod.empty_dir && policy.empty_dir == PodPolicy::Block => Some(format!(
             "has data in an emptyDir (delete it, label it {key}=evict, or set drain.emptyDir to Evict)"
         )),
@@ -388,6 +449,95 @@ mod tests {
                 (fate(pod.clone(), false), fate(pod.clone(), true)),
                 (gently, forced),
                 "{pod:?}"
+            );
+        }
+    }
+
+    fn marked(name: &str, key: &str, value: &str) -> Pod {
+        Pod {
+            labels: [(key.into(), value.into())].into(),
+            ..pod(name)
+        }
+    }
+
+    #[test]
+    fn pods_leave_group_by_group() {
+        let critical = |pod| Pod {
+            is_critical: true,
+            ..pod
+        };
+        let mut pods = vec![
+            pod("first"),
+            critical(pod("second")),
+            marked("third", keys::DRAIN_ORDER, "9"),
+            critical(marked("fourth", keys::DRAIN_ORDER, "9")),
+            marked("fifth", keys::DRAIN_ORDER, "10"),
+            marked("last", "longhorn.io/component", "instance-manager"),
+        ];
+        let rules = Rules {
+            is_ordered: true,
+            ..Rules::default()
+        };
+        let evicted = |pods: &[Pod]| {
+            let workload = Workload {
+                pods: pods.iter().cloned().map(Arc::new).collect(),
+                ..Workload::default()
+            };
+            let plan = plan(&workload, &rules, Time::default());
+            assert!(!plan.is_done() && plan.groups.is_some() == (pods.len() > 1));
+            Vec::from_iter(plan.evict.into_iter().flatten().map(|it| it.pod))
+        };
+        while !pods.is_empty() {
+            assert_eq!(evicted(&pods), [pods[0].id.clone()]);
+            pods[0].deletion_due = Some(Time::default());
+            assert_eq!(evicted(&pods), []);
+            pods.remove(0);
+        }
+    }
+
+    #[test]
+    fn other_tools_marks_are_honoured_unless_ours_says_otherwise() {
+        let protected = |pod| Pod {
+            do_not_disrupt: true,
+            ..pod
+        };
+        let mut overruled = marked("p", keys::CLUSTER_API_DRAIN, "skip");
+        overruled.labels.insert(keys::DRAIN.into(), "evict".into());
+        for (pod, is_planned, blocks, stays) in [
+            (
+                marked("p", keys::CLUSTER_API_DRAIN, "skip"),
+                false,
+                false,
+                true,
+            ),
+            (
+                marked("p", keys::CLUSTER_API_DRAIN, "wait-completed"),
+                false,
+                true,
+                false,
+            ),
+            (overruled, false, false, false),
+            (protected(pod("p")), true, true, false),
+            (protected(pod("p")), false, false, false),
+            (protected(labelled("evict")), true, false, false),
+            (marked("p", keys::DRAIN_ORDER, "last"), false, true, false),
+        ] {
+            let workload = Workload {
+                pods: vec![Arc::new(pod)],
+                ..Workload::default()
+            };
+            let plan = plan(
+                &workload,
+                &Rules {
+                    is_planned,
+                    ..Rules::default()
+                },
+                Time::default(),
+            );
+            assert_eq!(
+                (plan.is_blocked(), !plan.staying.is_empty()),
+                (blocks, stays),
+                "{workload:?}"
             );
         }
     }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::ObjectMeta;
-use noderepair_api::Time;
+use noderepair_api::{Time, keys};
 use noderepair_runtime::core_object;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -24,6 +24,11 @@ pub struct Pod {
     pub deletion_due: Option<Time>,
     /// The kind of its controller.
     pub controller: Option<String>,
+    pub controller_name: String,
+    /// Whether its priority class is one of the two `system-*-critical`.
+    pub is_critical: bool,
+    /// Whether it has Karpenter's annotation.
+    pub do_not_disrupt: bool,
     pub mirror: bool,
     pub finished: bool,
     pub ready: bool,
@@ -59,6 +64,22 @@ impl Pod {
         let kind = self.controller.as_deref().unwrap_or("Pod");
         format!("{}/{kind:.63}", self.id.namespace)
     }
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    /// Our own label has the last word over Cluster API's.
+    pub fn is_skipped(&self) -> bool {
+        self.label(keys::DRAIN)
+            .or(self.label(keys::CLUSTER_API_DRAIN))
+            == Some("skip")
+    }
+
+    /// Whether it runs Longhorn's engines and replicas on its node.
+    pub fn is_instance_manager(&self) -> bool {
+        self.label("longhorn.io/component") == Some("instance-manager")
+    }
+
     /// Whether the pod belongs to its node, so that removing it would only bring it back.
     pub fn is_node_bound(&self) -> bool {
         self.mirror || (self.controller.as_deref() == Some("DaemonSet") && !self.finished)
@@ -83,20 +104,31 @@ struct Metadata {
     creation_timestamp: Option<Time>,
     deletion_timestamp: Option<Time>,
     labels: BTreeMap<String, String>,
-    annotations: BTreeMap<String, IgnoredAny>,
+    annotations: Annotations,
     owner_references: Vec<Owner>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Annotations {
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    mirror: Option<IgnoredAny>,
+    #[serde(rename = "karpenter.sh/do-not-disrupt")]
+    do_not_disrupt: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Owner {
     kind: String,
+    name: String,
     controller: bool,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 struct Spec {
+    priority_class_name: String,
     volumes: Vec<Volume>,
     tolerations: Vec<Toleration>,
 }
@@ -152,6 +184,7 @@ impl From<Wire> for Pod {
                 .ephemeral
                 .map(|_| format!("{}-{}", metadata.name, volume.name)),
         };
+        let controller = metadata.owner_references.iter().find(|it| it.controller);
         Self {
             claims: spec.volumes.iter().filter_map(claim).collect(),
             metadata: ObjectMeta {
@@ -170,14 +203,15 @@ impl From<Wire> for Pod {
             labels: metadata.labels,
             created_at: metadata.creation_timestamp.unwrap_or_default(),
             deletion_due: metadata.deletion_timestamp,
-            controller: metadata
-                .owner_references
-                .into_iter()
-                .find(|owner| owner.controller)
-                .map(|owner| owner.kind),
-            mirror: metadata
+            controller: controller.map(|it| it.kind.clone()),
+            controller_name: controller.map(|it| it.name.clone()).unwrap_or_default(),
+            is_critical: ["system-node-critical", "system-cluster-critical"]
+                .contains(&&*spec.priority_class_name),
+            do_not_disrupt: metadata
                 .annotations
-                .contains_key("kubernetes.io/config.mirror"),
+                .do_not_disrupt
+                .eq_ignore_ascii_case("true"),
+            mirror: metadata.annotations.mirror.is_some(),
             finished: ["Succeeded", "Failed"].contains(&status.phase.as_str()),
             ready: status
                 .conditions

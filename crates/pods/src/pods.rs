@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use noderepair_runtime::ApiError;
+use serde_json::Value;
 
-use crate::{Budget, Pod, PodRef};
+use crate::{Budget, Pod, PodRef, surge};
 
 pub type OnChange = Arc<dyn Fn() + Send + Sync>;
 
@@ -19,6 +20,11 @@ pub trait Pods: Send + Sync {
     async fn evict(&self, pod: &PodRef, dry_run: bool) -> Result<(), ApiError>;
     /// A pod that is gone is no error.
     async fn delete(&self, pod: &PodRef, grace_seconds: Option<u32>) -> Result<(), ApiError>;
+    async fn patch(&self, pod: &PodRef, patch: Value) -> Result<(), ApiError>;
+
+    /// The pod's Deployment, if it has one.
+    async fn owner(&self, pod: &Pod) -> Result<Option<surge::Owner>, ApiError>;
+
     fn watch(&self, node: &str, on_change: OnChange) -> Box<dyn NodeWatch>;
 }
 

@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 
-use crate::{Budget, NodeWatch, OnChange, Pod, PodRef, Pods};
+use crate::{Budget, NodeWatch, OnChange, Pod, PodRef, Pods, surge};
 
 #[derive(Clone)]
 pub struct KubePods {
@@ -92,6 +92,14 @@ impl Pods for KubePods {
         self.beside(pod)
             .delete(&pod.name, &pod.uid, grace_seconds)
             .await
+    }
+
+    async fn patch(&self, pod: &PodRef, patch: serde_json::Value) -> Result<(), ApiError> {
+        self.beside(pod).patch(&pod.name, patch).await.map(drop)
+    }
+
+    async fn owner(&self, pod: &Pod) -> Result<Option<surge::Owner>, ApiError> {
+        surge::read_owner(&self.kube.client, pod).await
     }
 
     fn watch(&self, node: &str, on_change: OnChange) -> Box<dyn NodeWatch> {

@@ -9,8 +9,10 @@ use noderepair_runtime::Kube;
 use noderepair_teardown::Leftovers;
 use noderepair_teardown::ceph::Rook;
 use noderepair_teardown::etcd::{ClusterEtcd, Credentials, Etcd};
+use noderepair_teardown::longhorn::Longhorn;
 
 use crate::bootstrap::{Bootstrap, Bootstrapper};
+use crate::evidence::Archive;
 use crate::providers::{Providers, SecretProviders};
 
 /// The simulation puts its model in the place of each.
@@ -23,6 +25,8 @@ pub struct Backends {
     pub leftovers: Arc<dyn Leftovers>,
     pub etcd: Arc<dyn Etcd>,
     pub rook: Arc<dyn Rook>,
+    pub longhorn: Arc<dyn Longhorn>,
+    pub evidence: Arc<dyn Archive>,
 }
 
 impl Backends {
@@ -36,6 +40,8 @@ impl Backends {
             leftovers: Arc::new(kube.clone()),
             etcd: Arc::new(ClusterEtcd::new(kube.clone(), etcd)),
             rook: Arc::new(kube.clone()),
+            longhorn: Arc::new(kube.clone()),
+            evidence: Arc::new(kube.clone()),
         }
     }
 }

@@ -65,6 +65,10 @@ impl Calls<'_> {
         self.reading(self.provider().await?.limitations(provider_id).await)
     }
 
+    pub async fn console_log(&self, id: &str) -> Result<Option<String>> {
+        self.answer(self.provider().await?.console_log(id).await)
+    }
+
     pub async fn healing_forbidden(&self) -> Result<Option<String>> {
         self.reading(self.provider().await?.healing_forbidden().await)
     }

@@ -8,9 +8,9 @@ use std::convert::Infallible;
 use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::some_of;
-use noderepair_api::{LocalVolumePolicy, Reason, Target, same_machine};
+use noderepair_api::{LocalVolumePolicy, Reason, Target, keys, same_machine};
 use noderepair_cloud::Machine;
-use noderepair_teardown::ceph;
+use noderepair_teardown::{ceph, longhorn};
 
 use noderepair_fleet::{Fleet, NodeView, Wait};
 use noderepair_runtime::{Cluster, Flow, Next, known};
@@ -22,6 +22,7 @@ use crate::Backends;
 pub struct Contents {
     pub volumes: Vec<String>,
     pub osds: Vec<u32>,
+    pub longhorn: longhorn::Host,
     /// Those that a drain would have moved.
     pub pods: Vec<String>,
 }
@@ -50,6 +51,12 @@ impl Deletion<'_> {
         let mut pods = Vec::new();
         for name in self.other_names(fleet) {
             let contents = known(read.get(&name), name.clone())?;
+            if let Some(why) = contents
+                .longhorn
+                .reason_to_keep(|it| is_in_service(fleet, it))
+            {
+                return Continue(Some(format!("{why}, as node {name}")));
+            }
             if !contents.volumes.is_empty() && self.local_volumes == LocalVolumePolicy::Keep {
                 let volumes = some_of(&contents.volumes);
                 let why = format!("it holds the local volumes {volumes}, as node {name}");
@@ -114,6 +121,13 @@ impl Deletion<'_> {
     }
 }
 
+/// Whether a copy of some data on this node counts. A fenced node is Ready for a while yet.
+pub fn is_in_service(fleet: &Fleet, node: &str) -> bool {
+    fleet
+        .node(node)
+        .is_some_and(|it| it.is_ready() && !it.deleting && !it.has_taint(keys::OUT_OF_SERVICE))
+}
+
 /// The check for a machine that has no Node. `query` asks for the contents under a name.
 pub fn check_nodeless<Q, A>(
     machine: &Machine,
@@ -166,12 +180,18 @@ pub async fn read_contents(
             _ => break,
         }
     }
+    let longhorn = backends
+        .longhorn
+        .host(name)
+        .await
+        .map_err(Wait::api_unavailable)?;
     let pods = backends.pods.list(name).await;
     let mut pods = pods.map_err(Wait::api_unavailable)?;
     pods.retain(|pod| !pod.is_node_bound() && !pod.finished);
     let confirmed = cluster.confirm_current().await;
     confirmed.map_err(Wait::api_unavailable)?;
     Ok(Contents {
+        longhorn,
         volumes: volumes.into_iter().map(|volume| volume.name).collect(),
         osds: target.osds.iter().map(|osd| osd.id).collect(),
         pods: pods.iter().map(|pod| pod.id.to_string()).collect(),

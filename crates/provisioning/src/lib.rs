@@ -7,6 +7,7 @@
 //! - [`Machines`] makes the reads and calls that it asks for, and [`Calls`] those to a provider.
 //! - [`bootstrap`] makes join tokens and user data, for kubeadm and k3s.
 //! - [`deletion`] is the check that comes before any machine is deleted.
+//! - [`evidence`] saves what could explain a failure, before the machine is touched.
 //! - [`matching`] finds the machine of a k3s Node that has no usable provider ID.
 
 mod backends;
@@ -14,6 +15,7 @@ pub mod bootstrap;
 mod bounded;
 mod calls;
 pub mod deletion;
+pub mod evidence;
 mod failure;
 pub mod given;
 pub mod health_report;

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use noderepair_api::{Duration, Launch, NodeSet, ProviderSpec, Reason, Template, keys};
 use noderepair_cloud::{ErrorKind, LaunchRequest, Machine};
 use noderepair_fleet::{Wait, skew};
@@ -11,6 +13,7 @@ use tokio::sync::OnceCell;
 
 use crate::bootstrap::{Depth, Join, oldest_server};
 use crate::calls::{Calls, unsupported};
+use crate::evidence::Subject;
 use crate::failure::{Result, from_api, from_call};
 use crate::launch::{self, Action, Facts, Query};
 use crate::{Backends, deletion};
@@ -28,6 +31,7 @@ pub struct Machines {
 pub struct Order<'a> {
     /// The NodeRepair or NodeSet that holds the record.
     pub by: &'a str,
+    pub owner: Option<OwnerReference>,
     pub set_name: &'a str,
     pub set: Option<&'a NodeSet>,
     pub provider: Option<&'a ProviderSpec>,
@@ -51,6 +55,26 @@ impl Machines {
             providers: &*self.backends.providers,
             spec,
             by,
+        }
+    }
+
+    /// A failure is only reported, so that it holds nothing up.
+    pub async fn save_evidence(&self, subject: Subject<'_>, provider: &Calls<'_>) {
+        if let (Err(error), Some(owner)) = (
+            self.backends.evidence.save(&subject, provider).await,
+            subject.owner,
+        ) {
+            let about = ObjectReference {
+                api_version: Some(owner.api_version),
+                kind: Some(owner.kind),
+                name: Some(owner.name),
+                uid: Some(owner.uid),
+                ..ObjectReference::default()
+            };
+            let message = format!("The evidence of {} was not saved: {error}", subject.node);
+            self.cluster
+                .events
+                .warning(about, "EvidenceFailed", &message);
         }
     }
 
@@ -169,6 +193,16 @@ impl Machines {
                 patched.await?
             }
             Action::RevokeJoinToken => self.backends.bootstrap.revoke(&launch.token).await?,
+            Action::SaveEvidence => {
+                let subject = Subject {
+                    owner: order.owner.clone(),
+                    id: launch.token.clone(),
+                    node: &launch.name,
+                    provider_id: id,
+                    occasion: "the deletion of a machine that never joined".into(),
+                };
+                self.save_evidence(subject, &calls).await
+            }
             Action::Delete => calls.delete(id).await?,
             Action::RemoveMember(member) => {
                 let members = &decided_on(&facts.etcd)?.member_list;

@@ -3,7 +3,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::{Decision, Duration, Launch, Outcome, Phase, Reason};
+use noderepair_api::{Decision, Duration, Launch, NodeSet, Outcome, Phase, Reason};
 use noderepair_fleet::{Wait, is_in_history};
 use noderepair_lifecycle::checks::{node, restart};
 use noderepair_lifecycle::{Owner, Repair, cancellation};
@@ -79,17 +79,33 @@ fn await_history(repair: &Repair) -> Flow {
     let ends = launches.filter_map(|it| it.failed_at.or(it.joined_at));
     let latest = ends
         .chain(repair.attempt.started_at)
+        .chain(
+            repair
+                .attempt
+                .cleanup
+                .retired_at
+                .filter(|_| repair.attempt.machine.kept_until.is_some()),
+        )
         .max()
         .unwrap_or_default();
     // A set that has not done so by then cannot, as when its CRD has not been upgraded.
-    let is_counted = |set| is_in_history(set, &stored, repair.repairs, repair.now);
+    let lists_machine = |set: &NodeSet| {
+        set.status
+            .iter()
+            .flat_map(|it| &it.kept_machines)
+            .any(|it| it.provider_id == repair.status.target.provider_id)
+    };
+    let is_counted = |set| {
+        is_in_history(set, &stored, repair.repairs, repair.now)
+            && (repair.attempt.machine.kept_until.is_none() || lists_machine(set))
+    };
     if repair.now >= repair.deadline(latest, Duration::minutes(1))
         || repair.set.is_none_or(is_counted)
     {
         return Continue(());
     }
     let set = &repair.status.node_set;
-    let message = format!("Waiting for NodeSet {set} to record this repair in status.history.");
+    let message = format!("Waiting for NodeSet {set} to record this repair in its status.");
     let wait = Wait::progress(Reason::Progressing, "its NodeSet", message);
     Break(wait.poll().into())
 }

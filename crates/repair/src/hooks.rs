@@ -223,7 +223,7 @@ pub fn note(status: &mut NodeRepairStatus, facts: &mut Facts, reply: &Reply<Acti
         _ if reply.result.is_err() => return,
         Action::CreateJob(hook) => (runs.find(|it| it.name == hook.name), JobState::Running),
         Action::DeleteJob(job) => (runs.find(|it| it.job == *job), JobState::Deleted),
-        Action::StepDown => return,
+        Action::StepDown | Action::SaveEvidence => return,
     };
     if let Some(run) = run {
         run.job_state = state;

@@ -19,10 +19,12 @@ mod tests;
 
 use std::ops::ControlFlow::{Break, Continue};
 
+use kube::Resource;
 use noderepair_api::{Attempt, Hook, NodeRepair, NodeRepairStatus, Reason};
 use noderepair_lifecycle::gates::{self, Checkpoint};
-use noderepair_lifecycle::{Context, Facts, Owner, RepairController, Reply};
+use noderepair_lifecycle::{Context, Facts, Owner, RepairController, Reply, provider_of};
 use noderepair_provisioning::Failure;
+use noderepair_provisioning::evidence::Subject;
 use noderepair_runtime::{Events, Next};
 
 pub struct Controller;
@@ -33,6 +35,7 @@ pub enum Action {
     StepDown,
     CreateJob(Hook),
     DeleteJob(String),
+    SaveEvidence,
 }
 
 type Draft<'a> = noderepair_lifecycle::Draft<'a, Controller>;
@@ -69,6 +72,7 @@ impl RepairController for Controller {
     ) -> Result<(), Failure> {
         match action {
             Action::StepDown => context.cluster.leadership.ask_to_step_down(),
+            Action::SaveEvidence => save_evidence(context, repair).await,
             Action::CreateJob(hook) => hooks::create_job(context, repair, hook).await?,
             Action::DeleteJob(job) => hooks::delete_job(context, repair, job).await?,
         }
@@ -81,6 +85,26 @@ impl RepairController for Controller {
 
     fn announce(events: &Events, before: &NodeRepair, after: &NodeRepair) {
         announce::announce(events, before, after);
+    }
+}
+
+async fn save_evidence(context: &Context, repair: &mut NodeRepair) {
+    let (machines, status) = (&context.machines, repair.state());
+    let Some(attempt) = status.attempts.last() else {
+        return;
+    };
+    let subject = Subject {
+        owner: repair.owner_ref(&()),
+        id: status.attempts.len().to_string(),
+        node: repair.node_name(),
+        provider_id: &status.target.provider_id,
+        occasion: format!("the step {}", attempt.step),
+    };
+    machines
+        .save_evidence(subject, &machines.at(provider_of(repair), repair.name()))
+        .await;
+    if let Some(attempt) = repair.status.get_or_insert_default().attempts.last_mut() {
+        attempt.evidence_at = Some(context.cluster.now());
     }
 }
 

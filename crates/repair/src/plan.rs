@@ -1,15 +1,16 @@
 //! What a dry run would do, to what. It reads what a real repair would read, and changes nothing.
 
 use std::ops::ControlFlow::{Break, Continue};
+use std::sync::Arc;
 
 use noderepair_api::conditions::some_of;
-use noderepair_api::{HookPoint, LocalVolumePolicy, OnTimeout, Reason, Step};
+use noderepair_api::{Duration, HookPoint, LocalVolumePolicy, OnTimeout, Reason, Step};
 use noderepair_fleet::Wait;
-use noderepair_lifecycle::checks::{restart, retention, storage, successor};
+use noderepair_lifecycle::checks::{longhorn, node, restart, retention, storage, successor};
 use noderepair_lifecycle::gates::{self, Checkpoint};
 use noderepair_lifecycle::stages::{Case, Row};
 use noderepair_lifecycle::{Query, Repair, Stage};
-use noderepair_pods::{Budget, Pod, Rules, Workload};
+use noderepair_pods::{Budget, Pod, Rules, Workload, surge};
 use noderepair_runtime::{Next, known};
 
 use crate::{Flow, admission};
@@ -35,7 +36,9 @@ pub fn plan(repair: &mut Repair) -> Flow {
         };
         let cordon = repair.node.map(|it| format!("cordon node {}", it.name));
         let approval = (repair.needs_approval(step)).then(|| "wait for a person's approval".into());
-        let mut planned = Vec::from_iter(approval.into_iter().chain(cordon));
+        let evidence = (repair.policy.repair.evidence && step != Step::Drain)
+            .then(|| "save the evidence".into());
+        let mut planned = Vec::from_iter(approval.into_iter().chain(cordon).chain(evidence));
         let launches_first = step == Step::Replace
             && match successor::comes_first(repair) {
                 Break(Next::Wait(_)) => repair.is_live(),
@@ -81,6 +84,22 @@ fn never_evictable(pod: &Pod, budgets: &[Budget]) -> Option<String> {
             some_of(several)
         )),
     }
+}
+
+fn would_surge(repair: &Repair, pod: &Arc<Pod>, budgets: &[Budget]) -> Flow<bool> {
+    let [budget] = Vec::from_iter(budgets.iter().filter(|it| it.covers(pod)))[..] else {
+        return Continue(false);
+    };
+    let owner = known(
+        repair.facts.owners.get(&pod.id.uid),
+        Query::Owner(pod.clone()),
+    )?;
+    Continue(
+        surge::might_help(pod, budget)
+            && owner
+                .as_ref()
+                .is_some_and(|it| it.verdict(budget) == surge::Verdict::Helps),
+    )
 }
 
 fn counted(mut pods: Vec<String>) -> String {
@@ -130,8 +149,19 @@ fn actions(repair: &Repair, row: &Row, stage: Stage) -> Flow<Vec<String>> {
             let rules = Rules {
                 policy: repair.drain_policy(),
                 started_at: repair.now,
+                is_planned: node::drain_rules(repair).is_planned,
                 ..Rules::default()
             };
+            if step.retires() && longhorn::awaits_evacuation(repair) {
+                let volumes = Some(longhorn::host(repair)?.volumes()).filter(|it| !it.is_empty());
+                actions.extend(
+                    volumes.map(|it| format!("have Longhorn move the replicas of {it} away")),
+                );
+            }
+            let delay = rules.policy.load_balancer_delay;
+            if step != Step::Drain && delay > Duration::default() {
+                actions.push(format!("exclude node {node} from external load balancers, {delay} before it loses power"));
+            }
             let workload = Workload {
                 pods: pods.clone(),
                 ..Workload::default()
@@ -153,12 +183,17 @@ fn actions(repair: &Repair, row: &Row, stage: Stage) -> Flow<Vec<String>> {
                 };
                 let lasting = ready
                     .iter()
-                    .filter_map(|pod| Some((&pod.id, never_evictable(pod, budgets)?)));
-                actions.extend(
-                    lasting
-                        .take(5)
-                        .map(|(pod, why)| format!("wait for pod {pod}, which {why}, {then}")),
-                );
+                    .filter_map(|pod| Some((*pod, never_evictable(pod, budgets)?)));
+                for (pod, why) in lasting.take(5) {
+                    actions.push(
+                        match rules.policy.surge && would_surge(repair, pod, budgets)? {
+                            true => {
+                                format!("start a pod elsewhere to take the place of {}", pod.id)
+                            }
+                            false => format!("wait for pod {}, which {why}, {then}", pod.id),
+                        },
+                    );
+                }
             }
         }
         Stage::EtcdMemberRemoved if !target.etcd_member_id.is_empty() => {
@@ -202,11 +237,18 @@ fn actions(repair: &Repair, row: &Row, stage: Stage) -> Flow<Vec<String>> {
         }
         Stage::MachineDeleted if has_provider => {
             actions.extend(leave_group.filter(|_| row.case == Case::GroupDeletes));
-            let volumes = retention::local_volumes(repair)?;
-            actions.push(match retention::data_to_keep(repair, &volumes) {
-                Some(why) => format!("keep machine {machine}, because {why}"),
-                None => format!("delete machine {machine}"),
-            });
+            actions.push(
+                match (
+                    retention::data_to_keep(repair)?,
+                    retention::keeps_failed_for(repair),
+                ) {
+                    (Some(why), _) => format!("keep machine {machine}, because {why}"),
+                    (None, Some(time)) => {
+                        format!("keep machine {machine} for {time}, and then delete it")
+                    }
+                    (None, None) => format!("delete machine {machine}"),
+                },
+            );
         }
         Stage::NodeDeleted => {
             let volumes = retention::local_volumes(repair)?;

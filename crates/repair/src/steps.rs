@@ -14,7 +14,7 @@ use noderepair_lifecycle::{Owner, Repair, Stage};
 use noderepair_runtime::{Next, both, unless};
 
 use crate::finish::{conclude, others};
-use crate::{Flow, Tried, admission, hooks};
+use crate::{Action, Flow, Tried, admission, hooks};
 
 /// Done once the outcome is settled.
 pub fn advance(repair: &mut Repair, tried: &Tried) -> Flow {
@@ -23,6 +23,9 @@ pub fn advance(repair: &mut Repair, tried: &Tried) -> Flow {
     }
     if let Some(why) = restart::refusal(repair) {
         return end_restart(repair, why.clone(), why);
+    }
+    if repair.awaits_evidence() {
+        return tried.act(Action::SaveEvidence);
     }
     if Owner::any_needs_slot(&repair.status) {
         admission::resume(repair)?;

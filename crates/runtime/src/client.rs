@@ -62,8 +62,9 @@ impl Kube {
         let (nodes, pauses) = (self.nodes(), self.pauses());
         let sets = Collection::<DeserializeGuard<NodeSet>>::all::<NodeSet>(&self.client);
         let repairs = Collection::<Salvaged>::all::<NodeRepair>(&self.client);
-        let secrets =
-            Collection::<Bare>::within::<Secret>(&self.client, &self.namespace).metadata_only();
+        let secrets = Collection::<Bare>::within::<Secret>(&self.client, &self.namespace)
+            .labels(&format!("!{}", noderepair_api::keys::EVIDENCE))
+            .metadata_only();
         let daemon_sets = kured::daemon_sets(&self.client);
         let on_daemon_sets = |update| {
             if let Some(locks) = self.kured_installations.note(update) {

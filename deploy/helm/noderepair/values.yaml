@@ -21,6 +21,8 @@ rbac:
   cephNamespaces: [rook-ceph]
   nodeHealthCheck: false  # lets medik8s Node Health Check open NodeRepairs
   hooks: false            # Jobs made from the CronJobs in the release's namespace
+  surge: false            # repair.drain.surge, which relabels pods
+  evidence: false         # repair.evidence, which is saved in Secrets
 
 # For repair.softReboot: Pod. Makes a namespace at the Pod Security level privileged, and lets the
 # operator create pods there. Such a pod can become root on any node.

@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use noderepair_api::Step;
 use noderepair_sandbox::{
-    Builder, Gate, Machine, NodeSpec, PowerAction, Sandbox, Workload, condition, eventually,
-    hook_cron_job,
+    Builder, Gate, Machine, NodeSpec, PowerAction, Sandbox, Workload, budget_min_available,
+    condition, eventually, hook_cron_job,
 };
 use serde_json::{Value, json};
 
@@ -40,6 +40,8 @@ pub struct Scenario {
     servers: u32,
     /// Whether a condition asks for it as planned work, with hooks, and with a pod to reboot.
     is_planned: bool,
+    /// Whether the pod is a Deployment's only one, under a budget, and evidence is saved.
+    surges: bool,
 }
 
 impl Scenario {
@@ -56,6 +58,7 @@ impl Scenario {
             step,
             servers,
             is_planned: false,
+            surges: false,
         }
     }
 
@@ -67,6 +70,13 @@ impl Scenario {
     pub fn planned(self) -> Self {
         Self {
             is_planned: true,
+            ..self
+        }
+    }
+
+    pub fn surging(self) -> Self {
+        Self {
+            surges: true,
             ..self
         }
     }
@@ -109,6 +119,12 @@ impl Scenario {
         if self.is_detected() {
             merge(&mut spec, json!({"repair": {"steps": [self.step]}}));
         }
+        if self.surges {
+            merge(
+                &mut spec,
+                json!({"repair": {"evidence": true, "drain": {"surge": true, "loadBalancerDelay": "1s"}}}),
+            );
+        }
         if self.is_planned {
             sb.add_node(NodeSpec::new(RUNNER)).await?;
             sb.apply(hook_cron_job("works", RUNNER, Some(0))).await?;
@@ -148,8 +164,18 @@ impl Scenario {
             Role::Worker => {
                 let name = format!("patient-{number}");
                 let machine = sb.add_node(NodeSpec::worker(&name)).await?;
-                let workload = Workload::stateful_set(&name, 1).prefer_node(&name);
-                sb.apply(workload.grace_seconds(1)).await?;
+                let workload = if self.surges {
+                    Workload::deployment(&name, 1)
+                } else {
+                    Workload::stateful_set(&name, 1)
+                };
+                sb.apply(workload.prefer_node(&name).grace_seconds(1))
+                    .await?;
+                if self.surges {
+                    sb.apply(budget_min_available(&name, 1)).await?;
+                    sb.wait_for("pdb", &name, "/status/currentHealthy", 1)
+                        .await?;
+                }
                 assert_eq!(sb.wait_for_pods(&name, 1).await?, [name.as_str()]);
                 machine
             }
@@ -272,7 +298,15 @@ impl Run<'_> {
         if self.scenario.role == Role::ControlPlane {
             return Ok(());
         }
-        sb.delete("statefulset", patient).await?;
+        sb.delete(
+            if self.scenario.surges {
+                "deployment"
+            } else {
+                "statefulset"
+            },
+            patient,
+        )
+        .await?;
         for repair in repairs_of(sb, patient).await? {
             sb.delete("noderepair", &text(&repair["metadata"]["name"]))
                 .await?;
@@ -329,7 +363,7 @@ impl Run<'_> {
         let (sb, node) = (self.sb, self.machine.name());
         if self.scenario.role == Role::Worker && !self.scenario.strands_pod() {
             let pods = sb.ready_pod_nodes(node).await?;
-            pods.first().context("the node's pod runs nowhere")?;
+            ensure!(pods.len() == 1, "the node's pod runs on {pods:?}");
         }
         let summary = |repair: &Value| {
             let attempts = repair["status"]["attempts"].as_array().into_iter();
@@ -375,6 +409,11 @@ async fn leftovers(sb: &Sandbox) -> Result<Vec<String>> {
     for (kind, label) in [
         ("pods", "noderepair.dev/reboot"),
         ("jobs", "noderepair.dev/hook"),
+        ("pods", "noderepair.dev/pod-template-hash"),
+        (
+            "nodes",
+            "pool=workers,node.kubernetes.io/exclude-from-external-load-balancers",
+        ),
     ] {
         found.extend(sb.select(kind, label).await?.iter().map(name));
     }

@@ -1,12 +1,14 @@
 //! The scenarios. Each finds the cluster at full strength, and needs none of the others.
 
 mod broken_join;
+mod client;
 mod control_plane;
 mod ledger;
 mod partition;
 mod power_cut;
 mod reboots;
 mod rollout;
+mod surge;
 
 use anyhow::Result;
 use futures::future::LocalBoxFuture;
@@ -15,7 +17,7 @@ use crate::lab::Lab;
 
 pub type Scenario = (&'static str, fn(&Lab) -> LocalBoxFuture<'_, Result<()>>);
 
-pub const SCENARIOS: [Scenario; 7] = [
+pub const SCENARIOS: [Scenario; 8] = [
     (
         "power_cut: a worker is replaced, and its StatefulSet's pod moves",
         |lab| Box::pin(power_cut::run(lab)),
@@ -38,6 +40,10 @@ pub const SCENARIOS: [Scenario; 7] = [
     (
         "broken_join: a Ready Node that never joined etcd replaces nothing",
         |lab| Box::pin(broken_join::run(lab)),
+    ),
+    (
+        "surge: a lone pod's node is replaced, and no request fails",
+        |lab| Box::pin(surge::run(lab)),
     ),
     (
         "reboots: with no provider, one edit reboots every host, and no request fails",

@@ -1,17 +1,18 @@
 //! A set with no provider reboots its hosts by real pods.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::convert::Infallible;
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use noderepair_sandbox::{PowerAction, condition};
-use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use serde_json::json;
+use tokio::time::sleep;
 
+use super::client;
 use crate::etcd;
-use crate::lab::{Lab, eventually, text};
+use crate::lab::{Lab, eventually};
 use crate::shell::{STATE, line, run as run_words};
 
 const PAUSE: Duration = Duration::from_millis(100);
@@ -21,6 +22,9 @@ pub async fn run(lab: &Lab) -> Result<()> {
         lab.delete("nodeset", set).await?;
     }
     lab.apply_file("no-provider.yaml").await?;
+    lab.apply_file("served.yaml").await?;
+    lab.patch("deployment", "served", json!({"spec": {"replicas": 2}}))
+        .await?;
     lab.ready_pods("served", 2).await?;
     let operator = std::env::var("LAB_OPERATOR")?;
     print!("{}", run_words(&[&operator, "check"]).await?);
@@ -28,11 +32,7 @@ pub async fn run(lab: &Lab) -> Result<()> {
     let (servers, workers) = (lab.pool("control-plane").await?, lab.pool("workers").await?);
     // The first by name, which would otherwise go first.
     etcd::move_leader(lab, &servers[0]).await?;
-    let (rebooted, served, backends) = (
-        RefCell::default(),
-        Cell::new(0),
-        RefCell::new(ready_addresses(lab).await?),
-    );
+    let rebooted = RefCell::default();
     let work = async {
         a_pod_of_another_boot_does_nothing(lab, &workers[0]).await?;
         let edit = json!({"spec": {"maintenance": {"reboot": "kernel-2"}}});
@@ -67,10 +67,9 @@ pub async fn run(lab: &Lab) -> Result<()> {
         .await
     };
     tokio::select! {
-        ended = work => ended?,
+        ended = client::throughout(lab, work) => ended?,
         Err(error) = reboot_on_signal(lab, &rebooted) => return Err(error),
-        Err(error) = request(&backends, &served) => return Err(error),
-        never = follow_endpoints(lab, &backends) => match never {},
+
     }
     let expected = [&workers[..], &servers[1..], &servers[..1], &workers[..1]].concat();
     ensure!(
@@ -78,7 +77,6 @@ pub async fn run(lab: &Lab) -> Result<()> {
         "the hosts were rebooted in the order {rebooted:?}"
     );
     etcd::ensure_voters(lab, &servers).await?;
-    println!("   {} requests, none of which failed", served.get());
 
     lab.delete("nodeset", "all").await?;
     lab.delete("deployment", "served").await?;
@@ -108,48 +106,6 @@ async fn reboot_on_signal(lab: &Lab, rebooted: &RefCell<Vec<String>>) -> Result<
                 tokio::task::spawn_blocking(move || machine.power(PowerAction::Reboot)).await?;
             }
         }
-        sleep(PAUSE).await;
-    }
-}
-
-async fn ready_addresses(lab: &Lab) -> Result<Vec<String>> {
-    let pods = lab.select("pods", "app=served").await?;
-    let serves = |pod: &&Value| {
-        pod["metadata"]["deletionTimestamp"].is_null()
-            && condition(pod, "Ready")["status"] == "True"
-    };
-    Ok(pods
-        .iter()
-        .filter(serves)
-        .map(|it| text(it, "/status/podIP").into())
-        .collect())
-}
-
-/// As kube-proxy does, which the lab lacks: the last list stands while the API server is away.
-async fn follow_endpoints(lab: &Lab, backends: &RefCell<Vec<String>>) -> Infallible {
-    loop {
-        if let Ok(Ok(addresses)) = timeout(Duration::from_secs(2), ready_addresses(lab)).await {
-            backends.replace(addresses);
-        }
-        sleep(5 * PAUSE).await;
-    }
-}
-
-/// Ends at the first request that fails. None is tried twice.
-async fn request(backends: &RefCell<Vec<String>>, served: &Cell<usize>) -> Result<Infallible> {
-    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]);
-    let client = client
-        .pool_max_idle_per_host(0)
-        .timeout(Duration::from_secs(10))
-        .build()?;
-    loop {
-        let address = backends.borrow().iter().cycle().nth(served.get()).cloned();
-        let url = format!(
-            "http://{}:8080/hostname",
-            address.context("no pod is ready")?
-        );
-        client.get(url).send().await?.error_for_status()?;
-        served.set(served.get() + 1);
         sleep(PAUSE).await;
     }
 }

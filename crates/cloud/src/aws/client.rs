@@ -76,8 +76,11 @@ impl Service {
         let keys = self.credentials.get().await?;
         *self.signed_with.lock() = Some(keys.clone());
         let operation = Operation::new(format!("AWS: {action} for {subject}"), &secrets(&keys));
-        let reads = action.starts_with("Describe");
-        let operation = operation.in_lane(if reads { Lane::Read } else { Lane::Change });
+        let operation = operation.in_lane(match action {
+            "GetConsoleOutput" => Lane::Log,
+            _ if action.starts_with("Describe") => Lane::Read,
+            _ => Lane::Change,
+        });
         let why = "the account's API rate limit is spent";
         self.throttle.admit(&operation, why)?;
 

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use aws_credential_types::Credentials;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use noderepair_api::ProviderSpec;
 use parking_lot::Mutex;
 use reqwest::Url;
@@ -22,7 +23,7 @@ use self::client::Service;
 use self::credentials::Source;
 use self::error::error;
 use self::id::parse_provider_id;
-use self::wire::{Protection, Reservations};
+use self::wire::{Console, Protection, Reservations};
 use crate::driver::{Connect, Driver, unknown_provider};
 use crate::http::found;
 use crate::{
@@ -167,6 +168,21 @@ impl Provider for Aws {
             }
         }
         Ok(clauses)
+    }
+
+    async fn console_log(&self, provider_id: &str) -> Result<Option<String>> {
+        let id = self.instance_id(provider_id)?;
+        let params = [("InstanceId", id), ("Latest", "true")];
+        let read = |params| self.ec2.call::<Console>("GetConsoleOutput", id, params);
+        let console = match read(&params).await {
+            // Only a Nitro instance has more than the output of its last boot.
+            Err(failure) if failure.error.kind == ErrorKind::Rejected => read(&params[..1]).await?,
+            console => console?,
+        };
+        let output = BASE64_STANDARD.decode(console.output.split_whitespace().collect::<String>());
+        let output =
+            output.map_err(|_| error(ErrorKind::Unknown, "the console output is not base64"))?;
+        Ok(Some(String::from_utf8_lossy(&output).into()))
     }
 
     async fn suspend_auto_healing(&self, provider_id: &str, on: bool) -> Result<()> {

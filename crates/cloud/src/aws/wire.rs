@@ -35,6 +35,13 @@ pub fn read<T: DeserializeOwned>(body: &[u8], action: &str) -> Result<T, String>
 pub struct Accepted {}
 
 #[derive(Deserialize)]
+pub struct Console {
+    /// In base64.
+    #[serde(default)]
+    pub output: String,
+}
+
+#[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Refusal {
     pub code: String,

@@ -12,6 +12,8 @@ pub(crate) enum Lane {
     Read,
     Change,
     Launch,
+    /// Console logs, which no repair needs.
+    Log,
 }
 
 impl Lane {

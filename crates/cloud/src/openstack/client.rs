@@ -125,8 +125,12 @@ impl Call<'_> {
     }
 
     pub fn launch(self, body: Value) -> Self {
+        self.post_in(Lane::Launch, body)
+    }
+
+    pub fn post_in(self, lane: Lane, body: Value) -> Self {
         let mut call = self.change(Method::POST, body);
-        call.operation.lane = Lane::Launch;
+        call.operation.lane = lane;
         call
     }
 

@@ -32,7 +32,7 @@ use magnum::Magnum;
 use nova::Nova;
 
 use crate::driver::{Connect, Driver, unknown_provider};
-use crate::http::Trust;
+use crate::http::{Lane, Trust};
 use crate::{
     Capabilities, Error, ErrorKind, Lifecycle, Machine, MachineState, PowerAction, PowerRecord,
     Provider, Result, SecretData, secret,
@@ -182,6 +182,19 @@ impl Provider for OpenStack {
             .await?;
         let is_locked = server.is_some_and(|it| it.locked == true);
         Ok(Vec::from_iter(is_locked.then(|| "it is locked".into())))
+    }
+
+    async fn console_log(&self, provider_id: &str) -> Result<Option<String>> {
+        #[derive(Deserialize)]
+        struct Console {
+            output: Option<String>,
+        }
+        let id = self.client.server_id(provider_id)?;
+        let call = self
+            .client
+            .servers_call(&format!("read the console of server {id}"), &[id, "action"]);
+        let call = call.post_in(Lane::Log, json!({"os-getConsoleOutput": {"length": 1000}}));
+        Ok(call.read::<Console>().await?.output)
     }
 
     async fn healing_forbidden(&self) -> Result<Option<String>> {

@@ -2,6 +2,7 @@
 
 mod client;
 mod inventory;
+mod log;
 mod system;
 mod wire;
 
@@ -121,6 +122,10 @@ impl Provider for Redfish {
 
     async fn limitations(&self, provider_id: &str) -> Result<Vec<String>> {
         self.bmc(provider_id)?.limitations().await
+    }
+
+    async fn console_log(&self, provider_id: &str) -> Result<Option<String>> {
+        self.bmc(provider_id)?.event_log().await
     }
 
     fn lifecycle(&self) -> Lifecycle<'_> {

@@ -26,6 +26,11 @@ pub struct System {
     pub uuid: Option<String>,
     pub power_state: Option<String>,
     pub actions: Option<Actions>,
+    /// Read loosely, as an odd link must not keep the power from being read.
+    #[serde(default)]
+    pub log_services: serde_json::Value,
+    #[serde(default)]
+    pub links: serde_json::Value,
 }
 
 #[derive(Deserialize)]

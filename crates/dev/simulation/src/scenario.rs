@@ -135,6 +135,11 @@ impl Scenario {
                 spec.retain(|key, _| !["replicas", "rollout", "template"].contains(&key.as_str()));
             }
         }
+        if seed.is_multiple_of(7) {
+            spec["repair"]["evidence"] = true.into();
+            spec["repair"]["drain"]["loadBalancerDelay"] = "20s".into();
+            spec["cleanup"]["keepFailedFor"] = "10m".into();
+        }
         if plans_work(seed) {
             add_planned_work(&mut spec, rng);
         }

@@ -129,6 +129,8 @@ struct Pair {
     key: Bytes,
     #[prost(bytes = "bytes", tag = "2")]
     value: Bytes,
+    #[prost(bytes = "bytes", tag = "5")]
+    reason: Bytes,
 }
 
 #[derive(Clone, Copy, Message)]
@@ -195,6 +197,12 @@ fn texts(pairs: &[Pair]) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
 }
 
 fn entries(pairs: &[Pair]) -> Vec<WireEntry<'_>> {
-    let entry = |(type_, value)| WireEntry { type_, value };
-    texts(pairs).map(entry).collect()
+    pairs
+        .iter()
+        .map(|it| WireEntry {
+            type_: text(&it.key),
+            value: text(&it.value),
+            reason: text(&it.reason),
+        })
+        .collect()
 }

@@ -6,6 +6,7 @@
 pub mod group;
 pub mod hooks;
 pub mod limits;
+pub mod longhorn;
 pub mod machine;
 pub mod maintenance;
 pub mod node;

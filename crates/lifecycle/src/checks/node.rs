@@ -50,17 +50,20 @@ pub fn revert_patches(
     })
 }
 
-/// The patch that cordons the node, unless it is cordoned.
-pub fn cordon(repair: &Repair) -> Option<PatchRequest> {
-    let wanted: &[NodePatch] = match repair.attempt.step {
+pub fn cordon_patches(repair: &Repair) -> &'static [NodePatch] {
+    match repair.attempt.step {
         Step::Replace => &[
             NodePatch::Cordon,
             NodePatch::ScaleDownDisabled,
             NodePatch::DoNotDisrupt,
         ],
         _ => &[NodePatch::Cordon],
-    };
-    apply_patches(repair, repair.node, wanted)
+    }
+}
+
+/// The patch that cordons the node, unless it is cordoned.
+pub fn cordon(repair: &Repair) -> Option<PatchRequest> {
+    apply_patches(repair, repair.node, cordon_patches(repair))
 }
 
 /// Nothing is done to a node that new pods may land on. The drain controller says why it is not cordoned.
@@ -132,6 +135,8 @@ pub fn drain_rules(repair: &Repair) -> Rules {
         terminating,
         returning: progress.returning_pods.clone(),
         was_emptied: progress.drained_at.is_some(),
+        is_ordered: repair.is_live(),
+        is_planned: !repair.object.is_urgent() && !repair.status.surplus && !is_unhealthy,
     }
 }
 

@@ -3,14 +3,16 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::some_of;
-use noderepair_api::{LocalVolume, LocalVolumePolicy, Reason};
+use noderepair_api::{Duration, LocalVolume, LocalVolumePolicy, Reason, Trigger};
 use noderepair_cloud::Machine;
 use noderepair_fleet::Wait;
 use noderepair_provisioning::deletion::Deletion;
 use noderepair_runtime::{known, unless};
 
+use noderepair_teardown::longhorn::is_cause;
+
 use super::machine::{self, Presence};
-use super::storage;
+use super::{longhorn, storage};
 use crate::{Flow, Query, Repair};
 
 /// Volumes name their node by name, so under a re-created Node only those recorded earlier are ours.
@@ -27,18 +29,33 @@ pub fn claims(volumes: &[LocalVolume]) -> String {
 }
 
 /// Why the node's own data forbids deleting its machine, if it does.
-pub fn data_to_keep(repair: &Repair, volumes: &[LocalVolume]) -> Option<String> {
-    if volumes.is_empty() || repair.cleanup_policy().local_volumes != LocalVolumePolicy::Keep {
-        return storage::osds_to_keep(repair);
+pub fn data_to_keep<A>(repair: &Repair) -> Flow<A, Option<String>> {
+    let volumes = local_volumes(repair)?;
+    if !longhorn::awaits_evacuation(repair)
+        && let Some(why) = longhorn::replicas_to_keep(repair)?
+    {
+        return Continue(Some(why));
     }
-    let claims = claims(volumes);
-    Some(format!(
+    if volumes.is_empty() || repair.cleanup_policy().local_volumes != LocalVolumePolicy::Keep {
+        return Continue(storage::osds_to_keep(repair));
+    }
+    let claims = claims(&volumes);
+    Continue(Some(format!(
         "it holds the local volumes of {claims}, and cleanup.localVolumes is Keep"
-    ))
+    )))
 }
 
-fn needs_consent(message: String) -> Wait {
-    Wait::stalled(Reason::HoldsData, "consent to lose data", message).back_off()
+/// For a machine that cannot be left behind, and `why` it must be.
+fn needs_consent(lead: &str, why: &str, cure: &str) -> Wait {
+    let (reason, brief, cure) = match is_cause(why) {
+        true => (
+            Reason::LastReplica,
+            "another Longhorn replica",
+            "Give the volume a healthy replica on another node, or delete it in Longhorn",
+        ),
+        false => (Reason::HoldsData, "consent to lose data", cure),
+    };
+    Wait::stalled(reason, brief, format!("{lead}, but {why}. {cure}.")).back_off()
 }
 
 fn deletion<'d>(repair: &'d Repair, machine: &'d Machine) -> Deletion<'d> {
@@ -53,7 +70,7 @@ fn deletion<'d>(repair: &'d Repair, machine: &'d Machine) -> Deletion<'d> {
 /// Comes before everything that deletes the machine, or has its group do so.
 pub fn reason_to_keep<A>(repair: &Repair, machine: &Machine) -> Flow<A, Option<String>> {
     storage::discover_all_osds(repair)?;
-    if let Some(why) = data_to_keep(repair, &local_volumes(repair)?) {
+    if let Some(why) = data_to_keep(repair)? {
         return Continue(Some(why));
     }
     let verdict = deletion(repair, machine).check(repair.fleet, &repair.facts.contents);
@@ -99,10 +116,14 @@ pub fn check_deletion_as_fence<A>(
             [] => "Move the data, or allow it in spec.cleanup",
             _ => "Purge the OSDs and delete the machine by hand",
         };
-        needs_consent(format!(
-            "Machine {} can be fenced only by deleting it, since {cannot_stop}, but {why}. {cure}.",
-            machine.provider_id
-        ))
+        needs_consent(
+            &format!(
+                "Machine {} can be fenced only by deleting it, since {cannot_stop}",
+                machine.provider_id
+            ),
+            &why,
+            cure,
+        )
     }))
 }
 
@@ -112,13 +133,29 @@ pub fn check_group_may_delete<A>(repair: &Repair) -> Flow<A> {
         Presence::Here(machine) => reason_to_keep(repair, machine)?,
         _ => {
             storage::discover(repair)?;
-            data_to_keep(repair, &local_volumes(repair)?)
+            data_to_keep(repair)?
         }
     };
     unless(kept.map(|why| {
-        needs_consent(format!(
-            "The group would delete machine {}, but {why}. Move the data, or allow it in spec.cleanup.",
+        let lead = format!(
+            "The group would delete machine {}",
             repair.status.target.provider_id
-        ))
+        );
+        needs_consent(&lead, &why, "Move the data, or allow it in spec.cleanup")
     }))
+}
+
+/// How long the machine stays for somebody to find out why it failed, if it does.
+pub fn keeps_failed_for(repair: &Repair) -> Option<Duration> {
+    let is_ill = match repair.object.spec.trigger {
+        Trigger::Health | Trigger::External => true,
+        Trigger::Manual => repair.status.node_was_unhealthy,
+        _ => false,
+    };
+    let is_follow_up = repair
+        .peers()
+        .any(|it| it.node_uid() == repair.status.target.node_uid && repair.follows_up(it));
+    Some(repair.cleanup_policy().keep_failed_for).filter(|it| {
+        *it > Duration::default() && is_ill && !is_follow_up && !repair.group_deletes()
+    })
 }

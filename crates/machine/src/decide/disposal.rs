@@ -9,6 +9,7 @@ use noderepair_lifecycle::checks::machine::{self, Presence};
 use noderepair_lifecycle::checks::restart::await_request;
 use noderepair_lifecycle::checks::{group, node, retention, storage, successor};
 use noderepair_lifecycle::{Owner, Passed};
+use noderepair_teardown::longhorn;
 
 use super::{membership, power, replace};
 use crate::{Action, Draft, Flow};
@@ -34,7 +35,12 @@ pub fn machine_deleted(draft: &mut Draft) -> Flow<Passed> {
         "" => Passed::Done(format!("Machine {id} is gone.")),
         why => {
             let message = format!("The machine was not deleted, because {why}.");
-            draft.set_condition(conditions::MACHINE_KEPT, true, Reason::Kept, &message);
+            let reason = if longhorn::is_cause(why) {
+                Reason::LastReplica
+            } else {
+                Reason::Kept
+            };
+            draft.set_condition(conditions::MACHINE_KEPT, true, reason, &message);
             Passed::Skipped(Reason::Kept, message)
         }
     })
@@ -74,9 +80,22 @@ fn dispose(draft: &mut Draft) -> Flow {
         None => await_accepted_launch(draft)?,
         kept => kept,
     };
-    match kept {
-        Some(why) => draft.progress().machine_kept = why,
-        None => power::request(draft, Action::DeleteMachine, |it| &mut it.delete)?,
+    // A successor that needs the machine's quota does not wait for it.
+    let may_stay = draft.attempt.machine.delete.is_none() && !replace::lacks_room(draft);
+    match (
+        kept,
+        retention::keeps_failed_for(draft).filter(|_| may_stay),
+    ) {
+        (Some(why), _) => draft.progress().machine_kept = why,
+        (None, Some(time)) => {
+            let until = draft.now + time;
+            draft.progress().kept_until = Some(until);
+            draft.progress().machine_kept = format!(
+                "cleanup.keepFailedFor keeps it until {}",
+                conditions::moment(until)
+            );
+        }
+        (None, None) => power::request(draft, Action::DeleteMachine, |it| &mut it.delete)?,
     }
     Continue(())
 }

@@ -2,12 +2,13 @@
 
 use anyhow::{Result, bail};
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{self as core, Node};
 use kube::ResourceExt;
 use kube::core::DeserializeGuard;
 use noderepair_api::{Attempt, Launch, NodeRepair, NodeSet, Request, keys};
 use noderepair_fleet::NodeView;
 use noderepair_pods::node_patch::{self, NodePatch};
+use noderepair_pods::{Pod, PodRef, surge};
 use noderepair_runtime::{ApiError, Collection, PAUSE};
 use serde::Serialize;
 use serde_json::json;
@@ -30,6 +31,7 @@ pub struct Options {
 enum Leftover {
     NodePatch(String, NodePatch),
     MaintenanceRecord(String),
+    Surge(PodRef),
     Finalizer(String),
     Lease(String),
     Pause(Pause),
@@ -62,6 +64,11 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
         ));
     }
     let mut leftovers = patches_on_nodes(session, &mut warnings).await?;
+    let surged = Collection::<Pod>::all::<core::Pod>(&session.client)
+        .labels(keys::SURGED)
+        .list()
+        .await?;
+    leftovers.extend(surged.into_iter().map(|it| Leftover::Surge(it.id)));
     for repair in if_installed(repairs(session).list().await)? {
         if repair.finalizers().iter().any(|it| is_ours(it)) {
             leftovers.push(Leftover::Finalizer(repair.name_any()));
@@ -71,6 +78,13 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
     let sets = if_installed(session.all::<DeserializeGuard<NodeSet>>().list().await)?;
     for set in sets.iter().flat_map(|set| &set.0) {
         warnings.extend(stray_machines(&set.name_any(), set.launches()));
+        let kept = set.status.iter().flat_map(|it| &it.kept_machines);
+        warnings.extend(kept.map(|it| {
+            format!(
+                "Machine {} of node {} is kept powered off, and nothing will delete it.",
+                it.provider_id, it.name
+            )
+        }));
     }
     // An operator that is only scaled down must still find its pause.
     let sightings = &presence.sightings;
@@ -150,7 +164,13 @@ fn loose_ends(repair: &NodeRepair) -> Vec<String> {
             group.id, group.desired
         ));
     }
-    if let Some(why) = status.machine_kept() {
+    if unfinished && !status.committed() && status.attempts.iter().any(|it| it.drain.evacuating) {
+        warnings.push(format!("Repair {name} asked Longhorn to move the replicas of node {node} away. Turn off evictionRequested on Longhorn's Node, and allow scheduling again."));
+    }
+    if let Some(why) = status
+        .machine_kept()
+        .filter(|_| unfinished || status.kept_until().is_none())
+    {
         warnings.push(format!(
             "Repair {name} kept the machine of node {node} ({machine}), powered off: {why}"
         ));
@@ -183,6 +203,9 @@ impl Leftover {
                 let what = match change {
                     NodePatch::Cordon => "cordon",
                     NodePatch::OutOfService => "out-of-service taint",
+                    NodePatch::ExcludeFromLoadBalancers => {
+                        "label that excludes it from load balancers"
+                    }
                     NodePatch::Cancelling => "note of a cancelled repair",
                     NodePatch::ScaleDownDisabled => "scale-down-disabled annotation",
                     NodePatch::DoNotDisrupt => "do-not-disrupt annotation",
@@ -190,6 +213,7 @@ impl Leftover {
                 format!("the {what} on Node {node}")
             }
             Self::MaintenanceRecord(node) => format!("the record of planned work on Node {node}"),
+            Self::Surge(pod) => format!("the label that keeps Pod {pod} from its ReplicaSet"),
             Self::Finalizer(repair) => format!("the finalizer on NodeRepair {repair}"),
             Self::Lease(_) => format!("Lease {namespace}/{LEASE}"),
             Self::Pause(_) => format!("ConfigMap {namespace}/{PAUSE}"),
@@ -220,6 +244,12 @@ impl Leftover {
             Self::MaintenanceRecord(name) => {
                 let patch = json!({"metadata": {"annotations": {keys::MAINTENANCE: null}}});
                 nodes(session).patch(name, patch).await?;
+            }
+            Self::Surge(pod) => {
+                let pods = Collection::<Pod>::within::<core::Pod>(&session.client, &pod.namespace);
+                if let Some(surged) = pods.get(&pod.name).await?.filter(surge::is_surged) {
+                    pods.patch(&pod.name, surge::restore(&surged)).await?;
+                }
             }
             Self::Finalizer(name) => {
                 if let Some(repair) = repairs(session).get(name).await? {

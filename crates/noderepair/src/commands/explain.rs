@@ -217,7 +217,7 @@ impl Inquiry<'_> {
         for rule in &set.spec.health.conditions {
             let (type_, patience) = (&rule.type_, rule.for_);
             let status = view.condition(type_);
-            let Some(status) = status.filter(|it| rule.statuses.contains(it)) else {
+            let Some(status) = status.filter(|_| view.breaks(rule)) else {
                 continue;
             };
             let condition = reported.and_then(|all| all.iter().find(|it| it.type_ == *type_));

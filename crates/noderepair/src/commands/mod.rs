@@ -4,6 +4,7 @@ pub mod approve;
 pub mod cancel;
 pub mod check;
 pub mod cleanup;
+pub mod evidence;
 pub mod explain;
 #[cfg(test)]
 mod fixtures;

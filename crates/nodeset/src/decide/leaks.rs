@@ -46,8 +46,15 @@ impl<'a> Set<'a> {
         let is_it = |target: &Target| target.provider_id == machine.provider_id;
         self.status.launches.iter().any(launched)
             || self.state.vanished().any(is_it)
+            || self
+                .status
+                .kept_machines
+                .iter()
+                .any(|it| it.provider_id == machine.provider_id)
             || self.repairs.iter().any(|repair| {
-                let holds = !repair.phase().is_final() || repair.state().machine_kept().is_some();
+                let holds = !repair.phase().is_final()
+                    || (repair.state().machine_kept().is_some()
+                        && repair.state().kept_until().is_none());
                 holds && (is_it(&repair.state().target) || repair.launches().iter().any(launched))
             })
     }

@@ -1,6 +1,7 @@
 //! What a set does next. No I/O and no clock.
 
 mod facts;
+mod kept;
 mod launches;
 mod leaks;
 mod maintenance;
@@ -148,6 +149,7 @@ impl Set<'_> {
             self.waits.push(wait.clone());
             return Break(wait.into());
         }
+        self.list_kept_machines();
         let leaks = self.find_leaks();
         track(&mut self.side_waits, leaks)?;
         let noted = self.note_reboot_request();
@@ -170,8 +172,10 @@ impl Set<'_> {
                     let flow = stage(self);
                     track(&mut self.maintenance_waits, flow)?;
                 }
-                let leaks = self.delete_leaks();
-                track(&mut self.side_waits, leaks)?;
+                for stage in [Self::delete_leaks, Self::delete_kept_machines] {
+                    let flow = stage(self);
+                    track(&mut self.side_waits, flow)?;
+                }
             }
         }
         let waits = self

@@ -147,6 +147,17 @@ impl Snapshot<'_> {
     }
 
     fn delete(&self, launch: &mut Launch) -> Flow<()> {
+        let wants_evidence =
+            launch.failed_at.is_some() && self.set.is_some_and(|it| it.spec.repair.evidence);
+        if wants_evidence
+            && launch
+                .evidence_at
+                .or(launch.deleted_at)
+                .or(launch.left_group_at)
+                .is_none()
+        {
+            return self.facts.tried.act(Action::SaveEvidence);
+        }
         if let Some(machine) = self.machine()?
             && launch.deleted_at.is_none()
             && let Some(why) = self.reason_to_keep(launch, machine)?

@@ -71,6 +71,7 @@ pub enum Action {
         patch: Value,
     },
     RevokeJoinToken,
+    SaveEvidence,
     Delete,
     LeaveGroup {
         shrink: bool,
@@ -226,6 +227,7 @@ pub fn note(
             launch.message.clone_from(&failure.wait.message);
         }
         (Action::RevokeJoinToken, Ok(_)) => launch.has_join_token = false,
+        (Action::SaveEvidence, Ok(_)) => launch.evidence_at = Some(now),
         (Action::Delete, Ok(_)) => launch.deleted_at = Some(now),
         (Action::LeaveGroup { .. }, Ok(_)) => launch.left_group_at = Some(now),
         (Action::OpenRemoval, Ok(_)) => launch.removed_by = removal_name(launch),

@@ -1,5 +1,7 @@
 //! EC2's actions.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use super::query::{Answer, Form, element, fields, refuse};
 use super::region::{Instance, Region, State};
 use crate::machine::PowerAction;
@@ -20,6 +22,20 @@ pub fn answer(region: &mut Region, form: &Form) -> Answer {
         let attribute = form.get("Attribute");
         let is_on = attribute == "disableApiStop" && instance.stop_protection;
         return Ok(element(attribute, element("value", is_on)));
+    }
+    if form.get("Action") == "GetConsoleOutput" {
+        return match region.instance(form.get("InstanceId")) {
+            Some(it) if it.instance_store && form.get("Latest") == "true" => refuse(
+                400,
+                "UnsupportedOperation",
+                "Latest needs a Nitro instance.",
+            ),
+            Some(it) => Ok(element(
+                "output",
+                BASE64_STANDARD.encode(it.machine.console()),
+            )),
+            None => refuse(400, "InvalidInstanceID.NotFound", "No such instance."),
+        };
     }
     let is_named = |instance: &Instance| ids.contains(&instance.id());
     if form.get("Action") == "DescribeInstances" {

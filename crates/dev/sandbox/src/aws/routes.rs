@@ -21,7 +21,7 @@ pub fn router(aws: Aws) -> Router {
 async fn query(State(aws): State<Aws>, headers: HeaderMap, body: Bytes) -> Response {
     let form = Form::parse(&body);
     let action = form.get("Action");
-    let reads = action.starts_with("Describe");
+    let reads = action.starts_with("Describe") || action.starts_with("Get");
     let method = if reads { Method::GET } else { Method::POST };
     let uri: Uri = format!("/{action}").parse().unwrap_or_default();
     let effect = async { reply(&form, answer(&aws, &form, &headers, &body)) };
@@ -59,7 +59,9 @@ fn answer(aws: &Aws, form: &Form, headers: &HeaderMap, body: &[u8]) -> Answer {
         "2011-01-01" => result(scaling::answer(&mut region, form)?),
         _ => return refuse(400, "InvalidAction", "No such action in this version."),
     };
-    region.changes += usize::from(!action.starts_with("Describe") && !action.ends_with("Tags"));
+    region.changes += usize::from(
+        !action.starts_with("Describe") && !action.starts_with("Get") && !action.ends_with("Tags"),
+    );
     Ok(content)
 }
 

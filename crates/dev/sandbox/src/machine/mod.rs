@@ -301,6 +301,14 @@ impl Machine {
         self.read(|state| state.ended_pods.clone())
     }
 
+    /// What its console or its BMC shows, with a join token as cloud-init prints one.
+    pub(crate) fn console(&self) -> String {
+        format!(
+            "{} booted\r\n+ kubeadm join --token abcdef.0123456789abcdef\r\n",
+            self.name()
+        )
+    }
+
     /// While set, volumes do not detach from it.
     pub fn set_detach_stalled(&self, enabled: bool) {
         self.change(|state| state.detach_stalled = enabled);

@@ -74,6 +74,9 @@ impl Project {
             }
             ("DELETE", ["os-volume_attachments", volume]) => self.detach(index, volume),
             ("DELETE", []) => self.act(index, json!({"delete": null}), 204),
+            ("POST", ["action"]) if request.body.get("os-getConsoleOutput").is_some() => {
+                reply(200, json!({"output": server.machine.console()}))
+            }
             ("POST", ["action"]) => self.act(index, request.body.clone(), 202),
             _ => refuse(405, "The method is not allowed for this resource."),
         }

@@ -182,13 +182,15 @@ impl Operator {
 }
 
 /// The chart's RBAC, with every switch on.
-const RIGHTS: [&str; 9] = [
+const RIGHTS: [&str; 11] = [
     include_str!("../../../../../deploy/manifests/rbac.yaml"),
     include_str!("../../../../../deploy/rbac/bootstrap.yaml"),
     include_str!("../../../../../deploy/rbac/ceph.yaml"),
     include_str!("../../../../../deploy/rbac/control-plane.yaml"),
     include_str!("../../../../../deploy/rbac/discard-volumes.yaml"),
     include_str!("../../../../../deploy/rbac/hooks.yaml"),
+    include_str!("../../../../../deploy/rbac/surge.yaml"),
+    include_str!("../../../../../deploy/rbac/evidence.yaml"),
     include_str!("../../../../../deploy/rbac/k3s.yaml"),
     include_str!("../../../../../deploy/rbac/node-health-check.yaml"),
     include_str!("../../../../../deploy/rbac/reboot-pods.yaml"),

@@ -71,6 +71,19 @@ fn route(bmc: &Bmc, request: &Parts, body: &[u8]) -> Response {
     }
     match (request.method.as_str(), rest) {
         ("GET", []) => Json(state.describe(id)).into_response(),
+        ("GET", ["LogServices", rest @ ..]) => {
+            let link = |to: &str| json!({"@odata.id": format!("{SYSTEMS}/{id}/LogServices/{to}")});
+            let console = state.systems[id - 1].machine.console();
+            let entries = console
+                .lines()
+                .map(|it| json!({"Severity": "Critical", "Message": it}));
+            Json(match rest {
+                [] => json!({"Members": [link("SEL")]}),
+                [_] => json!({"Entries": link("SEL/Entries")}),
+                _ => json!({"Members": Vec::from_iter(entries)}),
+            })
+            .into_response()
+        }
         ("GET", ["ResetActionInfo"]) => {
             let parameter = json!({"Name": "ResetType", "AllowableValues": state.reset_types});
             Json(json!({"Parameters": [parameter]})).into_response()
@@ -151,6 +164,7 @@ impl State {
             "Id": id.to_string(),
             "UUID": system.uuid,
             "PowerState": power_state,
+            "LogServices": {"@odata.id": format!("{link}/LogServices")},
             "Actions": {"#ComputerSystem.Reset": reset},
         })
     }

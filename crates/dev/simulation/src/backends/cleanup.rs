@@ -5,13 +5,16 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::Preconditions;
 use noderepair_api::{LocalVolume, Target, Template};
 use noderepair_fleet::Wait;
+use noderepair_provisioning::Calls;
 use noderepair_provisioning::Failure;
 use noderepair_provisioning::bootstrap::{Bootstrap, BootstrapError, Depth, Join, Release};
+use noderepair_provisioning::evidence::{Archive, Subject};
 use noderepair_runtime::{ApiError, Meta};
 use noderepair_teardown::Leftovers;
 use noderepair_teardown::ceph::{self, CephCluster, Daemon, Output, Rook};
 use noderepair_teardown::etcd::{Etcd, MemberHealth, MemberList};
 use noderepair_teardown::kubeadm::Pruned;
+use noderepair_teardown::longhorn::{self, Longhorn};
 use secrecy::SecretString;
 use serde_json::{Value, json};
 
@@ -81,6 +84,24 @@ impl Leftovers for Model {
 
     async fn deregister(&self, _: &str, _: &Target) -> Result<Pruned, ApiError> {
         self.touch().await.map(|()| Pruned::Done)
+    }
+}
+
+#[async_trait]
+impl Longhorn for Model {
+    async fn host(&self, _: &str) -> Result<longhorn::Host, ApiError> {
+        Ok(longhorn::Host::default())
+    }
+
+    async fn change(&self, _: &str, _: &longhorn::Action) -> Result<(), ApiError> {
+        self.unmodelled("Longhorn").await
+    }
+}
+
+#[async_trait]
+impl Archive for Model {
+    async fn save(&self, _: &Subject<'_>, _: &Calls<'_>) -> Result<(), ApiError> {
+        self.touch().await
     }
 }
 

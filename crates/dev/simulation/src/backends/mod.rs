@@ -69,6 +69,8 @@ impl Model {
             jobs: model.clone(),
             leftovers: model.clone(),
             etcd: model.clone(),
+            longhorn: model.clone(),
+            evidence: model.clone(),
             rook: model,
         }
     }

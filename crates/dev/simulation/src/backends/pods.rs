@@ -41,6 +41,14 @@ impl Pods for Model {
         self.send(Kind::Effect, call).await
     }
 
+    async fn patch(&self, _: &PodRef, _: serde_json::Value) -> Result<(), ApiError> {
+        self.unmodelled("a surge").await
+    }
+
+    async fn owner(&self, _: &Pod) -> Result<Option<noderepair_pods::surge::Owner>, ApiError> {
+        self.unmodelled("a Deployment").await
+    }
+
     async fn delete(&self, pod: &PodRef, grace_seconds: Option<u32>) -> Result<(), ApiError> {
         let uid = pod.uid.clone();
         let call = move |world: &mut World| {

@@ -84,6 +84,7 @@ impl World {
         let healthy = number(self.pods.iter().filter(|pod| pod.ready).count());
         let needed = number(self.scenario.min_available);
         Budget {
+            min_available: None,
             metadata: Default::default(),
             namespace: "app".into(),
             name: "app".into(),

@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use kube::ResourceExt;
-use kube::core::Selector;
+
 use noderepair_api::conditions::some_of;
-use noderepair_api::{NodeSet, OnTimeout, keys};
+use noderepair_api::{NodeSet, OnTimeout};
+use noderepair_pods::Budget;
+use noderepair_pods::surge::{self, Verdict};
 use noderepair_runtime::{ApiError, Collection};
+use serde_json::Value;
 
 use super::{Level, Report, Session, Snapshot};
 
@@ -27,23 +29,41 @@ pub async fn check(
             ));
         }
     }
-    for budget in session.all::<PodDisruptionBudget>().list().await? {
-        let status = budget.status.clone().unwrap_or_default();
-        let (needed, expected) = (status.desired_healthy, status.expected_pods);
-        let selector = budget.spec.clone().and_then(|spec| spec.selector);
-        let selector = selector.and_then(|it| Selector::try_from(it).ok());
-        let Some(selector) = selector.filter(|_| expected > 0 && needed >= expected) else {
+    for budget in Collection::<Budget>::all::<PodDisruptionBudget>(&session.client)
+        .list()
+        .await?
+    {
+        let Some(selector) = budget.selector.as_ref().filter(|_| budget.never_allows()) else {
             continue;
         };
-        let namespace = budget.namespace().unwrap_or_default();
-        let pods = Collection::<Pod>::within::<Pod>(&session.client, &namespace);
-        let pods = pods.labels(&selector.to_string()).list().await?;
-        let nodes: BTreeSet<_> = pods
-            .iter()
-            .filter(|pod| is_evicted(pod))
-            .filter_map(|pod| pod.spec.as_ref()?.node_name.as_deref())
-            .filter(|node| !snapshot.sets_of(node).is_empty())
-            .collect();
+        let pods = Collection::<Value>::within::<Pod>(&session.client, &budget.namespace);
+        let (mut nodes, mut advice) = (BTreeSet::new(), None);
+        for pod in pods.labels(&selector.to_string()).list().await? {
+            let node = pod["spec"]["nodeName"]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned();
+            let pod: noderepair_pods::Pod =
+                serde_json::from_value(pod).map_err(kube::Error::SerdeError)?;
+            let sets = snapshot.sets_of(&node);
+            if sets.is_empty()
+                || pod.finished
+                || pod.is_node_bound()
+                || pod.is_skipped()
+                || pod.is_instance_manager()
+            {
+                continue;
+            }
+            let owner = match surge::might_help(&pod, &budget) {
+                true => surge::read_owner(&session.client, &pod).await?,
+                false => None,
+            };
+            let owner = owner.filter(|it| it.verdict(&budget) == Verdict::Helps);
+            if owner.is_none() || !sets.iter().all(|it| it.spec.repair.drain.surge) {
+                nodes.insert(node);
+                advice = advice.or(owner.map(|it| format!(" {}", it.advice(&budget.namespace))));
+            }
+        }
         if nodes.is_empty() {
             continue;
         }
@@ -54,20 +74,17 @@ pub async fn check(
         } else {
             (Level::Failed, "never ends")
         };
-        let (name, nodes) = (budget.name_any(), some_of(nodes));
+        let (needed, expected, nodes, advice) = (
+            budget.needed,
+            budget.expected,
+            some_of(&nodes),
+            advice.unwrap_or_default(),
+        );
         let message = format!(
-            "PodDisruptionBudget {namespace}/{name} needs {needed} healthy pods of {expected}, so a drain of {nodes} {effect}."
+            "PodDisruptionBudget {budget} needs {needed} healthy pods of {expected}, so a drain of {nodes} {effect}.{advice}"
         );
         report.add(level, message);
     }
     report.otherwise("No PodDisruptionBudget forbids every eviction from a set's node.");
     Ok(())
-}
-
-fn is_evicted(pod: &Pod) -> bool {
-    let phase = pod.status.as_ref().and_then(|it| it.phase.as_deref());
-    let mut owners = pod.owner_references().iter();
-    !matches!(phase, Some("Succeeded" | "Failed"))
-        && pod.labels().get(keys::DRAIN).is_none_or(|it| it != "skip")
-        && owners.all(|it| !matches!(it.kind.as_str(), "DaemonSet" | "Node"))
 }

@@ -15,12 +15,14 @@ macro_rules! manifest {
 
 const BASE: &str = manifest!("manifests/rbac.yaml");
 const CEPH: &str = manifest!("rbac/ceph.yaml");
+const EVIDENCE: &str = manifest!("rbac/evidence.yaml");
 const HOOKS: &str = manifest!("rbac/hooks.yaml");
 const REBOOT_PODS: &str = manifest!("rbac/reboot-pods.yaml");
 pub const BOOTSTRAP: &str = manifest!("rbac/bootstrap.yaml");
 pub const CONTROL_PLANE: &str = manifest!("rbac/control-plane.yaml");
 pub const DISCARD_VOLUMES: &str = manifest!("rbac/discard-volumes.yaml");
 pub const K3S: &str = manifest!("rbac/k3s.yaml");
+pub const SURGE: &str = manifest!("rbac/surge.yaml");
 
 /// An empty namespace or name stands for all.
 pub struct Right {
@@ -56,6 +58,13 @@ pub fn base(namespace: &str) -> Result<Vec<Right>, ApiError> {
 /// The rights over a Rook cluster in `namespace`.
 pub fn ceph(namespace: &str) -> Result<Vec<Right>, ApiError> {
     read_into(CEPH, namespace)
+}
+
+pub fn evidence(namespace: &str) -> Result<Vec<Right>, ApiError> {
+    let mut rights = read(EVIDENCE)?;
+    (rights.iter_mut().filter(|it| it.resource == "secrets"))
+        .for_each(|it| it.namespace = namespace.into());
+    Ok(rights)
 }
 
 pub fn hooks(namespace: &str) -> Result<Vec<Right>, ApiError> {

@@ -8,6 +8,7 @@ use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use kube::ResourceExt;
 use noderepair_api::{CephClusterNodes, CephPolicy, LocalVolumePolicy, NodeSetSpec, SoftReboot};
 use noderepair_runtime::{ApiError, Collection};
+use noderepair_teardown::longhorn;
 use serde_json::{Value, json};
 
 use super::grants::{self, Right};
@@ -46,9 +47,16 @@ pub async fn check(
     let osds = session.all::<Deployment>().labels("app=rook-ceph-osd");
     let osds = osds.list().await?;
     let rook: BTreeSet<_> = osds.iter().filter_map(ResourceExt::namespace).collect();
+    let has_longhorn = longhorn::is_installed(&session.client).await?;
     let reviews = Collection::<Value>::all::<SubjectAccessReview>(&session.client);
     let (user, mut purposes) = (&identity.user, Vec::new());
-    for (purpose, rights) in needs(snapshot, &session.namespace, reboot_namespace, &rook)? {
+    for (purpose, rights) in needs(
+        snapshot,
+        &session.namespace,
+        reboot_namespace,
+        &rook,
+        has_longhorn,
+    )? {
         let answers = stream::iter(rights).map(|right| denied(&reviews, identity, right));
         let answers: Vec<_> = answers.buffered(8).try_collect().await?;
         let denials: Vec<_> = answers.into_iter().flatten().collect();
@@ -92,6 +100,7 @@ fn needs(
     own: &str,
     reboot_namespace: &str,
     rook: &BTreeSet<String>,
+    has_longhorn: bool,
 ) -> Result<Vec<(&'static str, Vec<Right>)>, ApiError> {
     let any = |uses: fn(&NodeSetSpec) -> bool| snapshot.sets().any(|set| uses(&set.spec));
     let nodes = || snapshot.fleet.sets().flat_map(|(_, set)| set.nodes());
@@ -109,6 +118,7 @@ fn needs(
     });
 
     let mut base = grants::base(own)?;
+    let longhorn = take(&mut base, |it| it.group == "longhorn.io");
     let cluster_id = take(&mut base, |it| it.resource == "namespaces");
     let cluster_ca = take(&mut base, |it| it.name == "kube-root-ca.crt");
     let mut joins = grants::read(grants::CONTROL_PLANE)?;
@@ -136,6 +146,17 @@ fn needs(
             grants::hooks(own)?,
         ),
         (discards, "discarding local volumes", volumes),
+        (
+            any(|spec| spec.repair.drain.surge),
+            "surges",
+            grants::read(grants::SURGE)?,
+        ),
+        (
+            any(|spec| spec.repair.evidence),
+            "evidence",
+            grants::evidence(own)?,
+        ),
+        (has_longhorn, "Longhorn", longhorn),
     ];
     for namespace in rook {
         let mut ceph = grants::ceph(namespace)?;

@@ -27,7 +27,9 @@ fn warnings(spec: &NodeSetSpec, nodes: &[&NodeView]) -> Vec<String> {
 fn conditions(spec: &NodeSetSpec, nodes: &[&NodeView]) -> Vec<String> {
     let rules = &spec.health.conditions;
     let mut warnings = Vec::new();
-    let mut ready = rules.iter().filter(|rule| rule.type_ == "Ready");
+    let mut ready = rules
+        .iter()
+        .filter(|rule| rule.type_ == "Ready" && rule.reasons.is_empty());
     if !ready.any(|rule| rule.statuses.contains(&Status::Unknown)) {
         warnings.push("health.conditions does not list Ready as Unknown, so a node that dies is not repaired. A list replaces the default, and does not add to it".into());
     }

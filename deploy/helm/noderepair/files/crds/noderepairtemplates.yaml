@@ -52,11 +52,28 @@ spec:
                             - Remove
                             - Keep
                             type: string
+                          keepFailedFor:
+                            description: >-
+                              How long a machine that was retired for ill health stays powered off before it
+                              is deleted.
+                            maxLength: 32
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a duration such as 90s or 1h30m, from 0s to 87600h
+                              rule: >-
+                                self.matches('^(0|([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+)$') && duration(self)
+                                <= duration('87600h')
                           localVolumes:
                             description: "Keep: a machine with a bound local volume is powered off but not deleted. Discard: the machine is deleted, and so are the claims bound to its disks."
                             enum:
                             - Keep
                             - Discard
+                            type: string
+                          longhorn:
+                            description: "Keep: a machine with a Longhorn volume's last replica is powered off but not deleted. Evacuate: the same, but a live node's replicas are first moved away."
+                            enum:
+                            - Keep
+                            - Evacuate
                             type: string
                         type: object
                       drain:
@@ -74,12 +91,28 @@ spec:
                             - Block
                             - Evict
                             type: string
+                          loadBalancerDelay:
+                            description: >-
+                              The least time from a live node's exclusion from external load balancers to its
+                              losing power.
+                            maxLength: 32
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a duration such as 90s or 1h30m, from 0s to 87600h
+                              rule: >-
+                                self.matches('^(0|([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+)$') && duration(self)
+                                <= duration('87600h')
                           onTimeout:
                             description: "Wait: stay blocked and say so. Force: delete the remaining pods, each with its own grace period, overriding PodDisruptionBudgets."
                             enum:
                             - Wait
                             - Force
                             type: string
+                          surge:
+                            description: >-
+                              Starts another pod of a Deployment elsewhere, where a PodDisruptionBudget
+                              blocks an eviction only for want of one.
+                            type: boolean
                           timeout:
                             description: How long the drain may take before `onTimeout` applies.
                             maxLength: 32

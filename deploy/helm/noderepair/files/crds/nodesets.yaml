@@ -77,12 +77,29 @@ spec:
                     - Remove
                     - Keep
                     type: string
+                  keepFailedFor:
+                    description: >-
+                      How long a machine that was retired for ill health stays powered off before it
+                      is deleted.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s or 1h30m, from 0s to 87600h
+                      rule: >-
+                        self.matches('^(0|([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+)$') && duration(self)
+                        <= duration('87600h')
                   localVolumes:
                     default: Keep
                     description: "Keep: a machine with a bound local volume is powered off but not deleted. Discard: the machine is deleted, and so are the claims bound to its disks."
                     enum:
                     - Keep
                     - Discard
+                    type: string
+                  longhorn:
+                    description: "Keep: a machine with a Longhorn volume's last replica is powered off but not deleted. Evacuate: the same, but a live node's replicas are first moved away."
+                    enum:
+                    - Keep
+                    - Evacuate
                     type: string
                 type: object
               health:
@@ -120,6 +137,14 @@ spec:
                             rule: >-
                               self.matches('^(0|([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+)$') && duration(self)
                               <= duration('87600h')
+                        reasons:
+                          description: Matches only while the condition gives one of these reasons. By default, any.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 32
+                          type: array
                         statuses:
                           description: >-
                             The statuses that are unhealthy. Quote "True" and "False", or YAML reads them
@@ -1040,6 +1065,17 @@ spec:
                         - Block
                         - Evict
                         type: string
+                      loadBalancerDelay:
+                        description: >-
+                          The least time from a live node's exclusion from external load balancers to its
+                          losing power.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration such as 90s or 1h30m, from 0s to 87600h
+                          rule: >-
+                            self.matches('^(0|([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+)$') && duration(self)
+                            <= duration('87600h')
                       onTimeout:
                         default: Wait
                         description: "Wait: stay blocked and say so. Force: delete the remaining pods, each with its own grace period, overriding PodDisruptionBudgets."
@@ -1047,6 +1083,11 @@ spec:
                         - Wait
                         - Force
                         type: string
+                      surge:
+                        description: >-
+                          Starts another pod of a Deployment elsewhere, where a PodDisruptionBudget
+                          blocks an eviction only for want of one.
+                        type: boolean
                       timeout:
                         default: 30m
                         description: How long a drain may take before `onTimeout` applies.
@@ -1068,6 +1109,11 @@ spec:
                             self.matches('^(0|([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+)$') && duration(self)
                             <= duration('87600h')
                     type: object
+                  evidence:
+                    description: >-
+                      Saves the Node's conditions, Events and pods, and the machine's console log,
+                      before a step touches its power. `noderepair evidence` shows them.
+                    type: boolean
                   joinTimeout:
                     default: 10m
                     description: How long a new machine has to become a healthy Node.
@@ -1449,6 +1495,10 @@ spec:
                 template.labels must meet selector.matchExpressions, or new nodes would not
                 belong to the set
               rule: "!has(self.template) || !has(self.selector.matchExpressions) || self.selector.matchExpressions.all(it, (it.operator in ['In', 'Exists']) == (has(self.template.labels) && it.key in self.template.labels && (!has(it.values) || size(it.values) == 0 || self.template.labels[it.key] in it.values)))"
+            - message: >-
+                cleanup.keepFailedFor does not work with Magnum or Heat, which launch a
+                successor only after the deletion
+              rule: "!has(self.cleanup.keepFailedFor) || duration(self.cleanup.keepFailedFor) == duration('0s') || !has(self.provider) || !has(self.provider.openstack) || !(has(self.provider.openstack.magnum) || has(self.provider.openstack.heat))"
           status:
             default:
               observedGeneration: -1
@@ -1589,6 +1639,35 @@ spec:
                       type: object
                     type: array
                 type: object
+              keptMachines:
+                description: The retired machines that stay powered off for `cleanup.keepFailedFor`.
+                items:
+                  properties:
+                    name:
+                      description: The name that its Node had.
+                      type: string
+                    nodeNames:
+                      description: Its other names, under which data is looked for before it is deleted.
+                      items:
+                        type: string
+                      type: array
+                    provider:
+                      description: Where it is, even if the NodeSet has moved to another provider since.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    providerID:
+                      description: The machine's provider ID.
+                      type: string
+                    until:
+                      description: When it is deleted.
+                      format: date-time
+                      type: string
+                  required:
+                  - name
+                  - providerID
+                  - until
+                  type: object
+                type: array
               launches:
                 description: >-
                   The machines that the set is launching or taking back, and the last few that
@@ -1617,6 +1696,10 @@ spec:
                       description: >-
                         The version of the NodeSet under which a failure counts toward
                         `maxFailedLaunches`.
+                      type: string
+                    evidenceAt:
+                      description: When the evidence of its failure had been saved, or that had failed.
+                      format: date-time
                       type: string
                     failedAt:
                       description: When the launch failed.

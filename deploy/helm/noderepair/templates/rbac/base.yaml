@@ -21,6 +21,10 @@ kind: ServiceAccount
 # Every repair looks for data on its node: local volumes, and Ceph's daemons.
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [list]}
 - {apiGroups: [apps], resources: [deployments], verbs: [list]}
+# Longhorn's replicas are looked for too, moved on request, and forgotten with their retired node.
+- {apiGroups: [longhorn.io], resources: [volumes], verbs: [list]}
+- {apiGroups: [longhorn.io], resources: [replicas], verbs: [list, delete]}
+- {apiGroups: [longhorn.io], resources: [nodes], verbs: [list, patch, delete]}
 # kured keeps its reboot lock on its DaemonSet, in any namespace.
 - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch]}
 # Its UID marks this cluster's machines.
