@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use noderepair_api::HookPoint::{BeforeDrain, BeforeReturn};
 use noderepair_api::conditions::moment;
 use noderepair_api::{
-    Hook, HookRun, JobState, NodeRepair, NodeRepairStatus, OnFailure, Reason, Severity,
+    Hook, HookRun, JobState, NodeRepair, NodeRepairStatus, OnFailure, Phase, Reason, Severity,
 };
 use noderepair_fleet::Wait;
 use noderepair_lifecycle::checks::{hooks, node};
@@ -166,8 +166,14 @@ pub fn delete_jobs(repair: &Repair, tried: &Tried, is_ending: bool) -> Flow {
     let is_unwanted = |(age, run): &(usize, &HookRun)| {
         let is_cut_short = repair.status.outcome.is_some() && run.at != BeforeReturn;
         let is_listed = repair.policy.hooks.iter().any(|it| it.name == run.name);
+        // The node of a Failed repair may yet come back, and its hook must not run twice.
+        let is_failing = !repair.status.phase.is_final()
+            && (repair.status.outcome.iter()).any(|it| it.phase == Phase::Failed);
         match run.job_state {
             JobState::Failed | JobState::Deleted => false,
+            _ if is_failing && *age == 0 && run.at == BeforeReturn && run.passed_at.is_none() => {
+                false
+            }
             JobState::Succeeded => is_ending,
             _ => is_ending || *age > 0 || run.passed_at.is_some() || is_cut_short || !is_listed,
         }

@@ -56,6 +56,8 @@ holds! {
     a_group_is_not_grown_while_it_gives_a_machine_back: 82099;
     a_restored_repair_believes_no_list_from_before_its_credentials_were_mended: 84877;
     a_group_that_replaced_an_unwanted_node_itself_is_shrunk_again: 97967;
+    a_late_record_of_planned_work_causes_no_second_reboot: 18555;
+    a_node_that_comes_back_late_runs_no_hook_twice: 18960;
 }
 
 #[test]

@@ -47,8 +47,8 @@ pub enum Action {
     Withdraw(Vec<(String, String)>),
     /// Each Node's name and UID.
     Relabel(Vec<(String, String)>),
-    /// Each Node's name, and the patch that brings its record of planned work up to date.
-    RecordWork(Vec<(String, serde_json::Value)>),
+    /// Each Node as it was seen, and its new record of planned work.
+    RecordWork(Vec<(noderepair_fleet::NodeView, Option<String>)>),
     /// Writes this version into kubeadm's configuration.
     SetVersion(String),
     Launch(String, launch::Action),

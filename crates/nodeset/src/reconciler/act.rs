@@ -1,7 +1,7 @@
 //! Does what a set's decision has settled on.
 
 use noderepair_api::keys;
-use noderepair_fleet::Wait;
+use noderepair_fleet::{NodeView, Wait};
 use noderepair_provisioning::{Failure, launch};
 use noderepair_runtime::audit;
 use serde_json::json;
@@ -80,11 +80,24 @@ impl SetReconciler<'_> {
                 }
             }
             Action::RecordWork(nodes) => {
-                for (name, patch) in nodes {
-                    let what = "record planned work on node";
-                    cluster
-                        .patch_node(self.name, what, name, patch.clone())
-                        .await?;
+                for (cached, record) in nodes {
+                    // With the version, a write that arrives late cannot replace a newer record, and cause a second reboot.
+                    let is_same = |it: &NodeView| {
+                        it.uid == cached.uid
+                            && it.annotation(keys::MAINTENANCE)
+                                == cached.annotation(keys::MAINTENANCE)
+                    };
+                    if let Some(node) = cluster.api.get_node(&cached.name).await?.filter(is_same) {
+                        let metadata = json!({"resourceVersion": node.resource_version, "annotations": {keys::MAINTENANCE: record}});
+                        cluster
+                            .patch_node(
+                                self.name,
+                                "record planned work on node",
+                                &node.name,
+                                json!({"metadata": metadata}),
+                            )
+                            .await?;
+                    }
                 }
             }
             Action::SetVersion(version) => {

@@ -73,7 +73,9 @@ impl World {
         // A cancel, or a restore, may end a repair before its reboot has shown.
         let is_cut_short =
             self.ledger.has_restored || self.ledger.has_cancelled || self.ledger.has_deleted_set;
-        let again = self.ledger.rolled.contains(&entry) && !is_cut_short;
+        let again = self.ledger.rolled.contains(&entry)
+            && !is_cut_short
+            && !self.ledger.overdue_pods.contains(uid);
         self.forbid(
             again,
             Promise::EachEffectOnce,

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::{Step, Time, keys};
+use noderepair_api::{Step, Time};
 use noderepair_fleet::maintenance::{Reboot, RebootRecord, Record, Standing};
 use noderepair_fleet::{NodeView, Wait};
 use noderepair_runtime::{Next, unless};
@@ -37,8 +37,7 @@ impl Set<'_> {
         let patch = |(node, standing): (&NodeView, &Standing)| {
             let record = self.new_record(node, standing)?;
             let text = (record != Record::default()).then(|| json!(record).to_string());
-            let metadata = json!({"uid": node.uid, "annotations": {keys::MAINTENANCE: text}});
-            Some((node.name.clone(), json!({"metadata": metadata})))
+            Some((node.clone(), text))
         };
         let patches: Vec<_> = self
             .state

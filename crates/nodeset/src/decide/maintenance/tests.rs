@@ -102,11 +102,11 @@ impl Scene {
                 conditions::some_of(repairs.iter().map(NodeRepair::node_name))
             ),
             Some(Next::Act(Action::RecordWork(patches))) => {
-                let is_skipped = patches[0].1.to_string().contains(r#"bootID\":\"\""#);
+                let is_skipped = patches[0].1.iter().any(|it| it.contains(r#"bootID":"""#));
                 format!(
                     "{} {}",
                     if is_skipped { "skip" } else { "record" },
-                    patches[0].0
+                    patches[0].0.name
                 )
             }
             Some(Next::Read(Query::Etcd)) => "read etcd".into(),
