@@ -86,8 +86,9 @@ impl Import {
     }
 
     fn document(&mut self, document: Value) -> Result<()> {
+        let is = |kind: &str, name: &str| kind.eq_ignore_ascii_case(name);
         match document["kind"].as_str() {
-            Some("NodeHealthCheck") => medik8s::convert(&document, self)?,
+            Some(kind) if is(kind, "NodeHealthCheck") => medik8s::convert(&document, self)?,
             Some(kind) if kind.ends_with("List") => {
                 for mut item in document["items"].as_array().cloned().unwrap_or_default() {
                     // The API server leaves the kind out of the items of a typed list.
@@ -98,10 +99,10 @@ impl Import {
                     self.document(item)?;
                 }
             }
-            Some("DaemonSet") if kured::container(&document).is_some() => {
+            Some(kind) if is(kind, "DaemonSet") && kured::container(&document).is_some() => {
                 kured::convert(&document, self)?
             }
-            Some("ConfigMap") => self.config_map(&document),
+            Some(kind) if is(kind, "ConfigMap") => self.config_map(&document),
             Some(kind) => self.note(format!("a {kind} in the file is ignored.")),
             None if !document.is_object() => {
                 self.documents(document.as_array().cloned().unwrap_or_default())?;
