@@ -98,28 +98,28 @@ macro_rules! caught {
 }
 
 caught! {
-    a_repeated_side_effect_is_caught: LostRepliesLookRefused, EachEffectOnce, 59;
+    a_repeated_side_effect_is_caught: LostRepliesLookRefused, EachEffectOnce, 108;
     two_repairs_of_one_node_are_caught: RivalsAreHidden, OneRepairAtATime, 4;
-    touching_a_recreated_node_is_caught: RecreatedNodesLookTheSame, Identity, 42;
+    touching_a_recreated_node_is_caught: RecreatedNodesLookTheSame, Identity, 54;
     escalating_after_a_refusal_is_caught: RefusalsLookAccepted, UnknownIsNotGone, 46;
     a_release_without_a_fence_is_caught: MachinesLookOff, NoReleaseWithoutFence, 1;
     a_skipped_drain_is_caught: NodesLookEmpty, BudgetsHold, 1;
     a_lost_majority_is_caught: MembersLookHealthy, QuorumHolds, 227;
-    a_lost_volume_is_caught: DisksLookEmpty, DataHolds, 4;
-    an_ignored_breaker_is_caught: BreakerHasNoLimit, BreakerHolds, 42;
-    an_ignored_pause_is_caught: PauseIsHidden, PausesAndHoldsHold, 19;
+    a_lost_volume_is_caught: DisksLookEmpty, DataHolds, 8;
+    an_ignored_breaker_is_caught: BreakerHasNoLimit, BreakerHolds, 77;
+    an_ignored_pause_is_caught: PauseIsHidden, PausesAndHoldsHold, 87;
     an_abandoned_repair_is_caught: FinalizersAreIgnored, UndoesOrFinishes, 17;
-    retiring_for_a_deleted_set_is_caught: DeletedSetLingers, DeletedSetRetiresNothing, 122;
+    retiring_for_a_deleted_set_is_caught: DeletedSetLingers, DeletedSetRetiresNothing, 283;
     disrupting_the_leader_is_caught: OwnNodeIsHidden, DoesNotStrandItself, 1;
-    a_missed_timer_is_caught: TimersNeverFire, ComesToRest, 0;
-    a_missed_deadline_is_caught: LongTimersNeverFire, NoSilentWait, 1;
+    a_missed_timer_is_caught: TimersNeverFire, ComesToRest, 1;
+    a_missed_deadline_is_caught: LongTimersNeverFire, NoSilentWait, 45;
     an_ignored_edit_is_caught: EditedStepsAreHidden, PresentPolicyDecides, 8;
-    a_restored_repair_that_acts_again_is_caught: BackupsLackTheRecord, EachEffectOnce, 133;
+    a_restored_repair_that_acts_again_is_caught: BackupsLackTheRecord, EachEffectOnce, 509;
     an_ignored_cluster_pause_is_caught: ClusterPauseIsHidden, PausesAndHoldsHold, 16;
     acting_on_an_old_reading_is_caught: SlowCallsTakeNoTime, ReadingsExpire, 59;
-    a_lost_osd_is_caught: RookIsHidden, DataHolds, 0;
+    a_lost_osd_is_caught: RookIsHidden, DataHolds, 25;
     stopping_a_needed_osd_is_caught: CephAgreesToAnything, CephStaysAvailable, 152;
     work_outside_its_window_is_caught: WindowsAreHidden, PlannedWorkWaits, 0;
-    an_unapproved_step_is_caught: ApprovalIsHidden, ApprovalAndHooksHold, 0;
-    a_skipped_hook_is_caught: JobsLookDone, ApprovalAndHooksHold, 0;
+    an_unapproved_step_is_caught: ApprovalIsHidden, ApprovalAndHooksHold, 90;
+    a_skipped_hook_is_caught: JobsLookDone, ApprovalAndHooksHold, 5;
 }
