@@ -895,6 +895,9 @@ spec:
                     hasJoinToken:
                       description: Whether a join token for the machine may still exist.
                       type: boolean
+                    hasUserData:
+                      description: Whether the provider may still keep the machine's user data.
+                      type: boolean
                     joinedAt:
                       description: When the Node had been healthy for `stableFor`.
                       format: date-time
@@ -1200,8 +1203,8 @@ spec:
                     type: string
                   fenceFirst:
                     description: >-
-                      Whether a retirement powers the machine off before it removes that member, as
-                      k3s needs.
+                      Whether a retirement powers the machine off before that member is looked at, as
+                      k3s and Cluster API need.
                     type: boolean
                   formerNames:
                     description: The names of the machine's earlier Nodes, under which it may still hold data.
@@ -1300,6 +1303,9 @@ spec:
                     type: string
                   region:
                     description: The Node's `topology.kubernetes.io/region` label.
+                    type: string
+                  systemUUID:
+                    description: The Node's system UUID, unless its providerID is a cloud's.
                     type: string
                   zone:
                     description: The Node's `topology.kubernetes.io/zone` label.

@@ -1,4 +1,4 @@
-# On a tag vX.Y.Z: pushes an image for amd64 and arm64, and drafts a release with the binaries and
+# On a tag vX.Y.Z: pushes the images for amd64 and arm64, and drafts a release with the binaries and
 # the chart. It needs the variable IMAGE (host/path, with no tag), and the secrets REGISTRY_USER and
 # REGISTRY_PASSWORD.
 name: Release
@@ -36,6 +36,7 @@ jobs:
           version=${GITHUB_REF_NAME#v}
           image=${IMAGE:?set the repository variable IMAGE}:$version-$ARCH
           docker build -f deploy/Dockerfile -t "$image" .
+          docker build -f deploy/Dockerfile --target fence-agents -t "$IMAGE:$version-fence-agents-$ARCH" .
           test "$(docker run --rm "$image" --version)" = "noderepair $version"
           grep -Fx "appVersion: $version" deploy/helm/noderepair/Chart.yaml
           docker cp "$(docker create "$image"):/noderepair" .
@@ -47,6 +48,7 @@ jobs:
         run: |
           docker login "${IMAGE%%/*}" --username "$REGISTRY_USER" --password-stdin <<<"$REGISTRY_PASSWORD"
           docker push "$IMAGE:${GITHUB_REF_NAME#v}-$ARCH"
+          docker push "$IMAGE:${GITHUB_REF_NAME#v}-fence-agents-$ARCH"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.arch }}
@@ -72,7 +74,9 @@ jobs:
         run: |
           image=$IMAGE:${GITHUB_REF_NAME#v}
           docker login "${IMAGE%%/*}" --username "$REGISTRY_USER" --password-stdin <<<"$REGISTRY_PASSWORD"
-          docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"
+          for tag in "$image" "$image-fence-agents"; do
+            docker buildx imagetools create --tag "$tag" "$tag-amd64" "$tag-arm64"
+          done
       - name: Draft the release
         env:
           GH_TOKEN: ${{ github.token }}

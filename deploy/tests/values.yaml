@@ -15,6 +15,7 @@ rbac:
   hooks: true
   surge: true
   evidence: true
+  clusterApi: true
 rebootPods: {enabled: true, namespace: reboots}
 rebootRequired: {enabled: true}
 serviceAccount:

@@ -7,5 +7,7 @@ mod support;
 
 mod aws;
 mod install;
+mod ipmi;
 mod openstack;
+mod proxmox;
 mod redfish;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
 use crate::install::python_environment;
-use crate::support::{apply_ready, in_phase, is_restored, manual, workers};
+use crate::support::{apply_ready, in_phase, is_restored, manual, store_secret, workers};
 
 const NODES: [&str; 3] = ["worker-1", "worker-2", "worker-3"];
 const PASSWORD: &str = "not-a-real-password";
@@ -128,13 +128,7 @@ async fn systems_are_reset_power_cycled_and_removed() -> Result<()> {
                 "worker-3": {"uuid": uuid("worker-3"), "system": uuid("worker-3")},
             },
         });
-        sb.apply(json!({
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": {"name": "bmcs", "namespace": "noderepair"},
-            "stringData": {"bmcs.yaml": bmcs.to_string()},
-        }))
-        .await?;
+        store_secret(sb, "bmcs", json!({"bmcs.yaml": bmcs.to_string()})).await?;
         let set = workers(json!({
             "provider": {"hetzner": null, "redfish": {"secretRef": {"name": "bmcs"}}},
             "template": null,

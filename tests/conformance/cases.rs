@@ -50,7 +50,11 @@ pub async fn an_error_that_echoes_credentials_does_not_show_them<F: Fixture>() -
 }
 
 pub async fn gives_up_on_a_slow_or_endless_reply<F: Fixture>() -> Result<()> {
-    let operation = Operation::Power(PowerAction::Off);
+    let operation = if F::start()?.settings()?.has_power() {
+        Operation::Power(PowerAction::Off)
+    } else {
+        Operation::Describe
+    };
     let requests = attempt(&Trial::<F>::prepare(operation).await?)
         .await?
         .requests;
@@ -310,7 +314,7 @@ pub async fn failing_launches_are_held_back_and_hold_up_no_fence<F: Fixture>() -
     let Lifecycle::Direct(launcher) = provider.lifecycle() else {
         return Ok(());
     };
-    for creation in ["POST /**/servers", "POST /**/machines"] {
+    for creation in ["POST /**/servers", "POST /**/machines", "POST /**/clone"] {
         fixture.inject(Fault::Error(503, "overloaded").on(creation));
     }
     let requests: Vec<_> = (0..20).map(|it| request(&format!("new-{it}"))).collect();

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use noderepair_api::ProviderSpec;
-use noderepair_cloud::Provider;
-use noderepair_sandbox::{Call, Injected, Machine, Rule};
+use noderepair_cloud::{Connection, Environment, Provider};
+use noderepair_sandbox::{Call, Fault, FenceDevice, Injected, Machine, Rule};
 use serde_json::Value;
 
 /// One provider's emulator, running with no Kubernetes. The suite starts hundreds, so it is cheap.
@@ -49,7 +49,9 @@ pub trait Fixture: Sized {
     fn limit_machines(&self, _limit: usize) {}
 
     /// From now on refuses the Secret's credentials, and every token issued for them.
-    fn revoke(&self);
+    fn revoke(&self) {
+        self.inject(Fault::Error(401, "Unauthorized").on("*"));
+    }
 
     /// A provider with a new connection: no token, and no pause left from throttling.
     fn connect(&self) -> Result<Arc<dyn Provider>> {
@@ -59,10 +61,12 @@ pub trait Fixture: Sized {
     fn connect_as(&self, spec: Value) -> Result<Arc<dyn Provider>> {
         let secret = self.secret().into_iter();
         let secret = secret.map(|(key, value)| (key.into(), value.into_bytes()));
-        Ok(noderepair_cloud::connect(
-            &serde_json::from_value(spec)?,
-            &secret.collect(),
-        )?)
+        let spec = serde_json::from_value(spec)?;
+        let environment = Environment {
+            path: FenceDevice::PATH.into(),
+            cluster: None,
+        };
+        Ok(Connection::new(&spec, &secret.collect(), &environment)?.provider(&spec)?)
     }
 
     fn settings(&self) -> Result<ProviderSpec> {

@@ -41,8 +41,11 @@ mod forgery;
 mod trial;
 
 mod aws;
+mod cluster_api;
+mod fence_agent;
 mod hetzner;
 mod openstack;
+mod proxmox;
 mod redfish;
 mod webhook;
 
@@ -69,6 +72,8 @@ async fn a_reply_that_is_slow_or_endless_is_given_up() -> anyhow::Result<()> {
         case::<noderepair_sandbox::Aws>(),
         case::<hetzner::Hetzner>(),
         case::<openstack::Project<{ openstack::NOVA }>>(),
+        case::<proxmox::Cluster>(),
+        case::<cluster_api::Machines>(),
         case::<redfish::Chassis>(),
         case::<webhook::Service>(),
     )

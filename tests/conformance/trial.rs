@@ -25,6 +25,7 @@ pub enum Operation {
     SuspendAutoHealing,
     HealingForbidden,
     ReportHealth,
+    ScheduledEvents,
     Launch,
     List,
     Delete,
@@ -42,13 +43,24 @@ pub fn operations<F: Fixture>() -> Result<Vec<Operation>> {
 
     let spec = F::start()?.settings()?;
     let mut all = vec![Check, Describe, Named, History];
-    all.extend([Reboot, Reset, Off, On].map(Power));
+    let capabilities = capabilities(&spec);
+    let is_offered = |it: &PowerAction| {
+        spec.has_power() && (!capabilities.cannot_restart || [Off, On].contains(it))
+    };
+    all.extend(
+        [Reboot, Reset, Off, On]
+            .into_iter()
+            .filter(is_offered)
+            .map(Power),
+    );
     match spec.kind() {
         ProviderKind::Direct => all.extend([Launch, List, Delete]),
         ProviderKind::Group => all.extend([GroupOf, Group, Remove { shrink: false }]),
         ProviderKind::PowerOnly => {}
     }
-    let capabilities = capabilities(&spec);
+    if capabilities.schedules_events {
+        all.push(ScheduledEvents);
+    }
     if capabilities.detaches {
         all.extend([Remove { shrink: true }, Resize, DeleteDetached]);
     }
@@ -140,6 +152,7 @@ impl<F: Fixture> Trial<F> {
             Operation::Power(action) => provider.power(id, action).await?,
             Operation::SuspendAutoHealing => provider.suspend_auto_healing(id, true).await?,
             Operation::HealingForbidden => ensure!(provider.healing_forbidden().await?.is_none()),
+            Operation::ScheduledEvents => ensure!(provider.scheduled_events().await?.is_empty()),
             Operation::ReportHealth => {
                 let unhealthy = [(self.machine.name().into(), "Ready is Unknown".into())];
                 provider.report_health(&unhealthy.into()).await?;

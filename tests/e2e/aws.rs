@@ -389,3 +389,36 @@ async fn a_stock_k3s_node_is_rebooted_and_replaced() -> Result<()> {
         .run(test)
         .await
 }
+
+#[tokio::test]
+async fn a_scheduled_event_becomes_planned_work_for_a_set_that_asks() -> Result<()> {
+    let test = async |sb: &Sandbox| {
+        let aws = group(sb, 3, json!({})).await?;
+        let (machines, date) = (aws.machines(), "2099-01-01T00:00:00.000Z");
+        aws.schedule(
+            machines[0].name(),
+            "instance-retirement",
+            "[Completed] The host is failing",
+            date,
+        );
+        aws.schedule(machines[1].name(), "system-reboot", "Not asked for", date);
+        aws.schedule(
+            machines[2].name(),
+            "instance-retirement",
+            "The host is failing",
+            date,
+        );
+        assert!(aws.calls("* /DescribeInstanceStatus").is_empty());
+
+        let rule =
+            json!({"type": "ScheduledRetirement", "statuses": ["True"], "steps": ["Replace"]});
+        apply_set(sb, json!({"maintenance": {"conditions": [rule]}})).await?;
+        let repair = in_phase(sb, machines[2].name(), "Succeeded").await?;
+        assert_eq!(repair["spec"]["trigger"], "Maintenance");
+        assert!(machines[2].is_deleted() && sb.list("noderepairs").await?.len() == 1);
+        // One reading, of two pages.
+        assert_eq!(aws.calls("* /DescribeInstanceStatus").len(), 2);
+        Ok(())
+    };
+    Sandbox::builder().run(test).await
+}

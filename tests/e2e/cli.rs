@@ -30,6 +30,7 @@ pub async fn binary() -> Result<PathBuf> {
 async fn run(sb: &Sandbox, arguments: &str) -> Result<(i32, String, String)> {
     let ended = Command::new(binary().await?)
         .env_clear()
+        .env("PATH", noderepair_sandbox::FenceDevice::PATH)
         .env("KUBECONFIG", "/dev/null")
         .env("AWS_EC2_METADATA_DISABLED", "true")
         .current_dir(env!("CARGO_MANIFEST_DIR"))

@@ -10,22 +10,21 @@ use noderepair_sandbox::{
 use serde_json::{Value, json};
 
 use crate::drain::{ask, side_by_side};
-use crate::support::{apply_ready, gives_reason, in_phase, is_restored};
+use crate::support::{apply_ready, gives_reason, in_phase, is_restored, store_secret};
 
 const NODES: [&str; 3] = ["worker-1", "worker-2", "worker-3"];
 
-fn bare_metal() -> Builder {
+pub fn bare_metal() -> Builder {
     let nodes = NODES.map(|name| NodeSpec::worker(name).without_provider_id());
     nodes.into_iter().fold(Sandbox::builder(), Builder::node)
 }
 
 async fn store(sb: &Sandbox, nodes: &Value) -> Result<()> {
-    sb.apply(json!({
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": "bmcs", "namespace": "noderepair"},
-        "stringData": {"bmcs.yaml": json!({"nodes": nodes}).to_string()},
-    }))
+    store_secret(
+        sb,
+        "bmcs",
+        json!({"bmcs.yaml": json!({"nodes": nodes}).to_string()}),
+    )
     .await
 }
 

@@ -54,6 +54,11 @@ pub fn no_provider(changes: Value) -> Value {
     spec
 }
 
+/// Stores a Secret in the operator's namespace.
+pub async fn store_secret(sb: &Sandbox, name: &str, data: Value) -> Result<()> {
+    sb.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "namespace": "noderepair"}, "stringData": data})).await
+}
+
 /// A NodeRepair as a person writes one.
 pub fn manual(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "noderepair.dev/v1alpha1", "kind": "NodeRepair", "metadata": {"name": name}, "spec": spec})

@@ -61,6 +61,11 @@ pub const GIVEN: &str = "noderepair.dev/given";
 
 /// On a Node: the boot on which planned work was asked of it, as JSON. Another boot means done.
 pub const MAINTENANCE: &str = "noderepair.dev/maintenance";
+/// On a Node: what its provider has scheduled, as `Type=time` with commas between. Each type counts
+/// as a condition that is True.
+pub const SCHEDULED: &str = "noderepair.dev/scheduled";
+/// On Cluster API's Machine: the operator has told MachineHealthChecks to skip it.
+pub const SKIPS_REMEDIATION: &str = "noderepair.dev/skips-remediation";
 /// On a Node: the repair that cordoned it.
 pub const CORDONED_BY: &str = "noderepair.dev/cordoned-by";
 /// On a Node: the repair that marked it out of service.
@@ -76,6 +81,18 @@ pub const CANCELLED_BY: &str = "noderepair.dev/cancelled-by";
 
 /// The Node condition that the optional DaemonSet reports.
 pub const REBOOT_REQUIRED: &str = "RebootRequired";
+
+/// The provider will restart the machine.
+pub const SCHEDULED_REBOOT: &str = "ScheduledReboot";
+/// It will restart the machine's host, or cut its power or network for a while.
+pub const SCHEDULED_HOST_MAINTENANCE: &str = "ScheduledHostMaintenance";
+/// It will stop or delete the machine, as its host is failing.
+pub const SCHEDULED_RETIREMENT: &str = "ScheduledRetirement";
+pub const SCHEDULED_CONDITIONS: [&str; 3] = [
+    SCHEDULED_REBOOT,
+    SCHEDULED_HOST_MAINTENANCE,
+    SCHEDULED_RETIREMENT,
+];
 
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 pub const EXCLUDE_FROM_LOAD_BALANCERS: &str =

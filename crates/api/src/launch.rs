@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::apply;
 
-use crate::{Given, ProviderSpec, Time, is_default, is_placeholder, same_machine};
+use crate::{Given, ProviderSpec, Time, is_default, is_placeholder, same_machine, uuid_in};
 
 #[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -67,6 +67,8 @@ pub struct Launch {
     pub joined_at: Option<Time>,
     /// Whether a join token for the machine may still exist.
     pub has_join_token: bool,
+    /// Whether the provider may still keep the machine's user data.
+    pub has_user_data: bool,
     /// When the launch failed.
     pub failed_at: Option<Time>,
     /// Why it or its latest request failed, in the provider's words where it gave any, or why the
@@ -107,15 +109,24 @@ impl Launch {
         self.in_flight() && !self.unwanted && !self.is_unsent()
     }
 
+    /// Whether something that lets a machine join has yet to be removed.
+    pub fn has_join_data(&self) -> bool {
+        self.has_join_token || self.has_user_data
+    }
+
     /// Whether the provider is known to have made nothing for it so far.
     pub fn is_unsent(&self) -> bool {
         self.provider_id.is_empty() && self.requested_at.is_none()
     }
 
-    /// Whether a Node is this launch's machine. The name decides only until the Node has a provider ID.
+    /// Whether a Node is this launch's machine. The name decides only while their provider IDs cannot
+    /// be compared.
     pub fn made(&self, node_name: &str, provider_id: &str) -> bool {
-        let by_name =
-            provider_id.is_empty() || is_placeholder(provider_id) || self.provider_id.is_empty();
+        let is_other_form = uuid_in(&self.provider_id).is_some() && uuid_in(provider_id).is_none();
+        let by_name = provider_id.is_empty()
+            || is_placeholder(provider_id)
+            || self.provider_id.is_empty()
+            || is_other_form;
         same_machine(provider_id, &self.provider_id) || (by_name && node_name == self.name)
     }
 

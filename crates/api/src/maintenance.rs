@@ -94,7 +94,8 @@ impl Day {
     "message": "Drain must be the only step: a healthy node stays drained until the work is ended",
 }]))]
 pub struct MaintenanceRule {
-    /// The Node condition's type, such as RebootRequired.
+    /// The Node condition's type, such as RebootRequired. On AWS, the types ScheduledReboot,
+    /// ScheduledHostMaintenance and ScheduledRetirement stand for EC2's scheduled events.
     #[serde(rename = "type")]
     #[schemars(length(min = 1, max = 316))]
     pub type_: String,

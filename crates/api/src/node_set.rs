@@ -5,16 +5,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::apply;
 
+use crate::provider::launches;
 use crate::{
     Amount, CleanupPolicy, HealthPolicy, Hook, Launch, Limits, Maintenance, NodeSelector,
     NodeSetStatus, ProviderKind, ProviderSpec, RepairPolicy, Role, SecretRef, SoftReboot, Step,
     Template, is_default, keys,
 };
-
-/// In CEL: whether the provider is of the direct kind, and has what it needs to launch.
-const LAUNCHES: &str = "has(self.provider.hetzner) && has(self.provider.hetzner.server) \
-    || has(self.provider.openstack) && has(self.provider.openstack.server) \
-    || has(self.provider.webhook) && has(self.provider.webhook.server)";
 
 /// The nodes to look after, and how.
 #[apply(Option => #[serde(default, skip_serializing_if = "Option::is_none")])]
@@ -49,10 +45,10 @@ const LAUNCHES: &str = "has(self.provider.hetzner) && has(self.provider.hetzner.
     "rule": "!has(self.replicas) || has(self.template)",
     "message": "replicas needs template: without one no machine can be launched",
 }, {
-    "rule": format!("!has(self.replicas) || (has(self.provider) && ({LAUNCHES}))"),
+    "rule": format!("!has(self.replicas) || (has(self.provider) && ({}))", launches()),
     "message": "replicas needs a provider that launches single machines, with its server settings; a group provider owns the size itself",
 }, {
-    "rule": format!("self.rollout.strategy == 'None' || (has(self.template) && has(self.provider) && ({LAUNCHES}))"),
+    "rule": format!("self.rollout.strategy == 'None' || (has(self.template) && has(self.provider) && ({}))", launches()),
     "message": "rollout.strategy Rolling needs template, and a provider that launches single machines",
 }, {
     "rule": "!has(self.template) || !has(self.selector.matchLabels) || self.selector.matchLabels.all(key, \
@@ -65,8 +61,8 @@ const LAUNCHES: &str = "has(self.provider.hetzner) && has(self.provider.hetzner.
     "message": "template.labels must meet selector.matchExpressions, or new nodes would not belong to the set",
 }, {
     "rule": "!has(self.cleanup.keepFailedFor) || duration(self.cleanup.keepFailedFor) == duration('0s') || !has(self.provider) \
-        || !has(self.provider.openstack) || !(has(self.provider.openstack.magnum) || has(self.provider.openstack.heat))",
-    "message": "cleanup.keepFailedFor does not work with Magnum or Heat, which launch a successor only after the deletion",
+        || !(has(self.provider.clusterApi) || has(self.provider.openstack) && (has(self.provider.openstack.magnum) || has(self.provider.openstack.heat)))",
+    "message": "cleanup.keepFailedFor does not work with Magnum, Heat or Cluster API, which launch a successor only after the deletion",
 }]))]
 pub struct NodeSetSpec {
     /// The nodes of this set. Existing nodes are adopted as they are. A node that two sets select
@@ -221,8 +217,18 @@ impl NodeSetSpec {
     /// Why this set cannot do a step, if it cannot.
     pub fn obstacle(&self, step: Step) -> Option<String> {
         match (step, &self.provider) {
+            (Step::Reboot, _) if self.repair.soft_reboot == SoftReboot::Pod => None,
+            (Step::Reboot | Step::PowerCycle, Some(provider)) if !provider.has_power() => {
+                let cure = match step {
+                    Step::Reboot => "needs spec.repair.softReboot: Pod",
+                    _ => "is not possible",
+                };
+                Some(format!(
+                    "{step} {cure}, as provider {} has no control of power",
+                    provider.name()
+                ))
+            }
             (Step::Drain | Step::PowerCycle | Step::Remove, _) | (Step::Reboot, Some(_)) => None,
-            (Step::Reboot, None) if self.repair.soft_reboot == SoftReboot::Pod => None,
             (Step::Reboot, None) => {
                 Some("Reboot needs spec.provider, or spec.repair.softReboot: Pod".into())
             }

@@ -1,5 +1,7 @@
 //! The identity of a node, recorded so that it outlives the Node object.
 
+use std::borrow::Cow;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::apply;
@@ -19,6 +21,9 @@ pub struct Target {
     /// The machine, as the Node's `spec.providerID` named it, or as it was matched for stock k3s.
     #[serde(rename = "providerID")]
     pub provider_id: String,
+    /// The Node's system UUID, unless its providerID is a cloud's.
+    #[serde(rename = "systemUUID")]
+    pub system_uuid: String,
     /// When the Node was created. Kept only until its machine has been matched.
     pub node_created_at: Option<Time>,
     /// The names of the machine's earlier Nodes, under which it may still hold data.
@@ -44,7 +49,8 @@ pub struct Target {
     /// The etcd cluster of that member, in hexadecimal.
     #[serde(rename = "etcdClusterID")]
     pub etcd_cluster_id: String,
-    /// Whether a retirement powers the machine off before it removes that member, as k3s needs.
+    /// Whether a retirement powers the machine off before that member is looked at, as k3s and
+    /// Cluster API need.
     pub fence_first: bool,
     /// The Ceph OSDs that live on the machine's own disks.
     pub osds: Vec<Osd>,
@@ -61,9 +67,18 @@ pub struct Target {
 impl Target {
     /// Whether both are about one node, by its name or by its machine. Only one may be acted on.
     pub fn overlaps(&self, other: &Self) -> bool {
-        let same = |one: &str, other: &str| !one.is_empty() && one == other;
-        same(&self.node_name, &other.node_name) || same(&self.provider_id, &other.provider_id)
+        (!self.node_name.is_empty() && self.node_name == other.node_name)
+            || same_machine(&self.provider_id, &other.provider_id)
     }
+
+    pub fn machine_ids(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        machine_ids(&self.provider_id, &self.system_uuid)
+    }
+
+    pub fn is_machine(&self, provider_id: &str) -> bool {
+        self.machine_ids().any(|it| same_machine(&it, provider_id))
+    }
+
     /// Every name by which a volume, an OSD or a pod may point at the machine.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let names = [&self.node_name, &self.hostname]
@@ -87,8 +102,37 @@ pub struct LocalVolume {
     pub claim_uid: String,
 }
 
-/// A provider ID without the zone or region that OpenStack and AWS may or may not spell out.
-pub fn machine_key(provider_id: &str) -> std::borrow::Cow<'_, str> {
+/// Followed by a system UUID, it names a Proxmox VM, whose own ID is used again after its deletion.
+pub const BY_UUID: &str = "proxmox://";
+
+/// The text in lower case, if it is a UUID that tells one machine from another.
+pub fn system_uuid(text: &str) -> Option<String> {
+    let is_hex = text.bytes().all(|it| it == b'-' || it.is_ascii_hexdigit());
+    let is_uuid = is_hex && text.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
+    (is_uuid && text.contains(|it| it != '0' && it != '-')).then(|| text.to_ascii_lowercase())
+}
+
+/// The system UUID by which a provider ID names its machine, if it does.
+pub fn uuid_in(provider_id: &str) -> Option<String> {
+    system_uuid(provider_id.strip_prefix(BY_UUID)?.split('/').next()?)
+}
+
+/// The keys under which a provider may know a Node's machine.
+pub fn machine_ids<'a>(
+    provider_id: &'a str,
+    system_uuid: &str,
+) -> impl Iterator<Item = Cow<'a, str>> + use<'a> {
+    let own = (!provider_id.is_empty()).then(|| machine_key(provider_id));
+    let by_uuid = (!system_uuid.is_empty()).then(|| Cow::from(format!("{BY_UUID}{system_uuid}")));
+    let by_uuid = by_uuid.filter(|it| Some(it) != own.as_ref());
+    own.into_iter().chain(by_uuid)
+}
+
+/// A provider ID without what may or may not be spelt out: a zone, a region, or a VM's ID.
+pub fn machine_key(provider_id: &str) -> Cow<'_, str> {
+    if let Some(uuid) = uuid_in(provider_id) {
+        return format!("{BY_UUID}{uuid}").into();
+    }
     match (provider_id.split_once("://"), provider_id.rsplit_once('/')) {
         (Some((scheme @ ("openstack" | "aws"), _)), Some((_, id))) => {
             format!("{scheme}:///{id}").into()

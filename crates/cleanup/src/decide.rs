@@ -35,6 +35,14 @@ fn remove_member(draft: &mut Draft) -> Flow<Passed> {
     let now = draft.now;
     if draft.status.target.control_plane && draft.attempt.cleanup.deregistered_at.is_none() {
         if let Some(member) = quorum::member(draft)? {
+            if draft.provider_can(|it| it.removes_etcd_member) {
+                let message = format!(
+                    "etcd still has member {}, which the machine's owner should have removed. If the machine is gone, remove the member with etcdctl.",
+                    member.label()
+                );
+                let wait = Wait::blocked(Reason::ControlPlaneBusy, "the member's removal", message);
+                return Break(wait.back_off().into());
+            }
             if draft.status.target.fence_first {
                 machine::confirm_fenced(draft)?;
             }

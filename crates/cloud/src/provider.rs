@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
+use noderepair_api::{Launch, Target};
 use secrecy::SecretString;
 
 use crate::{Error, ErrorKind, Result};
@@ -65,6 +66,16 @@ pub trait Provider: Send + Sync {
         Ok(())
     }
 
+    /// The host that runs the machines of all these Nodes, if the provider has lost it.
+    async fn lost_host(&self, _nodes: &[Target]) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// What the provider is going to do to any machine that the credentials see.
+    async fn scheduled_events(&self) -> Result<Vec<ScheduledEvent>> {
+        Ok(Vec::new())
+    }
+
     /// How this provider's machines come and go.
     fn lifecycle(&self) -> Lifecycle<'_>;
 }
@@ -91,6 +102,11 @@ pub trait Launcher: Send + Sync {
 
     /// Asks for the machine's deletion. One that is not found is no error.
     async fn delete(&self, provider_id: &str) -> Result<()>;
+
+    /// Removes the user data that a launch has stored, whether or not its machine still exists.
+    async fn remove_user_data(&self, _launch: &Launch) -> Result<()> {
+        Ok(())
+    }
 
     /// Deletes a machine that will not stop.
     async fn force_delete(&self, provider_id: &str) -> Result<()> {
@@ -168,9 +184,26 @@ pub struct Machine {
     pub created_at: Option<DateTime<Utc>>,
     /// Why it cannot be powered off and on, as a clause such as "it is a Spot instance".
     pub cannot_stop: Option<String>,
+    /// The name of its Node, where the provider knows that.
+    pub node_name: Option<String>,
 }
 
 impl Machine {
+    /// For a provider that knows no more of it.
+    pub(crate) fn bare(provider_id: &str, name: &str, state: MachineState) -> Self {
+        Self {
+            provider_id: provider_id.into(),
+            name: name.into(),
+            state,
+            location: None,
+            addresses: Vec::new(),
+            labels: BTreeMap::new(),
+            created_at: None,
+            cannot_stop: None,
+            node_name: None,
+        }
+    }
+
     pub fn has_any_address(&self, addresses: &[String]) -> bool {
         let mut parsed = addresses.iter().filter_map(|it| it.parse::<IpAddr>().ok());
         parsed.any(|address| self.addresses.contains(&address))
@@ -217,6 +250,14 @@ pub struct PowerRecord {
     pub action: PowerAction,
     /// The provider's explanation, if it accepted the action and then failed at it.
     pub failure: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ScheduledEvent {
+    pub provider_id: String,
+    /// One of [`SCHEDULED_CONDITIONS`](noderepair_api::keys::SCHEDULED_CONDITIONS).
+    pub condition: &'static str,
+    pub not_before: DateTime<Utc>,
 }
 
 /// One machine to create, of the type and image that the provider was configured with.

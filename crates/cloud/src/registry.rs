@@ -7,8 +7,11 @@ use crate::{Capabilities, Result};
 
 const DRIVERS: &[Driver] = &[
     crate::aws::DRIVER,
+    crate::cluster_api::DRIVER,
+    crate::fence_agent::DRIVER,
     crate::hetzner::DRIVER,
     crate::openstack::DRIVER,
+    crate::proxmox::DRIVER,
     crate::redfish::DRIVER,
     crate::webhook::DRIVER,
 ];

@@ -71,7 +71,7 @@ fn text<'a>(secret: &'a SecretData, key: &str) -> Result<Option<&'a str>> {
     Ok(Some(text.trim()).filter(|text| !text.is_empty()))
 }
 
-fn invalid(key: &str, problem: &str) -> Error {
+pub(crate) fn invalid(key: &str, problem: &str) -> Error {
     Error::credentials(format!("key \"{key}\" {problem}"))
 }
 

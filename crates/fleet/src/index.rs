@@ -30,9 +30,9 @@ impl Index {
         if let Some(given) = given(node) {
             self.given.add(given);
         }
-        if !node.provider_id.is_empty() {
+        for machine in node.machine_ids() {
             self.by_machine
-                .entry(machine_key(&node.provider_id).into())
+                .entry(machine.into())
                 .or_insert_with(|| Vec::with_capacity(1))
                 .push(node.name.clone());
         }
@@ -45,11 +45,12 @@ impl Index {
         if let Some(given) = given(node) {
             self.given.remove(given);
         }
-        let machine = machine_key(&node.provider_id);
-        if let Some(names) = self.by_machine.get_mut(&*machine) {
-            names.retain(|known| *known != node.name);
-            if names.is_empty() {
-                self.by_machine.remove(&*machine);
+        for machine in node.machine_ids() {
+            if let Some(names) = self.by_machine.get_mut(&*machine) {
+                names.retain(|known| *known != node.name);
+                if names.is_empty() {
+                    self.by_machine.remove(&*machine);
+                }
             }
         }
     }

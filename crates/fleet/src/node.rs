@@ -5,7 +5,10 @@ mod protobuf;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use noderepair_api::{ConditionRule, Labels, Status, Target, Time, is_placeholder, keys};
+use noderepair_api::{
+    ConditionRule, Labels, Status, Target, Time, is_placeholder, keys, machine_ids, same_machine,
+    system_uuid,
+};
 use serde::{Deserialize, Serialize};
 
 const API_SERVER_LABELS: [&str; 2] = [
@@ -36,6 +39,8 @@ const ALL_IS_WELL: [&str; 5] = [
     "KubeletHasSufficientPID",
 ];
 
+const CLOUD_IDS: [&str; 3] = ["aws://", "hcloud://", "openstack://"];
+
 pub(crate) const REBOOTED_BY_KURED: &str = "being rebooted by kured";
 const REMOVAL_TAINTS: [(&str, &str); 2] = [
     ("ToBeDeletedByClusterAutoscaler", "cluster-autoscaler"),
@@ -57,6 +62,8 @@ pub struct NodeView {
     pub annotations: Vec<(String, String)>,
     /// For stock k3s, the ID of the machine that the Node was matched to, once it has been.
     pub provider_id: String,
+    /// In lower case. Empty where a cloud's provider ID is all that is needed.
+    pub system_uuid: Box<str>,
     pub unschedulable: bool,
     pub taints: Vec<Taint>,
     pub conditions: Vec<(Cow<'static, str>, Status)>,
@@ -155,6 +162,14 @@ impl NodeView {
             && self.annotation(keys::MACHINE_ID) != Some(&self.provider_id)
     }
 
+    pub fn machine_ids(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        machine_ids(&self.provider_id, &self.system_uuid)
+    }
+
+    pub fn is_machine(&self, provider_id: &str) -> bool {
+        self.machine_ids().any(|it| same_machine(&it, provider_id))
+    }
+
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)
     }
@@ -211,6 +226,7 @@ impl NodeView {
             node_name: self.name.clone(),
             node_uid: self.uid.clone(),
             provider_id: self.provider_id.clone(),
+            system_uuid: self.system_uuid.to_string(),
             node_created_at: self.awaits_match().then_some(self.created_at),
             boot_id: self.boot_id.clone(),
             addresses: self.addresses.clone(),
@@ -280,6 +296,8 @@ struct WireEntry<'a> {
 struct WireInfo {
     #[serde(rename = "bootID")]
     boot_id: String,
+    #[serde(rename = "systemUUID")]
+    system_uuid: String,
     #[serde(rename = "kubeletVersion")]
     kubelet_version: String,
 }
@@ -316,6 +334,24 @@ impl From<Wire<'_>> for NodeView {
             .map(|id| id.trim());
         let matched = matched.filter(|id| is_placeholder(&spec.provider_id) && !id.is_empty());
         let provider_id = matched.map_or(spec.provider_id, Into::into);
+        let is_cloud = CLOUD_IDS.iter().any(|it| provider_id.starts_with(it));
+        let uuid = (!is_cloud).then(|| system_uuid(&status.node_info.system_uuid));
+        let scheduled = metadata
+            .annotations
+            .get(keys::SCHEDULED)
+            .into_iter()
+            .flat_map(|it| it.split(','));
+        let scheduled = scheduled.filter_map(|entry| {
+            let type_ = entry.split('=').next();
+            keys::SCHEDULED_CONDITIONS
+                .into_iter()
+                .find(|it| Some(*it) == type_)
+        });
+        status.conditions.extend(scheduled.map(|type_| WireEntry {
+            type_: type_.into(),
+            value: "True".into(),
+            ..WireEntry::default()
+        }));
         Self {
             name: metadata.name,
             uid: metadata.uid,
@@ -333,6 +369,7 @@ impl From<Wire<'_>> for NodeView {
                 .filter(|(key, _)| read(key))
                 .map(|(key, value)| (key.into(), value.into()))
                 .collect(),
+            system_uuid: uuid.flatten().unwrap_or_default().into(),
             provider_id,
             unschedulable: spec.unschedulable,
             taints: spec.taints,

@@ -323,12 +323,17 @@ impl SetState {
     }
 
     /// A few machines of the set, other than this one, that working credentials should see.
-    pub fn sibling_machines(&self, other_than: &str) -> Vec<String> {
+    pub fn sibling_machines(
+        &self,
+        other_than: &str,
+        id_of: impl Fn(&Target) -> String,
+    ) -> Vec<String> {
         self.nodes()
-            .filter(|node| !node.provider_id.is_empty() && node.provider_id != other_than)
+            .filter(|node| !node.is_machine(other_than))
             .sorted_by_key(|node| (!node.is_ready(), &node.name))
+            .map(|node| id_of(&node.target()))
+            .filter(|id| !id.is_empty())
             .take(3)
-            .map(|node| node.provider_id.clone())
             .collect()
     }
 

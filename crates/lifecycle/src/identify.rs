@@ -70,6 +70,7 @@ impl<'a> Repair<'a> {
         if self.status.committed() || !self.status.target.control_plane {
             return;
         }
+        let leaves_with_machine = self.provider_can(|it| it.removes_etcd_member);
         let target = &mut self.status.target;
         if target.etcd_member_id.is_empty()
             && let Match::One(id) = member_health.member_list.matching(name, &target.addresses)
@@ -77,7 +78,8 @@ impl<'a> Repair<'a> {
             target.etcd_member_id = format!("{id:x}");
             target.etcd_cluster_id = format!("{:x}", member_health.member_list.cluster_id);
         }
-        target.fence_first = quorum::fences_first(target, &member_health.member_list);
+        target.fence_first =
+            leaves_with_machine || quorum::fences_first(target, &member_health.member_list);
         let id = u64::from_str_radix(&target.etcd_member_id, 16).ok();
         let member = id.and_then(|id| member_health.member_list.member(id));
         let since = self.attempt.member_unhealthy_since.unwrap_or(now);

@@ -101,9 +101,7 @@ impl Repair<'_> {
         if let Some(provider) = &self.policy.provider
             && (!self.status.started() || recorded.provider.is_none())
         {
-            let id = capabilities(provider)
-                .machine_id(self.node_name(), &self.status.target.provider_id);
-            self.status.target.provider_id = id;
+            self.status.target.provider_id = capabilities(provider).machine_id(&self.status.target);
         }
         if self.status.started() && self.status.outcome.is_none() && self.follows_set_steps() {
             let tried: Vec<_> = self.status.attempts.iter().map(|it| it.step).collect();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use noderepair_api::{
     Attempt, CleanupPolicy, DrainPolicy, Duration, GroupRecord, Launch, NodeRepair,
-    NodeRepairStatus, NodeSet, Policy, ProviderKind, Step, Time, Trigger, same_machine,
+    NodeRepairStatus, NodeSet, Policy, ProviderKind, Step, Time, Trigger,
 };
 use noderepair_cloud::{Capabilities, capabilities};
 use noderepair_fleet::{Finding, Fleet, NodeView, SetState, Wait};
@@ -183,6 +183,11 @@ impl<'a> Repair<'a> {
         self.has_groups() && !self.provider_can(|it| it.detaches)
     }
 
+    /// Whether its provider can only delete a machine, which then is the fence.
+    pub fn lacks_power_control(&self) -> bool {
+        (self.policy.provider.as_ref()).is_some_and(|it| !it.has_power())
+    }
+
     pub fn drain_policy(&self) -> DrainPolicy {
         self.object.spec.drain.over(self.policy.repair.drain)
     }
@@ -236,7 +241,7 @@ impl<'a> Repair<'a> {
     }
 
     pub fn is_same_machine(&self, node: &NodeView) -> bool {
-        same_machine(&node.provider_id, &self.status.target.provider_id)
+        node.is_machine(&self.status.target.provider_id)
     }
 
     /// Whether the node has any of these patches from this repair.

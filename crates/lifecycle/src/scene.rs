@@ -164,6 +164,7 @@ impl Scene {
             labels: [].into(),
             created_at: None,
             cannot_stop: None,
+            node_name: None,
         };
         self.read(|facts| facts.machine = Some(Ok(Some(machine))))
     }

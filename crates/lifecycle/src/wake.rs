@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use noderepair_api::{NodeRepair, Phase, Reason, same_machine};
+use noderepair_api::{NodeRepair, Phase, Reason};
 use noderepair_runtime::{Change, Cluster};
 
 use crate::{Owner, Stage, stages};
@@ -68,7 +68,7 @@ fn concerns(owner: Owner, repair: &NodeRepair, change: &Change<'_>) -> bool {
         Change::Breaker(set) => repair.set_name() == set,
         Change::Node { node, .. } => {
             repair.node_name() == node.name
-                || same_machine(&repair.state().target.provider_id, &node.provider_id)
+                || node.is_machine(&repair.state().target.provider_id)
                 || (repair.launches().iter())
                     .any(|launch| launch.made(&node.name, &node.provider_id))
         }

@@ -12,7 +12,7 @@ use noderepair_health::{self as health, Retention};
 use noderepair_lifecycle::controller;
 use noderepair_machine::MachineController;
 use noderepair_pods::reboot;
-use noderepair_provisioning::{Backends, Machines, health_report, matching};
+use noderepair_provisioning::{Backends, Machines, health_report, matching, scheduled_events};
 use noderepair_repair::Controller as RepairController;
 use noderepair_runtime::{Election, Kube, Replica, side_by_side};
 use noderepair_teardown::etcd::Credentials;
@@ -56,7 +56,8 @@ pub struct Options {
     /// How long each watch runs. One that stays silent 5s past this is started again.
     #[arg(long, default_value = "30s")]
     watch_period: Duration,
-    /// How often each set's machines are listed, to find those that belong to nothing.
+    /// How often each set's machines are listed, to find those that belong to nothing, and those with
+    /// scheduled events.
     #[arg(long, default_value = "10m")]
     leak_scan_interval: Duration,
     /// How long the repairs that the operator opened are kept after they end.
@@ -121,6 +122,11 @@ pub async fn run(choice: &connect::Choice, options: Options) -> anyhow::Result<(
             Box::pin(noderepair_notifications::run(cluster.clone(), kube.clone())),
             Box::pin(health_report::run(cluster.clone(), machines.clone())),
             Box::pin(matching::run(cluster.clone(), machines.clone())),
+            Box::pin(scheduled_events::run(
+                cluster.clone(),
+                machines.clone(),
+                leak_scans.to_std(),
+            )),
             Box::pin(controller::<RepairController>(cluster.clone(), machines.clone()).run()),
             Box::pin(controller::<DrainController>(cluster.clone(), machines.clone()).run()),
             Box::pin(controller::<MachineController>(cluster.clone(), machines.clone()).run()),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use noderepair_provisioning::Machines;
 use noderepair_runtime::Cluster;
 
+use crate::lost_hosts::LostHosts;
 use crate::readiness::Readiness;
 use crate::scans::Scans;
 
@@ -13,4 +14,5 @@ pub(crate) struct Context {
     pub machines: Arc<Machines>,
     pub readiness: Arc<Readiness>,
     pub scans: Scans,
+    pub lost_hosts: LostHosts,
 }

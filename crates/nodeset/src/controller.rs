@@ -24,6 +24,7 @@ pub fn controller(
         scans: Scans::new(cluster.clone(), machines.clone(), scan_interval),
         machines,
         readiness: readiness.clone(),
+        lost_hosts: Default::default(),
     });
     let waker = queue.waker();
     cluster.listen(move |cluster, change| {

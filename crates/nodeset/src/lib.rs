@@ -7,6 +7,7 @@
 mod context;
 mod controller;
 mod decide;
+mod lost_hosts;
 mod member_record;
 mod readiness;
 mod reconciler;

@@ -35,6 +35,10 @@ async fn reconcile(context: &Context, name: &str) -> Result<Option<Wait>, ApiErr
     let Some(set) = cluster.latest_sets.get(name).map(Arc::unwrap_or_clone) else {
         return Ok(None);
     };
+    let lost = context
+        .lost_hosts
+        .of(name, &set, cluster, &context.machines)
+        .await;
     let check = context.readiness.of(&set, &context.machines, cluster.now());
     let mut reconciler = SetReconciler {
         context,
@@ -42,10 +46,14 @@ async fn reconcile(context: &Context, name: &str) -> Result<Option<Wait>, ApiErr
         check: check.await,
         stored: set.status.clone(),
         set,
-        facts: Facts::default(),
+        facts: Facts {
+            lost_host: lost.as_ref().and_then(|it| it.host.clone()),
+            ..Facts::default()
+        },
         is_outdated: false,
     };
     let wait = noderepair_runtime::reconcile(cluster, &mut reconciler).await?;
+    let wait = wait.map(|wait| wait.until(lost.map(|it| it.expires)));
     Ok(wait.or(reconciler.is_outdated.then(again)))
 }
 

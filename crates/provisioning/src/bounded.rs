@@ -56,6 +56,7 @@ impl Bounded for Machine {
             name: shorten(&self.name, LONGEST_NAME),
             location: self.location.map(|it| shorten(&it, LONGEST_NAME)),
             cannot_stop: self.cannot_stop.bounded()?,
+            node_name: self.node_name.map(|it| shorten(&it, LONGEST_NAME)),
             state: match self.state {
                 MachineState::Changing(text) => MachineState::Changing(text.bounded()?),
                 MachineState::Broken(text) => MachineState::Broken(text.bounded()?),

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use noderepair_api::{Launch, ProviderSpec, Reason, keys};
+use noderepair_api::{Launch, ProviderSpec, Reason, Target, keys};
 use noderepair_cloud::{
     ErrorKind, Group, Grouper, LaunchRequest, Launcher, Lifecycle, Machine, PowerAction,
-    PowerRecord, Provider, capabilities,
+    PowerRecord, Provider, ScheduledEvent, capabilities,
 };
 use noderepair_fleet::Wait;
 use noderepair_runtime::{Cluster, audit};
@@ -65,6 +65,14 @@ impl Calls<'_> {
         self.reading(self.provider().await?.limitations(provider_id).await)
     }
 
+    pub async fn lost_host(&self, nodes: &[Target]) -> Result<Option<String>> {
+        self.reading(self.provider().await?.lost_host(nodes).await)
+    }
+
+    pub async fn scheduled_events(&self) -> Result<Vec<ScheduledEvent>> {
+        self.answer(self.provider().await?.scheduled_events().await)
+    }
+
     pub async fn console_log(&self, id: &str) -> Result<Option<String>> {
         self.answer(self.provider().await?.console_log(id).await)
     }
@@ -95,6 +103,13 @@ impl Calls<'_> {
             &what.name,
             launched.and_then(Machine::bounded),
         )
+    }
+
+    pub(crate) async fn remove_user_data(&self, launch: &Launch) -> Result<()> {
+        let removed = launcher(&*self.provider().await?)?
+            .remove_user_data(launch)
+            .await;
+        self.audited("remove user data of machine", &launch.provider_id, removed)
     }
 
     pub async fn delete(&self, id: &str) -> Result<()> {

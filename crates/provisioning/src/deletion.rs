@@ -8,7 +8,7 @@ use std::convert::Infallible;
 use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::some_of;
-use noderepair_api::{LocalVolumePolicy, Reason, Target, keys, same_machine};
+use noderepair_api::{LocalVolumePolicy, Reason, Target, keys};
 use noderepair_cloud::Machine;
 use noderepair_teardown::{ceph, longhorn};
 
@@ -88,14 +88,11 @@ impl Deletion<'_> {
         let machine = self.machine;
         let scheme = |id: &str| id.split_once("://").map(|(scheme, _)| scheme.to_owned());
         let may_be = |node: &NodeView| {
-            if scheme(&node.provider_id) == scheme(&machine.provider_id)
-                && !node.provider_id.is_empty()
-            {
-                same_machine(&node.provider_id, &machine.provider_id)
-            } else {
-                node.name.eq_ignore_ascii_case(&machine.name)
-                    || machine.has_any_address(&node.addresses)
-            }
+            let is_comparable = scheme(&node.provider_id) == scheme(&machine.provider_id)
+                && !node.provider_id.is_empty();
+            let is_alike = node.name.eq_ignore_ascii_case(&machine.name)
+                || machine.has_any_address(&node.addresses);
+            node.is_machine(&machine.provider_id) || (!is_comparable && is_alike)
         };
         let is_retiring = |node: &NodeView| self.retiring.is_some_and(|it| it.node_uid == node.uid);
         let nodes = fleet.nodes().map(AsRef::as_ref);

@@ -9,6 +9,7 @@
 //! - [`deletion`] is the check that comes before any machine is deleted.
 //! - [`evidence`] saves what could explain a failure, before the machine is touched.
 //! - [`matching`] finds the machine of a k3s Node that has no usable provider ID.
+//! - [`scheduled_events`] marks the Nodes whose machines the provider is going to restart or retire.
 
 mod backends;
 pub mod bootstrap;
@@ -23,6 +24,7 @@ pub mod launch;
 mod machines;
 pub mod matching;
 mod providers;
+pub mod scheduled_events;
 
 pub use backends::Backends;
 pub use calls::Calls;

@@ -193,6 +193,7 @@ impl Machines {
                 patched.await?
             }
             Action::RevokeJoinToken => self.backends.bootstrap.revoke(&launch.token).await?,
+            Action::RemoveUserData => calls.remove_user_data(launch).await?,
             Action::SaveEvidence => {
                 let subject = Subject {
                     owner: order.owner.clone(),
@@ -229,7 +230,12 @@ impl Machines {
         let (spec, template) = spec
             .and_then(|spec| Some((spec, spec.template.as_ref()?)))
             .ok_or_else(|| unsupported("the NodeSet has no template"))?;
-        let calls = self.at(spec.provider.as_ref(), order.by);
+        // A launch that has its machine is finished where it was begun.
+        let settings = match launch.provider_id.is_empty() {
+            true => spec.provider.as_ref(),
+            false => self.maker(launch, order).await,
+        };
+        let calls = self.at(settings, order.by);
         let provider = calls.provider().await?;
         let mut labels = self.set_labels(order.set_name).await?;
         labels.insert(keys::LAUNCH.into(), launch.token.clone());

@@ -7,7 +7,9 @@ use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use noderepair_api::ProviderSpec;
-use noderepair_cloud::{Connection, Error, ErrorKind, Provider, Result, SecretData, secret_keys};
+use noderepair_cloud::{
+    Connection, Environment, Error, ErrorKind, Provider, Result, SecretData, secret_keys,
+};
 use noderepair_runtime::{Kube, bounded};
 use parking_lot::Mutex;
 
@@ -21,6 +23,7 @@ pub trait Providers: Send + Sync {
 pub(crate) struct SecretProviders {
     secrets: Api<Secret>,
     namespace: String,
+    environment: Environment,
     connections: Mutex<Connections>,
 }
 
@@ -29,6 +32,10 @@ impl SecretProviders {
         Self {
             secrets: Api::namespaced(kube.client.clone(), &kube.namespace),
             namespace: kube.namespace.clone(),
+            environment: Environment {
+                cluster: Some(kube.client.clone()),
+                ..Environment::default()
+            },
             connections: Mutex::default(),
         }
     }
@@ -41,7 +48,10 @@ impl Providers for SecretProviders {
         let keys = secret_keys(spec)?;
         let Some(name) = spec.secret_name() else {
             let no_secret = SecretData::default();
-            let connection = self.connections.lock().reuse_or_open(spec, no_secret);
+            let connection =
+                self.connections
+                    .lock()
+                    .reuse_or_open(spec, no_secret, &self.environment);
             return connection?.provider(spec);
         };
         let shown = format!("Secret {}/{name}", self.namespace);
@@ -56,7 +66,10 @@ impl Providers for SecretProviders {
         })?;
         let data = secret.data.into_iter().flatten();
         let data = data.map(|(key, value)| (key, value.0)).collect();
-        let connection = self.connections.lock().reuse_or_open(spec, data);
+        let connection = self
+            .connections
+            .lock()
+            .reuse_or_open(spec, data, &self.environment);
         connection
             .map_err(|error| Error::new(error.kind, format!("{shown}: {error}")))?
             .provider(spec)
@@ -74,13 +87,18 @@ struct Open {
 }
 
 impl Connections {
-    fn reuse_or_open(&mut self, spec: &ProviderSpec, secret: SecretData) -> Result<Connection> {
+    fn reuse_or_open(
+        &mut self,
+        spec: &ProviderSpec,
+        secret: SecretData,
+        environment: &Environment,
+    ) -> Result<Connection> {
         let provider = spec.name();
         let same = |open: &Open| open.provider == provider && open.secret == secret;
         let position = self.0.iter().position(same);
         let connection = match position.and_then(|at| self.0.remove(at)) {
             Some(open) => open.connection,
-            None => Connection::new(spec, &secret)?,
+            None => Connection::new(spec, &secret, environment)?,
         };
         self.0.push_front(Open {
             provider,
@@ -103,7 +121,9 @@ mod tests {
             ("token".into(), token.to_string().into_bytes()),
             ("endpoint".into(), b"http://127.0.0.1/v1".to_vec()),
         ];
-        connections.reuse_or_open(&spec, secret.into()).unwrap();
+        connections
+            .reuse_or_open(&spec, secret.into(), &Environment::default())
+            .unwrap();
     }
 
     #[test]

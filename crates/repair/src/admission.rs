@@ -154,8 +154,7 @@ fn relapse(repair: &Repair) -> Option<(usize, String)> {
     let cures = repair.peers().filter_map(|peer| {
         let (state, theirs) = (peer.state(), &peer.state().target);
         let (step, name) = (state.attempts.last()?.step, peer.name());
-        let same_machine =
-            !target.provider_id.is_empty() && theirs.provider_id == target.provider_id;
+        let same_machine = theirs.is_machine(&target.provider_id);
         let is_cure = peer.spec.trigger == Trigger::Health
             && state.phase == Phase::Succeeded
             && (theirs.node_uid == target.node_uid || same_machine)

@@ -196,12 +196,18 @@ fn actions(repair: &Repair, row: &Row, stage: Stage) -> Flow<Vec<String>> {
                 }
             }
         }
+        Stage::EtcdMemberRemoved if repair.provider_can(|it| it.removes_etcd_member) => {}
         Stage::EtcdMemberRemoved if !target.etcd_member_id.is_empty() => {
             actions.push(format!(
                 "remove etcd member {}, if the rest keep a majority",
                 target.etcd_member_id
             ));
         }
+        Stage::Fenced if repair.lacks_power_control() => {
+            actions.extend(leave_group);
+            actions.push(format!("wait until machine {machine} is gone"));
+        }
+        Stage::MachineDeleted if repair.lacks_power_control() => {}
         Stage::Fenced => {
             actions.extend(leave_group.filter(|_| row.case != Case::GroupDeletes));
             actions.push(match has_provider {
@@ -226,6 +232,12 @@ fn actions(repair: &Repair, row: &Row, stage: Stage) -> Flow<Vec<String>> {
             Step::Reboot if restart::needs_pod(repair) => format!("reboot node {node} by a pod"),
             Step::Reboot if !has_provider => "wait for a person to restart the machine".into(),
             Step::PowerCycle => format!("power on machine {machine}"),
+            _ if repair.lacks_power_control() => {
+                "give the reboot up, as no pod can reach the node".into()
+            }
+            _ if repair.provider_can(|it| it.cannot_restart) => {
+                format!("power machine {machine} off and on")
+            }
             _ if is_live => format!("reboot machine {machine}"),
             _ => format!("reset machine {machine}"),
         }),

@@ -107,9 +107,9 @@ fn is_half_done(repair: &Repair, committed: bool) -> Flow<bool> {
     Continue(match repair.node {
         Some(node) => {
             let id = &repair.status.target.provider_id;
-            let is_by_name = repair.provider_can(|it| it.machine_id(&node.name, "") == *id);
+            let is_its = repair.provider_can(|it| it.machine_id(&node.target()) == *id);
             (committed || repair.has_patched(node, &NodePatch::ALL))
-                && (node.provider_id == *id || is_by_name || node.awaits_match())
+                && (node.provider_id == *id || is_its || node.awaits_match())
         }
         None if step == Step::Replace => {
             await_set(repair)?;
@@ -198,7 +198,7 @@ fn earlier_launch(repair: &Repair) -> Flow<Option<Launch>> {
     let is_retired = |machine: &Machine| {
         machine.state == MachineState::Off && !has_node(&machine.provider_id)
             || repair.peers().any(|it| {
-                it.state().committed() && it.state().target.provider_id == machine.provider_id
+                it.state().committed() && it.state().target.is_machine(&machine.provider_id)
             })
     };
     let machine = known(repair.facts.set_machines.as_ref(), Query::SetMachines)?

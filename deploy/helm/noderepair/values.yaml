@@ -4,6 +4,7 @@ image:
   tag: ""                 # the chart's appVersion if empty
   digest: ""              # takes the place of the tag
   pullPolicy: IfNotPresent
+  fenceAgents: false      # for provider.fenceAgent: the larger image, whose tag ends in -fence-agents
 imagePullSecrets: []
 
 # The kinds are upgraded with the release, and kept when it is uninstalled.
@@ -23,6 +24,7 @@ rbac:
   hooks: false            # Jobs made from the CronJobs in the release's namespace
   surge: false            # repair.drain.surge, which relabels pods
   evidence: false         # repair.evidence, which is saved in Secrets
+  clusterApi: false       # provider.clusterApi with no secretRef, which deletes Machines in this cluster
 
 # For repair.softReboot: Pod. Makes a namespace at the Pod Security level privileged, and lets the
 # operator create pods there. Such a pod can become root on any node.

@@ -1,25 +1,91 @@
 //! Which provider runs a set's machines, and what it should launch.
 
 mod aws;
+mod cluster_api;
+mod fence_agent;
 mod hetzner;
 mod openstack;
+mod proxmox;
 mod redfish;
 mod webhook;
 
 use std::borrow::Cow;
 
 use derive_more::Display;
+use itertools::Itertools;
 use kube::KubeSchema;
+use kube::core::Rule;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use serde_with::apply;
 
-pub use aws::*;
-pub use hetzner::*;
-pub use openstack::*;
-pub use redfish::*;
-pub use webhook::*;
+/// Makes [`ProviderSpec`] from one line for each provider: its module and field, its name in a
+/// manifest, and its settings.
+macro_rules! providers {
+    ($($(#[$doc:meta])* $field:ident $name:literal: $settings:ident,)*) => {
+        $(pub use $field::*;)*
+
+        /// The service that runs the machines. Set exactly one field.
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+        #[serde(rename_all = "camelCase")]
+        #[x_kube(validation = exactly_one())]
+        pub struct ProviderSpec {
+            $(
+                $(#[$doc])*
+                #[serde(default, skip_serializing_if = "Option::is_none")]
+                pub $field: Option<$settings>,
+            )*
+        }
+
+        /// Each provider's name, and whether it has the field `server`.
+        fn known() -> Vec<(&'static str, bool)> {
+            vec![$(($name, $settings::has_server())),*]
+        }
+
+        impl ProviderSpec {
+            fn chosen(&self) -> Option<(&'static str, &dyn Settings)> {
+                $(if let Some(settings) = &self.$field {
+                    return Some(($name, settings));
+                })*
+                None
+            }
+        }
+    };
+}
+
+providers! {
+    /// AWS Auto Scaling groups, for Nodes whose providerID is `aws:///<zone>/<instance ID>`.
+    aws "aws": AwsSpec,
+    /// Cluster API, for Nodes whose providerID is that of a Machine.
+    cluster_api "clusterApi": ClusterApiSpec,
+    /// ClusterLabs' fence agents, as for IPMI. Power only; machines are found by their Node's name.
+    fence_agent "fenceAgent": FenceAgentSpec,
+    /// Hetzner Cloud, for Nodes whose providerID is `hcloud://<server ID>`.
+    hetzner "hetzner": HetznerSpec,
+    /// OpenStack's Nova, Magnum or Heat, for Nodes whose providerID is `openstack:///<server UUID>`.
+    openstack "openstack": OpenStackSpec,
+    /// Proxmox VE. VMs are found by their Node's system UUID.
+    proxmox "proxmox": ProxmoxSpec,
+    /// Bare metal with Redfish BMCs. Power only; machines are found by their Node's name.
+    redfish "redfish": RedfishSpec,
+    /// A service of your own, for Nodes with any providerID that it knows.
+    webhook "webhook": WebhookSpec,
+}
+
+fn exactly_one() -> Rule {
+    let names = || known().into_iter().map(|(name, _)| name);
+    let tests = names().map(|name| format!("has(self.{name})")).join(", ");
+    let message = format!("provider must set exactly one of: {}", names().join(", "));
+    Rule::new(format!("[{tests}].exists_one(set, set)")).message(message.as_str())
+}
+
+/// In CEL, for a NodeSet's spec: whether its provider has what it needs to launch single machines.
+pub(crate) fn launches() -> String {
+    let direct = known().into_iter().filter(|(_, has_server)| *has_server);
+    direct
+        .map(|(name, _)| format!("has(self.provider.{name}) && has(self.provider.{name}.server)"))
+        .join(" || ")
+}
 
 /// A Secret in the operator's namespace.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
@@ -30,25 +96,6 @@ pub struct SecretRef {
         regex(pattern = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")
     )]
     pub name: String,
-}
-
-/// The service that runs the machines. Set exactly one field.
-#[apply(Option => #[serde(default, skip_serializing_if = "Option::is_none")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
-#[serde(rename_all = "camelCase")]
-#[x_kube(validation = Rule::new("[has(self.aws), has(self.hetzner), has(self.openstack), has(self.redfish), has(self.webhook)].exists_one(set, set)")
-    .message("provider must set exactly one of: aws, hetzner, openstack, redfish, webhook"))]
-pub struct ProviderSpec {
-    /// AWS Auto Scaling groups, for Nodes whose providerID is `aws:///<zone>/<instance ID>`.
-    pub aws: Option<AwsSpec>,
-    /// Hetzner Cloud, for Nodes whose providerID is `hcloud://<server ID>`.
-    pub hetzner: Option<HetznerSpec>,
-    /// OpenStack's Nova, Magnum or Heat, for Nodes whose providerID is `openstack:///<server UUID>`.
-    pub openstack: Option<OpenStackSpec>,
-    /// Bare metal with Redfish BMCs. Power only; machines are found by their Node's name.
-    pub redfish: Option<RedfishSpec>,
-    /// A service of your own, for Nodes with any providerID that it knows.
-    pub webhook: Option<WebhookSpec>,
 }
 
 /// How a provider's machines come and go.
@@ -72,26 +119,22 @@ trait Settings {
     fn server(&self) -> Option<Value> {
         None
     }
+
+    /// Whether the settings have a field `server` at all.
+    fn has_server() -> bool
+    where
+        Self: Sized,
+    {
+        false
+    }
+
+    /// Whether it can reset a machine and switch it off and on.
+    fn has_power(&self) -> bool {
+        true
+    }
 }
 
 impl ProviderSpec {
-    fn chosen(&self) -> Option<(&'static str, &dyn Settings)> {
-        fn named<'a>(
-            name: &'static str,
-            settings: &'a Option<impl Settings>,
-        ) -> Option<(&'static str, &'a dyn Settings)> {
-            Some((name, settings.as_ref()?))
-        }
-        let all = [
-            named("aws", &self.aws),
-            named("hetzner", &self.hetzner),
-            named("openstack", &self.openstack),
-            named("redfish", &self.redfish),
-            named("webhook", &self.webhook),
-        ];
-        all.into_iter().flatten().next()
-    }
-
     fn settings(&self) -> Option<&dyn Settings> {
         self.chosen().map(|(_, settings)| settings)
     }
@@ -100,6 +143,10 @@ impl ProviderSpec {
     pub fn kind(&self) -> ProviderKind {
         self.settings()
             .map_or(ProviderKind::PowerOnly, Settings::kind)
+    }
+
+    pub fn has_power(&self) -> bool {
+        self.settings().is_none_or(Settings::has_power)
     }
 
     /// The name of the field that is set.

@@ -101,6 +101,10 @@ impl Settings for OpenStackSpec {
         Some(&self.secret_ref.name)
     }
 
+    fn has_server() -> bool {
+        true
+    }
+
     fn server(&self) -> Option<Value> {
         self.server.as_ref().map(|server| json!(server))
     }

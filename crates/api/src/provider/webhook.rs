@@ -37,6 +37,10 @@ impl Settings for WebhookSpec {
         Some(&self.secret_ref.name)
     }
 
+    fn has_server() -> bool {
+        true
+    }
+
     fn server(&self) -> Option<Value> {
         self.server.as_ref().map(|server| json!(server))
     }

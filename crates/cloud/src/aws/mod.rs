@@ -4,6 +4,7 @@ mod auto_healing;
 mod client;
 mod credentials;
 mod error;
+mod events;
 mod group;
 mod id;
 mod named;
@@ -28,7 +29,7 @@ use crate::driver::{Connect, Driver, unknown_provider};
 use crate::http::found;
 use crate::{
     Capabilities, Error, ErrorKind, Lifecycle, Machine, PowerAction, PowerRecord, Provider, Result,
-    SecretData, secret,
+    ScheduledEvent, SecretData, secret,
 };
 
 pub(crate) const DRIVER: Driver = Driver {
@@ -37,9 +38,10 @@ pub(crate) const DRIVER: Driver = Driver {
     capabilities: |_| Capabilities {
         detaches: true,
         suspends_auto_healing: true,
+        schedules_events: true,
         ..Capabilities::default()
     },
-    open,
+    open: |secret, _| open(secret),
 };
 
 const SECRET_KEYS: &str = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or endpoint, or all three";
@@ -188,6 +190,10 @@ impl Provider for Aws {
     async fn suspend_auto_healing(&self, provider_id: &str, on: bool) -> Result<()> {
         self.set_auto_healing_suspended(self.instance_id(provider_id)?, on)
             .await
+    }
+
+    async fn scheduled_events(&self) -> Result<Vec<ScheduledEvent>> {
+        self.instance_events().await
     }
 
     fn lifecycle(&self) -> Lifecycle<'_> {

@@ -84,9 +84,9 @@ impl Protection {
 
 /// A list as EC2 writes one.
 #[derive(Deserialize)]
-struct Items<T> {
+pub struct Items<T> {
     #[serde(default = "Vec::new")]
-    item: Vec<T>,
+    pub item: Vec<T>,
 }
 
 fn items<T>(list: Option<&Items<T>>) -> impl Iterator<Item = &T> {
@@ -257,6 +257,7 @@ impl Instance {
             labels: tags.map(|tag| (tag.key, tag.value)).collect(),
             created_at,
             cannot_stop,
+            node_name: None,
         })
     }
 }

@@ -29,7 +29,7 @@ pub(crate) const DRIVER: Driver = Driver {
     name: "hetzner",
     secret_keys: "token and, optionally, endpoint",
     capabilities: |_| Default::default(),
-    open: |secret| Ok(Arc::new(Client::new(secret)?)),
+    open: |secret, _| Ok(Arc::new(Client::new(secret)?)),
 };
 
 const ID_PREFIX: &str = "hcloud://";

@@ -133,6 +133,7 @@ impl Server {
             labels: self.labels,
             created_at: self.created.as_deref().and_then(time),
             cannot_stop: None,
+            node_name: None,
         }
     }
 }

@@ -25,10 +25,10 @@ use crate::secret::is_loopback;
 use crate::{Error, ErrorKind, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const TOTAL_TIMEOUT: Duration = Duration::from_secs(15);
+pub(crate) const TOTAL_TIMEOUT: Duration = Duration::from_secs(15);
 /// Short, because a change sent down a connection that has silently died has an unknown outcome.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
-const MAX_REPLY_BYTES: usize = 4 << 20;
+pub(crate) const MAX_REPLY_BYTES: usize = 4 << 20;
 
 /// Calls below one base URL.
 pub(crate) struct Http {
@@ -43,6 +43,8 @@ pub(crate) struct Http {
 /// A complete answer.
 pub(crate) struct Reply {
     pub status: StatusCode,
+    /// What the status line says, if that is not the usual text.
+    pub reason: Option<String>,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
 }
@@ -99,8 +101,10 @@ impl Http {
             }
             body.extend_from_slice(&chunk);
         }
+        let reason = response.extensions().get::<hyper::ext::ReasonPhrase>();
         Ok(Reply {
             status,
+            reason: reason.map(|it| String::from_utf8_lossy(it.as_bytes()).into()),
             headers: std::mem::take(response.headers_mut()),
             body,
         })

@@ -49,7 +49,7 @@ pub(crate) const DRIVER: Driver = Driver {
             ..Capabilities::default()
         }
     },
-    open,
+    open: |secret, _| open(secret),
 };
 
 struct OpenStack {

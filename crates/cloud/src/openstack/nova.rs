@@ -96,6 +96,7 @@ impl Launcher for Nova {
             labels: request.labels.clone(),
             created_at: None,
             cannot_stop: None,
+            node_name: None,
         })
     }
 

@@ -193,6 +193,7 @@ impl Client {
                 .collect(),
             created_at: server.created.as_deref().and_then(time),
             cannot_stop: None,
+            node_name: None,
         }
     }
 

@@ -144,8 +144,7 @@ mod tests {
     #[test]
     fn no_link_leads_away_from_the_bmc() {
         let list = "nodes: {a: {address: a.example, username: u, password: p}}";
-        let secret = [("bmcs.yaml".into(), list.into())].into();
-        let (node, entry) = super::super::inventory::read(&secret)
+        let (node, entry) = super::super::inventory::parse(list.as_bytes())
             .unwrap()
             .pop_first()
             .unwrap();

@@ -2,17 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use noderepair_api::yaml;
 use reqwest::Url;
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer};
 
 use crate::http::Trust;
-use crate::{Error, Result, SecretData, secret};
-
-pub const KEY: &str = "bmcs.yaml";
-
-type Checked<T> = std::result::Result<T, String>;
+use crate::inventory::{self, Checked};
+use crate::secret;
 
 /// One node's BMC, and which of its systems is the node's.
 pub struct Entry {
@@ -24,13 +20,6 @@ pub struct Entry {
     pub system: Option<String>,
     /// As [`canonical_uuid`] spells it.
     pub uuid: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct File {
-    defaults: Option<Fields>,
-    nodes: BTreeMap<String, Fields>,
 }
 
 #[derive(Default, Deserialize)]
@@ -57,36 +46,8 @@ fn given<'de, D: Deserializer<'de>>(value: D) -> std::result::Result<Option<Stri
 }
 
 /// The entries by node name.
-pub fn read(secret: &SecretData) -> Result<BTreeMap<String, Entry>> {
-    let bytes = secret.get(KEY).map(Vec::as_slice).unwrap_or_default();
-    parse(bytes).map_err(|problem| Error::credentials(format!("key \"{KEY}\": {problem}")))
-}
-
-fn parse(bytes: &[u8]) -> Checked<BTreeMap<String, Entry>> {
-    let file = yaml::document::<File>(bytes).map_err(|error| error.to_string())?;
-    let file = file.ok_or("it is missing or empty")?;
-    if file.nodes.is_empty() {
-        return Err("nodes is empty".into());
-    }
-    let defaults = file.defaults.unwrap_or_default();
-    let mut entries = BTreeMap::new();
-    for (node, fields) in file.nodes {
-        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
-        if node.is_empty() || !node.chars().all(is_plain) {
-            let rule = "lower-case letters, digits, '-' and '.'";
-            return Err(format!(
-                "a key of nodes is no Node's name, which has only {rule}"
-            ));
-        }
-        let entry = entry(&fields, &defaults).map_err(|why| format!("node {node}: {why}"))?;
-        for (earlier, other) in &entries {
-            if let Some(why) = conflict(&entry, other) {
-                return Err(format!("nodes {earlier} and {node} {why}"));
-            }
-        }
-        entries.insert(node, entry);
-    }
-    Ok(entries)
+pub fn parse(bytes: &[u8]) -> Checked<BTreeMap<String, Entry>> {
+    inventory::parse(bytes, entry, conflict)
 }
 
 fn entry(own: &Fields, defaults: &Fields) -> Checked<Entry> {

@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
+use super::LAYOUT;
 use super::client::Bmc;
-use super::inventory::{KEY, canonical_uuid};
+use super::inventory::canonical_uuid;
 use super::wire::{ActionInfo, Collection, Reset, System};
 use crate::http::Pages;
 use crate::{ErrorKind, PowerAction, Result};
@@ -16,7 +17,7 @@ impl Bmc {
     /// The node's system. Hardware does not vanish, so one that is not found is an error.
     pub async fn system(&self) -> Result<System> {
         let wrong = |problem: String| {
-            let cause = format!("{problem}; check the node's entry in {KEY}");
+            let cause = format!("{problem}; check the node's entry in {}", LAYOUT.key);
             Err(self.error(ErrorKind::Rejected, &cause))
         };
         let links = match &self.entry.system {
@@ -69,7 +70,10 @@ impl Bmc {
                 None => return Ok(links),
             }
         }
-        let cause = format!("its list of systems is too long; set the node's system in {KEY}");
+        let cause = format!(
+            "its list of systems is too long; set the node's system in {}",
+            LAYOUT.key
+        );
         Err(self.error(ErrorKind::Rejected, &cause))
     }
 

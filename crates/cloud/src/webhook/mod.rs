@@ -28,7 +28,7 @@ pub(crate) const DRIVER: Driver = Driver {
     name: "webhook",
     secret_keys: "endpoint, token and, optionally, ca.crt",
     capabilities: |_| Default::default(),
-    open: |secret| Ok(Arc::new(Client::new(secret)?)),
+    open: |secret, _| Ok(Arc::new(Client::new(secret)?)),
 };
 
 const MAX_PAGES: usize = 100;
@@ -91,6 +91,7 @@ fn machine(call: &Operation, machine: Described) -> Result<Machine> {
         labels: machine.labels.unwrap_or_default(),
         created_at: machine.created_at.as_str().and_then(time),
         cannot_stop: None,
+        node_name: None,
         provider_id: machine.id,
     })
 }

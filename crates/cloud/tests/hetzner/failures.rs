@@ -68,7 +68,7 @@ async fn a_spent_allowance_stops_calls_from_every_spec_on_the_connection() {
     ] {
         let script = Script::start([answer]).await;
         let specs = [Value::Null, json!({"type": "cx33", "image": 1})].map(spec);
-        let connection = Connection::new(&specs[0], &script.secret).unwrap();
+        let connection = Connection::new(&specs[0], &script.secret, &Default::default()).unwrap();
         let [first, second] = specs.map(|spec| connection.provider(&spec).unwrap());
 
         assert_eq!(first.check().await.is_ok(), succeeds);

@@ -75,8 +75,10 @@
 
 mod aws;
 mod builder;
+mod cluster_api;
 mod control_plane;
 mod fault;
+mod fence_agent;
 mod gate;
 mod hetzner;
 mod host;
@@ -86,6 +88,7 @@ mod node_spec;
 mod objects;
 mod openstack;
 mod operator;
+mod proxmox;
 mod redfish;
 mod rest;
 mod rook;
@@ -96,8 +99,10 @@ mod webhook;
 
 pub use aws::{Aws, ScalingGroup};
 pub use builder::Builder;
+pub use cluster_api::ClusterApi;
 pub use control_plane::etcd::{Etcd, EtcdMember, Writer};
 pub use fault::{Call, Fault, Forger, Injected, Rule};
+pub use fence_agent::FenceDevice;
 pub use gate::{Destination, Gate, HeldWrite};
 pub use hetzner::{Cloud, Launch, Resource};
 pub use machine::hardware::Hardware;
@@ -111,6 +116,7 @@ pub use objects::{Objects, condition, has_taint};
 pub use openstack::OpenStack;
 pub use operator::Operator;
 pub use operator::proxy::Proxy;
+pub use proxmox::{Proxmox, Vm};
 pub use redfish::Bmc;
 pub use rook::{Rook, ToolboxFault};
 pub use sandbox::Sandbox;

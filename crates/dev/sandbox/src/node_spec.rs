@@ -4,6 +4,18 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+pub(crate) fn random_uuid() -> String {
+    let hex = hex::encode(rand::random::<[u8; 16]>());
+    [
+        &hex[..8],
+        &hex[8..12],
+        &hex[12..16],
+        &hex[16..20],
+        &hex[20..],
+    ]
+    .join("-")
+}
+
 /// A machine, and the Node that it registers.
 #[derive(Clone, Debug)]
 pub struct NodeSpec {
@@ -13,6 +25,7 @@ pub struct NodeSpec {
     pub(crate) annotations: BTreeMap<String, String>,
     pub(crate) taints: Vec<Value>,
     pub(crate) provider_id: ProviderId,
+    pub(crate) system_uuid: String,
     pub(crate) version: Option<String>,
 }
 
@@ -35,6 +48,7 @@ impl NodeSpec {
             annotations: BTreeMap::new(),
             taints: Vec::new(),
             provider_id: ProviderId::Own,
+            system_uuid: random_uuid(),
             version: None,
         }
     }
@@ -93,6 +107,14 @@ impl NodeSpec {
     pub fn provider_id(self, id: &str) -> Self {
         Self {
             provider_id: ProviderId::Other(id.into()),
+            ..self
+        }
+    }
+
+    /// Sets the UUID that its firmware reports. The default is a random one.
+    pub fn system_uuid(self, uuid: &str) -> Self {
+        Self {
+            system_uuid: uuid.into(),
             ..self
         }
     }

@@ -22,6 +22,7 @@ use crate::machine::Machine;
 use crate::machine::fleet::Fleet;
 use crate::node_spec::NodeSpec;
 use crate::objects::{self, Objects, condition, has_taint};
+use crate::operator::proxy::Proxy;
 use crate::operator::{Operator, binary};
 use crate::wait::{STARTUP_TIMEOUT, TIMEOUT, eventually, eventually_within};
 
@@ -108,6 +109,22 @@ impl Sandbox {
         let path = self.supervisor.write("direct.kubeconfig", &direct)?;
         self.add_operator(&[args, &["--kubeconfig", &path]].concat())
             .await
+    }
+
+    /// Starts another proxy to the API server, on the current runtime. Also returns a kubeconfig that
+    /// leads through it with the operator's rights.
+    pub fn add_proxy(&self) -> Result<(Proxy, String)> {
+        let ControlPlane {
+            endpoint, tokens, ..
+        } = &self.control_plane;
+        let proxy = Proxy::start(
+            endpoint,
+            self.network.host(),
+            &tokio::runtime::Handle::current(),
+        )?;
+        let mut cluster = endpoint.cluster();
+        cluster["server"] = proxy.url().into();
+        Ok((proxy, kubeconfig(&cluster, &tokens.operator)))
     }
 
     /// Adds a machine, and waits until its Node is Ready and takes pods.

@@ -16,9 +16,11 @@ pub(super) struct FormerNodes(VecDeque<(String, String)>);
 impl FormerNodes {
     pub fn note(&mut self, node: &Target) {
         for name in node.names() {
-            let entry = (node.provider_id.clone(), name.to_owned());
-            if !self.0.contains(&entry) {
-                self.0.push_back(entry);
+            for id in node.machine_ids() {
+                let entry = (id.into_owned(), name.to_owned());
+                if !self.0.contains(&entry) {
+                    self.0.push_back(entry);
+                }
             }
         }
         self.0.drain(..self.0.len().saturating_sub(KEPT));

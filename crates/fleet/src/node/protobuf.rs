@@ -116,6 +116,8 @@ struct Status {
 
 #[derive(Message)]
 struct Info {
+    #[prost(bytes = "bytes", tag = "2")]
+    system_uuid: Bytes,
     #[prost(bytes = "bytes", tag = "3")]
     boot_id: Bytes,
     #[prost(bytes = "bytes", tag = "7")]
@@ -171,6 +173,7 @@ impl<'a> From<&'a Node> for Wire<'a> {
                 addresses: entries(&status.addresses),
                 node_info: WireInfo {
                     boot_id: text(&status.info.boot_id).into(),
+                    system_uuid: text(&status.info.system_uuid).into(),
                     kubelet_version: text(&status.info.kubelet_version).into(),
                 },
             },

@@ -96,9 +96,23 @@ pub fn check<A>(repair: &Repair, step: Step) -> Flow<A> {
     }
 }
 
+/// Where only the deletion frees a dead worker's pods, it does not wait for the group's other changes,
+/// which may be stuck on the same failure.
+pub fn await_rest<A>(repair: &Repair, group: &Group, step: Step) -> Flow<A> {
+    let is_urgent = repair.lacks_power_control()
+        && step == Step::Replace
+        && !repair.is_live()
+        && !repair.status.target.control_plane;
+    if is_urgent {
+        Continue(())
+    } else {
+        unless_busy(group)
+    }
+}
+
 /// Such a group launches only once the old machine has gone, so it must look able to beforehand.
 fn can_follow<A>(repair: &Repair, group: &Group, step: Step) -> Flow<A> {
-    unless_busy(group)?;
+    await_rest(repair, group, step)?;
     if step != Step::Replace || !repair.is_live() {
         return Continue(());
     }

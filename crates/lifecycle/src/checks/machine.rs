@@ -2,8 +2,8 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::Reason;
 use noderepair_api::conditions::some_of;
+use noderepair_api::{Reason, same_machine};
 use noderepair_cloud::{Machine, MachineState, capabilities};
 use noderepair_fleet::Wait;
 use noderepair_runtime::{Next, unless};
@@ -39,7 +39,7 @@ pub fn presence<'a, A>(repair: &Repair<'a>) -> Flow<A, Presence<'a>> {
         return Continue(Presence::Unknown(why.clone()));
     }
     // A provider that knows machines by their node's name would now reach the new Node's machine.
-    let by_name = capabilities(provider).machine_id(node, "") == *id;
+    let by_name = capabilities(provider).goes_by_node_name();
     if by_name && repair.recreated_node.is_some() && repair.status.committed() {
         if repair.attempt.machine.fenced_at.is_some() {
             return Continue(Presence::Gone);
@@ -65,13 +65,20 @@ pub fn shared(repair: &Repair) -> Option<Wait> {
     let (node, id) = (repair.node_name(), &repair.status.target.provider_id);
     let names = repair.fleet.nodes_of_machine(id).map(|twin| &twin.name);
     let twins: Vec<_> = names.filter(|twin| *twin != node).collect();
-    (!twins.is_empty()).then(|| {
-        let message = format!(
+    let message = match &repair.facts.machine {
+        _ if !twins.is_empty() => format!(
             "Node {node} shares its providerID {id} with {}, so its machine is in doubt.",
             some_of(twins)
-        );
-        Wait::stalled(Reason::ProviderIdUnusable, "a usable providerID", message).back_off()
-    })
+        ),
+        Some(Ok(Some(Machine {
+            node_name: Some(other),
+            ..
+        }))) if other != node => format!(
+            "Node {node} has the providerID {id}, but the provider says that this is the machine of node {other}."
+        ),
+        _ => return None,
+    };
+    Some(Wait::stalled(Reason::ProviderIdUnusable, "a usable providerID", message).back_off())
 }
 
 /// Credentials for another project find no machine either.
@@ -81,7 +88,7 @@ fn prove_gone<'a, A>(repair: &Repair<'a>) -> Flow<A, Presence<'a>> {
         .peers()
         .flat_map(|peer| peer.launches())
         .chain(repair.set.into_iter().flat_map(|set| set.launches()))
-        .any(|launch| launch.provider_id == *id && launch.deleted_at.is_some());
+        .any(|launch| same_machine(&launch.provider_id, id) && launch.deleted_at.is_some());
     let left_group = repair.group().is_some_and(|it| it.removal.is_some());
     let deletion = repair.attempt.machine.delete.as_ref();
     if deletion.is_some_and(|request| request.accepted_at.is_some())
@@ -102,7 +109,15 @@ fn prove_gone<'a, A>(repair: &Repair<'a>) -> Flow<A, Presence<'a>> {
     if repair.is_live() && deletion.is_none() {
         return why_not("its kubelet still reports");
     }
-    let siblings = repair.set_state().map(|set| set.sibling_machines(id));
+    let provider = repair
+        .policy
+        .provider
+        .as_ref()
+        .map(capabilities)
+        .unwrap_or_default();
+    let siblings = repair
+        .set_state()
+        .map(|set| set.sibling_machines(id, |it| provider.machine_id(it)));
     let siblings = siblings.unwrap_or_default();
     // With no sibling machine to ask about, a machine that was seen off and then ordered deleted is let go.
     if deletion.is_some() && repair.attempt.machine.fenced_at.is_some() && siblings.is_empty() {

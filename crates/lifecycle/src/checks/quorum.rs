@@ -177,7 +177,13 @@ pub fn transferee<A>(repair: &Repair) -> Flow<A, Option<u64>> {
     };
     let members = &member_health(repair)?.member_list;
     let leads = members.leader == Some(member.id);
-    Continue(members.transferee(member.id).filter(|_| leads))
+    let is_left_to_provider =
+        repair.attempt.step.retires() && repair.provider_can(|it| it.removes_etcd_member);
+    Continue(
+        members
+            .transferee(member.id)
+            .filter(|_| leads && !is_left_to_provider),
+    )
 }
 
 /// Whether a new control-plane machine could join now.

@@ -127,6 +127,13 @@ pub fn failure<'a, A>(repair: &Repair<'a>) -> Flow<A, Option<&'a str>> {
 /// than a machine is busy with another action. Nothing more is sent then.
 pub fn refusal(repair: &Repair) -> Option<String> {
     let (machine, step) = (&repair.attempt.machine, repair.attempt.step);
+    if repair.lacks_power_control()
+        && step == Step::Reboot
+        && machine.reboot.is_none()
+        && !needs_pod(repair)
+    {
+        return Some("no pod can reboot the node, and its provider cannot reset it".into());
+    }
     let refusals = machine.refusals.as_ref().filter(|_| !step.retires())?;
     let lasting = repair.policy.repair.reboot_timeout.min(PATIENCE);
     let is_stopping = machine.power_off.is_some() && machine.fenced_at.is_none();

@@ -26,7 +26,7 @@ pub fn machine_deleted(draft: &mut Draft) -> Flow<Passed> {
                 }
             }
         }
-        membership::leave(draft)?;
+        membership::leave(draft, power::fence)?;
         dispose(draft)?;
         draft.progress().disposed_at = Some(draft.now);
     }

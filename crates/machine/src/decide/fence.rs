@@ -48,7 +48,7 @@ pub fn fenced(draft: &mut Draft) -> Flow<Passed> {
         }
         // A group would delete a member that it found stopped, data and all.
         if !draft.group_deletes() {
-            membership::leave(draft)?;
+            membership::leave(draft, power::fence)?;
         }
     }
     if !is_past {

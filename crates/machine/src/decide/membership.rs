@@ -10,15 +10,16 @@ use noderepair_api::{NodeRepair, Reason, Request, Step};
 use noderepair_fleet::Wait;
 use noderepair_lifecycle::checks::group;
 use noderepair_lifecycle::checks::restart::await_request;
-use noderepair_provisioning::launch::group::{has, unless_busy};
+use noderepair_provisioning::launch::group::has;
 use noderepair_runtime::Next;
 
 use super::growth::{self, record, take_baseline};
-use super::power;
+
 use crate::{Action, Draft, Flow};
 
 /// Done once the group no longer lists the machine. An accepted request proves nothing.
-pub fn leave(draft: &mut Draft) -> Flow {
+/// `prepare` comes last before a group is asked to delete the machine.
+pub fn leave(draft: &mut Draft, prepare: impl FnOnce(&mut Draft) -> Flow) -> Flow {
     if !draft.has_groups() {
         return Continue(());
     }
@@ -30,7 +31,7 @@ pub fn leave(draft: &mut Draft) -> Flow {
         record(draft).left_at = Some(draft.now);
         return Break(Next::Store);
     };
-    unless_busy(group)?;
+    group::await_rest(draft, group, draft.attempt.step)?;
     let recorded = record(draft).clone();
     let (id, failure) = (&group.id, growth::last_failure(group));
     let message = format!("Waiting for group {id} to give up machine {machine}.{failure}");
@@ -39,7 +40,7 @@ pub fn leave(draft: &mut Draft) -> Flow {
     await_request(draft, recorded.removal.as_ref(), wait)?;
     group::unless_machine_is_shared(draft)?;
     if draft.group_deletes() {
-        power::fence(draft)?;
+        prepare(draft)?;
     }
     if !recorded.asked && !group::has_surge(draft) {
         take_baseline(draft, group);

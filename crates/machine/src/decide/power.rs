@@ -14,7 +14,7 @@ use noderepair_lifecycle::{Passed, Stage};
 use noderepair_pods::node_patch::NodePatch;
 use noderepair_runtime::Next;
 
-use super::auto_healing;
+use super::{auto_healing, membership};
 use crate::{Action, Draft, Flow};
 
 pub fn powered_on() -> Passed {
@@ -102,6 +102,18 @@ fn power_off(draft: &mut Draft, machine: &Machine) -> Flow {
         draft.set_condition(Stage::Fenced.name(), false, wait.reason, &wait.message);
     }
     await_request(draft, draft.attempt.machine.delete.as_ref(), wait.clone())?;
+    if draft.lacks_power_control() && draft.status.committed() {
+        membership::leave(draft, |draft| {
+            retention::check_deletion_as_fence(
+                draft,
+                machine,
+                "its provider has no control of power",
+            )?;
+            prepare_to_stop(draft)
+        })?;
+        draft.progress().stopping_since.get_or_insert(now);
+        return with_way_out(membership::await_deletion(draft), &way_out);
+    }
     if let (Some(why), true) = (&machine.cannot_stop, draft.status.committed()) {
         retention::check_deletion_as_fence(draft, machine, why)?;
         draft.pass_gates(Checkpoint::Power)?;
@@ -127,7 +139,14 @@ fn power_off(draft: &mut Draft, machine: &Machine) -> Flow {
     prepare_to_stop(draft)?;
     note_boot(draft);
     draft.progress().stopping_since.get_or_insert(now);
-    request(draft, Action::PowerOff, |it| &mut it.power_off).map_break(|next| match next {
+    with_way_out(
+        request(draft, Action::PowerOff, |it| &mut it.power_off),
+        &way_out,
+    )
+}
+
+fn with_way_out(flow: Flow, way_out: &str) -> Flow {
+    flow.map_break(|next| match next {
         Next::Wait(mut failure) if !way_out.is_empty() => {
             failure.message = format!("{}.{way_out}", failure.message.trim_end_matches('.'));
             Next::Wait(failure)

@@ -60,14 +60,24 @@ pub fn rebooted(draft: &mut Draft) -> Flow<Passed> {
 }
 
 fn request_restart(draft: &mut Draft) -> Flow {
-    let action = match machine::find(draft)?.map(|it| &it.state) {
+    let state = machine::find(draft)?.map(|it| &it.state);
+    let has_stopped_it = draft.attempt.machine.power_off.is_some();
+    // Each half is recorded, so that neither a crash nor a cancel leaves the machine off.
+    if draft.provider_can(|it| it.cannot_restart)
+        && (has_stopped_it || state != Some(&MachineState::Off))
+    {
+        power::fence(draft)?;
+    }
+    let action = match state {
         Some(MachineState::Off) => PowerAction::On,
         _ if draft.is_live() => PowerAction::Reboot,
         _ => PowerAction::Reset,
     };
     draft.tried.first(Action::Restart(action))?;
     let latest = restart::power_history(draft)?.and_then(<[_]>::first);
-    power::prepare_to_stop(draft)?;
+    if !has_stopped_it {
+        power::prepare_to_stop(draft)?;
+    }
     let request = Request {
         after: latest.map(|it| it.id.clone()).unwrap_or_default(),
         ..Request::at(draft.now)
@@ -77,7 +87,7 @@ fn request_restart(draft: &mut Draft) -> Flow {
     record.reboot_kind = match action {
         PowerAction::Reboot => Some(RebootKind::Soft),
         PowerAction::Reset => Some(RebootKind::Hard),
-        PowerAction::On | PowerAction::Off => None,
+        PowerAction::On | PowerAction::Off => has_stopped_it.then_some(RebootKind::Hard),
     };
     record.boot_id.clear();
     power::note_boot(draft);
@@ -102,6 +112,16 @@ fn resolve_lost_restart(draft: &mut Draft, request: &Request) -> Flow {
     match restarts {
         // A new boot may have had another cause, so it decides only where there is no record.
         None if draft.rebooted_node().is_some() => {}
+        // Whether a power-on has arrived shows in the machine itself.
+        None if draft.attempt.machine.boots_from_off => {
+            if machine::find(draft)?.is_some_and(|it| it.state == MachineState::Off) {
+                let message = format!("Waiting for machine {id} to be powered on.");
+                let wait = Wait::progress(Reason::AwaitingReboot, "power-on", message);
+                restart::await_request(draft, Some(request), wait)?;
+                draft.progress().reboot = None;
+                return Break(Next::Store);
+            }
+        }
         None => {
             let message = format!(
                 "The request to restart machine {id} got no answer, and the provider keeps no record of it. It is not sent \

@@ -133,6 +133,7 @@ async fn patches_on_nodes(session: &Session, warnings: &mut Vec<String>) -> Resu
         leftovers.extend(own.iter().map(|it| Leftover::NodePatch(name.clone(), *it)));
         leftovers.extend(
             node.annotation(keys::MAINTENANCE)
+                .or(node.annotation(keys::SCHEDULED))
                 .map(|_| Leftover::MaintenanceRecord(name.clone())),
         );
         if !own.is_empty() && node.is_unreachable() {
@@ -155,7 +156,18 @@ fn loose_ends(repair: &NodeRepair) -> Vec<String> {
         ));
     }
     if status.machine.auto_healing_suspended.is_some() {
-        warnings.push(format!("Repair {name} suspended the health checks of the group of machine {machine}. Resume its HealthCheck and ReplaceUnhealthy processes, and remove its noderepair.dev tags."));
+        let provider = status.policy.as_ref().and_then(|it| it.provider.as_ref());
+        let cure = match provider.is_some_and(|it| it.cluster_api.is_some()) {
+            true => {
+                "Remove the annotations cluster.x-k8s.io/skip-remediation and noderepair.dev/skips-remediation from its Machine"
+            }
+            false => {
+                "Resume its HealthCheck and ReplaceUnhealthy processes, and remove its noderepair.dev tags"
+            }
+        };
+        warnings.push(format!(
+            "Repair {name} suspended the health checks of the group of machine {machine}. {cure}."
+        ));
     }
     let group = status.machine.group.as_ref();
     if let Some(group) = group.filter(|it| unfinished && it.grew && it.left_at.is_none()) {
@@ -242,7 +254,7 @@ impl Leftover {
                 }
             }
             Self::MaintenanceRecord(name) => {
-                let patch = json!({"metadata": {"annotations": {keys::MAINTENANCE: null}}});
+                let patch = json!({"metadata": {"annotations": {keys::MAINTENANCE: null, keys::SCHEDULED: null}}});
                 nodes(session).patch(name, patch).await?;
             }
             Self::Surge(pod) => {

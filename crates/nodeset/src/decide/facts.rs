@@ -63,6 +63,8 @@ pub struct Facts {
     pub machines: Fact<Arc<Vec<Machine>>>,
     pub fresh_machines: bool,
     pub written_version: Fact<Option<String>>,
+    /// The host of all the set's unreachable nodes, if they share one that is lost.
+    pub lost_host: Option<String>,
     pub contents: ContentsByName,
     pub launches: BTreeMap<String, launch::Facts>,
     pub tried: Tried<Action>,

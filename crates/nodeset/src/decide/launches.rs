@@ -159,7 +159,7 @@ impl Set<'_> {
     /// Keeps only what the count of failed launches is made from.
     fn forget_old_launches(&mut self) {
         let epoch = self.object.launch_epoch();
-        let ended = |launch: &Launch| !launch.in_flight() && !launch.has_join_token;
+        let ended = |launch: &Launch| !launch.in_flight() && !launch.has_join_data();
         let launches = &mut self.status.launches;
         launches.retain(|launch| {
             !ended(launch)

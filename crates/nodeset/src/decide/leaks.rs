@@ -43,14 +43,14 @@ impl<'a> Set<'a> {
             launch.in_flight()
                 && (Some(&launch.token) == token || launch.provider_id == machine.provider_id)
         };
-        let is_it = |target: &Target| target.provider_id == machine.provider_id;
+        let is_it = |target: &Target| target.is_machine(&machine.provider_id);
         self.status.launches.iter().any(launched)
             || self.state.vanished().any(is_it)
             || self
                 .status
                 .kept_machines
                 .iter()
-                .any(|it| it.provider_id == machine.provider_id)
+                .any(|it| same_machine(&it.provider_id, &machine.provider_id))
             || self.repairs.iter().any(|repair| {
                 let holds = !repair.phase().is_final()
                     || (repair.state().machine_kept().is_some()
@@ -141,7 +141,7 @@ impl<'a> Set<'a> {
     fn has_lost_node(&self, launch: &Launch) -> bool {
         let node = self.fleet.node_of_launch(launch);
         !launch.in_flight()
-            && !launch.has_join_token
+            && !launch.has_join_data()
             && node.is_some_and(|node| node.uid != launch.node_uid)
     }
 

@@ -239,18 +239,26 @@ impl Set<'_> {
             report.set(MAINTAINED, true, Reason::NothingDue, &self.nothing_due());
         }
 
+        let lost = self
+            .facts
+            .lost_host
+            .as_ref()
+            .map(|host| {
+                format!(" Every unreachable node is on host {host}, which the provider has lost.")
+            })
+            .unwrap_or_default();
         let count = state.unhealthy(self.now).count();
         if count == 0 {
             let message = "No node is unhealthy.";
             report.set(NODES_HEALTHY, true, Reason::AllHealthy, message);
         } else {
             let (size, names) = (state.size(), some_of(state.unhealthy(self.now)));
-            let message = format!("{count} of {size} nodes are unhealthy: {names}.");
+            let message = format!("{count} of {size} nodes are unhealthy: {names}.{lost}");
             report.set(NODES_HEALTHY, false, Reason::NodesUnhealthy, &message);
         }
         if let Some(wait) = state.circuit_breaker(self.now) {
             let is_open = state.is_breaker_open();
-            report.set(BREAKER_OPEN, is_open, wait.reason, &wait.message);
+            report.set(BREAKER_OPEN, is_open, wait.reason, &(wait.message + &lost));
         } else {
             let message = "Nothing holds repairs back.";
             report.set(BREAKER_OPEN, false, Reason::WithinLimits, message);

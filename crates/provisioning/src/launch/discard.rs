@@ -28,6 +28,7 @@ impl Snapshot<'_> {
         self.revoke_join_token(launch)?;
         self.resolve_lost_request(launch)?;
         self.disown_older_node(launch)?;
+        self.remove_user_data(launch)?;
         if !launch.removed_by.is_empty() {
             // The Node may not have listed the address that a half-joined member peers on.
             if self.await_removal(launch)? == Some(Phase::Succeeded) {
@@ -80,7 +81,15 @@ impl Snapshot<'_> {
     /// Credentials for another project find no machine either.
     pub(super) fn prove_gone(&self, launch: &Launch) -> Flow<()> {
         let set = self.set_name().and_then(|name| self.fleet.set(name));
-        let siblings = set.map(|set| set.sibling_machines(&launch.provider_id));
+        let provider = launch
+            .provider
+            .as_ref()
+            .or(self.set.and_then(|it| it.spec.provider.as_ref()));
+        let provider = provider
+            .map(noderepair_cloud::capabilities)
+            .unwrap_or_default();
+        let siblings =
+            set.map(|set| set.sibling_machines(&launch.provider_id, |it| provider.machine_id(it)));
         let siblings = siblings.unwrap_or_default();
         if launch.deleted_at.is_some()
             || !launch.group.is_empty()

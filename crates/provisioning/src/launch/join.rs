@@ -10,7 +10,7 @@ use noderepair_runtime::{Next, known, unless};
 use noderepair_teardown::etcd::{Health, Match};
 use serde_json::json;
 
-use super::{Action, Flow, Query, Snapshot, found};
+use super::{Action, Flow, Query, Snapshot, found, launches_in_steps};
 use crate::given;
 
 /// Some providers take a while to list a machine that they have accepted.
@@ -39,7 +39,8 @@ impl Snapshot<'_> {
             self.await_node(launch)?;
             launch.joined_at = Some(self.now);
         }
-        self.revoke_join_token(launch)
+        self.revoke_join_token(launch)?;
+        self.remove_user_data(launch)
     }
 
     fn create(&self, launch: &mut Launch) -> Flow<()> {
@@ -70,6 +71,7 @@ impl Snapshot<'_> {
         launch.version = template.version.clone().unwrap_or_default();
         launch.control_plane = template.role == Role::ControlPlane;
         launch.has_join_token |= template.bootstrap.kubeadm.is_some();
+        launch.has_user_data |= launches_in_steps(launch.provider.as_ref());
         launch.started_at.get_or_insert(self.now);
         launch.requested_at = Some(self.now);
         Break(Next::Act(action))
@@ -109,6 +111,13 @@ impl Snapshot<'_> {
                         // Nova meets Cinder's quotas only after it has accepted the launch.
                         launch.over_quota = why.to_lowercase().contains("quota");
                         return self.fail(launch, why.clone());
+                    }
+                    MachineState::Off
+                        if launches_in_steps(launch.provider.as_ref())
+                            && self.now < self.join_deadline(since) =>
+                    {
+                        let location = launch.location.clone();
+                        self.facts.tried.act(Action::Create { location })?;
                     }
                     state => {
                         launch.running = *state == MachineState::Running;

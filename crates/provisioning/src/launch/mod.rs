@@ -11,10 +11,10 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use noderepair_api::{
-    Duration, HealthPolicy, Launch, NodeRepair, NodeRepairSpec, NodeSet, Phase, Reason, Step,
-    Steps, Template, Time, Trigger, conditions::moment, keys,
+    Duration, HealthPolicy, Launch, NodeRepair, NodeRepairSpec, NodeSet, Phase, ProviderSpec,
+    Reason, Step, Steps, Template, Time, Trigger, conditions::moment, keys,
 };
-use noderepair_cloud::{ErrorKind, Group, Machine};
+use noderepair_cloud::{ErrorKind, Group, Machine, capabilities};
 use noderepair_fleet::{Fleet, NodeView, Wait};
 use noderepair_runtime::{Expires, Fact, Lifetime, Next, Tried, known};
 use noderepair_teardown::etcd::{Datastore, Health, MemberHealth};
@@ -71,6 +71,7 @@ pub enum Action {
         patch: Value,
     },
     RevokeJoinToken,
+    RemoveUserData,
     SaveEvidence,
     Delete,
     LeaveGroup {
@@ -165,9 +166,14 @@ pub fn recover(set: &NodeSet, machine: &Machine) -> Launch {
         given: template.map(Template::given).unwrap_or_default(),
         location: machine.location.clone().unwrap_or_default(),
         provider_id: machine.provider_id.clone(),
+        has_user_data: launches_in_steps(set.spec.provider.as_ref()),
         addresses: addresses(machine),
         ..Launch::default()
     }
+}
+
+fn launches_in_steps(provider: Option<&ProviderSpec>) -> bool {
+    provider.is_some_and(|it| capabilities(it).launches_in_steps)
 }
 
 /// A join waits for every etcd member, and etcd takes one learner at a time.
@@ -227,6 +233,7 @@ pub fn note(
             launch.message.clone_from(&failure.wait.message);
         }
         (Action::RevokeJoinToken, Ok(_)) => launch.has_join_token = false,
+        (Action::RemoveUserData, Ok(_)) => launch.has_user_data = false,
         (Action::SaveEvidence, Ok(_)) => launch.evidence_at = Some(now),
         (Action::Delete, Ok(_)) => launch.deleted_at = Some(now),
         (Action::LeaveGroup { .. }, Ok(_)) => launch.left_group_at = Some(now),
@@ -376,6 +383,15 @@ impl Snapshot<'_> {
             launch.fail("the machine registered a Node, but is gone", self.now);
         }
         Break(Next::Store)
+    }
+
+    fn remove_user_data(&self, launch: &mut Launch) -> Flow<()> {
+        // User data is stored only once there is a machine.
+        launch.has_user_data &= !launch.provider_id.is_empty();
+        match launch.has_user_data {
+            true => self.facts.tried.act(Action::RemoveUserData),
+            false => Continue(()),
+        }
     }
 
     fn revoke_join_token(&self, launch: &Launch) -> Flow<()> {

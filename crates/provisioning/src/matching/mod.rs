@@ -65,6 +65,7 @@ pub(crate) mod tests {
             labels: [].into(),
             created_at: Some(Time::default() + Duration::seconds(created)),
             cannot_stop: None,
+            node_name: None,
         }
     }
 

@@ -71,8 +71,7 @@ fn unmatched(cluster: &Cluster) -> Vec<(String, ProviderSpec, Arc<NodeView>)> {
         let provider = set.spec.provider.as_ref()?;
         let at_work =
             set.spec.mode == Mode::Active || acting.iter().any(|it| it.set_name() == name);
-        let goes_by_id =
-            capabilities(provider).machine_id(&node.name, &node.provider_id) == node.provider_id;
+        let goes_by_id = capabilities(provider).machine_id(&node.target()) == node.provider_id;
         (at_work && goes_by_id && !fleet.is_paused(set) && !fleet.contested().contains(&node.name))
             .then(|| (name.to_owned(), provider.clone(), node.clone()))
     };

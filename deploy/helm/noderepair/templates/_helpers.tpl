@@ -40,7 +40,7 @@ metadata:
 {{- if .digest -}}
 image: "{{ .repository }}@{{ .digest }}"
 {{- else -}}
-image: "{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}"
+image: "{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ if .fenceAgents }}-fence-agents{{ end }}"
 {{- end }}
 imagePullPolicy: {{ .pullPolicy }}
 {{- end }}

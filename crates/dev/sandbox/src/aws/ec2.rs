@@ -37,6 +37,19 @@ pub fn answer(region: &mut Region, form: &Form) -> Answer {
             None => refuse(400, "InvalidInstanceID.NotFound", "No such instance."),
         };
     }
+    if form.get("Action") == "DescribeInstanceStatus" {
+        let codes = form.list("Filter.1.Value");
+        let has_one = |it: &&Instance| {
+            it.events
+                .iter()
+                .any(|[code, ..]| codes.contains(&code.as_str()))
+        };
+        return Ok(page(
+            "instanceStatusSet",
+            region.instances.iter().filter(has_one).map(status),
+            form,
+        ));
+    }
     let is_named = |instance: &Instance| ids.contains(&instance.id());
     if form.get("Action") == "DescribeInstances" {
         if !ids.is_empty() && !form.get("MaxResults").is_empty() {
@@ -44,7 +57,13 @@ pub fn answer(region: &mut Region, form: &Form) -> Answer {
         }
         let instances = region.instances.iter();
         let instances = instances.filter(|it| ids.is_empty() || is_named(it));
-        return Ok(page(instances.filter(|it| passes_filter(it, form)), form));
+        return Ok(page(
+            "reservationSet",
+            instances
+                .filter(|it| passes_filter(it, form))
+                .map(reservation),
+            form,
+        ));
     }
     if ids.is_empty() {
         return refuse(400, "MissingParameter", "InstanceId is required");
@@ -55,17 +74,41 @@ pub fn answer(region: &mut Region, form: &Form) -> Answer {
     Ok(fields(&[("return", &true)]))
 }
 
-fn page<'a>(instances: impl Iterator<Item = &'a Instance>, form: &Form) -> String {
+fn status(instance: &Instance) -> String {
+    let event = |[code, description, at]: &[String; 3]| {
+        element(
+            "item",
+            fields(&[
+                ("code", code),
+                ("description", description),
+                ("notBefore", at),
+            ]),
+        )
+    };
+    let events = element(
+        "eventsSet",
+        instance.events.iter().map(event).collect::<String>(),
+    );
+    element(
+        "item",
+        fields(&[
+            ("instanceId", &instance.id()),
+            ("availabilityZone", &instance.machine.zone()),
+        ]) + &events,
+    )
+}
+
+fn page(name: &str, items: impl Iterator<Item = String>, form: &Form) -> String {
     let from = form.get("NextToken").parse().unwrap_or(0);
     let size = if form.get("MaxResults").is_empty() {
         usize::MAX
     } else {
         PAGE_SIZE
     };
-    let mut rest = instances.skip(from);
-    let reservations: String = rest.by_ref().take(size).map(reservation).collect();
+    let mut rest = items.skip(from);
+    let shown: String = rest.by_ref().take(size).collect();
     let next = rest.next().map(|_| element("nextToken", from + size));
-    element("reservationSet", reservations) + &next.unwrap_or_default()
+    element(name, shown) + &next.unwrap_or_default()
 }
 
 fn passes_filter(instance: &Instance, form: &Form) -> bool {

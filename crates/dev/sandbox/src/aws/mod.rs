@@ -207,6 +207,14 @@ impl Aws {
         self.change_instance(instance, |it| it.stop_protection = true);
     }
 
+    /// Schedules an event, such as `instance-retirement`, for a time in RFC 3339.
+    pub fn schedule(&self, instance: &str, code: &str, description: &str, not_before: &str) {
+        self.change_instance(instance, |it| {
+            it.events
+                .push([code, description, not_before].map(Into::into))
+        });
+    }
+
     /// Sets an instance's tag `Name`.
     pub fn set_name_tag(&self, instance: &str, name: &str) {
         self.change_instance(instance, |it| it.name_tag = Some(name.into()));

@@ -47,6 +47,8 @@ pub struct Instance {
     pub name_tag: Option<String>,
     pub spot: bool,
     pub stop_protection: bool,
+    /// Each scheduled event's code, description and date.
+    pub events: Vec<[String; 3]>,
     pub instance_store: bool,
 }
 
@@ -203,6 +205,7 @@ impl Region {
             name_tag: None,
             spot: false,
             stop_protection: false,
+            events: Vec::new(),
             instance_store: false,
             machine: self.rack.add(node, Image::Working, ""),
             state: State::Pending,

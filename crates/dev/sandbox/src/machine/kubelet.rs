@@ -212,6 +212,7 @@ impl Kubelet<'_> {
             "nodeInfo": {
                 "bootID": boot_id,
                 "machineID": self.machine_id,
+                "systemUUID": self.machine.system_uuid(),
                 "kubeletVersion": version.unwrap_or_else(|| format!("v{KUBERNETES_VERSION}{build}")),
                 "operatingSystem": "linux",
                 "architecture": "amd64",

@@ -27,6 +27,7 @@ use tokio::time::Instant;
 use self::hardware::Hardware;
 use crate::control_plane::etcd::Member;
 use crate::node_spec::NodeSpec;
+pub(crate) use crate::node_spec::random_uuid;
 
 /// What the cloud's API can be asked to do to a machine's power.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,18 +134,6 @@ impl State {
     }
 }
 
-pub(crate) fn random_uuid() -> String {
-    let hex = hex::encode(rand::random::<[u8; 16]>());
-    [
-        &hex[..8],
-        &hex[8..12],
-        &hex[12..16],
-        &hex[16..20],
-        &hex[20..],
-    ]
-    .join("-")
-}
-
 impl Machine {
     /// A machine that is off and has never booted.
     fn new(id: u64, address: Ipv4Addr, node: NodeSpec) -> Self {
@@ -200,6 +189,11 @@ impl Machine {
     /// Its address, which is a loopback one unless it is a real host.
     pub fn address(&self) -> Ipv4Addr {
         self.0.address
+    }
+
+    /// The UUID that its firmware reports.
+    pub fn system_uuid(&self) -> String {
+        self.read(|state| state.node.system_uuid.clone())
     }
 
     /// The ID of the latest boot.
@@ -339,6 +333,12 @@ impl Machine {
                 }
             }
         });
+    }
+
+    /// Acts at once, as an API that has accepted the action would.
+    pub(crate) fn obey(&self, action: PowerAction) {
+        self.log_power_action(action);
+        self.power(action);
     }
 
     pub(crate) fn log_power_action(&self, action: PowerAction) {

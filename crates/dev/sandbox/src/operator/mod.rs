@@ -43,7 +43,11 @@ impl Operator {
     ) -> Result<Self> {
         let name = format!("operator-{index}");
         let address = SocketAddr::from((host, FIRST_OPERATOR_PORT + index));
-        let proxy = Proxy::start(&control_plane.endpoint, host)?;
+        let proxy = Proxy::start(
+            &control_plane.endpoint,
+            host,
+            &control_plane.endpoint.runtime,
+        )?;
         // With no authority named, every start would read all of the system's.
         let mut cluster = control_plane.endpoint.cluster();
         cluster["server"] = json!(proxy.url());
@@ -134,6 +138,12 @@ impl Operator {
         self.start().await
     }
 
+    /// Restarts it with this `PATH`. It has none otherwise.
+    pub async fn restart_with_path(&self, path: &str) -> Result<()> {
+        self.daemon.set_env("PATH", path);
+        self.restart().await
+    }
+
     /// Restarts it with this `RUST_LOG`.
     pub async fn restart_logging(&self, filter: &str) -> Result<()> {
         self.daemon.set_env("RUST_LOG", filter);
@@ -182,7 +192,8 @@ impl Operator {
 }
 
 /// The chart's RBAC, with every switch on.
-const RIGHTS: [&str; 11] = [
+const RIGHTS: [&str; 12] = [
+    include_str!("../../../../../deploy/rbac/cluster-api.yaml"),
     include_str!("../../../../../deploy/manifests/rbac.yaml"),
     include_str!("../../../../../deploy/rbac/bootstrap.yaml"),
     include_str!("../../../../../deploy/rbac/ceph.yaml"),

@@ -51,7 +51,11 @@ pub(crate) trait Exec: Send + Sync {
 }
 
 impl Proxy {
-    pub(crate) fn start(endpoint: &Endpoint, host: Ipv4Addr) -> Result<Self> {
+    pub(crate) fn start(
+        endpoint: &Endpoint,
+        host: Ipv4Addr,
+        runtime: &tokio::runtime::Handle,
+    ) -> Result<Self> {
         let (listener, address) = listen(host)?;
         let proxy = Self(Arc::new(Shared {
             address,
@@ -64,13 +68,11 @@ impl Proxy {
         }));
         let router = Router::new().fallback(handle).with_state(proxy.clone());
         let shared = proxy.clone();
-        endpoint
-            .runtime
-            .spawn(serve::accept(listener, move |stream| {
-                shared
-                    .clone()
-                    .until_outage(serve::connection(stream, router.clone()))
-            }));
+        runtime.spawn(serve::accept(listener, move |stream| {
+            shared
+                .clone()
+                .until_outage(serve::connection(stream, router.clone()))
+        }));
         Ok(proxy)
     }
 
@@ -228,7 +230,7 @@ mod tests {
             .without_operator()
             .start()
             .await?;
-        let proxy = Proxy::start(&sandbox.control_plane.endpoint, sandbox.network.host())?;
+        let (proxy, _) = sandbox.add_proxy()?;
         let mut config = kube::Config::new(proxy.url().parse()?);
         config.auth_info.token = Some(sandbox.control_plane.tokens.admin.clone().into());
         let maps: Api<ConfigMap> = Api::default_namespaced(config.try_into()?);

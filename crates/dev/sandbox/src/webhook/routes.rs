@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Entry, ID_PREFIX, State, Webhook};
 use crate::machine::fleet::BOOT_DELAY;
-use crate::machine::{Image, Machine, PowerAction};
+use crate::machine::{Image, PowerAction};
 use crate::node_spec::NodeSpec;
 
 const PAGE_SIZE: usize = 2;
@@ -72,7 +72,7 @@ fn route(webhook: &Webhook, request: &Parts, body: &[u8]) -> Result<Response, Re
         ("GET", "/v1/machine") => state.describe(state.find(id)?),
         ("POST", "/v1/machine/power") => {
             let action = ACTIONS.iter().find(|it| body["action"] == it.0);
-            act(&state.find(id)?.machine, action.ok_or(REJECTED)?.1);
+            state.find(id)?.machine.obey(action.ok_or(REJECTED)?.1);
             return accepted();
         }
         ("GET", "/v1/machines") if state.lists_anyway || !state.power_only => {
@@ -84,7 +84,7 @@ fn route(webhook: &Webhook, request: &Parts, body: &[u8]) -> Result<Response, Re
         }
         _ if state.power_only => return Ok(StatusCode::NOT_FOUND.into_response()),
         ("DELETE", "/v1/machine") => {
-            act(&state.find(id)?.machine, PowerAction::Delete);
+            state.find(id)?.machine.obey(PowerAction::Delete);
             return accepted();
         }
         ("POST", "/v1/machines") => {
@@ -95,11 +95,6 @@ fn route(webhook: &Webhook, request: &Parts, body: &[u8]) -> Result<Response, Re
         _ => return Ok(StatusCode::NOT_FOUND.into_response()),
     };
     Ok(Json(reply).into_response())
-}
-
-fn act(machine: &Machine, action: PowerAction) {
-    machine.log_power_action(action);
-    machine.power(action);
 }
 
 /// Returns the machine's place in the history.

@@ -197,6 +197,7 @@ impl World {
             labels: host.labels.clone(),
             created_at: None,
             cannot_stop: None,
+            node_name: None,
         }
     }
 

@@ -19,6 +19,7 @@ const EVIDENCE: &str = manifest!("rbac/evidence.yaml");
 const HOOKS: &str = manifest!("rbac/hooks.yaml");
 const REBOOT_PODS: &str = manifest!("rbac/reboot-pods.yaml");
 pub const BOOTSTRAP: &str = manifest!("rbac/bootstrap.yaml");
+pub const CLUSTER_API: &str = manifest!("rbac/cluster-api.yaml");
 pub const CONTROL_PLANE: &str = manifest!("rbac/control-plane.yaml");
 pub const DISCARD_VOLUMES: &str = manifest!("rbac/discard-volumes.yaml");
 pub const K3S: &str = manifest!("rbac/k3s.yaml");

@@ -5,9 +5,9 @@ use std::net::IpAddr;
 
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
-use noderepair_api::NodeSet;
 use noderepair_api::conditions::some_of;
-use noderepair_cloud::{ErrorKind, Machine, Provider, capabilities};
+use noderepair_api::{NodeSet, uuid_in};
+use noderepair_cloud::{ErrorKind, Machine, MachineState, Provider, capabilities};
 use noderepair_fleet::{Fleet, NodeView, Wait, skew};
 use noderepair_provisioning::bootstrap::{Depth, oldest_server};
 use noderepair_provisioning::{Failure, Machines, matching};
@@ -135,7 +135,7 @@ async fn map_nodes<'a>(
         .map(|node| async move {
             let spec = set.spec.provider.as_ref();
             let mut id = spec
-                .map(|spec| capabilities(spec).machine_id(&node.name, &node.provider_id))
+                .map(|spec| capabilities(spec).machine_id(&node.target()))
                 .unwrap_or_default();
             if node.awaits_match() && id == node.provider_id {
                 let named = match provider.named(&node.name).await {
@@ -178,6 +178,16 @@ async fn map_nodes<'a>(
                 report.obstacle(&subject, &failure.wait);
                 return Vec::new();
             }
+            Some(Ok(Some(Machine {
+                node_name: Some(other),
+                ..
+            }))) if other != *name => {
+                format!("names the machine {id}, which is that of node {other}")
+            }
+            // A repair would take it for fenced while it runs.
+            Some(Ok(Some(machine))) if machine.state == MachineState::Off && node.is_ready() => {
+                format!("is Ready, but the provider says that its machine {id} is off")
+            }
             Some(Ok(Some(machine))) => {
                 if let Some(why_not) = unverified(node, &machine) {
                     report.warn(format!("Node {name} names the machine {id}, but {why_not}. Make sure that it is the right one."));
@@ -199,6 +209,9 @@ async fn map_nodes<'a>(
 
 /// A wrong providerID would have a repair power off somebody else's machine.
 fn unverified(node: &NodeView, machine: &Machine) -> Option<String> {
+    if machine.node_name.is_some() || uuid_in(&machine.provider_id).is_some() {
+        return None;
+    }
     let (name, addresses) = (&machine.name, &machine.addresses);
     let own = node.addresses.iter().filter_map(|it| it.parse().ok());
     let own: Vec<IpAddr> = own.collect();
@@ -215,7 +228,6 @@ fn unverified(node: &NodeView, machine: &Machine) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use noderepair_cloud::MachineState;
 
     use super::super::Level;
     use super::*;
@@ -250,6 +262,7 @@ mod tests {
                 labels: Default::default(),
                 created_at: None,
                 cannot_stop: None,
+                node_name: None,
             };
             unverified(&node, &machine).is_some()
         };

@@ -157,6 +157,16 @@ fn needs(
             grants::evidence(own)?,
         ),
         (has_longhorn, "Longhorn", longhorn),
+        (
+            any(|spec| {
+                spec.provider
+                    .iter()
+                    .flat_map(|it| &it.cluster_api)
+                    .any(|it| it.secret_ref.is_none())
+            }),
+            "Cluster API",
+            grants::read(grants::CLUSTER_API)?,
+        ),
     ];
     for namespace in rook {
         let mut ceph = grants::ceph(namespace)?;

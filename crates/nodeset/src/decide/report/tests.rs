@@ -186,6 +186,7 @@ fn status_stays_small_with_5000_nodes_and_every_list_overflowing() {
         labels: Default::default(),
         created_at: None,
         cannot_stop: None,
+        node_name: None,
     };
     let facts = Facts {
         repairs: Some(Ok(Vec::new())),

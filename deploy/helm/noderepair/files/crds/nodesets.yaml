@@ -592,7 +592,10 @@ spec:
                           - message: "steps must end at Replace or Remove: no node is left for a later step"
                             rule: self.all(step, !(step in ['Replace', 'Remove']) || step == self[size(self) - 1])
                         type:
-                          description: The Node condition's type, such as RebootRequired.
+                          description: >-
+                            The Node condition's type, such as RebootRequired. On AWS, the types
+                            ScheduledReboot, ScheduledHostMaintenance and ScheduledRetirement stand for EC2's scheduled
+                            events.
                           maxLength: 316
                           minLength: 1
                           type: string
@@ -726,6 +729,58 @@ spec:
                         type: object
                     required:
                     - region
+                    type: object
+                  clusterApi:
+                    description: Cluster API, for Nodes whose providerID is that of a Machine.
+                    properties:
+                      clusterName:
+                        description: >-
+                          The name of the Machines' Cluster. Needed only if two clusters' Machines may
+                          have the same providerID.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      namespace:
+                        description: The Machines' namespace. Without it, every namespace is searched.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      secretRef:
+                        description: >-
+                          A Secret in the operator's namespace, whose key `kubeconfig` leads to the
+                          management cluster. Without it, the Machines are in the operator's own cluster.
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    type: object
+                  fenceAgent:
+                    description: >-
+                      ClusterLabs' fence agents, as for IPMI. Power only; machines are found by their
+                      Node's name.
+                    properties:
+                      secretRef:
+                        description: >-
+                          A Secret in the operator's namespace, whose key `agents.yaml` gives each node's
+                          agent and its options.
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    required:
+                    - secretRef
                     type: object
                   hetzner:
                     description: Hetzner Cloud, for Nodes whose providerID is `hcloud://<server ID>`.
@@ -947,6 +1002,60 @@ spec:
                     x-kubernetes-validations:
                     - message: openstack must set at most one of server, magnum and heat
                       rule: "[has(self.server), has(self.magnum), has(self.heat)].filter(set, set).size() <= 1"
+                  proxmox:
+                    description: Proxmox VE. VMs are found by their Node's system UUID.
+                    properties:
+                      secretRef:
+                        description: >-
+                          A Secret in the operator's namespace, with the keys `endpoint` (one URL, or
+                          several with commas between them), `token` (`user@realm!name=secret`) and,
+                          optionally, `ca.crt`.
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      server:
+                        description: >-
+                          The VMs to launch. Without it, VMs are rebooted and fenced, but never created
+                          or deleted.
+                        properties:
+                          isoStorage:
+                            description: "The storage for the ISO image that holds the user data until the node has joined. Default: `local`."
+                            maxLength: 100
+                            pattern: ^[A-Za-z][-A-Za-z0-9_.]*$
+                            type: string
+                          pool:
+                            description: The resource pool to put the VM in.
+                            maxLength: 200
+                            pattern: ^[-A-Za-z0-9_./]+$
+                            type: string
+                          storage:
+                            description: >-
+                              The storage for the disks of a full clone. Without it, the clone is a linked
+                              one.
+                            maxLength: 100
+                            pattern: ^[A-Za-z][-A-Za-z0-9_.]*$
+                            type: string
+                          template:
+                            description: >-
+                              The template to clone, by name or VM ID. Of several with one name, that on the
+                              new VM's host is preferred.
+                            maxLength: 255
+                            minLength: 1
+                            minimum: 1.0
+                            x-kubernetes-int-or-string: true
+                        required:
+                        - template
+                        type: object
+                    required:
+                    - secretRef
+                    type: object
                   redfish:
                     description: >-
                       Bare metal with Redfish BMCs. Power only; machines are found by their Node's
@@ -1001,8 +1110,8 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-validations:
-                - message: "provider must set exactly one of: aws, hetzner, openstack, redfish, webhook"
-                  rule: "[has(self.aws), has(self.hetzner), has(self.openstack), has(self.redfish), has(self.webhook)].exists_one(set, set)"
+                - message: "provider must set exactly one of: aws, clusterApi, fenceAgent, hetzner, openstack, proxmox, redfish, webhook"
+                  rule: "[has(self.aws), has(self.clusterApi), has(self.fenceAgent), has(self.hetzner), has(self.openstack), has(self.proxmox), has(self.redfish), has(self.webhook)].exists_one(set, set)"
               repair:
                 default:
                   drain:
@@ -1478,7 +1587,7 @@ spec:
             - message: >-
                 replicas needs a provider that launches single machines, with its server
                 settings; a group provider owns the size itself
-              rule: "!has(self.replicas) || (has(self.provider) && (has(self.provider.hetzner) && has(self.provider.hetzner.server) || has(self.provider.openstack) && has(self.provider.openstack.server) || has(self.provider.webhook) && has(self.provider.webhook.server)))"
+              rule: "!has(self.replicas) || (has(self.provider) && (has(self.provider.hetzner) && has(self.provider.hetzner.server) || has(self.provider.openstack) && has(self.provider.openstack.server) || has(self.provider.proxmox) && has(self.provider.proxmox.server) || has(self.provider.webhook) && has(self.provider.webhook.server)))"
             - message: >-
                 rollout.strategy Rolling needs template, and a provider that launches single
                 machines
@@ -1486,7 +1595,8 @@ spec:
                 self.rollout.strategy == 'None' || (has(self.template) && has(self.provider) &&
                 (has(self.provider.hetzner) && has(self.provider.hetzner.server) ||
                 has(self.provider.openstack) && has(self.provider.openstack.server) ||
-                has(self.provider.webhook) && has(self.provider.webhook.server)))
+                has(self.provider.proxmox) && has(self.provider.proxmox.server) || has(self.provider.webhook) &&
+                has(self.provider.webhook.server)))
             - message: >-
                 template.labels must hold every label of selector.matchLabels, or new nodes
                 would not belong to the set
@@ -1496,9 +1606,9 @@ spec:
                 belong to the set
               rule: "!has(self.template) || !has(self.selector.matchExpressions) || self.selector.matchExpressions.all(it, (it.operator in ['In', 'Exists']) == (has(self.template.labels) && it.key in self.template.labels && (!has(it.values) || size(it.values) == 0 || self.template.labels[it.key] in it.values)))"
             - message: >-
-                cleanup.keepFailedFor does not work with Magnum or Heat, which launch a
-                successor only after the deletion
-              rule: "!has(self.cleanup.keepFailedFor) || duration(self.cleanup.keepFailedFor) == duration('0s') || !has(self.provider) || !has(self.provider.openstack) || !(has(self.provider.openstack.magnum) || has(self.provider.openstack.heat))"
+                cleanup.keepFailedFor does not work with Magnum, Heat or Cluster API, which
+                launch a successor only after the deletion
+              rule: "!has(self.cleanup.keepFailedFor) || duration(self.cleanup.keepFailedFor) == duration('0s') || !has(self.provider) || !(has(self.provider.clusterApi) || has(self.provider.openstack) && (has(self.provider.openstack.magnum) || has(self.provider.openstack.heat)))"
           status:
             default:
               observedGeneration: -1
@@ -1752,6 +1862,9 @@ spec:
                     hasJoinToken:
                       description: Whether a join token for the machine may still exist.
                       type: boolean
+                    hasUserData:
+                      description: Whether the provider may still keep the machine's user data.
+                      type: boolean
                     joinedAt:
                       description: When the Node had been healthy for `stableFor`.
                       format: date-time
@@ -1992,8 +2105,8 @@ spec:
                       type: string
                     fenceFirst:
                       description: >-
-                        Whether a retirement powers the machine off before it removes that member, as
-                        k3s needs.
+                        Whether a retirement powers the machine off before that member is looked at, as
+                        k3s and Cluster API need.
                       type: boolean
                     formerNames:
                       description: The names of the machine's earlier Nodes, under which it may still hold data.
@@ -2092,6 +2205,9 @@ spec:
                       type: string
                     region:
                       description: The Node's `topology.kubernetes.io/region` label.
+                      type: string
+                    systemUUID:
+                      description: The Node's system UUID, unless its providerID is a cloud's.
                       type: string
                     zone:
                       description: The Node's `topology.kubernetes.io/zone` label.
