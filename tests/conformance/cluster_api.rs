@@ -1,9 +1,9 @@
-//! Cluster API, on one real API server that every trial shares. Each has a namespace and a proxy.
+//! Cluster API, on one real API server that every trial shares. Each has a namespace and a proxy to itself.
 
 #![allow(clippy::expect_used, reason = "a static cannot return an error")]
 
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -35,6 +35,8 @@ static SANDBOX: LazyLock<Sandbox> = LazyLock::new(|| {
     started.expect("an API server")
 });
 static TRIALS: AtomicUsize = AtomicUsize::new(0);
+/// The namespaces of trials that changed nothing, for the next to use.
+static UNTOUCHED: Mutex<Vec<(ClusterApi, String)>> = Mutex::new(Vec::new());
 
 /// A runtime cannot be entered from the thread of another.
 fn block_on<T: Send>(work: impl AsyncFnOnce() -> Result<T> + Send) -> Result<T> {
@@ -48,21 +50,34 @@ pub struct Machines {
     proxy: Proxy,
     kubeconfig: String,
     controllers: JoinHandle<()>,
+    is_patched: bool,
 }
 
 impl Drop for Machines {
     fn drop(&mut self) {
         self.controllers.abort();
+        if !self.is_patched && self.proxy.calls("WRITE").is_empty() {
+            UNTOUCHED
+                .lock()
+                .expect("no panic")
+                .push((self.model.clone(), self.namespace.clone()));
+        }
     }
 }
 
 impl Fixture for Machines {
     fn start() -> Result<Self> {
-        let (sandbox, namespace) = (
-            &*SANDBOX,
-            format!("trial-{}", TRIALS.fetch_add(1, Ordering::Relaxed)),
-        );
-        let model = block_on(async || ClusterApi::alone(sandbox, VERSION, &namespace, 3).await)?;
+        let (sandbox, untouched) = (&*SANDBOX, UNTOUCHED.lock().expect("no panic").pop());
+        let (model, namespace) = match untouched {
+            Some(untouched) => untouched,
+            None => {
+                let namespace = format!("trial-{}", TRIALS.fetch_add(1, Ordering::Relaxed));
+                (
+                    block_on(async || ClusterApi::alone(sandbox, VERSION, &namespace, 3).await)?,
+                    namespace,
+                )
+            }
+        };
         let (proxy, kubeconfig) = sandbox.add_proxy()?;
         let (watched, controlled) = (proxy.clone(), model.clone());
         // Most trials change nothing, and need not load the API server.
@@ -78,6 +93,7 @@ impl Fixture for Machines {
             proxy,
             kubeconfig,
             controllers,
+            is_patched: false,
         })
     }
 
@@ -129,7 +145,8 @@ impl Fixture for Machines {
 }
 
 impl Machines {
-    fn patch(&self, kind: &str, name: &str, patch: Value) -> Result<()> {
+    fn patch(&mut self, kind: &str, name: &str, patch: Value) -> Result<()> {
+        self.is_patched = true;
         block_on(async || {
             SANDBOX
                 .patch(kind, &format!("{}/{name}", self.namespace), patch)
@@ -165,7 +182,7 @@ async fn a_group_that_cluster_api_is_at_work_on_is_busy_and_is_not_shrunk() -> R
             json!({"spec": {"paused": true}}),
         ),
     ] {
-        let machines = Machines::start()?;
+        let mut machines = Machines::start()?;
         let (provider, (id, _)) = (machines.connect()?, machines.machines().remove(2));
         let Lifecycle::Group(grouper) = provider.lifecycle() else {
             bail!("no groups")
@@ -190,7 +207,7 @@ async fn a_group_that_cluster_api_is_at_work_on_is_busy_and_is_not_shrunk() -> R
 
 #[tokio::test]
 async fn a_shrink_takes_the_named_machine_and_a_shared_id_names_none() -> Result<()> {
-    let machines = Machines::start()?;
+    let mut machines = Machines::start()?;
     let (provider, all) = (machines.connect()?, machines.machines());
     let Lifecycle::Group(grouper) = provider.lifecycle() else {
         bail!("no groups")
