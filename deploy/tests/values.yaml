@@ -38,3 +38,12 @@ monitoring:
   rules: true
   dashboard: true
   labels: {release: prometheus}
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms: [{matchExpressions: [{key: pool, operator: Exists}]}]
+commonLabels: {owner: sre, team: everyone}
+extraContainers: [{name: webhook, image: registry.example/webhook}]
+extraObjects: [{apiVersion: v1, kind: ConfigMap, metadata: {name: extra}}]
+enabled: true
+global: {cluster: prod}

@@ -127,12 +127,18 @@ async fn helm_installs_upgrades_and_uninstalls() -> Result<()> {
 
         let more = "--set=rbac.bootstrap=true,rbac.ceph=true,monitoring.dashboard=true";
         let own_flag = "--set-json=extraArgs=[\"--history-age=1h\"]";
-        helm(sb, &["upgrade", "noderepair", &chart, more, own_flag]).await?;
+        let extras = r#"--set-json={"global": {}, "commonLabels": {"team": "sre"}, "extraContainers": [{"name": "hook", "image": "i"}],
+            "affinity": {"nodeAffinity": {}}, "extraObjects": [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "extra"}}]}"#;
+        helm(sb, &["upgrade", "noderepair", &chart, more, own_flag, extras]).await?;
         let deployment = sb.get("deployment", "noderepair/noderepair").await?;
         let args = deployment["spec"]["template"]["spec"]["containers"][0]["args"].to_string();
         assert!(args.ends_with(r#""--history-age=1h"]"#), "{args}");
         assert!(args.contains("--history-count=500"), "{args}");
-        sb.get("role", "kube-system/noderepair-bootstrap").await?;
+        let pod = &deployment["spec"]["template"]["spec"];
+        assert!(pod["containers"][1]["name"] == "hook" && pod["affinity"]["podAntiAffinity"].is_object(), "{pod}");
+        let role = sb.get("role", "kube-system/noderepair-bootstrap").await?;
+        assert_eq!(role["metadata"]["labels"]["team"], "sre");
+        sb.get("configmap", "noderepair/extra").await?;
 
         helm(sb, &["uninstall", "noderepair"]).await?;
         let kept = "crd/nodesets.noderepair.dev crd/noderepairs.noderepair.dev \

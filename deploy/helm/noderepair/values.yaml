@@ -57,6 +57,12 @@ extraArgs: []
 extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
+# Beside the operator, such as the service of the webhook provider.
+extraContainers: []
+# Installed as they are, such as NodeSets or an ExternalSecret.
+extraObjects: []
+# On the objects that the chart makes and on the operator's pods, but not on the CRDs.
+commonLabels: {}
 
 # Enough for 5,000 nodes; see docs/performance.md.
 resources:
@@ -70,6 +76,8 @@ dnsPolicy: ClusterFirst
 priorityClassName: system-cluster-critical
 podAnnotations: {}
 podLabels: {}
+# Added to the rule that keeps the replicas apart. A podAntiAffinity takes its place.
+affinity: {}
 nodeSelector:
   kubernetes.io/os: linux
 tolerations:

@@ -21,7 +21,7 @@ subjects:
   - {kind: ServiceAccount, name: noderepair, namespace: {{ .root.Release.Namespace | quote }}}
 {{- end }}
 
-{{/* From name and, optionally, namespace and labels. */}}
+{{/* From root, name and, optionally, namespace and labels. */}}
 {{- define "noderepair.metadata" -}}
 metadata:
   name: {{ .name }}
@@ -29,10 +29,30 @@ metadata:
   namespace: {{ quote . }}
   {{- end }}
   labels:
-    {{ include "noderepair.label" . }}
-    {{- with .labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+    {{- include "noderepair.labels" . | nindent 4 }}
+{{- end }}
+
+{{/* From root and, optionally, labels. The label that selectors use cannot be replaced. */}}
+{{- define "noderepair.labels" -}}
+{{- $own := include "noderepair.label" . | fromYaml }}
+{{- merge $own (.labels | default dict) (.root.Values.commonLabels | default dict) | toYaml }}
+{{- end }}
+
+{{/* Keeps the replicas on different nodes, and in different zones where it can. */}}
+{{- define "noderepair.affinity" -}}
+podAntiAffinity:
+  requiredDuringSchedulingIgnoredDuringExecution:
+    - topologyKey: kubernetes.io/hostname
+      labelSelector:
+        matchLabels:
+          {{ include "noderepair.label" . }}
+  preferredDuringSchedulingIgnoredDuringExecution:
+    - weight: 100
+      podAffinityTerm:
+        topologyKey: topology.kubernetes.io/zone
+        labelSelector:
+          matchLabels:
+            {{ include "noderepair.label" . }}
 {{- end }}
 
 {{- define "noderepair.image" -}}
@@ -59,5 +79,5 @@ imagePullPolicy: {{ .pullPolicy }}
 ---
 apiVersion: v1
 kind: Namespace
-{{ include "noderepair.metadata" (dict "name" (quote $name) "labels" (dict "pod-security.kubernetes.io/enforce" "privileged")) }}
+{{ include "noderepair.metadata" (dict "root" $ "name" (quote $name) "labels" (dict "pod-security.kubernetes.io/enforce" "privileged")) }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- $meta := dict "name" "noderepair" "namespace" .Release.Namespace "labels" .Values.monitoring.labels }}
+{{- $meta := dict "root" $ "name" "noderepair" "namespace" .Release.Namespace "labels" .Values.monitoring.labels }}
 {{- if .Values.monitoring.podMonitor }}
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -24,7 +24,7 @@ spec:
 ---
 apiVersion: v1
 kind: ConfigMap
-{{ include "noderepair.metadata" (dict "name" "noderepair-dashboard" "namespace" .Release.Namespace "labels" $labels) }}
+{{ include "noderepair.metadata" (dict "root" $ "name" "noderepair-dashboard" "namespace" .Release.Namespace "labels" $labels) }}
 data:
   noderepair.json: {{ .Files.Get "files/dashboard.json" | quote }}
 {{- end }}

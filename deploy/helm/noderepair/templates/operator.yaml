@@ -1,6 +1,6 @@
 apiVersion: apps/v1
 kind: Deployment
-{{ include "noderepair.metadata" (dict "name" "noderepair" "namespace" .Release.Namespace) }}
+{{ include "noderepair.metadata" (dict "root" $ "name" "noderepair" "namespace" .Release.Namespace) }}
 spec:
   replicas: {{ .Values.replicas }}
   # No surge: a cluster may have no spare node for a third replica.
@@ -12,10 +12,7 @@ spec:
   template:
     metadata:
       labels:
-        {{ include "noderepair.label" . }}
-        {{- with .Values.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+        {{- include "noderepair.labels" (dict "root" $ "labels" .Values.podLabels) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -29,19 +26,13 @@ spec:
       {{- end }}
       {{- end }}
       affinity:
-        podAntiAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            - topologyKey: kubernetes.io/hostname
-              labelSelector:
-                matchLabels:
-                  {{ include "noderepair.label" . }}
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: topology.kubernetes.io/zone
-                labelSelector:
-                  matchLabels:
-                    {{ include "noderepair.label" . }}
+        {{- $affinity := .Values.affinity | default dict }}
+        {{- if not (hasKey $affinity "podAntiAffinity") }}
+        {{- include "noderepair.affinity" . | nindent 8 }}
+        {{- end }}
+        {{- with $affinity }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -98,6 +89,9 @@ spec:
           volumeMounts:
             {{- toYaml . | nindent 12 }}
           {{- end }}
+        {{- with .Values.extraContainers }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       {{- with .Values.extraVolumes }}
       volumes:
         {{- toYaml . | nindent 8 }}
@@ -105,7 +99,7 @@ spec:
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
-{{ include "noderepair.metadata" (dict "name" "noderepair" "namespace" .Release.Namespace) }}
+{{ include "noderepair.metadata" (dict "root" $ "name" "noderepair" "namespace" .Release.Namespace) }}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow

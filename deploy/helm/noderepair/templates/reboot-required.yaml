@@ -7,12 +7,12 @@
 ---
 apiVersion: v1
 kind: ServiceAccount
-{{ include "noderepair.metadata" (dict "name" $name "namespace" $namespace) }}
+{{ include "noderepair.metadata" (dict "root" $ "name" $name "namespace" $namespace) }}
 ---
 # RBAC cannot narrow a right to a pod's own node, so this does.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-{{ include "noderepair.metadata" (dict "name" $name) }}
+{{ include "noderepair.metadata" (dict "root" $ "name" $name) }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -39,27 +39,27 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-{{ include "noderepair.metadata" (dict "name" $name) }}
+{{ include "noderepair.metadata" (dict "root" $ "name" $name) }}
 spec:
   policyName: {{ $name }}
   validationActions: [Deny]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-{{ include "noderepair.metadata" (dict "name" $name) }}
+{{ include "noderepair.metadata" (dict "root" $ "name" $name) }}
 rules:
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-{{ include "noderepair.metadata" (dict "name" $name) }}
+{{ include "noderepair.metadata" (dict "root" $ "name" $name) }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote $namespace }}}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
-{{ include "noderepair.metadata" (dict "name" $name "namespace" $namespace) }}
+{{ include "noderepair.metadata" (dict "root" $ "name" $name "namespace" $namespace) }}
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: {{ $name }}}

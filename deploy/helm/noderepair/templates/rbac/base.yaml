@@ -1,6 +1,6 @@
 apiVersion: v1
 kind: ServiceAccount
-{{ include "noderepair.metadata" (dict "name" "noderepair" "namespace" .Release.Namespace) }}
+{{ include "noderepair.metadata" (dict "root" $ "name" "noderepair" "namespace" .Release.Namespace) }}
   {{- with .Values.serviceAccount.annotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
