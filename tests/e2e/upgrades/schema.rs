@@ -20,9 +20,27 @@ const CONSTRAINTS: [&str; 6] = [
     "x-kubernetes-list-map-keys",
 ];
 /// New rules on old fields that refuse nothing which a release accepted.
-const HARMLESS_RULES: [&str; 1] = [
+const HARMLESS_RULES: [&str; 5] = [
     // `limits.minReady`, whose counts keep their bounds.
     "type(self) == int ? (self >= 0 && self <= 1000000) : self.matches('^(100|[0-9]?[0-9])%$')",
+    // The released rules, with more providers to choose from.
+    "!has(self.replicas) || (has(self.provider) && (has(self.provider.hetzner) && \
+     has(self.provider.hetzner.server) || has(self.provider.openstack) && \
+     has(self.provider.openstack.server) || has(self.provider.proxmox) && \
+     has(self.provider.proxmox.server) || has(self.provider.webhook) && \
+     has(self.provider.webhook.server)))",
+    "self.rollout.strategy == 'None' || (has(self.template) && has(self.provider) && \
+     (has(self.provider.hetzner) && has(self.provider.hetzner.server) || \
+     has(self.provider.openstack) && has(self.provider.openstack.server) || \
+     has(self.provider.proxmox) && has(self.provider.proxmox.server) || \
+     has(self.provider.webhook) && has(self.provider.webhook.server)))",
+    "[has(self.aws), has(self.clusterApi), has(self.fenceAgent), has(self.hetzner), \
+     has(self.openstack), has(self.proxmox), has(self.redfish), \
+     has(self.webhook)].exists_one(set, set)",
+    // No release has the field that this is about.
+    "!has(self.cleanup.keepFailedFor) || duration(self.cleanup.keepFailedFor) == duration('0s') \
+     || !has(self.provider) || !(has(self.provider.clusterApi) || has(self.provider.openstack) && \
+     (has(self.provider.openstack.magnum) || has(self.provider.openstack.heat)))",
 ];
 /// These may be added, but not dropped.
 const ALLOWANCES: [&str; 3] = [
