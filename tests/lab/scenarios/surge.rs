@@ -13,7 +13,7 @@ pub async fn run(lab: &Lab) -> Result<()> {
         anyhow::Ok(lab.get("deployment", "served").await?["metadata"]["generation"].take())
     };
     let before = generation().await?;
-    let spec = json!({"steps": ["Replace"], "drain": {"surge": true}});
+    let spec = json!({"nodeName": node, "steps": ["Replace"], "drain": {"surge": true}});
     let replace = async {
         lab.apply(json!({"apiVersion": "noderepair.dev/v1alpha1", "kind": "NodeRepair", "metadata": {"name": node}, "spec": spec})).await?;
         lab.replaced(&node).await.map(drop)
