@@ -312,7 +312,7 @@ impl Run<'_> {
                 .await?;
         }
         let launched = sb.cloud().launches().pop().map(|launch| launch.machine);
-        let survivor = launched.unwrap_or(self.machine);
+        let survivor = launched.unwrap_or(self.machine.clone());
         if !survivor.is_deleted() {
             // It leaves the set first, or its loss would be an incident.
             let unlabel = json!({"metadata": {"labels": {"pool": null}}});
@@ -320,7 +320,12 @@ impl Run<'_> {
             sb.cloud().delete_server(survivor.name())?;
             sb.delete("node", survivor.name()).await?;
         }
-        Ok(())
+        // An operator that crashed before it recorded that would hold planned work back for the loss.
+        eventually("the set forgets the node", async || {
+            let records = Value::from(sb.list("configmaps").await?).to_string();
+            Ok(!self.scenario.is_planned || !records.contains(&format!(r#"\"{patient}\""#)))
+        })
+        .await
     }
 
     async fn has_member(&self) -> Result<bool> {
