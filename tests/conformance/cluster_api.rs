@@ -17,6 +17,12 @@ use crate::fixture::Fixture;
 
 conformance!(Machines);
 
+/// Apart from the other providers', whose calls would time out while the API server starts.
+#[tokio::test]
+async fn a_reply_that_is_slow_or_endless_is_given_up() -> Result<()> {
+    crate::cases::gives_up_on_a_slow_or_endless_reply::<Machines>().await
+}
+
 const VERSION: &str = "v1beta2";
 
 /// The sandbox's watchdog ends its processes when this one ends.

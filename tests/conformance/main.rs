@@ -73,7 +73,6 @@ async fn a_reply_that_is_slow_or_endless_is_given_up() -> anyhow::Result<()> {
         case::<hetzner::Hetzner>(),
         case::<openstack::Project<{ openstack::NOVA }>>(),
         case::<proxmox::Cluster>(),
-        case::<cluster_api::Machines>(),
         case::<redfish::Chassis>(),
         case::<webhook::Service>(),
     )
