@@ -25,8 +25,10 @@ async fn a_reply_that_is_slow_or_endless_is_given_up() -> Result<()> {
 
 const VERSION: &str = "v1beta2";
 
-/// The sandbox's watchdog ends its processes when this one ends.
+/// Every use of the sandbox's client runs here. A pooled connection is driven by the runtime that opened
+/// it, and a test's own runtime stands still during `block_on` and ends with the test.
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("a runtime"));
+/// Its watchdog ends its processes when this one ends.
 static SANDBOX: LazyLock<Sandbox> = LazyLock::new(|| {
     let started = block_on(async || {
         let sandbox = Sandbox::builder()
@@ -86,8 +88,8 @@ impl Fixture for Machines {
         };
         let (proxy, kubeconfig) = sandbox.add_proxy()?;
         let (watched, controlled) = (proxy.clone(), model.clone());
-        // Most trials change nothing, and need not load the API server.
-        let controllers = tokio::spawn(async move {
+        let controllers = RUNTIME.spawn(async move {
+            // Most trials change nothing, and need not load the API server.
             while watched.calls("WRITE").is_empty() {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
