@@ -10,6 +10,8 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use crate::control_plane::api_server::ApiServer;
+use crate::control_plane::pool::Pooled;
 use crate::control_plane::topology::Topology;
 use crate::control_plane::{ControlPlane, crypto_provider};
 use crate::hetzner::Cloud;
@@ -38,6 +40,7 @@ pub struct Builder {
     operator_args: Vec<String>,
     node_grace: Duration,
     version: Option<String>,
+    fresh: bool,
 }
 
 impl Sandbox {
@@ -57,6 +60,7 @@ impl Sandbox {
             operator_args: Vec::new(),
             node_grace: Duration::from_secs(4),
             version: None,
+            fresh: false,
         }
     }
 }
@@ -164,33 +168,78 @@ impl Builder {
         Self { node_grace, ..self }
     }
 
+    /// Starts a new API server even for [`Builder::run`], as a measurement needs.
+    pub fn fresh(self) -> Self {
+        Self {
+            fresh: true,
+            ..self
+        }
+    }
+
     /// Starts the sandbox and runs a test in it. If the test fails or panics, prints
-    /// [`Sandbox::diagnostics`].
+    /// [`Sandbox::diagnostics`]. With the CRDs and no control-plane machine, the API server may be
+    /// that of an earlier test, emptied.
     pub async fn run(self, test: impl AsyncFnOnce(&Sandbox) -> Result<()>) -> Result<()> {
-        let sandbox = self.start().await?;
+        let is_pooled = self.crds && self.topology.founders == 0 && !self.fresh;
+        let (sandbox, pooled) = if is_pooled {
+            let pooled = match Pooled::take() {
+                Some(pooled) => pooled,
+                None => Pooled::new(self.start_api_server().await?).await?,
+            };
+            let supervisor = Arc::new(Supervisor::start()?);
+            (
+                self.start_on(pooled.server.clone(), supervisor).await?,
+                Some(pooled),
+            )
+        } else {
+            (self.start().await?, None)
+        };
         let outcome = AssertUnwindSafe(test(&sandbox)).catch_unwind().await;
         if !matches!(outcome, Ok(Ok(()))) {
             eprintln!("{}", sandbox.diagnostics().await);
+        } else if let Some(pooled) = pooled {
+            drop(sandbox);
+            pooled.give_back().await;
         }
         outcome.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     /// Starts the sandbox, and returns once its nodes take pods and its operator is ready.
     pub async fn start(self) -> Result<Sandbox> {
-        ensure!(
-            self.node_grace >= Duration::from_secs(1),
-            "node_grace must be at least a second"
-        );
+        let server = self.start_api_server().await?;
+        let supervisor = server.supervisor.clone();
+        self.start_on(server, supervisor).await
+    }
+
+    /// Also installs what is the same in every sandbox.
+    async fn start_api_server(&self) -> Result<Arc<ApiServer>> {
         let _already_installed = crypto_provider().install_default();
         if self.operator {
             binary::locate().await?;
         }
-        let sandbox = self.start_cluster().await?;
-        if self.crds {
-            sandbox.install_crds().await?;
+        let programs = programs::locate().await?;
+        let mut network = Network::claim()?;
+        if self.topology.ipv6_node.is_some() {
+            network.claim_ipv6().await?;
         }
+        let _turn = STARTUPS.acquire().await?;
+        let server = ApiServer::start(&programs, network, &self.topology).await?;
+        let objects = Objects::new(server.admin()?);
+        objects.apply(operator::prerequisites()).await?;
+        if self.crds {
+            objects.install_crds().await?;
+        }
+        Ok(Arc::new(server))
+    }
+
+    async fn start_on(
+        self,
+        server: Arc<ApiServer>,
+        supervisor: Arc<Supervisor>,
+    ) -> Result<Sandbox> {
+        let sandbox = self.start_cluster(server, supervisor).await?;
         // The founders come first, since their members already run on the first addresses.
-        let founders = self.topology.founding_nodes(sandbox.network.host());
+        let founders = self.topology.founding_nodes(sandbox.host());
         let mut nodes = [founders, self.nodes].concat();
         for node in nodes.iter_mut().filter(|node| node.version.is_none()) {
             node.version.clone_from(&self.version);
@@ -207,25 +256,26 @@ impl Builder {
         Ok(sandbox)
     }
 
-    async fn start_cluster(&self) -> Result<Sandbox> {
-        let programs = programs::locate().await?;
-        let mut network = Network::claim()?;
-        if self.topology.ipv6_node.is_some() {
-            network.claim_ipv6().await?;
-        }
-        let _turn = STARTUPS.acquire().await?;
-        let host = network.host();
-        let supervisor = Arc::new(Supervisor::start()?);
+    async fn start_cluster(
+        &self,
+        server: Arc<ApiServer>,
+        supervisor: Arc<Supervisor>,
+    ) -> Result<Sandbox> {
+        ensure!(
+            self.node_grace >= Duration::from_secs(1),
+            "node_grace must be at least a second"
+        );
+        let programs = programs::locate().await?.folder;
+        let host = server.network.host();
         let background = Background::start()?;
         let control_plane = ControlPlane::start(
+            server,
             &supervisor,
             &programs,
-            host,
             self.node_grace,
             &self.topology,
             &background.handle,
-        )
-        .await?;
+        )?;
         let objects = Objects::new(control_plane.admin.clone());
         let fleet = Fleet::start(&control_plane, &objects, host, self.node_grace).await?;
         fleet
@@ -233,8 +283,8 @@ impl Builder {
             .store(self.k3s_provider_ids, Ordering::Relaxed);
         let cloud = Cloud::start(fleet.clone(), host, &background.handle)?;
         objects.apply(control_plane.cluster_info()?).await?;
-        objects.apply(operator::prerequisites(&cloud)).await?;
-        let (endpoint, etcd) = (&control_plane.endpoint, &control_plane.etcd);
+        objects.apply(operator::credentials(&cloud)).await?;
+        let (endpoint, etcd) = (&control_plane.endpoint, &control_plane.api_server.etcd);
         objects
             .apply(control_plane.installation.objects(endpoint, etcd, host)?)
             .await?;
@@ -248,7 +298,6 @@ impl Builder {
             control_plane,
             programs,
             supervisor,
-            network,
         })
     }
 }

@@ -1,5 +1,5 @@
 //! A real Kubernetes control plane with simulated machines, an emulated Hetzner Cloud and the real
-//! operator, all on loopback and without root. Each test starts its own.
+//! operator, all on loopback and without root. Each test has one to itself.
 //!
 //! ```ignore
 //! #[tokio::test]
@@ -67,6 +67,7 @@
 //!   user's cache folder. That takes micromamba, mamba or conda, or else Python 3.10 or later.
 //! - `NODEREPAIR_SANDBOX_BIN` names a folder to use instead, holding `etcd`, `kube-apiserver`,
 //!   `kube-controller-manager`, `kube-scheduler` and `kubectl`.
+//! - `NODEREPAIR_SANDBOX_ETCD=3.5` runs Debian 13's etcd in place of 3.4.
 //! - `NODEREPAIR_BIN` names the operator's binary, absolutely or from the workspace root.
 //!   Otherwise cargo builds it.
 //! - `RUST_LOG` is passed on to the operator.

@@ -1,12 +1,14 @@
 //! Reading and writing any kind of object as JSON.
 
 use std::fmt::Display;
+use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use crate::operator::binary;
 use crate::rest::{Rest, tolerate};
 use crate::wait::eventually;
 
@@ -78,6 +80,37 @@ impl Objects {
             self.rest
                 .apply(&format!("{collection}/{name}"), &object)
                 .await?;
+        }
+        Ok(())
+    }
+
+    /// Applies the repository's `crds/`, and waits until the kinds are served.
+    pub async fn install_crds(&self) -> Result<()> {
+        let folder = binary::workspace_root().join("crds");
+        let mut definitions = Vec::new();
+        for entry in
+            fs::read_dir(&folder).with_context(|| format!("reading {}", folder.display()))?
+        {
+            let path = entry?.path();
+            if path
+                .extension()
+                .is_some_and(|extension| extension == "yaml")
+            {
+                definitions.extend(parse(&fs::read_to_string(path)?)?);
+            }
+        }
+        definitions.retain(|object| object["kind"] == "CustomResourceDefinition");
+        for definition in &definitions {
+            self.apply(definition).await?;
+        }
+        for plural in definitions
+            .iter()
+            .filter_map(|it| it["spec"]["names"]["plural"].as_str())
+        {
+            eventually(&format!("{plural} are served"), async || {
+                self.list(plural).await.map(drop)
+            })
+            .await?;
         }
         Ok(())
     }

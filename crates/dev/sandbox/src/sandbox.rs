@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt::Write;
-use std::fs;
+use std::net::Ipv4Addr;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,20 +16,19 @@ use crate::control_plane::etcd::Etcd;
 use crate::gate::Gate;
 use crate::hetzner::Cloud;
 use crate::host::Background;
-use crate::host::network::Network;
 use crate::host::process::Supervisor;
 use crate::machine::Machine;
 use crate::machine::fleet::Fleet;
 use crate::node_spec::NodeSpec;
-use crate::objects::{self, Objects, condition, has_taint};
+use crate::objects::{Objects, condition, has_taint};
 use crate::operator::proxy::Proxy;
 use crate::operator::{Operator, binary};
-use crate::wait::{STARTUP_TIMEOUT, TIMEOUT, eventually, eventually_within};
+use crate::wait::{STARTUP_TIMEOUT, TIMEOUT, eventually_within};
 
 /// A cluster, its cloud and its operator. It dereferences to [`Objects`], for `apply`, `get` and
 /// the like. Dropping it ends its processes and removes its files.
 pub struct Sandbox {
-    // Dropped in this order: clients before servers, and the addresses last.
+    // Dropped in this order: clients before servers.
     pub(crate) operators: Mutex<Vec<Arc<Operator>>>,
     pub(crate) _background: Background,
     pub(crate) objects: Objects,
@@ -38,7 +37,6 @@ pub struct Sandbox {
     pub(crate) control_plane: ControlPlane,
     pub(crate) programs: PathBuf,
     pub(crate) supervisor: Arc<Supervisor>,
-    pub(crate) network: Network,
 }
 
 impl Deref for Sandbox {
@@ -50,6 +48,10 @@ impl Deref for Sandbox {
 }
 
 impl Sandbox {
+    pub(crate) fn host(&self) -> Ipv4Addr {
+        self.control_plane.api_server.network.host()
+    }
+
     /// The emulated Hetzner Cloud.
     pub fn cloud(&self) -> &Cloud {
         &self.cloud
@@ -57,7 +59,7 @@ impl Sandbox {
 
     /// The etcd cluster under the API server.
     pub fn etcd(&self) -> &Arc<Etcd> {
-        &self.control_plane.etcd
+        &self.control_plane.api_server.etcd
     }
 
     /// The latest machine of this name, even if it has been deleted.
@@ -92,7 +94,7 @@ impl Sandbox {
             &self.supervisor,
             &self.control_plane,
             &binary,
-            self.network.host(),
+            self.host(),
             operators.len().try_into()?,
             &args,
         )?);
@@ -102,9 +104,10 @@ impl Sandbox {
 
     /// Prepares an operator that bypasses its proxy, and speaks TLS to the API server as a Pod does.
     pub async fn add_direct_operator(&self, args: &[&str]) -> Result<Arc<Operator>> {
-        let ControlPlane {
-            endpoint, tokens, ..
-        } = &self.control_plane;
+        let (endpoint, tokens) = (
+            &self.control_plane.endpoint,
+            &self.control_plane.api_server.tokens,
+        );
         let direct = kubeconfig(&endpoint.cluster(), &tokens.operator);
         let path = self.supervisor.write("direct.kubeconfig", &direct)?;
         self.add_operator(&[args, &["--kubeconfig", &path]].concat())
@@ -114,14 +117,11 @@ impl Sandbox {
     /// Starts another proxy to the API server, on the current runtime. Also returns a kubeconfig that
     /// leads through it with the operator's rights.
     pub fn add_proxy(&self) -> Result<(Proxy, String)> {
-        let ControlPlane {
-            endpoint, tokens, ..
-        } = &self.control_plane;
-        let proxy = Proxy::start(
-            endpoint,
-            self.network.host(),
-            &tokio::runtime::Handle::current(),
-        )?;
+        let (endpoint, tokens) = (
+            &self.control_plane.endpoint,
+            &self.control_plane.api_server.tokens,
+        );
+        let proxy = Proxy::start(endpoint, self.host(), &tokio::runtime::Handle::current())?;
         let mut cluster = endpoint.cluster();
         cluster["server"] = proxy.url().into();
         Ok((proxy, kubeconfig(&cluster, &tokens.operator)))
@@ -166,45 +166,14 @@ impl Sandbox {
         *self.fleet.shape.lock() = Arc::new(shape);
     }
 
-    /// Applies the repository's `crds/`, and waits until the kinds are served.
-    pub async fn install_crds(&self) -> Result<()> {
-        let folder = binary::workspace_root().join("crds");
-        let mut definitions = Vec::new();
-        for entry in
-            fs::read_dir(&folder).with_context(|| format!("reading {}", folder.display()))?
-        {
-            let path = entry?.path();
-            if path
-                .extension()
-                .is_some_and(|extension| extension == "yaml")
-            {
-                definitions.extend(objects::parse(&fs::read_to_string(path)?)?);
-            }
-        }
-        definitions.retain(|object| object["kind"] == "CustomResourceDefinition");
-        for definition in &definitions {
-            self.apply(definition).await?;
-        }
-        for plural in definitions
-            .iter()
-            .filter_map(|it| it["spec"]["names"]["plural"].as_str())
-        {
-            eventually(&format!("{plural} are served"), async || {
-                self.list(plural).await.map(drop)
-            })
-            .await?;
-        }
-        Ok(())
-    }
-
     /// Kills the API server. For an outage that only the operator sees, use its proxy.
     pub fn stop_api_server(&self) {
-        self.control_plane.stop_api_server();
+        self.control_plane.api_server.stop();
     }
 
     /// Starts the API server again, and waits until it is ready.
     pub async fn start_api_server(&self) -> Result<()> {
-        self.control_plane.start_api_server().await
+        self.control_plane.api_server.restart().await
     }
 
     /// Runs kubectl as an administrator and returns its output. The error holds its stderr.

@@ -70,7 +70,7 @@ impl Aws {
 
     /// The same over these zones. Each new instance goes to the first with the fewest members.
     pub async fn start_in(sandbox: &Sandbox, size: usize, zones: &[&str]) -> Result<Self> {
-        let (rack, host) = (sandbox.cloud.rack(), sandbox.network.host());
+        let (rack, host) = (sandbox.cloud.rack(), sandbox.host());
         let region = Region::new(rack, size, zones, Duration::from_millis(300));
         let aws = Self::serve(region, host, &sandbox._background.handle)?;
         let data: BTreeMap<_, _> = aws.secret().into_iter().collect();

@@ -1,6 +1,7 @@
 //! Who may call the API server, and how they reach it.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -56,7 +57,7 @@ impl Tokens {
 /// The API server's address and the authority that signs its certificate.
 pub struct Endpoint {
     pub address: SocketAddr,
-    pub authority: Authority,
+    pub authority: Arc<Authority>,
     pub runtime: Handle,
 }
 

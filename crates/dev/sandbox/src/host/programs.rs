@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 pub const KUBERNETES_VERSION: &str = "1.34.3";
 const ETCD_VERSION: &str = "3.4.16";
@@ -13,6 +13,7 @@ const HELM_VERSION: &str = "4.2.0";
 const RATTLER: &str = "py-rattler==0.30.0";
 const CHANNEL: &str = "conda-forge";
 const OVERRIDE: &str = "NODEREPAIR_SANDBOX_BIN";
+const ETCD_CHOICE: &str = "NODEREPAIR_SANDBOX_ETCD";
 const REQUIRED: [&str; 5] = [
     "etcd",
     "kube-apiserver",
@@ -21,15 +22,58 @@ const REQUIRED: [&str; 5] = [
     "kubectl",
 ];
 
-/// Returns the folder that holds the programs.
-pub async fn locate() -> Result<PathBuf> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum EtcdVersion {
+    V3_4,
+    V3_5,
+}
+
+#[derive(Clone)]
+pub struct Programs {
+    /// Where the Kubernetes programs are.
+    pub folder: PathBuf,
+    pub etcd: PathBuf,
+    pub etcd_version: EtcdVersion,
+}
+
+pub async fn locate() -> Result<Programs> {
+    tokio::task::spawn_blocking(|| {
+        let folder = kubernetes()?;
+        let (etcd, etcd_version) = match env::var(ETCD_CHOICE).unwrap_or_default().as_str() {
+            "" | "3.4" => (folder.join("etcd"), EtcdVersion::V3_4),
+            "3.5" => (newer_etcd()?, EtcdVersion::V3_5),
+            other => bail!("{ETCD_CHOICE} is {other:?}, and must be 3.4 or 3.5"),
+        };
+        Ok(Programs {
+            folder,
+            etcd,
+            etcd_version,
+        })
+    })
+    .await?
+}
+
+/// conda-forge has nothing after 3.4.
+fn newer_etcd() -> Result<PathBuf> {
+    let install = |_: &Path, prefix: &Path| {
+        run(Command::new("/bin/sh")
+            .args(["-c", include_str!("install-etcd"), "install-etcd"])
+            .arg(prefix))
+    };
+    let prefix = install_once("etcd-3.5", install)
+        .context("unpacking etcd 3.5, which needs Debian's apt")?;
+    Ok(prefix.join("usr/bin/etcd"))
+}
+
+fn kubernetes() -> Result<PathBuf> {
+    let name = format!("kubernetes-{KUBERNETES_VERSION}-etcd-{ETCD_VERSION}-helm-{HELM_VERSION}");
     let folder = match env::var_os(OVERRIDE).filter(|folder| !folder.is_empty()) {
         Some(folder) => std::path::absolute(folder)?,
-        None => tokio::task::spawn_blocking(install_once)
-            .await?
+        None => install_once(&name, install)
             .with_context(|| {
                 format!("installing etcd and Kubernetes (to use your own, set {OVERRIDE})")
-            })?,
+            })?
+            .join("bin"),
     };
     for program in REQUIRED {
         ensure!(
@@ -42,27 +86,23 @@ pub async fn locate() -> Result<PathBuf> {
     Ok(folder)
 }
 
-fn install_once() -> Result<PathBuf> {
+/// Returns the installation's folder in the cache.
+fn install_once(name: &str, install: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<PathBuf> {
     let cache = cache_folder()?;
-    let prefix = cache.join(format!(
-        "kubernetes-{KUBERNETES_VERSION}-etcd-{ETCD_VERSION}-helm-{HELM_VERSION}"
-    ));
+    let prefix = cache.join(name);
     let complete = prefix.join(".complete");
     fs::create_dir_all(&cache).with_context(|| format!("creating {}", cache.display()))?;
     let lock = File::create(cache.join("install.lock"))?;
     lock.lock()?;
     if !complete.exists() {
-        eprintln!(
-            "Installing etcd and Kubernetes from {CHANNEL} into {}",
-            prefix.display()
-        );
+        eprintln!("Installing {}", prefix.display());
         if prefix.exists() {
             fs::remove_dir_all(&prefix).context("removing an unfinished installation")?;
         }
         install(&cache, &prefix)?;
         File::create(complete)?;
     }
-    Ok(prefix.join("bin"))
+    Ok(prefix)
 }
 
 fn install(cache: &Path, prefix: &Path) -> Result<()> {

@@ -33,7 +33,7 @@ impl Fleet {
             host,
             machines: Mutex::default(),
             endpoint: control_plane.endpoint.clone(),
-            etcd: control_plane.etcd.clone(),
+            etcd: control_plane.api_server.etcd.clone(),
             installation: control_plane.installation.clone(),
             fail_next_join: AtomicBool::new(false),
             half_joined_register: AtomicBool::new(false),

@@ -49,7 +49,7 @@ impl Sandbox {
     /// `noderepair/openstack` leads the operator to it.
     pub async fn start_openstack(&self) -> Result<OpenStack> {
         let runtime = &self._background.handle;
-        let cloud = OpenStack::serve(self.cloud.rack(), self.network.host(), runtime)?;
+        let cloud = OpenStack::serve(self.cloud.rack(), self.host(), runtime)?;
         let secret = json!({
             "apiVersion": "v1",
             "kind": "Secret",

@@ -11,7 +11,7 @@ use std::process::ExitStatus;
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::proxy::Proxy;
 use crate::control_plane::ControlPlane;
@@ -51,7 +51,7 @@ impl Operator {
         // With no authority named, every start would read all of the system's.
         let mut cluster = control_plane.endpoint.cluster();
         cluster["server"] = json!(proxy.url());
-        let kubeconfig = kubeconfig(&cluster, &control_plane.tokens.operator);
+        let kubeconfig = kubeconfig(&cluster, &control_plane.api_server.tokens.operator);
         let kubeconfig = supervisor.write(&format!("{name}.kubeconfig"), &kubeconfig)?;
 
         let program = supervisor.folder().join(&name);
@@ -207,17 +207,20 @@ const RIGHTS: [&str; 12] = [
     include_str!("../../../../../deploy/rbac/reboot-pods.yaml"),
 ];
 
-/// The operator's namespace, its rights, and the Secret that leads it to the emulated cloud.
-pub(crate) fn prerequisites(cloud: &Cloud) -> String {
+/// The operator's namespace and its rights.
+pub(crate) fn prerequisites() -> String {
     // The Roles need their namespaces, and the API server makes its own a moment after it starts.
     let namespaces = [NAMESPACE, "kube-node-lease", "rook-ceph"]
         .map(|name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
-    let secret = json!({
+    format!("{}\n{}", list(namespaces), RIGHTS.concat())
+}
+
+/// The Secret that leads the operator to the emulated cloud.
+pub(crate) fn credentials(cloud: &Cloud) -> Value {
+    json!({
         "apiVersion": "v1",
         "kind": "Secret",
         "metadata": {"name": "hcloud", "namespace": NAMESPACE},
         "stringData": {"token": cloud.token(), "endpoint": cloud.endpoint()},
-    });
-    let objects = list(namespaces.into_iter().chain([secret]));
-    format!("{objects}\n{}", RIGHTS.concat())
+    })
 }

@@ -232,7 +232,7 @@ mod tests {
             .await?;
         let (proxy, _) = sandbox.add_proxy()?;
         let mut config = kube::Config::new(proxy.url().parse()?);
-        config.auth_info.token = Some(sandbox.control_plane.tokens.admin.clone().into());
+        config.auth_info.token = Some(sandbox.control_plane.api_server.tokens.admin.clone().into());
         let maps: Api<ConfigMap> = Api::default_namespaced(config.try_into()?);
         let create = async |name: &str| {
             let map = serde_json::from_value(json!({"metadata": {"name": name}}))?;
@@ -281,7 +281,7 @@ mod tests {
                 "{}/api/v1/configmaps?watch=true&resourceVersion=0",
                 proxy.url()
             ))
-            .bearer_auth(&sandbox.control_plane.tokens.admin)
+            .bearer_auth(&sandbox.control_plane.api_server.tokens.admin)
             .header("connection", "Upgrade")
             .header("upgrade", "websocket")
             .header("origin", proxy.url())

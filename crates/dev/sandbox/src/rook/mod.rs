@@ -78,7 +78,7 @@ impl<'a> Rook<'a> {
 
     /// With a real monitor named `a`, a real manager and real OSDs, from the programs on `PATH`.
     pub async fn with_real_ceph(sandbox: &'a Sandbox) -> Result<Self> {
-        let real = RealCeph::start(sandbox.supervisor.clone(), sandbox.network.host()).await?;
+        let real = RealCeph::start(sandbox.supervisor.clone(), sandbox.host()).await?;
         Self::install(sandbox, Ceph::Real(real)).await
     }
 

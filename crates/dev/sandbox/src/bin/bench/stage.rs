@@ -15,6 +15,7 @@ const IMAGES_A_NODE: usize = 50;
 /// A cluster whose kubelets are rarely heard from, and whose nodes never go Unknown by themselves.
 pub fn calm_cluster() -> Builder {
     Sandbox::builder()
+        .fresh()
         .without_operator()
         .node_grace(Duration::from_secs(4 * 3600))
 }

@@ -12,6 +12,7 @@ use super::{Etcd, proxy, url};
 use crate::control_plane::GOGC;
 use crate::host::network::{ETCD_CLIENT_PORT, ETCD_PEER_PORT};
 use crate::host::process::Daemon;
+use crate::host::programs::EtcdVersion;
 
 /// What a member is called, and where it listens.
 #[derive(Clone)]
@@ -108,7 +109,7 @@ impl Etcd {
         }
         let identity = identity.write(&supervisor, &stem)?;
         let (client_url, peer_url) = (url(site.client), url(site.peer));
-        let mut command = supervisor.command(&self.program);
+        let mut command = supervisor.command(&self.programs.etcd);
         command.env("GOGC", GOGC).args([
             format!("--name={}", site.name),
             format!("--data-dir={stem}"),
@@ -120,6 +121,10 @@ impl Etcd {
             format!("--initial-cluster-state={state}"),
         ]);
         command.args(["--unsafe-no-fsync", "--logger=zap"]);
+        if self.programs.etcd_version == EtcdVersion::V3_5 {
+            // As kubeadm sets it.
+            command.arg("--experimental-watch-progress-notify-interval=5s");
+        }
         if site.machine == self.host {
             command.arg("--election-timeout=500");
         } else if site.listen != site.client {

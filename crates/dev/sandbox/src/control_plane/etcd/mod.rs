@@ -2,12 +2,12 @@
 
 mod balancer;
 mod calls;
+mod keys;
 mod member;
 mod proxy;
 mod writer;
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result};
@@ -16,18 +16,20 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 pub use self::calls::EtcdMember;
+pub(crate) use self::keys::Contents;
 pub(crate) use self::member::{Member, Site};
 pub use self::writer::Writer;
 use super::pki::{Authority, Identity};
 use crate::gate::Passage;
 use crate::host::network::ETCD_CLIENT_PORT;
 use crate::host::process::Supervisor;
+use crate::host::programs::Programs;
 
 /// The etcd cluster under the sandbox's API server.
 pub struct Etcd {
     /// Every member that there has been.
     processes: Mutex<Vec<Arc<Member>>>,
-    program: PathBuf,
+    programs: Programs,
     host: Ipv4Addr,
     pub(crate) authority: Authority,
     pub(crate) client_identity: Identity,
@@ -48,7 +50,7 @@ impl Etcd {
     /// machine.
     pub(crate) async fn start(
         supervisor: &Arc<Supervisor>,
-        programs: &Path,
+        programs: &Programs,
         host: Ipv4Addr,
         mut founders: Vec<Site>,
         runtime: &Handle,
@@ -57,7 +59,7 @@ impl Etcd {
         let client_identity = authority.issue("etcd-client", host)?;
         let etcd = Arc::new(Self {
             processes: Mutex::default(),
-            program: programs.join("etcd"),
+            programs: programs.clone(),
             host,
             passage: Passage::default(),
             authority_file: supervisor.write("etcd-ca.crt", &authority.pem())?,
@@ -109,6 +111,10 @@ impl Etcd {
             .iter()
             .find(|it| it.site.machine == machine)
             .cloned()
+    }
+
+    pub(crate) fn has_only_had_one_member(&self) -> bool {
+        self.processes.lock().len() == 1
     }
 
     pub(crate) fn stop(&self) {
