@@ -31,6 +31,7 @@ mod on_call;
 mod openstack;
 mod outages;
 mod policy;
+mod powered_off;
 mod proxmox;
 mod purge;
 mod reboot;

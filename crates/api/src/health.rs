@@ -25,6 +25,11 @@ pub struct HealthPolicy {
     /// Set it to false where another checker, such as medik8s Node Health Check, opens the repairs.
     /// The conditions then only feed the breaker, and say when a node is healthy again.
     pub open_repairs: bool,
+    /// A silent node whose machine the provider shows off or gone waits only this long for its pods to
+    /// be released, and for a Reboot to power it on. Replace and Remove still wait for the condition's
+    /// `for`. Off unless given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub powered_off_for: Option<Duration>,
     /// A Node younger than this is not judged.
     pub new_node_grace: Duration,
     /// A node that is healthy for this long counts as recovered, or as joined.
@@ -44,6 +49,7 @@ impl Default for HealthPolicy {
             endpoints: Vec::new(),
             flapping: None,
             open_repairs: true,
+            powered_off_for: None,
             new_node_grace: Duration::minutes(10),
             stable_for: Duration::minutes(1),
         }

@@ -41,6 +41,8 @@ pub const FINALIZERS: [&str; 4] = [
 pub const RECORD: &str = "noderepair.dev/record";
 /// On a NodeRepair that the operator opened: what it saw.
 pub const CAUSE: &str = "noderepair.dev/cause";
+/// On one that it opened early, under `health.poweredOffFor`: when the node's ordinary timer ends.
+pub const TIMER_ENDS: &str = "noderepair.dev/timer-ends";
 /// On a set's NodeRepairs, and on the machines and Nodes that it launched.
 pub const NODE_SET: &str = "noderepair.dev/node-set";
 
@@ -78,6 +80,10 @@ pub const DO_NOT_DISRUPT_BY: &str = "noderepair.dev/do-not-disrupt-by";
 pub const EXCLUDED_BY: &str = "noderepair.dev/excluded-by";
 /// On a Node: a repair that is being cancelled, and whose late writes must not reach the Node.
 pub const CANCELLED_BY: &str = "noderepair.dev/cancelled-by";
+
+/// On a Node for a moment, so that the watch of Nodes has a change to deliver. It has a prefix of its
+/// own, since any annotation with the usual one wakes the Node's repairs.
+pub const CACHE_SYNC: &str = "cache.noderepair.dev/sync";
 
 /// The Node condition that the optional DaemonSet reports.
 pub const REBOOT_REQUIRED: &str = "RebootRequired";

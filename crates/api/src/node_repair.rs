@@ -188,6 +188,11 @@ impl NodeRepair {
         self.annotation(keys::CAUSE)
     }
 
+    /// When the node's health timer ends, if the repair was opened before that.
+    pub fn timer_ends_at(&self) -> Option<crate::Time> {
+        self.annotation(keys::TIMER_ENDS)?.parse().ok()
+    }
+
     pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
     }

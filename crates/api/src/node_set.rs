@@ -63,6 +63,9 @@ use crate::{
     "rule": "!has(self.cleanup.keepFailedFor) || duration(self.cleanup.keepFailedFor) == duration('0s') || !has(self.provider) \
         || !(has(self.provider.clusterApi) || has(self.provider.openstack) && (has(self.provider.openstack.magnum) || has(self.provider.openstack.heat)))",
     "message": "cleanup.keepFailedFor does not work with Magnum, Heat or Cluster API, which launch a successor only after the deletion",
+}, {
+    "rule": "!has(self.health.poweredOffFor) || has(self.provider)",
+    "message": "health.poweredOffFor needs a provider, which is what shows a machine off",
 }]))]
 pub struct NodeSetSpec {
     /// The nodes of this set. Existing nodes are adopted as they are. A node that two sets select

@@ -60,6 +60,8 @@ pub struct MachineProgress {
     pub fenced_at: Option<Time>,
     /// When the node's pods had been deleted, for their controllers to start them elsewhere.
     pub released_at: Option<Time>,
+    /// When they had been deleted under `health.poweredOffFor`, as the machine was off or gone already.
+    pub released_early_at: Option<Time>,
     /// The request to restore the machine's power.
     pub power_on: Option<Request>,
     /// The request to delete the machine.

@@ -1,23 +1,27 @@
 //! Checks each verdict against the API server, and opens the repair.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow::Break;
 use std::sync::Arc;
 
+use futures::future::join_all;
 use kube::ResourceExt;
-use noderepair_api::{NodeRepair, NodeSet, Reason};
+use noderepair_api::{NodeRepair, NodeSet, Reason, keys};
 use noderepair_fleet::{NodeView, Wait};
+use noderepair_provisioning::Machines;
 use noderepair_runtime::{
     ApiError, Change, Cluster, Controller, Decision, Expires, Fact, Flow, Lifetime, Next, Queue,
-    Reconciler, known, reconcile,
+    Reconciler, again, known, reconcile,
 };
+use parking_lot::Mutex;
 
-use crate::decide::{Verdict, decide};
+use crate::decide::{Silent, Verdict, decide};
+use crate::powered_off::{self, Asked};
 
 /// The set is judged again after this many, as the breaker may have opened meanwhile.
 const OPENED_AT_ONCE: usize = 20;
 
-pub fn controller(cluster: Arc<Cluster>) -> Controller<NodeSet> {
+pub fn controller(cluster: Arc<Cluster>, machines: Arc<Machines>) -> Controller<NodeSet> {
     let queue = Queue::default();
     let waker = queue.waker();
     cluster.listen(move |cluster, change| match change {
@@ -30,33 +34,50 @@ pub fn controller(cluster: Arc<Cluster>) -> Controller<NodeSet> {
             }
         }
     });
-    let (sets, context) = (cluster.sets.clone(), cluster.clone());
-    Controller::new("health", &cluster, queue, sets, move |set| {
-        run(context.clone(), set)
-    })
+    let context = Arc::new(Context {
+        cluster: cluster.clone(),
+        machines,
+        asked: Mutex::default(),
+    });
+    let reconcile = move |set| run(context.clone(), set);
+    Controller::new("health", &cluster, queue, cluster.sets.clone(), reconcile)
 }
 
-async fn run(cluster: Arc<Cluster>, set: Arc<NodeSet>) -> Option<Wait> {
+struct Context {
+    cluster: Arc<Cluster>,
+    machines: Arc<Machines>,
+    asked: Mutex<Asked>,
+}
+
+async fn run(context: Arc<Context>, set: Arc<NodeSet>) -> Option<Wait> {
+    let cluster = &context.cluster;
     if cluster.not_ready_reason().is_some() {
         return None;
     }
     let mut reconciler = HealthReconciler {
-        cluster: &cluster,
+        cluster,
+        context: &context,
         set: &set,
         watching: None,
+        stopped: None,
         tried: BTreeSet::new(),
         must_retry: false,
     };
-    reconcile(&cluster, &mut reconciler)
+    reconcile(cluster, &mut reconciler)
         .await
         .unwrap_or_else(|error| Some(Wait::api_unavailable(error)))
 }
 
-/// Proof that the watch of Nodes is not silent, which would hide the failures that trip the breaker.
 #[derive(PartialEq)]
-struct Watching;
+enum Query {
+    /// Proof that the watch of Nodes is not silent, which would hide the failures that trip the
+    /// breaker. It may write to this Node, which is about to be repaired.
+    Watching(Option<String>),
+    /// Which of these nodes' machines are off or gone.
+    Machines(Vec<String>),
+}
 
-impl Expires for Watching {
+impl Expires for Query {
     fn lifetime(&self) -> Lifetime {
         Lifetime::Other
     }
@@ -64,8 +85,11 @@ impl Expires for Watching {
 
 struct HealthReconciler<'a> {
     cluster: &'a Cluster,
+    context: &'a Context,
     set: &'a NodeSet,
     watching: Fact<()>,
+    /// The nodes whose machines are `off` or `gone`, once the provider has been asked.
+    stopped: Option<BTreeMap<String, &'static str>>,
     /// The nodes that this reconcile has dealt with, whatever came of it.
     tried: BTreeSet<String>,
     must_retry: bool,
@@ -74,10 +98,10 @@ struct HealthReconciler<'a> {
 /// It has no status to store: the repairs that it opens are its record.
 impl Reconciler for HealthReconciler<'_> {
     type Status = ();
-    type Query = Watching;
+    type Query = Query;
     type Action = Vec<NodeRepair>;
 
-    fn decide(&mut self) -> Option<Decision<(), Watching, Vec<NodeRepair>>> {
+    fn decide(&mut self) -> Option<Decision<(), Query, Vec<NodeRepair>>> {
         Some(Decision {
             status: (),
             next: self.next().break_value(),
@@ -94,13 +118,25 @@ impl Reconciler for HealthReconciler<'_> {
         Ok(true)
     }
 
-    async fn read(&mut self, _: &Watching, (): ()) {
-        let confirmed = self.cluster.confirm_watching().await;
-        self.watching = Some(confirmed.map_err(Wait::api_unavailable));
+    async fn read(&mut self, query: &Query, (): ()) {
+        match query {
+            Query::Watching(node) => {
+                let confirmed = self.cluster.confirm_watching(node.as_deref()).await;
+                self.watching = Some(confirmed.map_err(Wait::api_unavailable));
+            }
+            Query::Machines(nodes) => {
+                self.context.asked.lock().note(nodes, self.cluster.now());
+                let answers = join_all(nodes.iter().map(|node| self.ask(node))).await;
+                self.stopped = Some(answers.into_iter().flatten().collect());
+            }
+        }
     }
 
-    fn forget(&mut self, _: &Watching) {
-        self.watching = None;
+    fn forget(&mut self, query: &Query) {
+        match query {
+            Query::Watching(_) => self.watching = None,
+            Query::Machines(_) => self.stopped = Some(BTreeMap::new()),
+        }
     }
 
     async fn act(&mut self, repairs: Vec<NodeRepair>) {
@@ -125,22 +161,59 @@ impl Reconciler for HealthReconciler<'_> {
 }
 
 impl HealthReconciler<'_> {
-    fn next(&self) -> Flow<(), Watching, Vec<NodeRepair>> {
+    fn next(&self) -> Flow<(), Query, Vec<NodeRepair>> {
         let (cluster, set) = (self.cluster, self.set.name_any());
         cluster.review();
         let repairs = cluster.cached_repairs();
-        let Verdict { mut open, next } = decide(&set, &cluster.fleet(), &repairs, cluster.now());
+        let Verdict {
+            mut open,
+            silent,
+            next,
+        } = decide(&set, &cluster.fleet(), &repairs, cluster.now());
+        open.extend(silent.iter().filter_map(|it| self.if_stopped(it)));
         open.retain(|repair| !self.tried.contains(repair.node_name()));
         open.truncate(OPENED_AT_ONCE);
-        if !open.is_empty() {
-            known(self.watching.as_ref(), Watching)?;
+        if let Some(first) = open.first() {
+            let node = (!first.spec.dry_run).then(|| first.node_name().into());
+            known(self.watching.as_ref(), Query::Watching(node))?;
             return Break(Next::Act(open));
         }
-        let wait = Wait::progress(Reason::TimerRunning, "", "").until(next);
+        let (nodes, ask_at) = self.context.asked.lock().choose(&silent, cluster.now());
+        if !nodes.is_empty() {
+            return Break(match self.stopped {
+                None => Next::Read(Query::Machines(nodes)),
+                Some(_) => again().into(),
+            });
+        }
+        let wait = Wait::progress(Reason::TimerRunning, "", "")
+            .until(next)
+            .until(ask_at);
         if self.must_retry {
             return Break(wait.back_off().into());
         }
         Break(wait.into())
+    }
+
+    async fn ask(&self, node: &str) -> Option<(String, &'static str)> {
+        let answer = powered_off::ask(self.cluster, &self.context.machines, self.set, node).await;
+        if let Err(failure) = &answer {
+            let (set, error) = (self.set.name_any(), &failure.wait.message);
+            tracing::warn!(
+                set,
+                node,
+                error,
+                "cannot tell whether a silent node's machine is off"
+            );
+        }
+        Some((node.into(), answer.ok()??))
+    }
+
+    fn if_stopped(&self, silent: &Silent) -> Option<NodeRepair> {
+        let state = self.stopped.as_ref()?.get(silent.node())?;
+        let cause = format!("Ready was Unknown, and the provider showed its machine {state}");
+        let mut repair = silent.repair.clone();
+        repair.annotations_mut().insert(keys::CAUSE.into(), cause);
+        Some(repair).filter(|_| silent.from <= self.cluster.now())
     }
 
     /// Returns false if the cache turned out to be behind, or kured has the node.

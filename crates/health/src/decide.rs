@@ -2,14 +2,29 @@
 
 use std::sync::Arc;
 
-use noderepair_api::{Mode, NodeRepair, NodeRepairSpec, Phase, Time, Trigger};
+use noderepair_api::{Mode, NodeRepair, NodeRepairSpec, Phase, Time, Trigger, keys};
 use noderepair_fleet::{Finding, Fleet, incident_name};
 
 #[derive(Debug, Default)]
 pub struct Verdict {
     pub open: Vec<NodeRepair>,
+    pub silent: Vec<Silent>,
     /// When the next timer ends.
     pub next: Option<Time>,
+}
+
+/// A repair to open ahead of its timer, if the provider shows the machine off or gone.
+#[derive(Debug)]
+pub struct Silent {
+    pub repair: NodeRepair,
+    /// When `health.poweredOffFor` has passed.
+    pub from: Time,
+}
+
+impl Silent {
+    pub fn node(&self) -> &str {
+        self.repair.node_name()
+    }
 }
 
 pub fn decide(name: &str, fleet: &Fleet, repairs: &[Arc<NodeRepair>], now: Time) -> Verdict {
@@ -17,8 +32,8 @@ pub fn decide(name: &str, fleet: &Fleet, repairs: &[Arc<NodeRepair>], now: Time)
         return Verdict::default();
     };
     let mut verdict = Verdict {
-        open: Vec::new(),
         next: set.next_review(now),
+        ..Verdict::default()
     };
     if fleet.is_paused(&set.object)
         || !set.object.spec.health.open_repairs
@@ -40,8 +55,14 @@ pub fn decide(name: &str, fleet: &Fleet, repairs: &[Arc<NodeRepair>], now: Time)
         let findings = set.findings(node, now);
         let running = findings.iter().map(|it| it.due).filter(|due| *due > now);
         verdict.next = running.chain(verdict.next).min();
-        let Some(finding) = findings.iter().find(|it| it.due <= now) else {
-            continue;
+        let early = (set.node(node).zip(set.object.spec.health.powered_off_for))
+            .and_then(|(view, patience)| fleet.silent_for(set, view, patience));
+        let (finding, early) = match (findings.iter().find(|it| it.due <= now), early) {
+            (Some(finding), _) => (finding, None),
+            (None, Some(from)) if let Some(first) = findings.iter().min_by_key(|it| it.due) => {
+                (first, Some(from))
+            }
+            (None, _) => continue,
         };
         let is_dead = set.node(node).is_none_or(|it| it.is_unreachable());
         let mut others = repairs
@@ -59,8 +80,15 @@ pub fn decide(name: &str, fleet: &Fleet, repairs: &[Arc<NodeRepair>], now: Time)
             ..NodeRepairSpec::default()
         };
         let incident = incident_name(node, uid, repairs);
-        let repair = NodeRepair::opened(&incident, spec, name, &finding.cause);
-        verdict.open.push(repair);
+        let mut repair = NodeRepair::opened(&incident, spec, name, &finding.cause);
+        match early {
+            None => verdict.open.push(repair),
+            Some(from) => {
+                let annotations = repair.metadata.annotations.get_or_insert_default();
+                annotations.insert(keys::TIMER_ENDS.into(), finding.due.to_rfc3339());
+                verdict.silent.push(Silent { repair, from });
+            }
+        }
     }
     verdict
 }
@@ -122,6 +150,33 @@ mod tests {
             ..NodeRepairSpec::default()
         };
         assert_eq!(opened(&fleet, &[])[0].spec, expected);
+    }
+
+    #[test]
+    fn only_a_silent_node_that_could_be_repaired_is_asked_about_ahead_of_its_timer() {
+        let hastened = || json!({"health": {"poweredOffFor": "1m"}});
+        let with = |node| {
+            let mut fleet = failing(hastened());
+            fleet.update_node(node, at(1));
+            fleet
+        };
+        let silent = |fleet: &Fleet, repairs: &[_]| decide("s", fleet, repairs, at(3)).silent;
+        let found = silent(&failing(hastened()), &[]);
+        assert_eq!(
+            (found[0].from, found[0].repair.timer_ends_at()),
+            (at(2), Some(at(6)))
+        );
+
+        let running = repair("earlier", "Health", json!({"phase": "Rebooting"}));
+        assert!(silent(&failing(hastened()), &[running]).is_empty());
+        for (case, fleet) in [
+            ("not asked for", failing(json!({}))),
+            ("its kubelet reports", with(node("n0", "False"))),
+            ("held", with(held(node("n0", "Unknown")))),
+            ("the breaker is open", with(node("n1", "Unknown"))),
+        ] {
+            assert!(silent(&fleet, &[]).is_empty(), "{case}");
+        }
     }
 
     #[test]

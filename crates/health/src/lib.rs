@@ -5,6 +5,7 @@ mod controller;
 pub mod decide;
 #[cfg(test)]
 mod fixtures;
+mod powered_off;
 mod probe;
 mod prune;
 

@@ -7,13 +7,13 @@ use noderepair_provisioning::{Failure, Machines};
 use noderepair_runtime::Cluster;
 
 use crate::PatchRequest;
+use crate::admissions::Admissions;
 
 pub struct Context {
     pub cluster: Arc<Cluster>,
     pub machines: Arc<Machines>,
     pub drains: Drains,
-    /// Held from listing the other repairs until the slot is stored, so that no two take the last one.
-    pub(crate) admission: Arc<tokio::sync::Mutex<()>>,
+    pub(crate) admissions: Admissions,
 }
 
 impl Context {

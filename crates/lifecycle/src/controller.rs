@@ -20,7 +20,7 @@ pub fn controller<C: RepairController>(
         cluster: cluster.clone(),
         drains: Drains::new(cluster.clone(), pods, queue.waker()),
         machines,
-        admission: Arc::default(),
+        admissions: Default::default(),
     });
     let (listener, waker) = (Arc::downgrade(&context), queue.waker());
     cluster.listen(move |cluster, change| {

@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::{moment, some_of};
-use noderepair_api::{HookPoint, NodeRepair, NodeSet, Reason, Step, Time, Trigger, keys};
+use noderepair_api::{HookPoint, NodeRepair, NodeSet, Reason, Step, keys};
 use noderepair_fleet::{Hold, Wait};
 use noderepair_pods::node_patch::NodePatch;
 use noderepair_runtime::{known, unless};
@@ -15,7 +15,7 @@ use noderepair_teardown::etcd::Disruption;
 use self::Checkpoint::*;
 use crate::checks::{
     group, hooks, limits, machine, maintenance, node, quorum, restart, retention, storage,
-    successor,
+    successor, timer,
 };
 use crate::{Query, Repair, Stage};
 
@@ -41,7 +41,7 @@ pub enum Checkpoint {
     Launch,
     Commit,
     RemoveMember,
-    /// Begin a PowerCycle, whose machine may be off already.
+    /// Begin a PowerCycle, whose machine may be off already, or release the pods of one that is.
     Fence,
     /// Reboot the machine, power it off, or delete it in place of that.
     Power,
@@ -184,29 +184,8 @@ fn circuit_breaker(repair: &Repair, at: Checkpoint) -> Flow {
         return Continue(());
     }
     unless(open_breaker(repair))?;
-    unless(restarted_timer(repair).filter(|due| repair.now < *due).map(|due| {
-        let message = format!(
-            "The node's health timer started again after a breaker, pause, outage, hold or drain, and runs until {}.",
-            moment(due)
-        );
-        Wait::blocked(Reason::TimerRunning, "the health timer", message).ends_at(due)
-    }))
-}
-
-/// When the node's health timer ends, if something has started it again.
-fn restarted_timer(repair: &Repair) -> Option<Time> {
-    let (set, findings) = (repair.set_state()?, repair.findings());
-    let of_node = set.node_restarted_at(repair.node_name());
-    let restarted_at = match repair.object.spec.trigger {
-        Trigger::Health => set.restarted_at().max(of_node)?,
-        // An outside checker keeps its own timer, but knows nothing of holds and drains.
-        Trigger::External => of_node?,
-        _ => return None,
-    };
-    let was_cut_short =
-        set.restarted_at().is_some() || findings.iter().any(|it| it.since <= restarted_at);
-    let due = findings.iter().map(|it| it.due).min();
-    due.filter(|_| was_cut_short)
+    // With the machine off, these only release its pods and power it on.
+    timer::check(repair, matches!(at, Start(_) | Fence | Power))
 }
 
 /// A later step is for a node that has not come back, and waits for no window.

@@ -9,6 +9,7 @@
 //! A condition only tells a controller that its turn has come. Before it acts, it confirms what it
 //! relies on with a fresh read, through [`checks`].
 
+mod admissions;
 pub mod cancellation;
 pub mod checks;
 mod context;

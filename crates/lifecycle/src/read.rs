@@ -40,15 +40,34 @@ pub(crate) async fn read(context: &Context, repair: &NodeRepair, query: &Query, 
     let provider = machines.at(provider_of(repair), repair.name());
     match query {
         Query::Node(name) => {
-            let node = api.get_node(name).await.map_err(Wait::api_unavailable);
-            facts.nodes.insert(name.clone(), node);
+            // The set is asked for next, and need not wait for this answer.
+            let set = Some(repair.set_name())
+                .filter(|it| !it.is_empty() && !facts.sets.contains_key(*it));
+            let read_set = async {
+                Some((
+                    set?.into(),
+                    api.get_set(set?).await.map_err(Wait::api_unavailable),
+                ))
+            };
+            let (node, set) = tokio::join!(api.get_node(name), read_set);
+            facts
+                .nodes
+                .insert(name.clone(), node.map_err(Wait::api_unavailable));
+            facts.sets.extend(set);
         }
         Query::Set(name) => {
             let set = api.get_set(name).await.map_err(Wait::api_unavailable);
             facts.sets.insert(name.clone(), set);
         }
-        Query::Repairs => facts.repairs = from_api(api.list_repairs().await),
-        Query::CacheCurrent => facts.cache_current = from_api(cluster.confirm_current().await),
+        // The reconciler reads these itself, since it holds the admission meanwhile.
+        Query::Repairs => {}
+        Query::CacheCurrent => {
+            let own = cluster
+                .fleet()
+                .node(node)
+                .is_some_and(|it| it.uid == target.node_uid);
+            facts.cache_current = from_api(cluster.confirm_current(own.then_some(node)).await)
+        }
         Query::Kured => facts.kured = from_api(api.kured_locks().await),
         Query::Lease => facts.lease = from_api(api.kubelet_lease(node).await),
         Query::Machine => facts.machine = from_call(provider.describe(id).await),

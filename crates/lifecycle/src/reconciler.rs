@@ -10,11 +10,11 @@ use std::sync::Arc;
 use kube::{Resource, ResourceExt};
 use noderepair_api::{NodeRepair, NodeRepairStatus, Reason, keys};
 use noderepair_fleet::Wait;
-use noderepair_provisioning::Failure;
+use noderepair_provisioning::{Failure, from_api};
 use noderepair_runtime::{ApiError, Next, Reconciler, Tried, again, is_newer};
 use serde_json::json;
-use tokio::sync::OwnedMutexGuard;
 
+use crate::admissions::Admission;
 use crate::owner::Progress;
 use crate::{
     Context, Decision, Draft, Facts, Owner, Query, RepairController, Reply, Snapshot, Stage,
@@ -69,8 +69,7 @@ struct RepairReconciler<'a, C: RepairController> {
     /// Whether the repair is gone, or a former leader has written this controller's fields.
     is_outdated: bool,
     reads_watches: bool,
-    /// Held from listing the other repairs until whatever was decided from the list is stored.
-    admission: Option<OwnedMutexGuard<()>>,
+    admission: Option<Admission>,
 }
 
 impl<C: RepairController> Reconciler for RepairReconciler<'_, C> {
@@ -141,6 +140,11 @@ impl<C: RepairController> Reconciler for RepairReconciler<'_, C> {
                 self.write(&update).await.map(|()| true)
             }
         };
+        if let (Err(error), Some(admission)) = (&written, &mut self.admission)
+            && !error.is_conflict()
+        {
+            admission.distrust_list();
+        }
         self.end_admission();
         match written {
             // An intent is decided again, and a result is applied to the newer object.
@@ -152,7 +156,8 @@ impl<C: RepairController> Reconciler for RepairReconciler<'_, C> {
     async fn read(&mut self, query: &Query, update: Update) {
         self.end_admission();
         if *query == Query::Repairs {
-            self.admission = Some(self.context.admission.clone().lock_owned().await);
+            let (admission, repairs) = self.context.admissions.enter(&self.context.cluster).await;
+            (self.admission, self.facts.repairs) = (Some(admission), from_api(repairs));
         }
         self.reads_watches |= matches!(query, Query::Workload | Query::Attached(_));
         let asking = NodeRepair {
@@ -300,10 +305,12 @@ impl<C: RepairController> RepairReconciler<'_, C> {
         }
         if *self.stored.state() != update.status {
             let cluster = &self.context.cluster;
-            let wanted = NodeRepair {
+            let mut wanted = NodeRepair {
                 status: Some(update.status.clone()),
                 ..NodeRepair::clone(&self.stored)
             };
+            // The API server keeps its own, and they are half of the object.
+            wanted.metadata.managed_fields = None;
             let after = cluster.replace_repair_status(&wanted).await?;
             if after.state().controllers != update.status.controllers {
                 let advice = "The NodeRepair CRD is older than the operator. Run: noderepair crds | kubectl apply --server-side -f -";

@@ -21,7 +21,7 @@ pub async fn act(
     let (provider, backends) = (machines.at(provider_of(&asking), by), &machines.backends);
     match action {
         Action::PatchNode(patch) => context.patch_node(by, patch).await?,
-        Action::Release(pods) => {
+        Action::Release(pods) | Action::ReleaseEarly(pods) => {
             delete_pods(&context.cluster, &*backends.pods, by, pods, Some(0)).await?
         }
         Action::MoveLeader(to) => {

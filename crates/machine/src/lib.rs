@@ -27,6 +27,8 @@ pub enum Action {
     PatchNode(PatchRequest),
     /// Deletes the pods of a fenced node at once.
     Release(Vec<PodRef>),
+    /// The same, ahead of the stages, for a machine that was found off or gone.
+    ReleaseEarly(Vec<PodRef>),
     /// Has another etcd member lead, before this one loses its power.
     MoveLeader(u64),
     /// Ends a Reboot's wait: a reboot, a reset, or power for a machine that is off.
@@ -86,6 +88,12 @@ impl RepairController for MachineController {
             let message = format!("Pod {} did not reboot the node: {}", pod.name, pod.message);
             tracing::warn!(repair = after.name(), "{message}");
             events.warning(after.object_ref(&()), "RebootPodFailed", &message);
+        }
+        let released = |it: &NodeRepair| it.state().attempts.last()?.machine.released_early_at;
+        if released(before).is_none() && released(after).is_some() {
+            let message = "The machine is off or gone, so the node's pods are deleted, and free to start elsewhere.";
+            tracing::info!(repair = after.name(), "{message}");
+            events.normal(after.object_ref(&()), "PodsReleased", message);
         }
         for launch in after.launches().iter().filter(|it| !it.kept.is_empty()) {
             if (before.launches().iter())

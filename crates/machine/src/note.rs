@@ -21,6 +21,7 @@ pub fn note(status: &mut NodeRepairStatus, facts: &mut Facts, reply: &Reply<Acti
         (Action::PowerOn, _) => answer(&mut attempt.power_on),
         (Action::DeleteMachine | Action::ForceDelete, _) => answer(&mut attempt.delete),
         (Action::Release(_), _) if result.is_ok() => attempt.released_at = Some(now),
+        (Action::ReleaseEarly(_), _) if result.is_ok() => attempt.released_early_at = Some(now),
         (Action::SuspendAutoHealing(true), _) if result.is_ok() => answer(suspension),
         (Action::SuspendAutoHealing(false), _) if result.is_ok() => *suspension = None,
         (Action::ResizeGroup(_), Some(group)) => answer(&mut group.growth),
@@ -49,7 +50,7 @@ pub fn note(status: &mut NodeRepairStatus, facts: &mut Facts, reply: &Reply<Acti
         _ => {}
     }
     match action {
-        Action::Release(_) => facts.pods = None,
+        Action::Release(_) | Action::ReleaseEarly(_) => facts.pods = None,
         Action::CreateRebootPod | Action::DeleteRebootPod => facts.reboot_pod = None,
         Action::Restart(_)
         | Action::PowerOff

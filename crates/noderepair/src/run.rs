@@ -112,7 +112,7 @@ pub async fn run(choice: &connect::Choice, options: Options) -> anyhow::Result<(
         };
         let leak_scans = options.leak_scan_interval;
         let loops: Vec<LocalBoxFuture<()>> = vec![
-            Box::pin(health::controller(cluster.clone()).run()),
+            Box::pin(health::controller(cluster.clone(), machines.clone()).run()),
             Box::pin(health::run_probes(cluster.clone(), kube.clone())),
             Box::pin(health::run_pruning(cluster.clone(), retention)),
             Box::pin(noderepair_nodeset::record_members(

@@ -185,7 +185,7 @@ pub async fn read_contents(
     let pods = backends.pods.list(name).await;
     let mut pods = pods.map_err(Wait::api_unavailable)?;
     pods.retain(|pod| !pod.is_node_bound() && !pod.finished);
-    let confirmed = cluster.confirm_current().await;
+    let confirmed = cluster.confirm_current(None).await;
     confirmed.map_err(Wait::api_unavailable)?;
     Ok(Contents {
         longhorn,

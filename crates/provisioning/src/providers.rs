@@ -22,7 +22,7 @@ pub trait Providers: Send + Sync {
 
 pub(crate) struct SecretProviders {
     secrets: Api<Secret>,
-    namespace: String,
+    kube: Kube,
     environment: Environment,
     connections: Mutex<Connections>,
 }
@@ -31,7 +31,7 @@ impl SecretProviders {
     pub fn new(kube: &Kube) -> Self {
         Self {
             secrets: Api::namespaced(kube.client.clone(), &kube.namespace),
-            namespace: kube.namespace.clone(),
+            kube: kube.clone(),
             environment: Environment {
                 cluster: Some(kube.client.clone()),
                 ..Environment::default()
@@ -54,8 +54,9 @@ impl Providers for SecretProviders {
                     .reuse_or_open(spec, no_secret, &self.environment);
             return connection?.provider(spec);
         };
-        let shown = format!("Secret {}/{name}", self.namespace);
-        let secret = bounded(self.secrets.get(name)).await.map_err(|error| {
+        let shown = format!("Secret {}/{name}", self.kube.namespace);
+        let secret = self.kube.shared(&shown, bounded(self.secrets.get(name)));
+        let secret = secret.await.map_err(|error| {
             if error.is_not_found() {
                 let message = format!("{shown} does not exist; create it with the keys {keys}");
                 Error::new(ErrorKind::Credentials, message)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use noderepair_api::conditions::some_of;
 use noderepair_api::{Duration, HookPoint, LocalVolumePolicy, OnTimeout, Reason, Step};
 use noderepair_fleet::Wait;
-use noderepair_lifecycle::checks::{longhorn, node, restart, retention, storage, successor};
+use noderepair_lifecycle::checks::{longhorn, node, restart, retention, storage, successor, timer};
 use noderepair_lifecycle::gates::{self, Checkpoint};
 use noderepair_lifecycle::stages::{Case, Row};
 use noderepair_lifecycle::{Query, Repair, Stage};
@@ -52,6 +52,10 @@ pub fn plan(repair: &mut Repair) -> Flow {
         for stage in row.in_order_of_start() {
             let is_drain = stage == Stage::Drained;
             planned.extend(hooks(HookPoint::BeforeDrain).filter(|_| is_drain));
+            let is_early = is_drain && index == 0 && timer::early_release_at(repair).is_some();
+            planned.extend(
+                is_early.then(|| "release its pods at once, if its machine is off or gone".into()),
+            );
             planned.extend(actions(repair, row, stage)?);
             planned
                 .extend(hooks(HookPoint::BeforePower).filter(|_| is_drain && step != Step::Drain));

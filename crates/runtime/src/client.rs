@@ -17,7 +17,7 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 use crate::events::Recorder;
-use crate::shared_read::SharedRead;
+use crate::shared_read::SharedReads;
 use crate::{
     ApiError, ApiServer, Cluster, Collection, KubeletLease, Meta, Named, PAUSE, Pause, Salvaged,
     Source, bounded, election, kured, side_by_side,
@@ -33,10 +33,7 @@ pub struct Kube {
     /// How long each watch runs before the API server ends it, as a sign of life.
     pub watch_period: Duration,
     restart_node_watch: Arc<Notify>,
-    // Every repair reads these before it acts, and gets the same answer.
-    leader: Arc<SharedRead<Result<Option<Lease>>>>,
-    pause: Arc<SharedRead<Result<Option<Pause>>>>,
-    kured: Arc<SharedRead<Result<Vec<KuredLock>>>>,
+    reads: Arc<SharedReads>,
     kured_installations: Arc<kured::Installations>,
     recorder: Recorder,
 }
@@ -48,12 +45,20 @@ impl Kube {
             namespace,
             watch_period,
             restart_node_watch: Arc::default(),
-            leader: SharedRead::new().into(),
-            pause: SharedRead::new().into(),
-            kured: SharedRead::new().into(),
+            reads: Arc::default(),
             kured_installations: Arc::default(),
             recorder: Recorder::default(),
         }
+    }
+
+    /// For what every repair reads before it acts. Those that name the same `key` at about the same
+    /// time share one request, which was sent after each of them asked.
+    pub async fn shared<T: Clone + Send + 'static>(
+        &self,
+        key: &str,
+        read: impl Future<Output = T>,
+    ) -> T {
+        self.reads.get(key, read).await
     }
 
     /// Keeps the cluster's caches up, for ever.
@@ -120,7 +125,8 @@ impl ApiServer for Kube {
     }
 
     async fn nodes_version(&self, source: Source) -> Result<String> {
-        self.nodes().version(source).await
+        self.shared(&format!("version {source:?}"), self.nodes().version(source))
+            .await
     }
 
     async fn list_node_versions(&self) -> Result<(Vec<String>, String)> {
@@ -140,7 +146,8 @@ impl ApiServer for Kube {
     }
 
     async fn get_set(&self, name: &str) -> Result<Option<NodeSet>> {
-        self.sets().get(name).await
+        self.shared(&format!("nodeset {name}"), self.sets().get(name))
+            .await
     }
 
     async fn replace_set_status(&self, set: &NodeSet) -> Result<NodeSet> {
@@ -174,17 +181,18 @@ impl ApiServer for Kube {
     }
 
     async fn get_pause(&self) -> Result<Option<Pause>> {
-        self.pause.get(self.pauses().get(PAUSE)).await
+        self.shared("pause", self.pauses().get(PAUSE)).await
     }
 
     async fn leader(&self) -> Result<Option<String>> {
-        let lease = self.leader.get(self.leases().get(election::NAME)).await?;
+        let lease = self
+            .shared("lease", self.leases().get(election::NAME))
+            .await?;
         Ok(lease.as_ref().and_then(election::holder).map(Into::into))
     }
 
     async fn kured_locks(&self) -> Result<Vec<KuredLock>> {
-        self.kured
-            .get(self.kured_installations.read(&self.client))
+        self.shared("kured", self.kured_installations.read(&self.client))
             .await
     }
 

@@ -25,8 +25,9 @@ use crate::ApiError;
 use crate::caller::caller;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
+pub(crate) const PAGE: u32 = 500;
 /// Small, because a page of Nodes is mostly image lists, and sets the peak of memory.
-pub(crate) const PAGE: u32 = 100;
+const PAGE_OF_NODES: u32 = 100;
 
 /// kube sets no read time-out of its own.
 pub async fn bounded<T>(
@@ -145,6 +146,7 @@ type Page<T> = (Vec<T>, ListMeta);
 type Decode<T> = fn(Bytes) -> Option<Page<T>>;
 
 /// Where the API server takes an answer from.
+#[derive(Clone, Copy, Debug)]
 pub enum Source {
     Etcd,
     WatchCache,
@@ -253,7 +255,12 @@ impl<T: Clone + DeserializeOwned, const METADATA: bool> Collection<T, METADATA> 
     }
 
     pub(crate) async fn list_with_version(&self) -> Result<(Vec<T>, String), ApiError> {
-        let (mut items, mut params) = (Vec::new(), self.filter.clone().limit(PAGE));
+        let page = if self.resource.plural == "nodes" {
+            PAGE_OF_NODES
+        } else {
+            PAGE
+        };
+        let (mut items, mut params) = (Vec::new(), self.filter.clone().limit(page));
         // Each page of protobuf takes over the memory of the last.
         let mut buffer = Bytes::new();
         loop {

@@ -1,6 +1,7 @@
 //! Kubernetes Events, which are a courtesy: nothing waits for one or fails for want of one.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::api::events::v1 as events;
@@ -50,10 +51,13 @@ impl Events {
     }
 }
 
-/// Sends Events one at a time, so that those of a large drain do not slow its evictions. kube's own
-/// recorder names an Event after its object, which fails for a long name.
+/// Comes before each Event about a pod, so that those of a large drain do not slow its evictions.
+const POD_PACE: Duration = Duration::from_millis(50);
+
+/// Sends Events one at a time, with those about pods in a queue of their own. kube's own recorder
+/// names an Event after its object, which fails for a long name.
 #[derive(Clone, Default)]
-pub(crate) struct Recorder(Arc<tokio::sync::Mutex<()>>);
+pub(crate) struct Recorder(Arc<[tokio::sync::Mutex<()>; 2]>);
 
 impl Recorder {
     pub fn publish(&self, client: &Client, about: ObjectReference, event: Event) {
@@ -61,6 +65,7 @@ impl Recorder {
         let collection =
             Collection::<serde::de::IgnoredAny>::within::<events::Event>(client, namespace);
         let stem = format!("{:.50}", about.name.as_deref().unwrap_or_default());
+        let is_pod = about.kind.as_deref() == Some("Pod");
         let event = events::Event {
             metadata: ObjectMeta {
                 generate_name: Some(format!("{}-", stem.trim_end_matches(['.', '-']))),
@@ -78,7 +83,10 @@ impl Recorder {
         };
         let turn = self.0.clone();
         tokio::spawn(async move {
-            let _turn = turn.lock().await;
+            let _turn = turn[usize::from(is_pod)].lock().await;
+            if is_pod {
+                tokio::time::sleep(POD_PACE).await;
+            }
             if let Err(error) = collection.create("", &event).await {
                 tracing::debug!(%error, reason = event.reason, "an Event was not recorded");
             }

@@ -20,7 +20,7 @@ const CONSTRAINTS: [&str; 6] = [
     "x-kubernetes-list-map-keys",
 ];
 /// New rules on old fields that refuse nothing which a release accepted.
-const HARMLESS_RULES: [&str; 5] = [
+const HARMLESS_RULES: [&str; 6] = [
     // `limits.minReady`, whose counts keep their bounds.
     "type(self) == int ? (self >= 0 && self <= 1000000) : self.matches('^(100|[0-9]?[0-9])%$')",
     // The released rules, with more providers to choose from.
@@ -37,7 +37,8 @@ const HARMLESS_RULES: [&str; 5] = [
     "[has(self.aws), has(self.clusterApi), has(self.fenceAgent), has(self.hetzner), \
      has(self.openstack), has(self.proxmox), has(self.redfish), \
      has(self.webhook)].exists_one(set, set)",
-    // No release has the field that this is about.
+    // No release has the fields that these are about.
+    "!has(self.health.poweredOffFor) || has(self.provider)",
     "!has(self.cleanup.keepFailedFor) || duration(self.cleanup.keepFailedFor) == duration('0s') \
      || !has(self.provider) || !(has(self.provider.clusterApi) || has(self.provider.openstack) && \
      (has(self.provider.openstack.magnum) || has(self.provider.openstack.heat)))",

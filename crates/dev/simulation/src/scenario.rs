@@ -140,6 +140,9 @@ impl Scenario {
             spec["repair"]["drain"]["loadBalancerDelay"] = "20s".into();
             spec["cleanup"]["keepFailedFor"] = "10m".into();
         }
+        if seed % 4 == 1 {
+            spec["health"]["poweredOffFor"] = "5s".into();
+        }
         if plans_work(seed) {
             add_planned_work(&mut spec, rng);
         }

@@ -1,10 +1,10 @@
 //! Whether a node is healthy, and since when.
 
-use noderepair_api::{EndpointRule, HealthPolicy, Time};
+use noderepair_api::{Duration, EndpointRule, HealthPolicy, Time};
 
 use super::{Fleet, Tracked};
-use crate::NodeView;
 use crate::member::broken_rules;
+use crate::{NodeView, SetState};
 
 impl Tracked {
     /// When such a condition last changed, or else since when the node has been watched.
@@ -20,7 +20,18 @@ impl Fleet {
         self.changed_at(node, "Ready")
     }
 
-    /// The same for any condition.
+    /// When an unreachable member will have been so for `patience`. What starts its other timers
+    /// again starts this one again.
+    pub fn silent_for(&self, set: &SetState, node: &NodeView, patience: Duration) -> Option<Time> {
+        let since = self
+            .ready_changed_at(node)
+            .filter(|_| node.is_unreachable())?;
+        let restarted = set.restarted_at().max(set.node_restarted_at(&node.name));
+        let judged_from = node.created_at + set.object.spec.health.new_node_grace;
+        Some((since.max(restarted.unwrap_or(since)) + patience).max(judged_from))
+    }
+
+    /// Since when this condition has been what it is.
     pub fn changed_at(&self, node: &NodeView, type_: &str) -> Option<Time> {
         let same = |tracked: &&Tracked| {
             tracked.view.uid == node.uid && tracked.view.condition(type_) == node.condition(type_)

@@ -17,3 +17,4 @@ pub mod retention;
 pub mod slots;
 pub mod storage;
 pub mod successor;
+pub mod timer;

@@ -179,7 +179,10 @@ pub fn confirm_drained<A>(repair: &Repair) -> Flow<A> {
 /// Comes before a fenced node is powered on or deleted. The out-of-service taint is what lets the
 /// volumes of its released pods detach at once, and it goes then.
 pub fn await_released_volumes<A>(repair: &Repair) -> Flow<A> {
-    let (Some(released_at), Some(_)) = (repair.attempt.machine.released_at, repair.node) else {
+    let record = &repair.attempt.machine;
+    let (Some(released_at), Some(_)) =
+        (record.released_at.or(record.released_early_at), repair.node)
+    else {
         return Continue(());
     };
     let pods = known(repair.facts.pods.as_ref(), Query::Pods)?.iter();

@@ -50,8 +50,8 @@ pub fn check_concurrency<A>(repair: &Repair, siblings: &[&NodeRepair], limits: &
     }
     holders.sort_unstable();
 
-    // Names are given only when few, or each change of slots would rewrite every queued repair.
-    let holders = if (allowed <= 3 || left_down) && !holders.is_empty() {
+    // Only the next in line gives names, or each change of slots would rewrite every queued repair.
+    let holders = if (queued == 0 || left_down) && !holders.is_empty() {
         format!(" ({})", some_of(holders))
     } else {
         String::new()

@@ -6,6 +6,7 @@ use noderepair_api::Step;
 use noderepair_lifecycle::checks::{group, machine, node, quorum};
 use noderepair_lifecycle::gates::Checkpoint;
 use noderepair_lifecycle::{Owner, Passed, Query, Stage};
+use noderepair_pods::PodRef;
 use noderepair_pods::node_patch::NodePatch;
 use noderepair_runtime::known;
 
@@ -65,19 +66,25 @@ pub fn pods_released(draft: &mut Draft) -> Flow<Passed> {
             return Continue(power::machine_gone());
         }
         power::fence(draft)?;
-        let taint = node::apply_patches(draft, draft.node, &[NodePatch::OutOfService]);
-        draft.act_on(taint.map(Action::PatchNode))?;
-        // Pods name their node by name only, so under a re-created Node they are that one's.
-        if draft.recreated_node.is_none() {
-            let pods = known(draft.facts.pods.as_ref(), Query::Pods)?.iter();
-            let movable = pods.filter(|pod| !pod.is_node_bound());
-            let pods: Vec<_> = movable.map(|pod| pod.id.clone()).collect();
-            draft.act_on((!pods.is_empty()).then_some(Action::Release(pods)))?;
-        }
+        release(draft, Action::Release)?;
     }
     draft.progress().released_at.get_or_insert(now);
     let message = "The node's pods are deleted, and free to start elsewhere.";
     Continue(Passed::Done(message.into()))
+}
+
+/// The caller has seen the machine off or gone in this reconcile, or may assume so.
+pub fn release(draft: &Draft, action: fn(Vec<PodRef>) -> Action) -> Flow {
+    let taint = node::apply_patches(draft, draft.node, &[NodePatch::OutOfService]);
+    draft.act_on(taint.map(Action::PatchNode))?;
+    // Pods name their node by name only, so under a re-created Node they are that one's.
+    if draft.recreated_node.is_none() {
+        let pods = known(draft.facts.pods.as_ref(), Query::Pods)?.iter();
+        let movable = pods.filter(|pod| !pod.is_node_bound());
+        let pods: Vec<_> = movable.map(|pod| pod.id.clone()).collect();
+        draft.act_on((!pods.is_empty()).then(|| action(pods)))?;
+    }
+    Continue(())
 }
 
 #[cfg(test)]

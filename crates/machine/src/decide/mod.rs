@@ -3,6 +3,7 @@
 mod auto_healing;
 mod by_hand;
 mod disposal;
+mod early_release;
 mod fence;
 mod growth;
 mod launches;
@@ -32,20 +33,23 @@ pub fn decide(draft: &mut Draft) -> Flow {
             return undo(draft);
         }
         reboot_pod::delete_if_unwanted(draft)?;
+        early_release::undo_if_back(draft)?;
         if !draft.attempt.given_up.is_empty() {
             return Continue(());
         }
         // The repair controller goes on to the next step.
         unless(restart::refusal(draft).map(|_| Wait::silent()))?;
         node::confirm_cordoned(draft)?;
-        draft.run_stages(|draft, stage| match stage {
+        let later = early_release::release(draft)?;
+        let stages = draft.run_stages(|draft, stage| match stage {
             Stage::ReplacementReady => replace::replacement_ready(draft),
             Stage::Fenced => fence::fenced(draft),
             Stage::PodsReleased => fence::pods_released(draft),
             Stage::Rebooted => reboot::rebooted(draft),
             Stage::MachineDeleted => disposal::machine_deleted(draft),
             other => Break(other.unimplemented().into()),
-        })
+        });
+        both(stages, || unless(later))
     })
 }
 

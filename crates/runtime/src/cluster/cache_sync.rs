@@ -5,6 +5,9 @@
 
 use std::time::Duration;
 
+use noderepair_api::keys;
+use serde_json::json;
+
 use super::Cluster;
 use crate::{ApiError, Source};
 
@@ -12,6 +15,10 @@ use crate::{ApiError, Source};
 const LONGEST_LAG: Duration = Duration::from_secs(5);
 /// About what the API server takes to list one Node.
 const LISTING_A_NODE: Duration = Duration::from_micros(400);
+/// How long a change to some Node is waited for, before one is made.
+const QUIET: Duration = Duration::from_millis(30);
+/// How long an event that the API server has sent may take to arrive.
+const IN_TRANSIT: Duration = Duration::from_millis(10);
 
 pub(super) fn ordinal(version: &str) -> u64 {
     version.parse().unwrap_or(u64::MAX)
@@ -19,26 +26,55 @@ pub(super) fn ordinal(version: &str) -> u64 {
 
 impl Cluster {
     /// Proves that the cache has every change to the Nodes that etcd has. A watch that fails this
-    /// has gone silent, and is started again.
-    pub async fn confirm_current(&self) -> Result<(), ApiError> {
+    /// has gone silent, and is started again. In a large and quiet cluster, it writes to `node`.
+    pub async fn confirm_current(&self, node: Option<&str>) -> Result<(), ApiError> {
         let revision = self.api.nodes_version(Source::Etcd).await?;
+        let reached = || self.cache_reaches(&revision);
+        // The larger the cluster, the dearer the list, and the sooner some kubelet's report spares it.
+        let size = u32::try_from(self.fleet().nodes().len()).unwrap_or(u32::MAX);
+        let listing = LISTING_A_NODE * size;
+        if let Some(node) = node.filter(|_| listing > QUIET) {
+            tokio::select! {
+                biased;
+                () = reached() => {}
+                () = self.clock.sleep(QUIET) => self.touch(node).await?,
+            }
+        }
+        let list = async {
+            self.clock.sleep(listing).await;
+            self.compare_with_list().await
+        };
         tokio::select! {
             biased;
-            () = self.cache_reaches(&revision) => {}
-            compared = self.compare_with_list() => compared?,
+            () = reached() => {}
+            compared = list => compared?,
         }
         self.ensure_ready()
     }
 
+    /// Gives the watch a change to deliver, and leaves the Node as it was.
+    async fn touch(&self, node: &str) -> Result<(), ApiError> {
+        self.ensure_ready()?;
+        for value in [Some(self.now()), None] {
+            let patch = json!({"metadata": {"annotations": {keys::CACHE_SYNC: value}}});
+            // If it fails, the list still gives the proof.
+            if let Err(error) = self.api.patch_node(node, patch).await {
+                tracing::debug!(node, %error, "the Node could not be written to");
+            }
+        }
+        Ok(())
+    }
+
     /// Proves that the cache has every change that the API server's own cache has, which takes one
     /// small request at any size. It will do for opening a repair, but not for touching a node.
-    pub async fn confirm_watching(&self) -> Result<(), ApiError> {
+    pub async fn confirm_watching(&self, node: Option<&str>) -> Result<(), ApiError> {
         let cached = self.api.nodes_version(Source::WatchCache).await?;
+        // The change may be on its way. Or etcd's progress report has advanced the API server's
+        // version, with no event for us.
         tokio::select! {
             biased;
             () = self.cache_reaches(&cached) => self.ensure_ready(),
-            // etcd's progress reports advance the API server's version with no event for us.
-            confirmed = self.confirm_current() => confirmed,
+            () = self.clock.sleep(IN_TRANSIT) => self.confirm_current(node).await,
         }
     }
 
@@ -49,9 +85,6 @@ impl Cluster {
     }
 
     async fn compare_with_list(&self) -> Result<(), ApiError> {
-        // The larger the cluster, the dearer the list, and the sooner some kubelet's report spares it.
-        let size = u32::try_from(self.fleet().nodes().len()).unwrap_or(u32::MAX);
-        self.clock.sleep(LISTING_A_NODE * size).await;
         // One list at a time, as it also satisfies whoever asked before it began.
         let _turn = self.listing_nodes.lock().await;
         let (nodes, listed_at) = self.api.list_node_versions().await?;

@@ -48,7 +48,8 @@ pub trait Rook: Send + Sync {
 #[async_trait]
 impl Rook for Kube {
     async fn daemons(&self) -> Result<Vec<Daemon>, ApiError> {
-        daemons::list(&self.client).await
+        self.shared("Ceph's daemons", daemons::list(&self.client))
+            .await
     }
 
     async fn delete_deployment(

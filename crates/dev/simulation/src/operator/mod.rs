@@ -78,7 +78,7 @@ impl Operator {
             frozen_at: None,
             has_led: false,
             watches: Watches::default(),
-            health: noderepair_health::controller(cluster.clone()),
+            health: noderepair_health::controller(cluster.clone(), machines.clone()),
             sets: noderepair_nodeset::controller(
                 cluster.clone(),
                 machines.clone(),
