@@ -9,7 +9,8 @@ use serde_json::json;
 
 use crate::meter::Meter;
 use crate::recording::Recording;
-use crate::{report, stage};
+use crate::report;
+use crate::stage;
 
 const NODES: usize = 1000;
 const REPAIRS_AT_ONCE: usize = 100;
@@ -42,11 +43,11 @@ pub async fn measure() -> Result<()> {
         });
         let took = ended.await?.at - started;
 
-        report::figure(
-            "from the failures to the last success",
-            took.as_secs_f64(),
-            "s",
-        );
+        // Events may still be on their way.
+        stage::until_quiet(&operator).await?;
+
+        let what = "from the failures to the last success";
+        report::judged(what, took.as_secs_f64(), "s", 10.0);
         let cpu = meter.cpu()?.saturating_sub(cpu);
         report::figure("CPU time", cpu.as_secs_f64(), "s");
         report::figure("peak memory", meter.peak_mebibytes()?, "MiB");
@@ -55,7 +56,12 @@ pub async fn measure() -> Result<()> {
         let cloud = cloud.iter().filter(|call| call.at >= started).count();
         report::figure("cloud calls for each repair", each(cloud), "");
         let requests = stage::requests(&operator, started);
-        report::figure("API requests for each repair", each(requests.len()), "");
+        report::judged(
+            "API requests for each repair",
+            each(requests.len()),
+            "",
+            60.0,
+        );
         for (kind, count) in by_kind(&requests) {
             report::figure(&format!("  {kind}"), each(count), "");
         }

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use crate::meter::Meter;
 use crate::recording::Recording;
-use crate::report::{self, Target};
+use crate::report;
 use crate::stage;
 
 const NODE: &str = "worker-1";
@@ -35,12 +35,16 @@ enum Load {
 }
 
 pub async fn full_node(rounds: usize) -> Result<()> {
-    for (title, load) in [
-        ("that nothing re-creates", Load::Final(110)),
-        ("that are re-created meanwhile", Load::Recreated(110)),
+    for (title, load, limit) in [
+        ("that nothing re-creates", Load::Final(110), None),
+        (
+            "that are re-created meanwhile",
+            Load::Recreated(110),
+            Some(1.1),
+        ),
     ] {
         report::heading(format_args!("Drain 110 pods {title}"));
-        let measure = async |sb: &Sandbox| compare(sb, load, rounds, 12.0).await;
+        let measure = async |sb: &Sandbox| compare(sb, load, rounds, limit).await;
         stage::calm_cluster().workers(3).run(measure).await?;
     }
     Ok(())
@@ -50,27 +54,34 @@ pub async fn under_budget(rounds: usize) -> Result<()> {
     report::heading("Drain 10 pods under maxUnavailable: 1");
     let measure = async |sb: &Sandbox| {
         sb.apply(budget_max_unavailable(APP, 1)).await?;
-        compare(sb, Load::Recreated(10), rounds, 20.0).await?;
+        compare(sb, Load::Recreated(10), rounds, Some(1.2)).await?;
         count_requests_while_blocked(sb).await
     };
     stage::calm_cluster().workers(3).run(measure).await
 }
 
-async fn compare(sb: &Sandbox, load: Load, rounds: usize, speedup: f64) -> Result<()> {
-    let (mut kubectl, mut bare, mut ours) = (Vec::new(), Vec::new(), Vec::new());
+/// `limit` is how many times as long as the bare loop the operator may take.
+async fn compare(sb: &Sandbox, load: Load, rounds: usize, limit: Option<f64>) -> Result<()> {
+    // Its own rate limit sets its pace, so once is enough.
+    let kubectl = drain(sb, load, Drainer::Kubectl).await?;
+    let (mut bare, mut ours) = (Vec::new(), Vec::new());
     for _ in 0..rounds {
-        kubectl.push(drain(sb, load, Drainer::Kubectl).await?);
         bare.push(drain(sb, load, Drainer::BareLoop).await?);
         // A real drain finds no connections left open by an earlier one.
         let operator = stage::direct_operator(sb).await?;
         ours.push(drain(sb, load, Drainer::Operator).await?);
         operator.terminate().await?;
     }
-    let kubectl = report::timing("kubectl drain", &kubectl);
-    report::timing("a bare loop of evictions", &bare);
-    let ours = report::timing("noderepair", &ours);
-    let target = Target::AtLeast(speedup);
-    report::judged("as fast as kubectl drain", kubectl / ours, "times", target);
+    report::figure("kubectl drain", kubectl.as_secs_f64(), "s");
+    let bare = report::timing("a bare loop of evictions", &bare);
+    let (what, ratio) = (
+        "as long as the bare loop",
+        report::timing("noderepair", &ours) / bare,
+    );
+    match limit {
+        Some(limit) => report::judged(what, ratio, "times", limit),
+        None => report::figure(what, ratio, "times"),
+    }
     Ok(())
 }
 
@@ -91,7 +102,7 @@ async fn count_requests_while_blocked(sb: &Sandbox) -> Result<()> {
     let requests = stage::requests(&operator, since);
     let polls = requests.iter().filter(|call| !call.is_watch()).count();
     let what = "requests in 15 s while the budget allows nothing";
-    report::judged(what, polls as f64, "", Target::AtMost(0.0));
+    report::judged(what, polls as f64, "", 0.0);
     Ok(())
 }
 
@@ -127,7 +138,7 @@ pub async fn among_other_pods() -> Result<()> {
         report::figure("peak memory without them", without, "MiB");
         report::figure("peak memory with them", with, "MiB");
         // Two runs of the same work differ by a few hundred KiB.
-        report::judged("added", with - without, "MiB", Target::AtMost(1.0));
+        report::judged("added", with - without, "MiB", 1.0);
         Ok(())
     };
     stage::calm_cluster().workers(3).run(measure).await

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::meter::Meter;
 use crate::recording::Recording;
-use crate::report::{self, Target};
+use crate::report;
 use crate::stage;
 
 const NODES: usize = 20;
@@ -42,7 +42,7 @@ pub async fn measure() -> Result<()> {
             }
         }
         let growth = meter.resident_mebibytes()? - warm;
-        report::judged("growth since the 200th", growth, "MiB", Target::AtMost(1.0));
+        report::judged("growth since the 200th", growth, "MiB", 1.0);
         report::figure("in all", started.elapsed().as_secs_f64(), "s");
         Ok(())
     };

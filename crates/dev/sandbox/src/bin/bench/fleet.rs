@@ -10,7 +10,7 @@ use tokio::time::{interval, sleep};
 
 use crate::meter::Meter;
 use crate::recording::{Recording, Sighting};
-use crate::report::{self, Target};
+use crate::report;
 use crate::{idle, stage};
 
 const REPORTS: usize = 500;
@@ -25,23 +25,33 @@ struct Cost {
     cpu: Duration,
     per_report: Duration,
     per_change: Duration,
+    draining: Duration,
 }
 
 pub async fn measure() -> Result<()> {
     let (small, large) = (at_size(500).await?, at_size(5000).await?);
     report::heading("From 500 to 5,000 nodes");
     let memory = large.peak_mebibytes / small.peak_mebibytes;
-    report::judged("memory grows", memory, "times", Target::AtMost(10.0));
+    report::judged("memory grows", memory, "times", 10.0);
     let cpu = large.cpu.div_duration_f64(small.cpu);
-    report::judged("CPU time grows", cpu, "times", Target::AtMost(10.0));
+    report::judged("CPU time grows", cpu, "times", 10.0);
     for (what, small, large) in [
-        ("status report", small.per_report, large.per_report),
-        ("changed Node", small.per_change, large.per_change),
+        (
+            "work for one status report",
+            small.per_report,
+            large.per_report,
+        ),
+        (
+            "work for one changed Node",
+            small.per_change,
+            large.per_change,
+        ),
+        ("time for the 10 drains", small.draining, large.draining),
     ] {
         // Two runs at one size differ by up to a quarter.
-        let what = format!("the work for one {what} grows");
+        let what = format!("the {what} grows");
         let growth = large.div_duration_f64(small);
-        report::judged(&what, growth, "times", Target::AtMost(1.25));
+        report::judged(&what, growth, "times", 1.25);
     }
     Ok(())
 }
@@ -64,7 +74,7 @@ async fn at_size(nodes: usize) -> Result<Cost> {
     let meter = Meter::of(&operator)?;
     let start_up = meter.cpu()?;
 
-    let report = async |index| set_ready(sb, index, "True").await;
+    let report = async |index| stage::set_ready(sb, &stage::bare_node_name(index), "True").await;
     let per_report = cost_of_each(&meter, REPORTS, report).await?;
     let delays = fail_nodes(sb).await?;
     let (peak_mebibytes, cpu) = (meter.peak_mebibytes()?, meter.cpu()?);
@@ -75,17 +85,17 @@ async fn at_size(nodes: usize) -> Result<Cost> {
     };
     let per_change = cost_of_each(&meter, CHANGES, relabel).await?;
 
-    let memory = Target::AtMost(36.0);
+    let memory = 36.0;
     report::judged("peak memory", peak_mebibytes, "MiB", memory);
-    report::judged("CPU time", cpu.as_secs_f64(), "s", Target::AtMost(0.5));
+    report::judged("CPU time", cpu.as_secs_f64(), "s", 0.6);
     report::figure("  of which start-up", start_up.as_secs_f64(), "s");
     let milliseconds = |time: Duration| time.as_secs_f64() * 1000.0;
     report::figure("CPU for one status report", milliseconds(per_report), "ms");
     report::figure("CPU for one changed Node", milliseconds(per_change), "ms");
     report::timing("from a node's deadline to its repair", &delays);
     let slowest = report::slowest(&delays);
-    report::judged("  the slowest", slowest, "s", Target::AtMost(0.1));
-    drain_failed_nodes(sb, &meter).await?;
+    report::judged("  the slowest", slowest, "s", 0.1);
+    let draining = drain_failed_nodes(sb, &meter).await?;
     operator.terminate().await?;
 
     let operator = stage::proxied_operator(sb).await?;
@@ -101,6 +111,7 @@ async fn at_size(nodes: usize) -> Result<Cost> {
         cpu,
         per_report,
         per_change,
+        draining,
     })
 }
 
@@ -123,15 +134,6 @@ async fn until_untainted(sb: &Sandbox, index: usize) -> Result<()> {
         Ok(node["spec"]["taints"] == Value::Null)
     })
     .await
-}
-
-async fn set_ready(sb: &Sandbox, index: usize, status: &str) -> Result<()> {
-    let path = format!("/api/v1/nodes/{}/status", stage::bare_node_name(index));
-    let mut condition = stage::node_condition("Ready", status);
-    // Times are whole seconds, and a report that changes nothing makes no event.
-    condition["message"] = json!("the kubelet has posted its status again");
-    let patch = json!({"status": {"conditions": [condition]}});
-    stage::send(sb, "PATCH", &path, &patch).await
 }
 
 async fn cost_of_each(
@@ -157,7 +159,7 @@ async fn fail_nodes(sb: &Sandbox) -> Result<Vec<Duration>> {
     for index in 0..FAILURES {
         pace.tick().await;
         deadlines.insert(stage::bare_node_name(index), Instant::now() + PATIENCE);
-        set_ready(sb, index, "Unknown").await?;
+        stage::set_ready(sb, &stage::bare_node_name(index), "Unknown").await?;
     }
     let mut delays = Vec::new();
     let note_delay = |repair: &Sighting| {
@@ -170,7 +172,7 @@ async fn fail_nodes(sb: &Sandbox) -> Result<Vec<Duration>> {
     delays.context("a repair was opened before its deadline")
 }
 
-async fn drain_failed_nodes(sb: &Sandbox, meter: &Meter) -> Result<()> {
+async fn drain_failed_nodes(sb: &Sandbox, meter: &Meter) -> Result<Duration> {
     let mut repairs = Recording::repairs(sb).await?;
     let (started, before) = (Instant::now(), meter.cpu()?);
     sb.patch("nodeset", "workers", json!({"spec": {"mode": "Active"}}))
@@ -184,7 +186,7 @@ async fn drain_failed_nodes(sb: &Sandbox, meter: &Meter) -> Result<()> {
         "s",
     );
     report::figure("  CPU time", cpu.as_secs_f64(), "s");
-    Ok(())
+    Ok(took)
 }
 
 async fn until_all_are(

@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::meter::Meter;
-use crate::report::{self, Target};
+use crate::report;
 use crate::stage;
 
 const NODES: usize = 50;
@@ -29,7 +29,7 @@ pub async fn measure(period: Duration) -> Result<()> {
         let calls = sb.cloud().calls("*").len() - at_start;
         report::figure("cloud calls since", calls as f64, "");
         let hourly = calls as f64 * 60.0 / minutes as f64;
-        report::judged("  an hour", hourly, "", Target::AtMost(60.0));
+        report::judged("  an hour", hourly, "", 60.0);
         let busy = meter.cpu()?.saturating_sub(cpu).div_duration_f64(period);
         report::figure("CPU", busy * 1000.0, "millicores");
         report::figure("peak memory", meter.peak_mebibytes()?, "MiB");
@@ -49,7 +49,7 @@ pub async fn count_writes(operator: &Operator, period: Duration) -> Result<()> {
         "writes but the Lease's in {} idle seconds",
         period.as_secs()
     );
-    report::judged(&what, writes.len() as f64, "", Target::AtMost(0.0));
+    report::judged(&what, writes.len() as f64, "", 0.0);
     writes.iter().for_each(|write| println!("    {write}"));
     Ok(())
 }

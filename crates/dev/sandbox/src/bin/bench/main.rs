@@ -6,9 +6,12 @@ mod endurance;
 mod fleet;
 mod idle;
 mod meter;
+mod queue;
 mod recording;
+mod recovery;
 mod replace;
 mod report;
+mod roll;
 mod stage;
 
 use std::time::Duration;
@@ -42,12 +45,18 @@ enum Part {
     Fleet,
     /// From a power-off to a StatefulSet's new pod.
     Release,
+    /// From a dead machine's node turning Unknown to its pod's new place, with poweredOffFor.
+    Recovery,
     /// The time that the operator adds to a Replace.
     Replace,
     /// Memory with and without 20,000 pods on other nodes.
     Pods,
     /// 100 repairs at once among 1,000 nodes.
     Crowd,
+    /// The requests for one Drain, with 0, 100 and 300 repairs queued.
+    Queue,
+    /// A rolling reboot of 100 and of 1,000 nodes.
+    Roll,
     /// 500 repairs in a row.
     Endurance,
     /// Writes and cloud calls while nothing happens.
@@ -74,6 +83,9 @@ async fn main() -> Result<()> {
             Part::Replace => replace::overhead(rounds).await,
             Part::Pods => drain::among_other_pods().await,
             Part::Crowd => crowd::measure().await,
+            Part::Recovery => recovery::measure(rounds).await,
+            Part::Queue => queue::measure().await,
+            Part::Roll => roll::measure().await,
             Part::Endurance => endurance::measure().await,
             Part::Idle => idle::measure(idle_for).await,
         };

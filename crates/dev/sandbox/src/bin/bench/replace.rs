@@ -7,7 +7,7 @@ use noderepair_sandbox::{Sandbox, Workload, worker_set};
 use serde_json::json;
 
 use crate::recording::Recording;
-use crate::report::{self, Target};
+use crate::report;
 use crate::stage;
 
 /// How long each of the cloud's actions, a boot and `stableFor` take.
@@ -30,10 +30,13 @@ pub async fn release(rounds: usize) -> Result<()> {
         report::timing("from a confirmed power-off to the new pod", &created);
         report::timing("to that pod running", &running);
         let slowest = report::slowest(&running);
-        report::judged("  the slowest", slowest, "s", Target::AtMost(1.0));
+        report::judged("  the slowest", slowest, "s", 1.0);
         Ok(())
     };
-    let cluster = Sandbox::builder().without_operator().workers(rounds + 2);
+    let cluster = Sandbox::builder()
+        .fresh()
+        .without_operator()
+        .workers(rounds + 2);
     cluster.run(measure).await
 }
 
@@ -93,7 +96,7 @@ pub async fn overhead(rounds: usize) -> Result<()> {
         let total = report::timing("in all", &totals);
         let own = MACHINES_OWN.as_secs_f64();
         report::figure("the machines' own time, and stableFor", own, "s");
-        report::judged("added", total - own, "s", Target::AtMost(2.0));
+        report::judged("added", total - own, "s", 2.0);
         Ok(())
     };
     stage::calm_cluster().workers(rounds + 1).run(measure).await

@@ -5,11 +5,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-pub enum Target {
-    AtMost(f64),
-    AtLeast(f64),
-}
-
 pub fn machine() -> Result<()> {
     let processors = std::fs::read_to_string("/proc/cpuinfo")?;
     let model = processors
@@ -36,13 +31,10 @@ pub fn figure(what: &str, value: f64, unit: &str) {
     println!("  {what:<58}{:>8} {unit}", rounded(value));
 }
 
-pub fn judged(what: &str, value: f64, unit: &str, target: Target) {
-    let (bound, limit, met) = match target {
-        Target::AtMost(limit) => ("at most", limit, value <= limit),
-        Target::AtLeast(limit) => ("at least", limit, value >= limit),
-    };
-    let verdict = if met { "met" } else { "MISSED" };
-    let unit = format!("{unit:<6} {verdict}: {bound} {limit}");
+/// The target is met at or below `limit`.
+pub fn judged(what: &str, value: f64, unit: &str, limit: f64) {
+    let verdict = if value <= limit { "met" } else { "MISSED" };
+    let unit = format!("{unit:<6} {verdict}: at most {limit}");
     figure(what, value, &unit);
 }
 

@@ -178,3 +178,21 @@ pub fn node_condition(type_: &str, status: &str) -> Value {
         "lastTransitionTime": now,
     })
 }
+
+pub async fn set_ready(sb: &Sandbox, node: &str, status: &str) -> Result<()> {
+    let path = format!("/api/v1/nodes/{node}/status");
+    let mut condition = node_condition("Ready", status);
+    // Times are whole seconds, and a report that changes nothing makes no event.
+    condition["message"] = json!("the kubelet has posted its status again");
+    let patch = json!({"status": {"conditions": [condition]}});
+    send(sb, "PATCH", &path, &patch).await
+}
+
+pub async fn until_quiet(operator: &Operator) -> Result<()> {
+    noderepair_sandbox::eventually("the operator is quiet", async || {
+        let since = std::time::Instant::now();
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        Ok(requests(operator, since).is_empty())
+    })
+    .await
+}
