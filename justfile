@@ -38,15 +38,20 @@ test-oldest *tests:
 
 # Check the safety promises on 100,000 simulated seeds; --replay SEED shows one
 simulate *args:
-    cargo run --release --bin simulate -- "$@"
+    cargo run --config .cargo/static.toml --release --bin simulate -- "$@"
 
 # Measure the release build: everything, or the parts named
 bench *args:
-    cargo run --release --bin bench -- "$@"
+    cargo dist
+    NODEREPAIR_BIN=target/$(rustc --print host-tuple)/release/noderepair cargo run --config .cargo/static.toml --release --bin bench -- "$@"
 
-# Check formatting, and lint Rust, Python and deploy/
-lint:
-    .ci/run format clippy python deploy alerts
+# Run the checks that compile nothing, which take under a minute
+quick:
+    .ci/run format python deploy alerts dependencies
+
+# Run those, and lint the Rust code and its documentation
+lint: quick
+    .ci/run clippy docs
 
 # Format the Rust code
 fmt:
@@ -60,3 +65,23 @@ generate:
 # Run what CI runs
 ci:
     .ci/run
+
+# Check that a tag such as v0.1.0 is the version of the crates and of the chart
+release-check tag:
+    deploy/release check "$@"
+
+# Build both images for this architecture, push them, and pack their command line
+release-images tag image:
+    deploy/release images "$@"
+
+# Build and pack the command line for this computer
+release-cli tag:
+    deploy/release cli "$@"
+
+# Join the pushed images of both architectures under one tag
+release-index tag image:
+    deploy/release index "$@"
+
+# Write the chart, install.yaml, the krew manifest and the checksums
+release-files tag image url:
+    deploy/release files "$@"

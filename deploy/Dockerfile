@@ -1,12 +1,11 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t IMAGE .
-FROM rust:1.95-alpine AS build
-RUN apk add --no-cache ca-certificates musl-dev
+FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --release --locked --package noderepair \
-    && cp target/release/noderepair /noderepair
+    cargo dist \
+    && cp target/*/release/noderepair /noderepair
 
 # For provider.fenceAgent: docker build --target fence-agents. tini reaps what an agent leaves behind.
 FROM debian:12-slim AS fence-agents

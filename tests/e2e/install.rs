@@ -9,7 +9,7 @@ use tokio::process::Command;
 
 use crate::detection::{assert_mentions, fail, stays_quiet};
 use crate::leadership::leads;
-use crate::support::{apply_ready, in_phase, manual, workers};
+use crate::support::{apply_ready, in_phase, is_restored, manual, workers};
 
 const OURS: &str = "app.kubernetes.io/name=noderepair";
 
@@ -40,7 +40,8 @@ pub async fn install_checker_kind(sb: &Sandbox) -> Result<()> {
     .await
 }
 
-async fn helm(sb: &Sandbox, args: &[&str]) -> Result<()> {
+/// Gives what it printed to stderr.
+async fn helm(sb: &Sandbox, args: &[&str]) -> Result<String> {
     let output = Command::new(sb.kubectl_path().with_file_name("helm"))
         .env_clear()
         .env("HOME", sb.folder())
@@ -53,7 +54,7 @@ async fn helm(sb: &Sandbox, args: &[&str]) -> Result<()> {
         .context("running the helm that lies beside kubectl")?;
     let stderr = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "helm {args:?}: {stderr}");
-    Ok(())
+    Ok(stderr.into())
 }
 
 /// Runs a test in a cluster that has neither the kinds nor the operator's rights.
@@ -104,7 +105,8 @@ async fn runs_restricted_on_two_nodes_and_repairs_nothing(sb: &Sandbox) -> Resul
 
 async fn nothing_is_left(sb: &Sandbox) -> Result<()> {
     let kinds = "deployments,replicasets,pods,pdb,serviceaccounts,configmaps,\
-                 roles,rolebindings,clusterroles,clusterrolebindings,crds,namespaces,leases";
+                 roles,rolebindings,clusterroles,clusterrolebindings,crds,namespaces,leases,\
+                 validatingadmissionpolicies,validatingadmissionpolicybindings";
     eventually("everything to be gone", async || {
         let all = sb.kubectl(&["get", kinds, "-A", "-o", "name"]).await?;
         let left: Vec<_> = all.lines().filter(|it| it.contains("noderepair")).collect();
@@ -140,7 +142,24 @@ async fn helm_installs_upgrades_and_uninstalls() -> Result<()> {
         assert_eq!(role["metadata"]["labels"]["team"], "sre");
         sb.get("configmap", "noderepair/extra").await?;
 
-        helm(sb, &["uninstall", "noderepair"]).await?;
+        let operator = sb.operator()?;
+        operator.start().await?;
+        sb.apply(manual("worker-2", json!({"steps": ["Drain"]}))).await?;
+        sb.apply(manual("only-planned", json!({"nodeName": "worker-1", "steps": ["Drain"], "dryRun": true}))).await?;
+        sb.wait_for("node", "worker-2", "/spec/unschedulable", true).await?;
+        operator.terminate().await?;
+        // The API server takes up to half a minute to learn of the kind that the policy names.
+        eventually("the policy is in force", async || {
+            let rehearsal = ["-n=noderepair", "delete", "deployment/noderepair", "--dry-run=server", "--warnings-as-errors"];
+            Ok(sb.kubectl(&rehearsal).await.is_err_and(|it| it.to_string().contains("has not ended")))
+        })
+        .await?;
+        let warnings = helm(sb, &["uninstall", "noderepair"]).await?;
+        assert!(!warnings.contains("only-planned"), "{warnings}");
+        assert_mentions(warnings, &["NodeRepair worker-2 has not ended", "noderepair cleanup"]);
+        crate::cli::says(sb, "cleanup --yes", 0, &["worker-2"]).await?;
+        assert!(is_restored(sb, "worker-2").await?);
+
         let kept = "crd/nodesets.noderepair.dev crd/noderepairs.noderepair.dev \
                     crd/noderepairtemplates.noderepair.dev namespace/noderepair";
         let delete: Vec<_> = ["delete"].into_iter().chain(kept.split(' ')).collect();

@@ -58,7 +58,7 @@ impl Lab {
         let cloud = Cloud::over(Arc::new(Hosts::default()))?;
         let authority = format!("{STATE}/cloud.crt");
         fs::write(&authority, gateway::start(&cloud).await?)?;
-        run(&["bake", &authority]).await?;
+        run(&["bake"]).await?;
         balancer::start(cloud.clone()).await?;
         founding::found(&cloud).await?;
 

@@ -2,7 +2,7 @@
 
 use std::env;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::founding::PKI;
 use crate::gateway;
@@ -16,6 +16,10 @@ pub async fn install(lab: &Lab) -> Result<()> {
         format!("{deploy}/helm/noderepair"),
     );
     run(&["kubectl", "apply", "--server-side", "-f", &namespace]).await?;
+    line(&format!(
+        "kubectl -n noderepair create configmap trust --from-file={STATE}/cloud.crt"
+    ))
+    .await?;
     let values = format!("--values={SOURCE}/manifests/values.yaml");
     run(&[
         "helm",
@@ -48,11 +52,24 @@ pub async fn install(lab: &Lab) -> Result<()> {
     })
     .await?;
     lab.at_full_strength().await?;
+    runs_unprivileged_on_a_read_only_root(lab).await?;
 
     let trust = format!("SSL_CERT_FILE={STATE}/cloud.crt");
     print!(
         "{}",
         run(&["env", &trust, &env::var("LAB_OPERATOR")?, "check"]).await?
+    );
+    Ok(())
+}
+
+/// Asks the kernel, rather than the pod's spec.
+async fn runs_unprivileged_on_a_read_only_root(lab: &Lab) -> Result<()> {
+    let script = r#"cd "$(dirname "$(grep -l '^--listen=0.0.0.0:808[0]' /proc/[0-9]*/cmdline)")" && grep -E '^(Uid|CapEff)' status && awk '$5 == "/" {print $6}' mountinfo"#;
+    let found = run(&["host", "run", &leader(lab).await?.node, "sh", "-c", script]).await?;
+    let words: Vec<_> = found.split_whitespace().collect();
+    ensure!(
+        matches!(words[..], ["Uid:", "65532", "65532", _, _, "CapEff:", "0000000000000000", root] if root.starts_with("ro")),
+        "the operator's process has: {found}"
     );
     Ok(())
 }

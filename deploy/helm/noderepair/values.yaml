@@ -1,6 +1,7 @@
-# No image is published: build one from deploy/Dockerfile, and name it here.
+# A released chart names its image. In a checkout, build one from deploy/Dockerfile and name it here:
+# the default is at a host that cannot exist, so that nobody else's image is ever pulled.
 image:
-  repository: noderepair
+  repository: registry.invalid/noderepair
   tag: ""                 # the chart's appVersion if empty
   digest: ""              # takes the place of the tag
   pullPolicy: IfNotPresent
@@ -10,6 +11,9 @@ imagePullSecrets: []
 # The kinds are upgraded with the release, and kept when it is uninstalled.
 crds:
   install: true
+
+# Has the API server warn of unfinished repairs when the operator is deleted. Left out before Kubernetes 1.30.
+uninstallWarning: true
 
 # With all of these off, the operator can drain, reboot, fence, remove and replace workers whose
 # machines join by custom user data or through a group.

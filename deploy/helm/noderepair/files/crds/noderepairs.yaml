@@ -494,6 +494,12 @@ spec:
                         elsewhere.
                       format: date-time
                       type: string
+                    releasedEarlyAt:
+                      description: >-
+                        When they had been deleted under `health.poweredOffFor`, as the machine was off
+                        or gone already.
+                      format: date-time
+                      type: string
                     retiredAt:
                       description: When the Node was gone and nothing of it was left to clean up.
                       format: date-time

@@ -391,6 +391,18 @@ spec:
                       the repairs. The conditions then only feed the breaker, and say when a node is
                       healthy again.
                     type: boolean
+                  poweredOffFor:
+                    description: >-
+                      A silent node whose machine the provider shows off or gone waits only this long
+                      for its pods to be released, and for a Reboot to power it on. Replace and Remove
+                      still wait for the condition's `for`. Off unless given.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s or 1h30m, from 0s to 87600h
+                      rule: >-
+                        self.matches('^(0|([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+)$') && duration(self)
+                        <= duration('87600h')
                   stableFor:
                     default: 1m
                     description: A node that is healthy for this long counts as recovered, or as joined.
@@ -1609,6 +1621,8 @@ spec:
                 cleanup.keepFailedFor does not work with Magnum, Heat or Cluster API, which
                 launch a successor only after the deletion
               rule: "!has(self.cleanup.keepFailedFor) || duration(self.cleanup.keepFailedFor) == duration('0s') || !has(self.provider) || !(has(self.provider.clusterApi) || has(self.provider.openstack) && (has(self.provider.openstack.magnum) || has(self.provider.openstack.heat)))"
+            - message: health.poweredOffFor needs a provider, which is what shows a machine off
+              rule: "!has(self.health.poweredOffFor) || has(self.provider)"
           status:
             default:
               observedGeneration: -1
