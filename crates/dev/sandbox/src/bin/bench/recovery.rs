@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use noderepair_sandbox::{PowerAction, Sandbox, Workload, eventually, worker_set};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::recording::Recording;
 use crate::report;
@@ -22,7 +22,11 @@ pub async fn measure(rounds: usize) -> Result<()> {
         sb.apply(worker_set(json!({"health": health}))).await?;
         stage::direct_operator(sb).await?;
         stage::until_set_is_ready(sb).await?;
-        sb.apply(Workload::stateful_set("db", 1)).await?;
+        // Only the real workers are in this zone, and only they could start the pod.
+        let mut db: Value = Workload::stateful_set("db", 1).to_string().parse()?;
+        db["spec"]["template"]["spec"]["nodeSelector"] =
+            json!({"topology.kubernetes.io/zone": "fsn1"});
+        sb.apply(db).await?;
         let mut times = Vec::new();
         for _ in 0..rounds {
             times.push(recover(sb).await?);
