@@ -1,6 +1,6 @@
 //! What may hold a repair back: one list of pure functions of the repair and a checkpoint.
 //!
-//! To add a gate, write its function and put it in [`GATES`].
+//! To add a gate, write its function and put it in `GATES`.
 
 use std::convert::Infallible;
 use std::ops::ControlFlow::{Break, Continue};
@@ -60,6 +60,11 @@ impl Checkpoint {
         )
     }
 
+    /// Whether it only releases pods or restores power, if the machine is off or gone.
+    fn is_hastened(self) -> bool {
+        matches!(self, Start(_) | Fence | Power)
+    }
+
     /// Whether it does more harm than the repair has done so far, which the circuit breaker forbids.
     fn escalates(self, repair: &Repair) -> bool {
         match self {
@@ -89,6 +94,7 @@ const GATES: &[fn(&Repair, Checkpoint) -> Flow] = &[
     load_balancers,
     set_is_current,
     shared_limits,
+    machine_is_off,
     late_rival,
     healing_allowed,
     etcd_quorum,
@@ -184,8 +190,22 @@ fn circuit_breaker(repair: &Repair, at: Checkpoint) -> Flow {
         return Continue(());
     }
     unless(open_breaker(repair))?;
-    // With the machine off, these only release its pods and power it on.
-    timer::check(repair, matches!(at, Start(_) | Fence | Power))
+    let early_at = timer::early_release_at(repair).filter(|_| at.is_hastened());
+    let wait = timer::running(repair).filter(|_| early_at.is_none_or(|it| repair.now < it));
+    unless(wait.map(|it| it.until(early_at)))
+}
+
+/// What has come this far ahead of the health timer needs the provider's word. It comes after the
+/// limits, so that a queue does not ask at each change of slots.
+fn machine_is_off(repair: &Repair, at: Checkpoint) -> Flow {
+    let applies = at.is_hastened() && at.escalates(repair);
+    let Some(wait) = applies.then(|| timer::running(repair)).flatten() else {
+        return Continue(());
+    };
+    match timer::is_off_or_gone(repair)? {
+        Ok(is_off) => unless((!is_off).then_some(wait)),
+        Err(why) => Break(why.back_off().until(wait.until).into()),
+    }
 }
 
 /// A later step is for a node that has not come back, and waits for no window.

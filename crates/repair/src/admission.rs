@@ -5,10 +5,10 @@ use std::ops::ControlFlow::{Break, Continue};
 use noderepair_api::conditions::shorten;
 use noderepair_api::{Attempt, GroupRecord, Phase, Reason, Step, Time, Trigger, keys};
 use noderepair_fleet::{SetState, Wait};
-use noderepair_lifecycle::checks::{group, limits, quorum, slots};
+use noderepair_lifecycle::checks::{group, limits, quorum, slots, timer};
 use noderepair_lifecycle::gates::{self, Checkpoint};
 use noderepair_lifecycle::{Query, Repair};
-use noderepair_runtime::{Next, known};
+use noderepair_runtime::{Next, known, unless};
 use noderepair_teardown::etcd::Match;
 
 use crate::Flow;
@@ -17,6 +17,8 @@ use crate::finish::conclude;
 pub fn begin_next_step(repair: &mut Repair) -> Flow {
     require_target(repair)?;
     let Some(step) = next_step(repair)? else {
+        // A relapse can rule out every step of a repair that was opened early.
+        unless(timer::running(repair).filter(|_| repair.object.timer_ends_at().is_some()))?;
         let tried = repair.status.attempts.iter();
         let tried = tried.map(|it| format!("{}: {}", it.step, it.given_up));
         let message = format!(

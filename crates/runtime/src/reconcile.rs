@@ -74,10 +74,11 @@ pub async fn reconcile<R: Reconciler>(
             return Ok(None);
         };
         let is_intent = matches!(next, Some(Next::Act(_) | Next::Store));
+        let stores_nothing = reconciler.is_report(&status);
         match next {
-            Some(Next::Act(_)) if !cluster.pre_action_check().await? => continue,
+            Some(Next::Act(_)) if !stores_nothing && !cluster.pre_action_check().await? => continue,
             Some(Next::Act(_) | Next::Read(_)) => {}
-            _ if is_intent || !reconciler.is_report(&status) => cluster.confirm_lead().await?,
+            _ if is_intent || !stores_nothing => cluster.confirm_lead().await?,
             _ => {}
         }
         if cluster.not_ready_reason().is_some() {
@@ -111,7 +112,9 @@ pub async fn reconcile<R: Reconciler>(
         }
         match next {
             Some(Next::Act(action)) => {
-                if !reconciler.is_current().await? {
+                // With no intent to store between them, neither check need wait for the other.
+                let is_allowed = async { Ok(!stores_nothing || cluster.pre_action_check().await?) };
+                if tokio::try_join!(is_allowed, reconciler.is_current())? != (true, true) {
                     continue;
                 }
                 if let Err(wait) = readings.confirm(cluster.now()) {

@@ -1,6 +1,6 @@
 //! The node's health timer, which a repair may have been opened ahead of, and `health.poweredOffFor`.
 
-use std::ops::ControlFlow::{Break, Continue};
+use std::ops::ControlFlow::Continue;
 
 use noderepair_api::conditions::moment;
 use noderepair_api::{Reason, Time, Trigger};
@@ -10,34 +10,26 @@ use noderepair_fleet::Wait;
 use super::machine::{self, Presence};
 use crate::{Flow, Repair};
 
-/// Waits for the timer. Work that `is_hastened` need not, once the provider shows the machine off or gone.
-pub fn check<A>(repair: &Repair, is_hastened: bool) -> Flow<A> {
-    let (restarted, first) = (restarted_timer(repair), repair.object.timer_ends_at());
-    let Some(due) = restarted.max(first).filter(|due| repair.now < *due) else {
-        return Continue(());
-    };
-    let message = match first.is_some_and(|it| due <= it) {
-        true => format!(
+/// The timer, if it has yet to end. A repair that was opened early waits for as long as its opening
+/// would have, also if the node has come back and failed again since.
+pub fn running(repair: &Repair) -> Option<Wait> {
+    let present = || repair.findings().into_iter().map(|it| it.due).min();
+    let early = (repair.object.timer_ends_at()).map(|first| present().unwrap_or(first).max(first));
+    let due = restarted_timer(repair)
+        .max(early)
+        .filter(|due| repair.now < *due)?;
+    let message = match early {
+        Some(_) => format!(
             "Node {} has until {} to come back. Before then, only the pods of a machine that is off or gone are released, and its power restored.",
             repair.node_name(),
             moment(due)
         ),
-        false => format!(
+        None => format!(
             "The node's health timer started again after a breaker, pause, outage, hold or drain, and runs until {}.",
             moment(due)
         ),
     };
-    let wait = Wait::blocked(Reason::TimerRunning, "the health timer", message).ends_at(due);
-    let wait = match early_release_at(repair).filter(|_| is_hastened) {
-        None => wait,
-        Some(time) if repair.now < time => wait.until(time),
-        Some(_) => match is_off_or_gone(repair)? {
-            Ok(true) => return Continue(()),
-            Ok(false) => wait,
-            Err(why) => why.back_off().until(due),
-        },
-    };
-    Break(wait.into())
+    Some(Wait::blocked(Reason::TimerRunning, "the health timer", message).ends_at(due))
 }
 
 /// When the node's health timer ends, if something has started it again.

@@ -21,8 +21,15 @@ fn is_too_late(draft: &Draft) -> bool {
 
 /// Somebody has started the machine, and the taint would keep the node's own daemons away.
 pub fn undo_if_back(draft: &mut Draft) -> Flow {
-    if draft.is_live() && !is_too_late(draft) {
+    if !draft.is_live() {
+        return Continue(());
+    }
+    // A step that cuts the power itself taints a Node that stays Ready for a while.
+    let cuts_power = draft.attempt.step != Step::Reboot && draft.attempt.given_up.is_empty();
+    if !(cuts_power && is_too_late(draft)) {
         power::untaint(draft)?;
+    }
+    if !is_too_late(draft) {
         draft.progress().released_early_at = None;
     }
     Continue(())
@@ -58,4 +65,99 @@ pub fn release(draft: &mut Draft) -> Flow<Option<Wait>> {
         node::await_released_volumes(draft)?;
     }
     Continue(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use noderepair_api::{NodeSet, keys};
+    use noderepair_cloud::MachineState::{Changing, Off};
+    use noderepair_fleet::Taint;
+    use noderepair_lifecycle::scene::{Scene, at, check};
+    use serde_json::{from_value, json};
+
+    use super::*;
+    use crate::MachineController;
+
+    /// Opened early for a node that has been silent since minute 58, so its timer ends at minute 63.
+    fn early(step: &str) -> Scene {
+        let mut scene = Scene::new(step)
+            .passed(&[Stage::Drained])
+            .read(|it| it.cache_current = Some(Ok(())));
+        scene.set["health"] = json!({"poweredOffFor": "5s"});
+        scene.set["mode"] = "Active".into();
+        scene.spec["trigger"] = "Health".into();
+        scene.annotations = json!({keys::TIMER_ENDS: at(63)});
+        let mut spec = scene.set.clone();
+        (spec["selector"], spec["limits"]) = (
+            json!({"matchLabels": {"pool": "a"}}),
+            json!({"maxUnhealthy": 1}),
+        );
+        scene.fleet.update_set(
+            Arc::new(NodeSet::new("s", from_value(spec).unwrap())),
+            at(0),
+        );
+        let node = scene.facts.nodes["n"].clone().unwrap().unwrap();
+        scene.fleet.update_node(node, at(58));
+        scene
+    }
+
+    fn tainted(scene: Scene) -> Scene {
+        scene.node(|node| {
+            node.annotations.push((keys::TAINTED_BY.into(), "n".into()));
+            node.taints.push(Taint {
+                key: keys::OUT_OF_SERVICE.into(),
+                ..Taint::default()
+            });
+        })
+    }
+
+    #[test]
+    fn only_a_machine_that_is_off_is_released_or_restarted_ahead_of_its_timer() {
+        let released = |step| tainted(early(step)).done(&["releasedEarlyAt"]);
+        let powered_on = || {
+            released("Reboot").with(
+                "/attempts/0/reboot",
+                json!({"requestedAt": at(1), "acceptedAt": at(1)}),
+            )
+        };
+        let mut failed_again = early("Reboot");
+        failed_again.annotations = json!({keys::TIMER_ENDS: at(59)});
+        check::<MachineController>([
+            ("off", early("Drain").machine(Off), "add [OutOfService]"),
+            (
+                "tainted",
+                tainted(early("Remove")).machine(Off),
+                "ReleaseEarly",
+            ),
+            ("released", released("Reboot").machine(Off), "Restart(On)"),
+            ("running", early("Reboot"), "TimerRunning"),
+            (
+                "stopping",
+                early("PowerCycle").machine(Changing("stopping".into())),
+                "TimerRunning",
+            ),
+            (
+                "failed again since it was opened",
+                failed_again,
+                "TimerRunning",
+            ),
+            (
+                "started by somebody",
+                released("Remove").live(),
+                "remove [OutOfService]",
+            ),
+            (
+                "back too late",
+                powered_on().with("/attempts/0/givenUp", "late").live(),
+                "remove [OutOfService]",
+            ),
+            (
+                "resumed, with no new boot",
+                powered_on().live(),
+                "remove [OutOfService]",
+            ),
+        ]);
+    }
 }

@@ -34,10 +34,15 @@ impl Cluster {
         let size = u32::try_from(self.fleet().nodes().len()).unwrap_or(u32::MAX);
         let listing = LISTING_A_NODE * size;
         if let Some(node) = node.filter(|_| listing > QUIET) {
+            // One at a time, as it also satisfies whoever asked before it began.
+            let turn = async {
+                self.clock.sleep(QUIET).await;
+                self.listing_nodes.lock().await
+            };
             tokio::select! {
                 biased;
                 () = reached() => {}
-                () = self.clock.sleep(QUIET) => self.touch(node).await?,
+                _turn = turn => self.touch(node).await?,
             }
         }
         let list = async {

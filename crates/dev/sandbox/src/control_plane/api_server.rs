@@ -72,6 +72,12 @@ impl ApiServer {
             format!("--bind-address={host}"),
             format!("--advertise-address={host}"),
             format!("--secure-port={API_SERVER_PORT}"),
+            // As in any real cluster. Without it nothing answers the end of a TLS handshake, so each new
+            // connection's first request waits 40 ms for a delayed ACK.
+            format!(
+                "--client-ca-file={}",
+                supervisor.write("ca.crt", &authority.pem())?
+            ),
             format!("--tls-cert-file={}", serving.certificate),
             format!("--tls-private-key-file={}", serving.key),
             format!("--service-account-key-file={}", signing.certificate),
