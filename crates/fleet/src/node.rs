@@ -67,7 +67,7 @@ pub struct NodeView {
     pub unschedulable: bool,
     pub taints: Vec<Taint>,
     pub conditions: Vec<(Cow<'static, str>, Status)>,
-    /// By the index of their condition, and without [`ALL_IS_WELL`].
+    /// By the index of their condition, and without `ALL_IS_WELL`.
     pub reasons: Box<[(usize, Box<str>)]>,
     /// Internal ones first.
     pub addresses: Vec<String>,

@@ -1,6 +1,6 @@
 //! Rook's Ceph: what a node holds, whether it may stop, and the purge of its OSDs.
 //!
-//! [`discover`], [`may_stop`] and [`purge`] are pure. [`observe`] and [`act`] do what they ask for.
+//! [`discover`], [`may_stop`] and [`purge()`] are pure. [`observe`] and [`act`] do what they ask for.
 
 mod calls;
 mod claims;
