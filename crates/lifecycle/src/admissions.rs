@@ -3,14 +3,23 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
-use noderepair_api::NodeRepair;
+use noderepair_api::{Duration, NodeRepair, Time};
 use noderepair_runtime::{ApiError, Cluster, is_newer};
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
 type List = Vec<Arc<NodeRepair>>;
-/// The last list, with how many had been asked for before it.
-type Last = tokio::sync::Mutex<Option<(u64, List)>>;
+type Last = tokio::sync::Mutex<Option<Listed>>;
+
+/// Whoever shares a list takes it for a new one, so it is not shared for long.
+const SHARED_FOR: Duration = Duration::seconds(1);
+
+struct Listed {
+    /// How many lists had been asked for before this one.
+    sent: u64,
+    answered_at: Time,
+    repairs: List,
+}
 
 #[derive(Default)]
 pub(crate) struct Admissions {
@@ -20,18 +29,23 @@ pub(crate) struct Admissions {
 }
 
 /// Held from listing the other repairs until whatever was decided from the list is stored.
-pub(crate) struct Admission(OwnedMutexGuard<Option<(u64, List)>>);
+pub(crate) struct Admission(OwnedMutexGuard<Option<Listed>>);
 
 impl Admissions {
     /// Those who queue share a list. What the ones ahead have stored since is laid over it.
     pub async fn enter(&self, cluster: &Cluster) -> (Admission, Result<List, ApiError>) {
         let asked = self.sent.load(Ordering::SeqCst);
         let mut last = self.queue().lock_owned().await;
-        let listed = match last.take().filter(|(sent, _)| *sent >= asked) {
+        let is_new = |it: &Listed| it.sent >= asked && cluster.now() < it.answered_at + SHARED_FOR;
+        let listed = match last.take().filter(is_new) {
             Some(shared) => Ok(shared),
             None => {
                 let sent = self.sent.fetch_add(1, Ordering::SeqCst);
-                cluster.api.list_repairs().await.map(|list| (sent, list))
+                cluster.api.list_repairs().await.map(|repairs| Listed {
+                    sent,
+                    answered_at: cluster.now(),
+                    repairs,
+                })
             }
         };
         let latest = |listed: &Arc<NodeRepair>| {
@@ -40,7 +54,7 @@ impl Admissions {
                 .filter(|it| is_newer(&**it, listed))
                 .unwrap_or_else(|| listed.clone())
         };
-        let repairs = listed.map(|it| last.insert(it).1.iter().map(latest).collect());
+        let repairs = listed.map(|it| last.insert(it).repairs.iter().map(latest).collect());
         (Admission(last), repairs)
     }
 

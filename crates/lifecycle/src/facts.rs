@@ -158,8 +158,8 @@ impl Facts {
     /// Forgets one reading, so that a decision that needs it asks again.
     pub fn forget(&mut self, query: &Query) {
         match query {
-            // A set may have been read along with a Node.
-            Query::Node(_) | Query::Set(_) => self.forget_intent(),
+            Query::Node(name) => drop(self.nodes.remove(name)),
+            Query::Set(name) => drop(self.sets.remove(name)),
             Query::Repairs => self.repairs = None,
             Query::CacheCurrent => self.cache_current = None,
             Query::Kured => self.kured = None,

@@ -40,20 +40,8 @@ pub(crate) async fn read(context: &Context, repair: &NodeRepair, query: &Query, 
     let provider = machines.at(provider_of(repair), repair.name());
     match query {
         Query::Node(name) => {
-            // The set is asked for next, and need not wait for this answer.
-            let set = Some(repair.set_name())
-                .filter(|it| !it.is_empty() && !facts.sets.contains_key(*it));
-            let read_set = async {
-                Some((
-                    set?.into(),
-                    api.get_set(set?).await.map_err(Wait::api_unavailable),
-                ))
-            };
-            let (node, set) = tokio::join!(api.get_node(name), read_set);
-            facts
-                .nodes
-                .insert(name.clone(), node.map_err(Wait::api_unavailable));
-            facts.sets.extend(set);
+            let node = api.get_node(name).await.map_err(Wait::api_unavailable);
+            facts.nodes.insert(name.clone(), node);
         }
         Query::Set(name) => {
             let set = api.get_set(name).await.map_err(Wait::api_unavailable);
