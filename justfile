@@ -12,6 +12,10 @@ demo *args:
 test *args:
     cargo test --workspace "$@"
 
+# Run the end-to-end tests that are too slow for CI
+test-slow:
+    cargo test --workspace --test e2e -- --ignored --skip crashes:: --skip upgrades::capture
+
 # Purge a host from a real Ceph cluster, which this installs
 test-ceph *args:
     tests/ceph/run "$@"

@@ -28,6 +28,12 @@ use crate::sandbox::Sandbox;
 static STARTUPS: LazyLock<Semaphore> =
     LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)));
 
+/// A sandbox uses CPU just by running, and more for each etcd member. Past this much of that, tests
+/// only slow each other down, and the whole run takes longer. The unit is a sandbox with one member.
+static LOAD: LazyLock<Semaphore> = LazyLock::new(|| {
+    Semaphore::new(3 * std::thread::available_parallelism().map_or(1, usize::from))
+});
+
 /// What a sandbox starts with: by default the CRDs, a ready operator and no nodes.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -180,6 +186,9 @@ impl Builder {
     /// [`Sandbox::diagnostics`]. With the CRDs and no control-plane machine, the API server may be
     /// that of an earlier test, emptied.
     pub async fn run(self, test: impl AsyncFnOnce(&Sandbox) -> Result<()>) -> Result<()> {
+        let _share = LOAD
+            .acquire_many((1 + self.topology.founders / 2).min(3))
+            .await?;
         let is_pooled = self.crds && self.topology.founders == 0 && !self.fresh;
         let (sandbox, pooled) = if is_pooled {
             let pooled = match Pooled::take() {

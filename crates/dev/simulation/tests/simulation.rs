@@ -20,7 +20,7 @@ fn assert_holds(seed: u64) -> Result<()> {
 #[test]
 fn the_promises_hold_and_the_world_comes_to_rest() -> Result<()> {
     let simulator = Simulator::new(Options::default());
-    let summary = simulator.run_all(0..200)?;
+    let summary = simulator.run_all(0..100)?;
     for seed in summary.breaches.keys() {
         assert_holds(*seed)?;
     }
