@@ -64,7 +64,8 @@ pub async fn install(lab: &Lab) -> Result<()> {
 
 /// Asks the kernel, rather than the pod's spec.
 async fn runs_unprivileged_on_a_read_only_root(lab: &Lab) -> Result<()> {
-    let script = r#"cd "$(dirname "$(grep -l '^--listen=0.0.0.0:808[0]' /proc/[0-9]*/cmdline)")" && grep -E '^(Uid|CapEff)' status && awk '$5 == "/" {print $6}' mountinfo"#;
+    let script = r#"for it in /proc/[0-9]*; do tr '\0' ' ' <"$it/cmdline" | grep -q '^/noderepair run ' && cd "$it"; done 2>/dev/null
+        grep -E '^(Uid|CapEff)' status && awk '$5 == "/" {print $6}' mountinfo"#;
     let found = run(&["host", "run", &leader(lab).await?.node, "sh", "-c", script]).await?;
     let words: Vec<_> = found.split_whitespace().collect();
     ensure!(
