@@ -235,7 +235,8 @@ async fn a_newer_node_is_launched_only_into_a_cluster_that_is_prepared_for_it() 
             sb.patch("clusterrole", role, json!({"rules": []})).await?;
             says(sb, "cp-1", "BootstrapUnusable", "rbac.controlPlane").await?;
             sb.kubectl(&cure.split(' ').collect::<Vec<_>>()).await?;
-            let phrases = ["get clusterrolebindings", "cp-1 runs \"3.4.16\""];
+            let runs = format!("cp-1 runs {:?}", sb.etcd().version().await?);
+            let phrases = ["get clusterrolebindings", &runs];
             cli::says(sb, "check", 3, &phrases).await?;
             sb.patch("clusterrole", role, json!({"rules": rules}))
                 .await?;

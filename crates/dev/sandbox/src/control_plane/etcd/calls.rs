@@ -99,6 +99,12 @@ impl Etcd {
         leader.context("etcd has no leader")
     }
 
+    /// What its members run, such as `3.4.16`.
+    pub async fn version(&self) -> Result<String> {
+        let status = self.call_any("maintenance/status", json!({})).await?;
+        Ok(String::deserialize(&status["version"])?)
+    }
+
     /// Makes the member of this name the leader.
     pub async fn move_leader(&self, name: &str) -> Result<()> {
         let target = json!({"targetID": self.member(name).await?.id.to_string()});
