@@ -177,7 +177,7 @@ impl Sandbox {
     }
 
     /// Runs kubectl as an administrator and returns its output. The error holds its stderr.
-    /// It gets 90 seconds.
+    /// It gets 3 minutes.
     pub async fn kubectl(&self, args: &[&str]) -> Result<String> {
         let mut command = self.supervisor.command(&self.kubectl_path());
         command.env("KUBECONFIG", self.kubeconfig()).args(args);

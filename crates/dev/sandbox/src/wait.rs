@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use tokio::time::{Instant, sleep, timeout_at};
 
 /// Generous, because tests share their cores with each other and with compilers.
-pub(crate) const TIMEOUT: Duration = Duration::from_secs(90);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(180);
 pub(crate) const STARTUP_TIMEOUT: Duration = Duration::from_secs(240);
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
@@ -40,7 +40,7 @@ impl<T> Outcome for Option<T> {
     }
 }
 
-/// Repeats `check` until it passes, for up to 90 seconds. Errors are retried, and the last one is
+/// Repeats `check` until it passes, for up to 3 minutes. Errors are retried, and the last one is
 /// reported, so `ensure!` makes for a better failure than `false` does.
 pub async fn eventually<O: Outcome>(
     what: &str,
