@@ -41,6 +41,14 @@ async fn keep_their_boots(machines: &[Machine], boots: &[usize]) -> Result<()> {
     .await
 }
 
+/// A node that is still Ready at its deadline fails its repair without escalating, so the deadline
+/// must not come before Kubernetes has noticed the silence.
+async fn time_out_once_silent(sb: &Sandbox, pool: &Pool<'_>, node: &str) -> Result<()> {
+    sb.wait_for_condition("node", node, "Ready", "Unknown")
+        .await?;
+    pool.edit(json!({"repair": {"rebootTimeout": "1s"}})).await
+}
+
 /// Opens this many hours from now, for two hours.
 fn window(hours: i64) -> Value {
     let start = (Utc::now() + TimeDelta::hours(hours))
@@ -107,10 +115,11 @@ async fn a_roll_reboots_each_node_once_whatever_is_forgotten(sb: &Sandbox) -> Re
 async fn a_node_that_does_not_come_back_stops_the_roll_even_once_replaced(
     sb: &Sandbox,
 ) -> Result<()> {
-    let repair = json!({"steps": ["Replace"], "softReboot": "Pod", "rebootTimeout": "8s"});
+    let repair = json!({"steps": ["Replace"], "softReboot": "Pod"});
     let (pool, [first, second]) = Pool::start(sb, "stop", json!({"repair": repair})).await?;
     first.set_boot_delay(Duration::from_secs(3600));
     pool.edit(json!({"maintenance": {"reboot": "k1"}})).await?;
+    time_out_once_silent(sb, &pool, "stop-1").await?;
     let failed = in_phase(sb, "stop-1", "Failed").await?;
     ensure!(failed["status"]["attempts"][0]["rebootKind"] == "Pod");
     in_phase(sb, "stop-1", "Succeeded").await?;
@@ -298,10 +307,11 @@ async fn a_rule_that_replaces_a_node_that_did_not_come_back_stops_the_roll(
 ) -> Result<()> {
     let rule =
         json!({"type": "RebootRequired", "statuses": ["True"], "steps": ["Reboot", "Replace"]});
-    let spec = json!({"repair": {"rebootTimeout": "3s"}, "maintenance": {"conditions": [rule]}});
-    let (_, [machine, _]) = Pool::start(sb, "lost", spec).await?;
+    let spec = json!({"maintenance": {"conditions": [rule]}});
+    let (pool, [machine, _]) = Pool::start(sb, "lost", spec).await?;
     machine.set_boot_delay(Duration::from_secs(3600));
     machine.set_condition("RebootRequired", "True");
+    time_out_once_silent(sb, &pool, "lost-1").await?;
     says(sb, "lost-1", "StepsExhausted", "has joined").await?;
     let stall = sb
         .wait_for_condition("nodeset", "lost", "Stalled", "True")
@@ -412,7 +422,6 @@ async fn the_reporter_sets_its_own_nodes_condition_and_no_other(sb: &Sandbox) ->
 }
 
 #[tokio::test]
-#[ignore = "one of its waits sometimes never ends, for a cause not yet found: just test-slow"]
 async fn planned_work_is_done_safely_with_or_without_a_provider() -> Result<()> {
     let test = async |sb: &Sandbox| {
         together!(
