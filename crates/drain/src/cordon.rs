@@ -101,7 +101,7 @@ fn void_late_patches(draft: &Draft) -> Flow {
     Continue(())
 }
 
-/// A replica of 0.1.0 can end a repair during a rollout, and does not know these marks.
+/// A replica of 0.1.0 can end a repair during a rollout, and does not know these patches.
 pub fn clean_up_after_older_replica(draft: &mut Draft) -> Flow {
     if !Owner::Drain.holds(draft.object) {
         return Continue(());

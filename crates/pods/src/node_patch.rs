@@ -1,4 +1,4 @@
-//! The cordon, the out-of-service taint, and the marks that keep load balancers and autoscalers away.
+//! The cordon, the out-of-service taint, and the label and annotations that keep load balancers and autoscalers away.
 //!
 //! Each goes on in the same write as an annotation that names its owner, and only its owner takes it
 //! off. One that somebody else put there is used as it is, and left there.

@@ -20,7 +20,7 @@ use crate::events::Recorder;
 use crate::shared_read::SharedReads;
 use crate::{
     ApiError, ApiServer, Cluster, Collection, KubeletLease, Meta, Named, PAUSE, Pause, Salvaged,
-    Source, bounded, election, kured, side_by_side,
+    Source, bounded, kured, leadership, side_by_side,
 };
 
 type Result<T> = std::result::Result<T, ApiError>;
@@ -186,9 +186,9 @@ impl ApiServer for Kube {
 
     async fn leader(&self) -> Result<Option<String>> {
         let lease = self
-            .shared("lease", self.leases().get(election::NAME))
+            .shared("lease", self.leases().get(leadership::LEASE))
             .await?;
-        Ok(lease.as_ref().and_then(election::holder).map(Into::into))
+        Ok(lease.as_ref().and_then(leadership::holder).map(Into::into))
     }
 
     async fn kured_locks(&self) -> Result<Vec<KuredLock>> {

@@ -16,9 +16,9 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::leadership::{LEASE, holder};
 use crate::{ApiError, Cluster, Collection, Kube};
 
-pub(crate) const NAME: &str = "noderepair";
 /// On the Lease: the node that the leader has to leave.
 const LEAVING: &str = "noderepair.dev/leaving";
 /// On the Lease: a standby on another node that offers to lead.
@@ -36,7 +36,7 @@ type Sighting = Option<(Option<LeaseSpec>, Instant)>;
 impl Election {
     /// A name for this process that no other has, nor this one after a restart.
     pub fn new_identity() -> String {
-        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.into());
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| LEASE.into());
         format!("{host}_{:08x}", rand::random::<u32>())
     }
 
@@ -91,7 +91,7 @@ impl Election {
 
     /// Takes, renews or hands over the Lease, and says whether this process now holds it.
     async fn round(&self, seen: &mut Sighting) -> Result<bool, ApiError> {
-        let lease = self.leases.get(NAME).await?;
+        let lease = self.leases.get(LEASE).await?;
         // A Lease that somebody deleted may still have a leader who has not noticed yet.
         let never_existed = seen.is_none() && lease.is_none();
         let spec = (lease.as_ref()).map(|it| it.spec.clone().unwrap_or_default());
@@ -108,8 +108,8 @@ impl Election {
             if !(never_existed || expired || self.cluster.leadership.leads()) {
                 return Ok(false);
             }
-            let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": NAME}, "spec": self.claim(None, &self.identity)});
-            return self.leases.create(NAME, &lease).await.map(|_| true);
+            let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": LEASE}, "spec": self.claim(None, &self.identity)});
+            return self.leases.create(LEASE, &lease).await.map(|_| true);
         };
         match holder(&lease) {
             Some(holder) if holder == self.identity => self.renew(&lease).await,
@@ -143,7 +143,7 @@ impl Election {
         Ok(holder == self.identity)
     }
 
-    /// Offers to relieve a leader whose node is to be repaired, from a node that is not next in line.
+    /// Offers to take over from a leader whose node is to be repaired, from a node that is not next in line.
     async fn offer_candidacy(&self, lease: &Lease) -> Result<(), ApiError> {
         let annotations = lease.annotations();
         let (Some(leaving), None) = (annotations.get(LEAVING), annotations.get(CANDIDATE)) else {
@@ -178,14 +178,14 @@ impl Election {
     /// Applies only to the version that was read.
     async fn write(&self, lease: &Lease, annotations: Value, spec: Value) -> Result<(), ApiError> {
         let patch = json!({"metadata": {"resourceVersion": lease.metadata.resource_version, "annotations": annotations}, "spec": spec});
-        self.leases.patch(NAME, patch).await.map(drop)
+        self.leases.patch(LEASE, patch).await.map(drop)
     }
 
     /// Frees the Lease, if it is ours, so that a standby takes over at once.
     pub async fn resign(&self) {
         self.cluster.leadership.step_down();
         let release = async {
-            let lease = self.leases.get(NAME).await.ok()?;
+            let lease = self.leases.get(LEASE).await.ok()?;
             let lease = lease.filter(|lease| holder(lease) == Some(&self.identity))?;
             let vacant = json!({"holderIdentity": null});
             self.write(&lease, json!({}), vacant).await.ok()
@@ -194,9 +194,4 @@ impl Election {
             tracing::info!("gave the Lease up");
         }
     }
-}
-
-pub(crate) fn holder(lease: &Lease) -> Option<&str> {
-    let holder = lease.spec.as_ref()?.holder_identity.as_deref();
-    holder.filter(|holder| !holder.is_empty())
 }

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::task::Poll;
 
+use k8s_openapi::api::coordination::v1::Lease;
 use noderepair_api::{Duration, Time};
 use parking_lot::Mutex;
 
 use crate::Clock;
 
+pub(crate) const LEASE: &str = "noderepair";
 /// Longer than the longest pause between two reconciles of a blocked repair.
 const STEP_DOWN_WANTED_FOR: Duration = Duration::seconds(70);
 
@@ -77,4 +79,9 @@ impl Leadership {
     fn is_ahead(&self, time: &Mutex<Option<Time>>) -> bool {
         time.lock().is_some_and(|time| self.clock.now() < time)
     }
+}
+
+pub(crate) fn holder(lease: &Lease) -> Option<&str> {
+    let holder = lease.spec.as_ref()?.holder_identity.as_deref();
+    holder.filter(|holder| !holder.is_empty())
 }

@@ -13,8 +13,8 @@ use crate::catalog::no_such;
 use crate::{ErrorKind, Result};
 
 #[derive(Deserialize)]
-pub(super) struct Named {
-    pub id: String,
+struct Named {
+    id: String,
     name: Option<String>,
 }
 

@@ -11,7 +11,6 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::catalog::Named;
 use super::client::{Call, Client};
 use super::keystone::Service;
 use super::refusal::{counts_servers, is_over_quota};
@@ -34,7 +33,11 @@ impl Launcher for Nova {
     async fn launch(&self, request: &LaunchRequest) -> Result<Machine> {
         #[derive(Deserialize)]
         struct Reply {
-            server: Named,
+            server: Created,
+        }
+        #[derive(Deserialize)]
+        struct Created {
+            id: String,
         }
         let purpose = format!("create server {}", request.name);
         let rejected = |cause: &str| error(ErrorKind::Rejected, &purpose, cause);

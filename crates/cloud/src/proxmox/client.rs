@@ -1,6 +1,6 @@
 //! One call to the Proxmox API: its endpoints, its token, and what a refusal means.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
@@ -11,7 +11,6 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::vms::Known;
 use crate::http::{Answer, Failure, Http, Lane, Operation, Reply, path_of, scrub};
 use crate::throttle::{Allowance, Throttle};
 use crate::{Error, ErrorKind, Result, SecretData, secret};
@@ -32,6 +31,12 @@ pub struct Client {
     pub known: Mutex<HashMap<(u32, String), Known>>,
     /// Held during a clone. It has the tasks that outlasted their call, by launch token.
     pub cloning: tokio::sync::Mutex<HashMap<String, String>>,
+}
+
+#[derive(Clone)]
+pub struct Known {
+    pub uuid: String,
+    pub labels: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]

@@ -9,11 +9,11 @@ use async_trait::async_trait;
 use noderepair_api::{Launch, ProxmoxServer, keys};
 use reqwest::Method;
 
-use super::client::Client;
+use super::client::{Client, Known};
 use super::id::Id;
 use super::tasks::{PATIENCE, persist};
 use super::user_data::volume;
-use super::vms::{Known, Listing, NAME_LABEL, Resource, Vm};
+use super::vms::{Listing, NAME_LABEL, Resource, Vm};
 use crate::catalog::no_such;
 use crate::{ErrorKind, LaunchRequest, Launcher, Machine, MachineState, PowerAction, Result};
 

@@ -7,7 +7,7 @@ use noderepair_api::{BY_UUID, system_uuid};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::client::{Client, NO_ROUTE};
+use super::client::{Client, Known, NO_ROUTE};
 use super::id::Id;
 use crate::{Error, ErrorKind, Machine, MachineState, Result};
 
@@ -32,12 +32,6 @@ pub struct Resource {
 }
 
 pub struct Listing(Vec<Resource>);
-
-#[derive(Clone)]
-pub struct Known {
-    pub uuid: String,
-    pub labels: BTreeMap<String, String>,
-}
 
 /// A VM whose configuration has just been read.
 pub struct Vm {

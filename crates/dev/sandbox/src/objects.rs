@@ -8,7 +8,7 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::operator::binary;
+use crate::host::workspace_root;
 use crate::rest::{Rest, tolerate};
 use crate::wait::eventually;
 
@@ -86,7 +86,7 @@ impl Objects {
 
     /// Applies the repository's `crds/`, and waits until the kinds are served.
     pub async fn install_crds(&self) -> Result<()> {
-        let folder = binary::workspace_root().join("crds");
+        let folder = workspace_root().join("crds");
         let mut definitions = Vec::new();
         for entry in
             fs::read_dir(&folder).with_context(|| format!("reading {}", folder.display()))?

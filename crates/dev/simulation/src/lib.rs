@@ -11,12 +11,11 @@ mod backends;
 mod faults;
 mod operator;
 mod overlap;
-mod promises;
 mod rest;
 mod run;
 mod scenario;
 mod world;
 
-pub use promises::{Breach, Promise};
 pub use run::{Report, Simulator, Summary};
 pub use scenario::{Lie, Options};
+pub use world::promises::{Breach, Promise};

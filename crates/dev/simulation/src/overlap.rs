@@ -1,6 +1,6 @@
 //! Two leaders at once, as it can come about in spite of the Lease.
 //!
-//! A leader is frozen, cut off or relieved, and another takes over. The calls that it had already
+//! A leader is frozen, cut off or steps down, and another takes over. The calls that it had already
 //! sent arrive late. If its clock stood still, it then goes on until its renew deadline.
 
 use chrono::TimeDelta;

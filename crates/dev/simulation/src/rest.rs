@@ -6,7 +6,7 @@ use noderepair_fleet::maintenance::{Reboot, Standing};
 use noderepair_pods::hook::State;
 use noderepair_pods::node_patch::NodePatch;
 
-use crate::promises::{Promise, holds_node};
+use crate::world::promises::{Promise, holds_node};
 use crate::world::{COPIES, Host, Power, STALE, World};
 
 /// Waits that some other repair has to explain.

@@ -15,9 +15,9 @@ use serde_json::json;
 use crate::faults::Fault;
 use crate::operator::Operator;
 use crate::overlap::Deposed;
-use crate::promises::{Breach, Promise};
 use crate::rest;
 use crate::scenario::{Options, Scenario};
+use crate::world::promises::{Breach, Promise};
 use crate::world::{WATCHES, World, seconds};
 
 /// Longer than every timer of a scenario's set.

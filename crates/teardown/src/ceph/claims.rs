@@ -9,12 +9,10 @@ use noderepair_api::{Osd, Reason, Target};
 use noderepair_fleet::Wait;
 use noderepair_runtime::{Meta, Next};
 
-use super::daemons::{Daemon, Role, find, recorded};
+use super::daemons::{DATA_CLAIM, Daemon, Role, find, recorded};
 use super::replies::OsdMap;
 use super::{Action, Facts, Flow, Kind};
 
-/// On an OSD's Deployment and its prepare Job: the name of its data claim.
-pub(super) const DATA_CLAIM: &str = "ceph.rook.io/pvc";
 /// On the claims that Rook counts. One that a person has detached from its set lacks it.
 pub(super) const IN_DEVICE_SET: &str = "ceph.rook.io/DeviceSetPVCId";
 /// An OSD's data, metadata and WAL claims agree in these.

@@ -10,8 +10,10 @@ use noderepair_fleet::Wait;
 use noderepair_runtime::{ApiError, Collection};
 
 use super::placement::{Matches, Pin};
-use super::{Facts, Flow, claims};
+use super::{Facts, Flow};
 
+/// On an OSD's Deployment and its prepare Job: the name of its data claim.
+pub(super) const DATA_CLAIM: &str = "ceph.rook.io/pvc";
 /// A canary only tries out a place for a monitor.
 const SELECTOR: &str = "app in (rook-ceph-osd,rook-ceph-mon),!mon_canary";
 
@@ -223,7 +225,7 @@ fn describe(deployment: &Deployment, pods: &[(Role, &Pod)]) -> Daemon {
         crush_host: labels.get("topology-location-host").cloned(),
         pin: pin.map(|pin| Pin {
             nodes: Vec::from_iter(serving.and_then(node_of).map(Into::into)),
-            claim: labels.get(claims::DATA_CLAIM).cloned(),
+            claim: labels.get(DATA_CLAIM).cloned(),
             ..pin
         }),
         nodes: pods.filter_map(node_of).map(Into::into).collect(),

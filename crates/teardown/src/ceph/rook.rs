@@ -122,7 +122,9 @@ fn collection(kube: &Kube, namespace: &str, kind: Kind) -> Collection<Object> {
     match kind {
         Kind::Claim => Collection::within::<PersistentVolumeClaim>(client, namespace)
             .labels(claims::IN_DEVICE_SET),
-        Kind::PrepareJob => Collection::within::<Job>(client, namespace).labels(claims::DATA_CLAIM),
+        Kind::PrepareJob => {
+            Collection::within::<Job>(client, namespace).labels(daemons::DATA_CLAIM)
+        }
     }
 }
 

@@ -4,8 +4,14 @@ pub mod network;
 pub mod process;
 pub mod programs;
 
+use std::path::{Path, PathBuf};
+
 use anyhow::{Context, Result};
 use tokio::runtime::{Builder, Handle, Runtime};
+
+pub fn workspace_root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../..")
+}
 
 /// The threads that run a sandbox's simulations. They are its own, so that a test which blocks
 /// cannot starve them, and dropping this ends every task at once.

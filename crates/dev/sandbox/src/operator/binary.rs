@@ -1,12 +1,14 @@
 //! Finds the operator's binary, building it once per process.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
+
+use crate::host::workspace_root;
 
 const OVERRIDE: &str = "NODEREPAIR_BIN";
 
@@ -20,10 +22,6 @@ const SET_BY_CARGO: [&str; 6] = [
     "CARGO_PRIMARY_",
     "OUT_DIR",
 ];
-
-pub fn workspace_root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../..")
-}
 
 pub async fn locate() -> Result<PathBuf> {
     static BUILT: LazyLock<Result<PathBuf>> = LazyLock::new(build);

@@ -11,7 +11,7 @@ use noderepair_runtime::{ApiError, ApiServer, KubeletLease, Pause, Source};
 use serde_json::Value;
 
 use super::{Kind, Model};
-use crate::promises::Effect;
+use crate::world::promises::Effect;
 use crate::scenario::Lie;
 use crate::world::World;
 

@@ -19,8 +19,8 @@ use secrecy::SecretString;
 use serde_json::{Value, json};
 
 use super::{Kind, Model};
-use crate::promises::Effect;
 use crate::world::World;
+use crate::world::promises::Effect;
 
 impl Model {
     /// A write to an object that the model does not keep.

@@ -8,8 +8,8 @@ use noderepair_pods::{Budget, NodeWatch, OnChange, Pod, PodRef, Pods};
 use noderepair_runtime::ApiError;
 
 use super::{Kind, Model};
-use crate::promises::Effect;
 use crate::world::World;
+use crate::world::promises::Effect;
 
 struct Watch {
     model: Model,

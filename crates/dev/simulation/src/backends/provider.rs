@@ -12,9 +12,9 @@ use noderepair_cloud::{
 use noderepair_provisioning::Providers;
 
 use super::{Kind, Model};
-use crate::promises::Effect;
 use crate::scenario::Lie;
 use crate::world::World;
+use crate::world::promises::Effect;
 
 struct Cloud {
     model: Model,

@@ -17,9 +17,9 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use crate::backends::Model;
-use crate::promises::Caller;
 use crate::scenario::Lie;
 use crate::world::World;
+use crate::world::promises::Caller;
 use task::Task;
 pub use watches::Watches;
 

@@ -12,9 +12,9 @@ use rand::Rng;
 use rand::seq::IteratorRandom;
 
 use crate::backends::{Answer, Kind, Model, Request};
-use crate::promises::Caller;
 use crate::scenario::Lie;
 use crate::world::World;
+use crate::world::promises::Caller;
 
 /// Just short of the time-out of a call to the API server or a provider.
 const SLOWEST_MILLIS: i64 = 14_000;

@@ -7,7 +7,7 @@ use noderepair_api::Time;
 use noderepair_cloud::{Group, capabilities};
 
 use super::World;
-use crate::promises::Effect;
+use super::promises::Effect;
 use crate::scenario::ZONES;
 
 /// On the machines that the group has launched.

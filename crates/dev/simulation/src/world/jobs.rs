@@ -5,7 +5,7 @@ use noderepair_pods::hook::{State, job_name};
 use rand::Rng;
 
 use super::World;
-use crate::promises::Promise;
+use super::promises::Promise;
 
 pub struct Job {
     /// The UID of its repair.

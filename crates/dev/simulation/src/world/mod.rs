@@ -7,6 +7,7 @@ mod group;
 mod hosts;
 mod jobs;
 mod pods;
+pub mod promises;
 mod reboot_pods;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,7 +25,7 @@ pub use api::{Event, NODES, Object, PAUSES, REPAIRS, SETS, WATCHES};
 pub use ceph::{COPIES, MIN_COPIES};
 pub use hosts::{Ailment, Host, Power, STALE};
 
-use crate::promises::{Caller, Ledger};
+use self::promises::{Caller, Ledger};
 use crate::scenario::{Lie, Options, Scenario, ZONES};
 
 pub fn seconds(count: i64) -> TimeDelta {

@@ -6,7 +6,7 @@ use noderepair_pods::reboot::{self, State};
 use rand::Rng;
 
 use super::World;
-use crate::promises::Effect;
+use super::promises::Effect;
 
 pub struct RebootPod {
     pub state: State,

@@ -1,6 +1,5 @@
 //! One member's process.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,56 +7,10 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
-use super::{Etcd, proxy, url};
+use super::{Etcd, Site, proxy, url};
 use crate::control_plane::GOGC;
-use crate::host::network::{ETCD_CLIENT_PORT, ETCD_PEER_PORT};
 use crate::host::process::Daemon;
 use crate::host::programs::EtcdVersion;
-
-/// What a member is called, and where it listens.
-#[derive(Clone)]
-pub struct Site {
-    pub name: String,
-    pub machine: Ipv4Addr,
-    /// What it advertises to clients.
-    pub client: SocketAddr,
-    /// Where it listens for them. If that is elsewhere, a proxy leads there.
-    pub listen: SocketAddr,
-    pub peer: SocketAddr,
-}
-
-impl Site {
-    /// On etcd's usual ports, at `listen`, which is one of the machine's addresses.
-    pub fn on_machine(name: String, machine: Ipv4Addr, listen: IpAddr) -> Self {
-        Self {
-            name,
-            machine,
-            client: (listen, 2379).into(),
-            listen: (listen, 2379).into(),
-            peer: (listen, 2380).into(),
-        }
-    }
-
-    pub(super) fn on_host(host: Ipv4Addr) -> Self {
-        Self {
-            name: "sandbox".into(),
-            machine: host,
-            client: (host, ETCD_CLIENT_PORT).into(),
-            listen: (host, ETCD_CLIENT_PORT).into(),
-            peer: (host, ETCD_PEER_PORT).into(),
-        }
-    }
-
-    pub fn behind_proxy(mut self) -> Self {
-        self.listen.set_port(ETCD_CLIENT_PORT);
-        self
-    }
-
-    /// Its entry in `--initial-cluster`.
-    pub fn as_peer(&self) -> String {
-        format!("{}={}", self.name, url(self.peer))
-    }
-}
 
 pub struct Member {
     pub site: Site,

@@ -5,6 +5,7 @@ mod calls;
 mod keys;
 mod member;
 mod proxy;
+mod site;
 mod writer;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -17,7 +18,8 @@ use tokio::runtime::Handle;
 
 pub use self::calls::EtcdMember;
 pub(crate) use self::keys::Contents;
-pub(crate) use self::member::{Member, Site};
+pub(crate) use self::member::Member;
+pub(crate) use self::site::Site;
 pub use self::writer::Writer;
 use super::pki::{Authority, Identity};
 use crate::gate::Passage;
