@@ -9,7 +9,7 @@ use noderepair_sandbox::{
 use serde_json::{Value, json};
 
 use crate::support::{
-    apply_ready, gives_reason, in_phase, manual, merge, repairs_of, says, workers,
+    apply_ready, delete_repair, gives_reason, in_phase, manual, merge, repairs_of, says, workers,
 };
 
 /// One OSD on each worker, from osd.0 on worker-1, and the toolbox on the last.
@@ -274,7 +274,21 @@ async fn a_live_node_waits_for_an_osd_whose_loss_ceph_has_not_noticed() -> Resul
             says(sb, "worker-1", "CephNotOkToStop", "counting osd.1 as down").await?;
             assert!(sb.operator()?.proxy().calls("POST /**/eviction").is_empty());
             scale(1).await?;
-            in_phase(sb, "worker-1", "Drained").await.map(drop)
+            in_phase(sb, "worker-1", "Drained").await?;
+
+            // A rolling reboot passes over a host that Ceph cannot spare, and comes back to it.
+            let roll = json!({"maintenance": {"reboot": "k1"}});
+            delete_repair(sb, "worker-1").await?;
+            scale(0).await?;
+            sb.wait_for_pods("rook-ceph-osd", 2).await?;
+            sb.add_node(NodeSpec::new("worker-4").label("pool", "workers"))
+                .await?;
+            apply_ready(sb, workers(roll)).await?;
+            gives_reason(sb, "worker-1", "CephNotOkToStop").await?;
+            in_phase(sb, "worker-4", "Succeeded").await?;
+            assert_eq!(sb.machine("worker-1")?.boots(), 1);
+            scale(1).await?;
+            in_phase(sb, "worker-1", "Succeeded").await.map(drop)
         })
         .await
 }

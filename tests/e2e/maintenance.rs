@@ -345,6 +345,53 @@ async fn a_node_that_is_drained_for_work_may_be_off(sb: &Sandbox) -> Result<()> 
     Ok(())
 }
 
+async fn so_may_a_sick_node_that_a_person_has_drained(sb: &Sandbox) -> Result<()> {
+    let rules = json!([
+        {"type": "Ready", "statuses": ["Unknown"], "for": "1h"},
+        {"type": "DiskFailing", "statuses": ["True"], "for": "1h"},
+    ]);
+    let (pool, [machine]) =
+        Pool::start(sb, "sick", json!({"health": {"conditions": rules}})).await?;
+    machine.set_condition("DiskFailing", "True");
+    sb.wait_for("nodeset", "sick", "/status/unhealthyNodes", 1)
+        .await?;
+    sb.apply(manual("sick-1", json!({"steps": ["Drain"]})))
+        .await?;
+    in_phase(sb, "sick-1", "Drained").await?;
+    machine.power(PowerAction::PowerOff);
+    sb.wait_for("nodeset", "sick", "/status/readyNodes", 0)
+        .await?;
+    ensure!(pool.status().await?["unhealthyNodes"] == 0);
+    annotate(sb, "noderepair", "sick-1", CANCEL, "done").await?;
+    gives_reason(sb, "sick-1", "NodeNotReady").await.map(drop)
+}
+
+async fn a_planned_reboot_that_a_person_carries_out_is_seen_through(sb: &Sandbox) -> Result<()> {
+    let patient = json!({"conditions": [{"type": "Ready", "statuses": ["Unknown"], "for": "1h"}]});
+    let (pool, [machine]) =
+        Pool::start(sb, "help", no_provider(json!({"health": patient}))).await?;
+    machine.set_rejects_reboot_pods(true);
+    pool.edit(json!({"maintenance": {"reboot": "k1"}})).await?;
+    gives_reason(sb, "help-1", "RebootNeeded").await?;
+    machine.power(PowerAction::PowerOff);
+    sb.wait_for("nodeset", "help", "/status/readyNodes", 0)
+        .await?;
+    machine.power(PowerAction::PowerOn);
+    ends(sb, "help-1", "Succeeded").await?;
+    ensure!(repairs_of(sb, "help-1").await?.len() == 1);
+    Ok(())
+}
+
+async fn a_rollout_waits_for_its_window(sb: &Sandbox) -> Result<()> {
+    let mut spec = window(6);
+    spec["rollout"] = json!({"strategy": "Rolling", "replaceAdopted": true});
+    let (pool, [_]) = Pool::start(sb, "image", spec).await?;
+    gives_reason(sb, "image-1", "OutsideWindow").await?;
+    pool.ensure_launches(0)?;
+    pool.edit(window(-1)).await?;
+    pool.launch(0).await.map(drop)
+}
+
 /// Runs the reporter with the token that a pod on its node would have.
 async fn the_reporter_sets_its_own_nodes_condition_and_no_other(sb: &Sandbox) -> Result<()> {
     sb.add_nodes(["reporter-1", "reporter-2"].map(NodeSpec::new))
@@ -433,6 +480,9 @@ async fn planned_work_is_done_safely_with_or_without_a_provider() -> Result<()> 
             the_provider_takes_over_from_a_pod_that_never_ran(sb),
             a_person_fences_and_restarts_a_node_with_no_provider(sb),
             a_node_that_is_drained_for_work_may_be_off(sb),
+            so_may_a_sick_node_that_a_person_has_drained(sb),
+            a_planned_reboot_that_a_person_carries_out_is_seen_through(sb),
+            a_rollout_waits_for_its_window(sb),
             a_machine_that_a_person_restarts_is_not_rebooted_as_it_comes_up(sb),
             a_rule_that_replaces_a_node_that_did_not_come_back_stops_the_roll(sb),
             the_reporter_sets_its_own_nodes_condition_and_no_other(sb),

@@ -292,14 +292,18 @@ impl NodeRepair {
         !self.spec.approved && self.waits_for(&[Reason::AwaitingApproval])
     }
 
-    /// Whether its last step has drained a healthy node, for somebody to work on.
+    /// Whether its last step has drained a node for somebody to work on: a healthy one, or any live
+    /// one that a person asked for.
     pub fn has_drained_for_work(&self) -> bool {
         let status = self.state();
         let is_drained = |it: &Attempt| {
-            it.step == Step::Drain && it.drain.drained_at.is_some() && it.given_up.is_empty()
+            let is_asked_for = self.spec.trigger == Trigger::Manual && it.drain.drained_live;
+            it.step == Step::Drain
+                && it.drain.drained_at.is_some()
+                && it.given_up.is_empty()
+                && (!self.is_urgent() || is_asked_for)
         };
-        !self.is_urgent()
-            && status.attempts.len() >= status.steps.len()
+        status.attempts.len() >= status.steps.len()
             && status.attempts.last().is_some_and(is_drained)
     }
 

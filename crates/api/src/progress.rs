@@ -18,6 +18,8 @@ pub struct DrainProgress {
     pub emptied_at: Option<Time>,
     /// When the volumes had detached too, or the wait for them ran out.
     pub drained_at: Option<Time>,
+    /// Whether the node's kubelet was reporting when the step Drain had emptied it.
+    pub drained_live: bool,
     /// The pods that keep coming back to the cordoned node, by namespace and kind of controller. They
     /// are left in place, as far as their budgets allow.
     pub returning_pods: Vec<String>,

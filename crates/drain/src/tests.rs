@@ -81,6 +81,10 @@ fn the_cordon_is_lifted_only_once_the_machine_has_its_power() {
     let cancelled = || cordoned_by_us(Scene::cancelled("PowerCycle"));
     let off = || cancelled().with("/attempts/0/powerOff", request.clone());
     let lost = json!({"requestedAt": at(60)});
+    let sent = |minute| {
+        let request = json!({"requestedAt": at(minute), "acceptedAt": at(minute)});
+        cancelled().with("/attempts/0/reboot", request)
+    };
     let failed = json!({"phase": "Failed", "reason": "StepsExhausted", "message": ""});
     check::<DrainController>([
         ("untouched", cancelled(), "remove [Cordon]"),
@@ -105,6 +109,26 @@ fn the_cordon_is_lifted_only_once_the_machine_has_its_power() {
             cancelled()
                 .with("/attempts/0/reboot", json!({"requestedAt": at(0)}))
                 .with("/controllers", json!({"machine": {"finalizing": true}})),
+            "remove [Cordon]",
+        ),
+        (
+            "a reboot that has yet to show",
+            sent(60).live(),
+            "AwaitingReboot",
+        ),
+        (
+            "a reboot that shows as silence",
+            sent(60),
+            "remove [Cordon]",
+        ),
+        (
+            "a reboot that shows as a new boot",
+            sent(60).live().node(|it| it.boot_id = "new".into()),
+            "remove [Cordon]",
+        ),
+        (
+            "a reboot that never showed",
+            sent(0).live(),
             "remove [Cordon]",
         ),
         (

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use noderepair_api::{Mode, NodeRepair, NodeRepairSpec, Phase, Time, Trigger, keys};
+use noderepair_api::{
+    Decision, Mode, NodeRepair, NodeRepairSpec, Phase, Reason, Time, Trigger, keys,
+};
 use noderepair_fleet::{Finding, Fleet, incident_name};
 
 #[derive(Debug, Default)]
@@ -99,6 +101,7 @@ fn speaks_for(repair: &NodeRepair, node: &str, uid: &str, finding: &Finding) -> 
         return false;
     }
     let by_health = repair.spec.trigger == Trigger::Health;
+    let is_cancelled = repair.state().decision == Some(Decision::Cancelled);
     match repair.phase() {
         Phase::Succeeded | Phase::Cancelled => {
             repair.state().committed() && repair.node_uid() == uid
@@ -115,6 +118,9 @@ fn speaks_for(repair: &NodeRepair, node: &str, uid: &str, finding: &Finding) -> 
                     && !repair.spec.dry_run
                     && !repair.awaits_approval())
         }
+        // Its hooks, or the person whom it waits for, may take longer than the node's timer.
+        Phase::CleaningUp if !by_health && is_cancelled => false,
+        _ if repair.is_maintenance() && repair.waits_for(&[Reason::RebootNeeded]) => false,
         _ => !repair.awaits_return(),
     }
 }
@@ -210,7 +216,8 @@ mod tests {
     #[test]
     fn only_a_repair_that_accounts_for_the_failure_keeps_another_from_opening() {
         let fleet = failing(json!({}));
-        let unapproved = json!({"type": "Succeeded", "status": "Unknown", "reason": "AwaitingApproval", "message": "", "lastTransitionTime": at(0)});
+        let waiting = |phase, reason| json!({"phase": phase, "conditions": [{"type": "Succeeded", "status": "Unknown", "reason": reason, "message": "", "lastTransitionTime": at(0)}]});
+        let ending = |decision| json!({"phase": "CleaningUp", "decision": decision});
         for (trigger, status, opens) in [
             ("Health", json!({"phase": "Pending"}), 0),
             ("Health", json!({"phase": "Planned"}), 0),
@@ -230,11 +237,12 @@ mod tests {
                 0,
             ),
             ("ScaleDown", json!({"phase": "Pending"}), 0),
-            (
-                "ScaleDown",
-                json!({"phase": "Pending", "conditions": [unapproved]}),
-                1,
-            ),
+            ("ScaleDown", waiting("Pending", "AwaitingApproval"), 1),
+            ("Maintenance", waiting("Rebooting", "AwaitingReboot"), 0),
+            ("Maintenance", waiting("Rebooting", "RebootNeeded"), 1),
+            ("Maintenance", ending("Cancelled"), 1),
+            ("Maintenance", ending("Committed"), 0),
+            ("Health", ending("Cancelled"), 0),
             ("Manual", json!({"phase": "Pending"}), 1),
             ("Manual", json!({"phase": "Planned"}), 1),
             ("Manual", json!({"phase": "Rebooting"}), 0),

@@ -33,12 +33,14 @@ pub struct Message {
     pub reason: String,
 }
 
-/// Slack reads only these three as markup. Mattermost also reads a plain mention.
+/// Slack reads only these three as markup. Mattermost also reads a plain mention, and
+/// Markdown's links and images.
 fn escape(text: &str) -> String {
     let text = shorten(text, 2000).replace('&', "&amp;");
     text.replace('<', "&lt;")
         .replace('>', "&gt;")
         .replace('@', "@\u{200b}")
+        .replace("](", "]\u{200b}(")
 }
 
 pub fn of_repair(before: &NodeRepair, after: &NodeRepair) -> Vec<Message> {
@@ -187,7 +189,7 @@ mod tests {
     use super::*;
 
     fn repair(phase: &str, stall: Option<&str>) -> NodeRepair {
-        let spec = json!({"reason": "<!channel> & <http://a|b>\n@here"});
+        let spec = json!({"reason": "<!channel> & <http://a|b>\n@here [a](b)"});
         let mut repair = NodeRepair::new("n", from_value(spec).unwrap());
         let condition = |type_| json!({"type": type_, "status": "True", "reason": stall.unwrap_or("Any"), "message": "<@U1>", "lastTransitionTime": Time::default()});
         let conditions: Vec<Value> = stall
@@ -231,7 +233,9 @@ mod tests {
             );
             for Message { text, .. } in messages {
                 assert!(
-                    !text.contains(['<', '>', '\n']) && !text.contains("@here"),
+                    !text.contains(['<', '>', '\n'])
+                        && !text.contains("@here")
+                        && !text.contains("]("),
                     "{text}"
                 );
                 assert!(

@@ -1,5 +1,5 @@
 use noderepair_api::{
-    LocalVolumePolicy, NodeRepair, NodeRepairStatus, Phase, Reason, conditions, keys,
+    LocalVolumePolicy, NodeRepair, NodeRepairStatus, NodeSet, Phase, Reason, conditions, keys,
 };
 use noderepair_cloud::MachineState::Off;
 use noderepair_fleet::Wait;
@@ -417,4 +417,66 @@ fn a_node_that_reports_again_has_its_silence_forgotten() {
     let silent = || Scene::new("Remove").with("/lease", json!({"seenAt": at(0)}));
     assert!(decided(silent()).lease.is_some());
     assert!(decided(silent().live()).lease.is_none());
+}
+
+fn is_cancelled_as_planned_work(mut scene: Scene) -> bool {
+    scene.spec["trigger"] = "Maintenance".into();
+    let spec = json!({"selector": {"matchLabels": {"pool": "a"}}});
+    let set = NodeSet::new("s", serde_json::from_value(spec).unwrap());
+    scene.fleet.update_set(set.into(), at(0));
+    scene.set["mode"] = "Active".into();
+    let outcome = decided(scene).outcome;
+    assert!(
+        outcome.iter().all(|it| it.reason == "Postponed"),
+        "{outcome:?}"
+    );
+    outcome.is_some()
+}
+
+#[test]
+fn planned_work_gives_way_to_a_sick_node_unless_a_person_is_restarting_it() {
+    let behind_us = |scene: Scene, reason: &str| {
+        let waits = json!({"type": "Succeeded", "status": "Unknown", "reason": reason, "message": "", "lastTransitionTime": at(0)});
+        let status = json!({"nodeSet": "other", "nodeWasUnhealthy": true, "conditions": [waits]});
+        let mut peer = NodeRepair::new("peer", Default::default());
+        peer.status = serde_json::from_value(status).ok();
+        let peers = vec![peer.into()];
+        Scene { peers, ..scene }
+    };
+    let live = || Scene::new("Reboot").live();
+    let by_hand = Scene {
+        provider: Value::Null,
+        set: json!({"repair": {"softReboot": "Pod"}}),
+        ..Scene::new("Reboot")
+    };
+    let (server, storage) = (
+        || live().with("/target/controlPlane", true),
+        || {
+            live()
+                .with("/target/portableOsds", true)
+                .read(|it| it.ceph = Default::default())
+        },
+    );
+    for (case, scene, expected) in [
+        ("all is well", live(), false),
+        ("its own node is down", Scene::new("Reboot"), true),
+        ("a person has taken it down", by_hand, false),
+        (
+            "the control plane is needed",
+            behind_us(server(), "ControlPlaneBusy"),
+            true,
+        ),
+        (
+            "Ceph is needed",
+            behind_us(storage(), "CephNotOkToStop"),
+            true,
+        ),
+        (
+            "it has no part in Ceph",
+            behind_us(live(), "CephNotOkToStop"),
+            false,
+        ),
+    ] {
+        assert_eq!(is_cancelled_as_planned_work(scene), expected, "{case}");
+    }
 }

@@ -4,6 +4,7 @@ use noderepair_api::{NodeRepair, Reason, Time, Trigger, conditions};
 use noderepair_fleet::maintenance::Standing;
 use noderepair_fleet::{Wait, planned_work, window};
 
+use super::{restart, storage};
 use crate::Repair;
 
 /// `None` for a repair that needs no window.
@@ -18,7 +19,20 @@ pub fn obstacle(repair: &Repair) -> Option<Wait> {
     let set = repair
         .set_state()
         .filter(|_| repair.object.is_maintenance())?;
-    planned_work::obstacle(set, repair.repairs, repair.now)
+    planned_work::obstacle(set, repair.repairs, repair.now).or_else(|| behind_sick_peer(repair))
+}
+
+/// The control plane and Ceph each take one repair at a time, from whichever set.
+fn behind_sick_peer(repair: &Repair) -> Option<Wait> {
+    let target = &repair.status.target;
+    let needs_our_turn = |peer: &&NodeRepair| {
+        peer.is_urgent_and_waiting()
+            && ((target.control_plane && peer.waits_for(&[Reason::ControlPlaneBusy]))
+                || (storage::has_daemons(target) && peer.waits_for(&[Reason::CephNotOkToStop])))
+    };
+    let node = repair.peers().find(needs_our_turn)?.node_name();
+    let message = format!("Planned work waits until the unhealthy node {node} has had its repair.");
+    Some(Wait::blocked(Reason::NodesUnhealthy, format!("node {node}"), message).back_off())
 }
 
 /// Whether it has done nothing that it could not take back and try again later.
@@ -37,7 +51,8 @@ pub fn overruns_at(repair: &Repair, reason: Reason) -> Option<Time> {
         reason == Reason::AwaitingHook && repair.attempt.drain.draining_since.is_none();
     let applies = (reason.is_obstacle() || awaits_go_ahead)
         && repair.status.started()
-        && !repair.is_drained();
+        && !repair.is_drained()
+        && !restart::is_by_hand(repair);
     match window(repair).filter(|_| applies && can_be_postponed(repair))? {
         window::State::Open { until } => until,
         _ => Some(repair.now),
@@ -88,6 +103,9 @@ pub fn cancellation(repair: &Repair) -> Option<(Reason, String)> {
     let Some(node) = repair.node else {
         return Some((Reason::NodeGone, format!("Node {name} was deleted.")));
     };
+    if restart::is_by_hand(repair) {
+        return None;
+    }
     let steps = object.spec.steps.as_deref().unwrap_or_default();
     if is_own && !Standing::of(policy, node).calls_for(policy, steps) {
         return Some((

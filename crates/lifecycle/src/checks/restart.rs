@@ -71,6 +71,13 @@ pub fn needs_a_person(repair: &Repair) -> Wait {
     Wait::stalled(Reason::RebootNeeded, "a person to restart it", why)
 }
 
+/// Whether the node has gone down, or booted, since a person was asked to restart it.
+pub fn is_by_hand(repair: &Repair) -> bool {
+    repair.policy.provider.is_none()
+        && !repair.attempt.machine.boot_id.is_empty()
+        && (repair.node.is_some_and(|it| !it.is_ready()) || repair.rebooted_node().is_some())
+}
+
 /// When the node must be back, once the provider has accepted that request.
 pub fn deadline(repair: &Repair) -> Option<Time> {
     let accepted_at = request(repair)?.accepted_at?;
@@ -175,6 +182,17 @@ pub fn await_lost_restart<A>(repair: &Repair) -> Flow<A> {
     await_request(repair, lost_restart(repair), wait)
 }
 
+/// A node that is going down shows Ready for a while. Ending the repair then would let pods land on
+/// it, and the next repair take another node.
+fn await_accepted_restart<A>(repair: &Repair) -> Flow<A> {
+    let looks_up = repair.node.is_some_and(|it| it.is_ready()) && repair.rebooted_node().is_none();
+    let request = repair.attempt.machine.reboot.as_ref();
+    let request = request.filter(|it| it.accepted_at.is_some() && looks_up && is_cancelled(repair));
+    let message = "The machine has been told to restart, and stays cordoned until that shows.";
+    let wait = Wait::progress(Reason::AwaitingReboot, "the restart to show", message);
+    await_request(repair, request, wait)
+}
+
 /// Done once the machine controller has taken back its taint, its power-off and its pod. It reports
 /// that wait.
 pub fn confirm_restored<A>(repair: &Repair) -> Flow<A> {
@@ -187,6 +205,7 @@ pub fn confirm_restored<A>(repair: &Repair) -> Flow<A> {
             .then(Wait::silent),
     )?;
     await_lost_restart(repair)?;
+    await_accepted_restart(repair)?;
     // The machine controller reports nothing, and keeps its finalizer, while its call is open.
     let may_be_open = lost_restart(repair).is_some()
         && Owner::Machine.holds(repair.object)

@@ -73,7 +73,7 @@ pub fn confirm_released<A>(repair: &Repair) -> Flow<A> {
     unless(is_due.then(|| Owner::Cleanup.must("purge the node's OSDs")))
 }
 
-fn has_daemons(target: &Target) -> bool {
+pub fn has_daemons(target: &Target) -> bool {
     !target.osds.is_empty() || !target.monitors.is_empty() || target.portable_osds
 }
 

@@ -28,6 +28,7 @@ pub fn decide(draft: &mut Draft) -> Flow {
     }
     draft.identify()?;
     both(auto_healing::resume_if_due(draft), || {
+        reboot_pod::recall(draft)?;
         draft.unless_stopped()?;
         if draft.status.outcome.is_some() {
             return undo(draft);

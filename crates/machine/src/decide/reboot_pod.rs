@@ -6,9 +6,11 @@ use std::ops::ControlFlow::{Break, Continue};
 use noderepair_api::{Duration, Reason, RebootKind, RebootPod, Request, Time};
 use noderepair_fleet::Wait;
 use noderepair_lifecycle::Query;
-use noderepair_lifecycle::checks::restart;
+use noderepair_lifecycle::checks::{quorum, restart};
+use noderepair_lifecycle::gates::{self, Checkpoint};
 use noderepair_pods::reboot::{self, State};
 use noderepair_runtime::{Next, known};
+use noderepair_teardown::etcd::Disruption;
 
 use super::{by_hand, power};
 use crate::{Action, Draft, Flow};
@@ -112,6 +114,38 @@ fn follow(draft: &mut Draft, deadline: Time) -> Flow {
     }
 }
 
+/// A pod that has yet to start would reboot the node whenever it does. Deleting it is undoing, so no
+/// pause delays this.
+pub fn recall(draft: &mut Draft) -> Flow {
+    let Some(pod) = &draft.status.machine.reboot_pod else {
+        return Continue(());
+    };
+    if pod.failed_at.is_some() {
+        return delete_if_unwanted(draft);
+    }
+    if !is_awaited(draft) || restart::deadline(draft).is_none() || draft.rebooted_node().is_some() {
+        return Continue(());
+    }
+    match &draft.facts.reboot_pod {
+        None => return Break(Next::Read(Query::RebootPod)),
+        Some(Ok(Some(State::Pending { .. }))) => {}
+        Some(_) => return Continue(()),
+    }
+    let why = if gates::check::<Action>(draft, Checkpoint::Reconcile).is_break() {
+        "repairs were paused"
+    } else if draft.node.is_some_and(|it| it.hold().is_some()) {
+        "the node was held"
+    } else {
+        match quorum::check(draft, Disruption::Stop) {
+            Break(Next::Wait(it)) if it.reason == Reason::QuorumAtRisk => "etcd lost a member",
+            Break(Next::Wait(_)) => return Continue(()),
+            other => return other,
+        }
+    };
+    fail(draft, &format!("{why} before it had started"));
+    Break(Next::Store)
+}
+
 fn fail(draft: &mut Draft, why: &str) {
     let now = draft.now;
     if let Some(pod) = &mut draft.machines().reboot_pod {
@@ -119,11 +153,76 @@ fn fail(draft: &mut Draft, why: &str) {
     }
 }
 
+fn is_awaited(draft: &Draft) -> bool {
+    restart::is_by_pod(draft) && draft.status.outcome.is_none() && draft.attempt.given_up.is_empty()
+}
+
 pub fn delete_if_unwanted(draft: &Draft) -> Flow {
-    let is_awaited = restart::is_by_pod(draft)
-        && draft.status.outcome.is_none()
-        && draft.attempt.given_up.is_empty();
-    let is_unwanted = |it: &&RebootPod| !it.deleted && (it.failed_at.is_some() || !is_awaited);
+    let is_unwanted =
+        |it: &&RebootPod| !it.deleted && (it.failed_at.is_some() || !is_awaited(draft));
     let unwanted = draft.status.machine.reboot_pod.as_ref().filter(is_unwanted);
     draft.act_on(unwanted.map(|_| Action::DeleteRebootPod))
+}
+
+#[cfg(test)]
+mod tests {
+    use noderepair_api::keys;
+    use noderepair_lifecycle::Stage::Drained;
+    use noderepair_lifecycle::scene::{Scene, at, check, healthy_etcd};
+    use noderepair_teardown::etcd::Health;
+    use serde_json::json;
+
+    use super::*;
+    use crate::MachineController;
+
+    fn sent(state: State) -> Scene {
+        let request = json!({"requestedAt": at(60), "acceptedAt": at(60)});
+        (Scene::new("Reboot").live().passed(&[Drained]))
+            .with("/attempts/0/reboot", request)
+            .with("/attempts/0/rebootKind", "Pod")
+            .with("/rebootPod", json!({"name": "pod"}))
+            .read(|it| it.reboot_pod = Some(Ok(Some(state))))
+    }
+
+    fn pending() -> Scene {
+        let (why, is_stuck) = ("ContainerCreating".into(), false);
+        sent(State::Pending { why, is_stuck })
+    }
+
+    fn paused(mut scene: Scene) -> Scene {
+        scene.set["paused"] = true.into();
+        scene
+    }
+
+    fn among_three(other: Health) -> Scene {
+        let mut etcd = healthy_etcd(3);
+        etcd.member_list.members[1].health = other;
+        (pending().with("/target/controlPlane", true))
+            .with("/target/etcdMemberID", "1")
+            .with("/target/etcdClusterID", "0")
+            .read(|it| it.etcd = Some(Ok(etcd)))
+    }
+
+    #[test]
+    fn a_pod_that_has_not_started_is_deleted_once_the_reboot_is_no_longer_allowed() {
+        let held = pending().node(|it| it.annotations.push((keys::HOLD.into(), "wait".into())));
+        let recalled = pending().with("/rebootPod/failedAt", json!(at(60)));
+        check::<MachineController>([
+            ("allowed", pending(), "AwaitingReboot"),
+            ("paused", paused(pending()), "store"),
+            ("paused too late", paused(sent(State::Running)), "stand by"),
+            ("held", held, "store"),
+            (
+                "quorum holds",
+                among_three(Health::Healthy),
+                "AwaitingReboot",
+            ),
+            (
+                "another member has died",
+                among_three(Health::Unwell("no answer".into())),
+                "store",
+            ),
+            ("under the pause", paused(recalled), "DeleteRebootPod"),
+        ]);
+    }
 }
