@@ -125,6 +125,10 @@ impl RepairController for DrainController {
         Ok(())
     }
 
+    fn leaves_node_alone(action: &Action) -> bool {
+        matches!(action, Action::Evict(_))
+    }
+
     fn note(_: &mut NodeRepairStatus, facts: &mut Facts, reply: &Reply<Action>) {
         let failure = reply.result.as_ref().err();
         match &reply.action {

@@ -38,6 +38,11 @@ pub trait RepairController: Sized + 'static {
     /// sent after all counts as having failed with no effect.
     fn note(_: &mut NodeRepairStatus, _: &mut Facts, _: &Reply<Self::Action>) {}
 
+    /// Whether the cached Node is as good after this action as it was before.
+    fn leaves_node_alone(_: &Self::Action) -> bool {
+        false
+    }
+
     /// Tells of what a write has changed, beyond the stages that it has passed.
     fn announce(_: &Events, _before: &NodeRepair, _after: &NodeRepair) {}
 }

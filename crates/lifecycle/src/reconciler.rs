@@ -1,8 +1,8 @@
 //! One reconcile of one repair by one controller: what the shared loop needs to decide, store, read
 //! and act.
 //!
-//! It starts from the caches, so that a wake-up that changes nothing makes no request. The Node and
-//! the set are read afresh before anything is done, and before a decision is stored. A report, or the
+//! It starts from the cached Node and set, so that a wake-up that changes nothing need not read them.
+//! They are read afresh before anything is done, and before a decision is stored. A report, or the
 //! result of a call, is no decision.
 
 use std::sync::Arc;
@@ -207,10 +207,11 @@ impl<C: RepairController> RepairReconciler<'_, C> {
         let working = Arc::make_mut(&mut self.working);
         Self::OWNER.apply(&status, working.status.get_or_insert_default());
         let failure = reply.result.err().map(|it| it.wait);
+        // A result is stored whatever the Node and the set now say, so it does not wait for them.
+        self.from_cache =
+            self.working.status != self.stored.status || C::leaves_node_alone(&reply.action);
         self.tried.note(reply.action, failure);
         self.facts.forget_intent();
-        // A result is stored whatever the Node and the set now say, so it does not wait for them.
-        self.from_cache = self.working.status != self.stored.status;
         // A reading of etcd, or of a group, authorizes one action.
         (self.facts.etcd, self.facts.group) = (None, None);
     }

@@ -23,6 +23,8 @@ pub struct Workload {
 pub struct Eviction {
     pub pod: PodRef,
     pub ready: bool,
+    /// How many disruptions its budget allows, if it has exactly one.
+    pub allowed: Option<i32>,
     /// The versions of the pod and its budgets, which are all that decide the answer.
     pub circumstances: String,
 }
@@ -224,8 +226,21 @@ pub fn plan(workload: &Workload, rules: &Rules, now: Time) -> Plan {
                             ..
                         }),
                         [budget],
-                    ) if *then == circumstances || (pod.ready && budget.allowed <= 0) => {
+                    ) if budget.allowed <= 0 && (pod.ready || *then == circumstances) => {
                         plan.hold_back(pod, budget);
+                    }
+                    // The watch has yet to show the budget used up. If it never does, ask again.
+                    (
+                        Some(Answer::Refused {
+                            circumstances: then,
+                            by_budget: true,
+                            retry_at,
+                            ..
+                        }),
+                        [budget],
+                    ) if *then == circumstances && retry_at.is_none_or(|time| now < time) => {
+                        plan.hold_back(pod, budget);
+                        plan.look_again(*retry_at);
                     }
                     (
                         Some(Answer::Refused {
@@ -246,6 +261,10 @@ pub fn plan(workload: &Workload, rules: &Rules, now: Time) -> Plan {
                         lane.push(Eviction {
                             pod: pod.id.clone(),
                             ready: pod.ready,
+                            allowed: budgets
+                                .first()
+                                .filter(|_| budgets.len() == 1)
+                                .map(|it| it.allowed),
                             circumstances,
                         });
                     }
@@ -628,6 +647,19 @@ mod tests {
         workload.budgets = budget("2", 0);
         assert!(planned(&workload, false).evict.is_empty());
         workload.budgets = budget("3", 1);
-        assert_eq!(planned(&workload, false).evict.len(), 1);
+        let eviction = planned(&workload, false).evict[0][0].clone();
+        assert_eq!(eviction.allowed, Some(1));
+
+        // The budget was taken for used up, and has not changed since.
+        for (seconds, evictions) in [(101, 0), (100, 1)] {
+            let answer = Answer::Refused {
+                circumstances: eviction.circumstances.clone(),
+                message: String::new(),
+                by_budget: true,
+                retry_at: Some(Time::default() + Duration::seconds(seconds)),
+            };
+            workload.answers.note("a", answer, Time::default());
+            assert_eq!(planned(&workload, false).evict.len(), evictions);
+        }
     }
 }

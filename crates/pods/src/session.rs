@@ -90,60 +90,46 @@ impl Session {
     }
 
     async fn evict_in_turn(&self, lane: &[Eviction]) {
-        // Once the budget has refused one ready pod, it would refuse the rest.
-        let mut exhausted: Option<ApiError> = None;
-        for Eviction {
-            pod,
-            ready,
-            circumstances,
-        } in lane
-        {
+        let (mut taken, mut is_spent) = (0, false);
+        for eviction in lane {
             if self.cluster.not_ready_reason().is_some() {
                 return;
             }
-            let result = match &exhausted {
-                Some(refusal) => Err(refusal.clone()),
-                None => self.pods.evict(pod, false).await,
+            let refusal = |message: &str, by_budget| Answer::Refused {
+                circumstances: eviction.circumstances.clone(),
+                message: message.into(),
+                by_budget,
+                retry_at: Some(self.cluster.now() + RETRY),
             };
-            let answer = match &result {
+            // A budget that has been used up, or has refused one ready pod, would refuse the rest.
+            let answer = if is_spent {
+                refusal("its budget allows no more disruptions", true)
+            } else if let Err(error) = self.evict_one(&eviction.pod).await {
                 // Even "not found" may be about the budget. The watch drops a pod that has gone.
-                Err(error) => {
-                    let causes = error
-                        .status()
-                        .into_iter()
-                        .flat_map(|status| &status.details)
-                        .flat_map(|details| &details.causes);
-                    let by_budget = error.code() == Some(429)
-                        && causes
-                            .into_iter()
-                            .any(|cause| cause.reason == "DisruptionBudget");
-                    if by_budget && *ready {
-                        exhausted = Some(error.clone());
-                    }
-                    let message = error
-                        .status()
-                        .map_or_else(|| error.to_string(), |status| status.message.clone());
-                    Answer::Refused {
-                        circumstances: circumstances.clone(),
-                        message,
-                        by_budget,
-                        retry_at: Some(self.cluster.now() + RETRY),
-                    }
-                }
-                Ok(()) => Answer::Accepted,
+                let by_budget = is_by_budget(&error);
+                is_spent = by_budget && eviction.ready;
+                let message = error.status().map(|it| it.message.clone());
+                refusal(&message.unwrap_or_else(|| error.to_string()), by_budget)
+            } else {
+                taken += i32::from(eviction.ready);
+                is_spent = eviction.ready && eviction.allowed == Some(taken);
+                Answer::Accepted
             };
-            if result.is_ok() {
-                audit(&self.repair, "evict pod", &pod.to_string(), &result);
-                let note = format!(
-                    "NodeRepair {} evicted the pod from node {}.",
-                    self.repair, self.node
-                );
-                self.cluster
-                    .events
-                    .normal(pod.reference(), "Evicted", &note);
-            }
-            self.note(pod, answer);
+            self.note(&eviction.pod, answer);
         }
+    }
+
+    async fn evict_one(&self, pod: &PodRef) -> Result<(), ApiError> {
+        let result = self.pods.evict(pod, false).await;
+        if result.is_ok() {
+            audit(&self.repair, "evict pod", &pod.to_string(), &result);
+            let (repair, node) = (&self.repair, &self.node);
+            let note = format!("NodeRepair {repair} evicted the pod from node {node}.");
+            self.cluster
+                .events
+                .normal(pod.reference(), "Evicted", &note);
+        }
+        result
     }
 
     /// Deletes pods past their budgets, each with its own grace period.
@@ -157,6 +143,12 @@ impl Session {
         let now = self.cluster.now();
         self.answers.lock().note(&pod.uid, answer, now);
     }
+}
+
+fn is_by_budget(error: &ApiError) -> bool {
+    let details = error.status().and_then(|status| status.details.as_ref());
+    let mut causes = details.into_iter().flat_map(|it| &it.causes);
+    error.code() == Some(429) && causes.any(|it| it.reason == "DisruptionBudget")
 }
 
 /// A grace period of zero does not wait for the kubelet, and is safe only on a fenced node.

@@ -51,7 +51,9 @@ impl Events {
     }
 }
 
-/// Comes before each Event about a pod, so that those of a large drain do not slow its evictions.
+/// Events about pods come when the API server is busiest with those pods and their successors. So
+/// they are held back this long, and then sent at this pace.
+const POD_DELAY: Duration = Duration::from_secs(2);
 const POD_PACE: Duration = Duration::from_millis(50);
 
 /// Sends Events one at a time, with those about pods in a queue of their own. kube's own recorder
@@ -83,6 +85,9 @@ impl Recorder {
         };
         let turn = self.0.clone();
         tokio::spawn(async move {
+            if is_pod {
+                tokio::time::sleep(POD_DELAY).await;
+            }
             let _turn = turn[usize::from(is_pod)].lock().await;
             if is_pod {
                 tokio::time::sleep(POD_PACE).await;
