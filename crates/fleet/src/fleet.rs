@@ -16,7 +16,7 @@ use noderepair_api::{
 pub use holds::{Hold, KuredLock};
 
 use crate::index::Index;
-use crate::{NodeView, Probe, SetState, Wait};
+use crate::{Membership, NodeView, Probe, SetState, Wait};
 
 /// How far the API server's clock, or a provider's, may be behind the operator's.
 pub const CLOCK_SKEW: Duration = Duration::minutes(1);
@@ -296,6 +296,11 @@ impl Fleet {
         set.nodes()
             .map(Arc::as_ref)
             .filter(|node| !self.is_expected_to_go(node) && !set.is_on_trial(node))
+    }
+
+    pub fn membership(&self, set: &str) -> Option<Membership> {
+        let excused = self.may_go.iter().chain(&self.contested).cloned();
+        Some(self.set(set)?.membership(excused.collect()))
     }
 
     fn is_expected_to_go(&self, node: &NodeView) -> bool {

@@ -27,7 +27,7 @@ pub use fleet::{CLOCK_SKEW, Fleet, Hold, KuredLock, SETTLE, Touched};
 pub use history::{HOUR, LaunchStreak, history, incident_name, is_in_history, launch_streak};
 pub use member::Finding;
 pub use node::{NodeView, Taint};
-pub use set::SetState;
+pub use set::{Membership, SetState};
 pub use wait::{Cause, Retry, Severity, Wait};
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! One NodeSet's members, and what holds its repairs back.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -21,6 +22,8 @@ const OBSERVED_VANISHING: Duration = Duration::minutes(60);
 pub struct SetState {
     pub object: Arc<NodeSet>,
     members: HashMap<String, Member>,
+    /// A sum over the members of what [`Membership`] depends on.
+    digest: u64,
     troubled: BTreeSet<String>,
     held: BTreeSet<String>,
     /// The nodes that the set launched, and that its selector does not match.
@@ -45,6 +48,23 @@ pub struct SetState {
     cooling_until: Option<Time>,
 }
 
+/// Differs whenever a set's watched or vanished members may, and is cheap at any size.
+#[derive(PartialEq)]
+pub struct Membership {
+    digest: u64,
+    on_trial: BTreeMap<String, Vec<Launch>>,
+    vanished: Vec<Target>,
+    /// The UIDs or names of the nodes that may go.
+    excused: BTreeSet<String>,
+}
+
+fn digest(node: &NodeView) -> u64 {
+    let (is_server, may_go) = (node.is_control_plane(), node.may_be_deleted());
+    let mut hasher = DefaultHasher::new();
+    (&node.uid, &node.provider_id, is_server, may_go).hash(&mut hasher);
+    hasher.finish()
+}
+
 impl SetState {
     /// Takes up what an earlier process left in status.
     pub(crate) fn new(object: Arc<NodeSet>, now: Time) -> Self {
@@ -55,6 +75,7 @@ impl SetState {
         let mut set = Self {
             object,
             members: HashMap::new(),
+            digest: 0,
             troubled: BTreeSet::new(),
             held: BTreeSet::new(),
             unselected: BTreeMap::new(),
@@ -112,6 +133,7 @@ impl SetState {
             self.maintenance.insert(node.name.clone(), standing);
         }
         self.ready += usize::from(node.is_ready());
+        self.digest = self.digest.wrapping_add(digest(node));
         self.zones.add(node);
         self.templates.add(node.template().map(Into::into));
         self.members.insert(node.name.clone(), member);
@@ -162,6 +184,7 @@ impl SetState {
         self.maintenance.remove(name);
         self.rebooted -= usize::from(member.is_rebooted);
         self.ready -= usize::from(member.node.is_ready());
+        self.digest = self.digest.wrapping_sub(digest(&member.node));
         self.zones.remove(&member.node);
         self.templates
             .remove(member.node.template().map(Into::into));
@@ -182,6 +205,15 @@ impl SetState {
             self.on_trial.remove(launcher);
         } else {
             self.on_trial.insert(launcher.into(), launches);
+        }
+    }
+
+    pub(crate) fn membership(&self, excused: BTreeSet<String>) -> Membership {
+        Membership {
+            digest: self.digest,
+            on_trial: self.on_trial.clone(),
+            vanished: self.vanished().cloned().collect(),
+            excused,
         }
     }
 

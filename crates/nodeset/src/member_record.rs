@@ -9,7 +9,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Resource, ResourceExt};
 use noderepair_api::{NodeSet, Target, keys};
-use noderepair_fleet::Fleet;
+use noderepair_fleet::{Fleet, Membership};
 use noderepair_runtime::{ApiError, Change, Cluster, Collection, Kube};
 use serde_json::json;
 use tokio::sync::Notify;
@@ -23,6 +23,8 @@ const KEY: &str = "members.json";
 
 /// A hash of what each of a set's ConfigMaps holds.
 type Written = Vec<u64>;
+/// The same, with the membership that it was written from.
+type Recorded = (Written, Option<Membership>);
 
 /// Runs for ever.
 pub async fn run(cluster: Arc<Cluster>, kube: Kube) {
@@ -35,7 +37,7 @@ pub async fn run(cluster: Arc<Cluster>, kube: Kube) {
     });
     let config_maps = Collection::within::<ConfigMap>(&kube.client, &kube.namespace);
     // A set is in here once its record has been read, with `None` after a write that failed.
-    let mut written = HashMap::<String, Option<Written>>::new();
+    let mut written = HashMap::<String, Option<Recorded>>::new();
     loop {
         // No change is announced when a set accepts a node that it launched. Looking costs no request.
         let _ = tokio::time::timeout(RESYNC, changed.notified()).await;
@@ -74,15 +76,20 @@ impl Record<'_> {
         format!("noderepair-members-{uid}-{index}")
     }
 
-    async fn update(&self, all: &mut HashMap<String, Option<Written>>) -> Result<(), ApiError> {
+    async fn update(&self, all: &mut HashMap<String, Option<Recorded>>) -> Result<(), ApiError> {
         let uid = self.set.uid().unwrap_or_default();
-        let written = match all.get_mut(&uid).map(Option::take) {
-            Some(Some(written)) => written,
+        let (written, before) = match all.get_mut(&uid).map(Option::take) {
+            Some(Some(recorded)) => recorded,
             // Later reads show our own record, which may list a Node that we saw leave as planned.
-            known => self.read(known.is_none()).await?,
+            known => (self.read(known.is_none()).await?, None),
         };
         let slot = all.entry(uid).or_default();
-        *slot = Some(self.write_changes(written).await?);
+        let membership = self.cluster.fleet().membership(&self.set.name_any());
+        let written = match membership == before {
+            true => written,
+            false => self.write_changes(written).await?,
+        };
+        *slot = Some((written, membership));
         Ok(())
     }
 

@@ -23,7 +23,13 @@ fn random_node(name: &str, random: &mut StdRng) -> NodeView {
         labels.insert(role.into(), String::new());
     }
     node.labels = labels.iter().collect();
-    for key in [keys::TEMPLATE, keys::NODE_SET, keys::GIVEN, keys::LAUNCH] {
+    for key in [
+        keys::HOLD,
+        keys::TEMPLATE,
+        keys::NODE_SET,
+        keys::GIVEN,
+        keys::LAUNCH,
+    ] {
         if random.random_bool(0.7) {
             let value = ["s", "t"][random.random_range(0..2)];
             node.annotations.push((key.into(), value.into()));
@@ -40,6 +46,14 @@ fn lineages(fleet: &Fleet) -> BTreeSet<(String, String, bool)> {
     fleet.nodes().map(|node| of(node)).collect()
 }
 
+fn watched(fleet: &Fleet) -> BTreeSet<(String, String, bool)> {
+    let set = fleet.set("s").unwrap();
+    let present = fleet.watched_members(set).map(NodeView::target);
+    let all = present.chain(set.vanished().cloned());
+    all.map(|it| (it.node_uid, it.provider_id, it.control_plane))
+        .collect()
+}
+
 #[test]
 fn indexes_follow_any_sequence_of_events() {
     let (mut random, mut fleet) = (StdRng::seed_from_u64(1), fleet(0, json!({})));
@@ -50,6 +64,7 @@ fn indexes_follow_any_sequence_of_events() {
     });
     for _ in 0..2000 {
         let before = (lineages(&fleet), fleet.lineage());
+        let members = (watched(&fleet), fleet.membership("s"));
         let name = format!("n{}", random.random_range(0..6));
         if random.random_bool(0.2) {
             fleet.remove_node(&name, at(0));
@@ -57,6 +72,7 @@ fn indexes_follow_any_sequence_of_events() {
             fleet.update_node(random_node(&name, &mut random), at(0));
         }
         assert!(lineages(&fleet) == before.0 || fleet.lineage() != before.1);
+        assert!(watched(&fleet) == members.0 || fleet.membership("s") != members.1);
 
         let control_plane = fleet.nodes().filter(|node| node.is_control_plane());
         assert_eq!(fleet.control_plane().count(), control_plane.count());
