@@ -55,7 +55,6 @@ async fn run(context: Arc<Context>, set: Arc<NodeSet>) -> Option<Wait> {
         return None;
     }
     let mut reconciler = HealthReconciler {
-        cluster,
         context: &context,
         set: &set,
         watching: None,
@@ -84,7 +83,6 @@ impl Expires for Query {
 }
 
 struct HealthReconciler<'a> {
-    cluster: &'a Cluster,
     context: &'a Context,
     set: &'a NodeSet,
     watching: Fact<()>,
@@ -121,11 +119,14 @@ impl Reconciler for HealthReconciler<'_> {
     async fn read(&mut self, query: &Query, (): ()) {
         match query {
             Query::Watching(node) => {
-                let confirmed = self.cluster.confirm_watching(node.as_deref()).await;
+                let confirmed = self.context.cluster.confirm_watching(node.as_deref()).await;
                 self.watching = Some(confirmed.map_err(Wait::api_unavailable));
             }
             Query::Machines(nodes) => {
-                self.context.asked.lock().note(nodes, self.cluster.now());
+                self.context
+                    .asked
+                    .lock()
+                    .note(nodes, self.context.cluster.now());
                 let answers = join_all(nodes.iter().map(|node| self.ask(node))).await;
                 self.stopped = Some(answers.into_iter().flatten().collect());
             }
@@ -142,7 +143,7 @@ impl Reconciler for HealthReconciler<'_> {
     async fn act(&mut self, repairs: Vec<NodeRepair>) {
         for (index, repair) in repairs.iter().enumerate() {
             // The loop checks the pause and the Lease again before it goes on with the rest.
-            if index > 0 && self.cluster.pre_action_check().await != Ok(true) {
+            if index > 0 && self.context.cluster.pre_action_check().await != Ok(true) {
                 return;
             }
             self.tried.insert(repair.node_name().into());
@@ -162,7 +163,7 @@ impl Reconciler for HealthReconciler<'_> {
 
 impl HealthReconciler<'_> {
     fn next(&self) -> Flow<(), Query, Vec<NodeRepair>> {
-        let (cluster, set) = (self.cluster, self.set.name_any());
+        let (cluster, set) = (&self.context.cluster, self.set.name_any());
         cluster.review();
         let repairs = cluster.cached_repairs();
         let Verdict {
@@ -195,7 +196,13 @@ impl HealthReconciler<'_> {
     }
 
     async fn ask(&self, node: &str) -> Option<(String, &'static str)> {
-        let answer = powered_off::ask(self.cluster, &self.context.machines, self.set, node).await;
+        let answer = powered_off::ask(
+            &self.context.cluster,
+            &self.context.machines,
+            self.set,
+            node,
+        )
+        .await;
         if let Err(failure) = &answer {
             let (set, error) = (self.set.name_any(), &failure.wait.message);
             tracing::warn!(
@@ -213,19 +220,25 @@ impl HealthReconciler<'_> {
         let cause = format!("Ready was Unknown, and the provider showed its machine {state}");
         let mut repair = silent.repair.clone();
         repair.annotations_mut().insert(keys::CAUSE.into(), cause);
-        Some(repair).filter(|_| silent.from <= self.cluster.now())
+        Some(repair).filter(|_| silent.from <= self.context.cluster.now())
     }
 
     /// Returns false if the cache turned out to be behind, or kured has the node.
     async fn open(&self, repair: &NodeRepair) -> Result<bool, ApiError> {
-        let (api, name, set_name) = (&self.cluster.api, repair.node_name(), self.set.name_any());
+        let (api, name, set_name) = (
+            &self.context.cluster.api,
+            repair.node_name(),
+            self.set.name_any(),
+        );
         let (node, set, locks) = tokio::try_join!(
             api.get_node(name),
             api.get_set(&set_name),
             api.kured_locks()
         )?;
-        let cached = self.cluster.fleet().node(name).cloned();
-        let hold = |node| (self.cluster.fleet()).hold_under(&locks, node, self.cluster.now());
+        let cached = self.context.cluster.fleet().node(name).cloned();
+        let hold = |node| {
+            (self.context.cluster.fleet()).hold_under(&locks, node, self.context.cluster.now())
+        };
         let evidence = |node: &NodeView| (node.uid.clone(), node.conditions.clone());
         let confirmed = node.as_ref().map(evidence) == cached.as_deref().map(evidence)
             && set.is_some_and(|it| {
@@ -233,7 +246,7 @@ impl HealthReconciler<'_> {
             })
             && node.as_ref().and_then(hold).is_none();
         if confirmed {
-            self.cluster.open(&set_name, repair).await?;
+            self.context.cluster.open(&set_name, repair).await?;
         }
         Ok(confirmed)
     }

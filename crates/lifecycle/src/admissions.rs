@@ -41,7 +41,7 @@ impl Admissions {
             Some(shared) => Ok(shared),
             None => {
                 let sent = self.sent.fetch_add(1, Ordering::SeqCst);
-                cluster.api.list_repairs().await.map(|repairs| Listed {
+                cluster.current_repairs().await.map(|repairs| Listed {
                     sent,
                     answered_at: cluster.now(),
                     repairs,

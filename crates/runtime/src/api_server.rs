@@ -37,6 +37,8 @@ pub trait ApiServer: Send + Sync {
     async fn get_repair(&self, name: &str) -> Result<Option<NodeRepair>>;
     /// Has a stand-in for each that cannot be parsed.
     async fn list_repairs(&self) -> Result<Vec<Arc<NodeRepair>>>;
+    /// The `resourceVersion` that such a list would have.
+    async fn repairs_version(&self) -> Result<String>;
     async fn create_repair(&self, repair: &NodeRepair) -> Result<NodeRepair>;
     async fn patch_repair(&self, name: &str, patch: Value) -> Result<NodeRepair>;
     async fn replace_repair_status(&self, repair: &NodeRepair) -> Result<NodeRepair>;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::FutureExt;
+use futures::future::LocalBoxFuture;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, ObjectReference, Secret};
 use kube::core::DeserializeGuard;
@@ -61,8 +62,13 @@ impl Kube {
         self.reads.get(key, read).await
     }
 
-    /// Keeps the cluster's caches up, for ever.
-    pub async fn watch(&self, cluster: &Cluster) {
+    /// Keeps the cluster's caches up, for ever. Boxing has it compiled in this crate, which is built
+    /// for speed.
+    pub fn watch<'a>(&'a self, cluster: &'a Cluster) -> LocalBoxFuture<'a, ()> {
+        self.follow_all(cluster).boxed_local()
+    }
+
+    async fn follow_all(&self, cluster: &Cluster) {
         let (period, never) = (self.watch_period, Notify::new());
         let (nodes, pauses) = (self.nodes(), self.pauses());
         let sets = Collection::<DeserializeGuard<NodeSet>>::all::<NodeSet>(&self.client);
@@ -162,6 +168,10 @@ impl ApiServer for Kube {
         let repairs = Collection::<Salvaged>::all::<NodeRepair>(&self.client);
         let repairs = repairs.list().await?.into_iter();
         Ok(repairs.map(|it| Arc::new(it.repair)).collect())
+    }
+
+    async fn repairs_version(&self) -> Result<String> {
+        self.repairs().version(Source::Etcd).await
     }
 
     async fn create_repair(&self, repair: &NodeRepair) -> Result<NodeRepair> {

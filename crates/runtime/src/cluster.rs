@@ -77,6 +77,10 @@ pub struct Cluster {
     unsynced: Mutex<Option<String>>,
     /// The version up to which the cache has every change to the Nodes.
     node_version: watch::Sender<u64>,
+    /// The same for the NodeRepairs.
+    repair_version: watch::Sender<u64>,
+    /// What `repairs` holds, in the order that every decision asks for.
+    repairs_by_name: Mutex<Arc<Vec<Arc<NodeRepair>>>>,
     listing_nodes: tokio::sync::Mutex<()>,
     listeners: RwLock<Vec<Listener>>,
     /// The versions of objects whose status this process has set out to replace.
@@ -105,6 +109,8 @@ impl Cluster {
             event_handler: Mutex::new(EventHandler::new(repair_writer, set_writer)),
             unsynced: Mutex::new(Some("starting".into())),
             node_version: watch::Sender::new(0),
+            repair_version: watch::Sender::new(0),
+            repairs_by_name: Mutex::default(),
             listing_nodes: tokio::sync::Mutex::default(),
             status_writes: Mutex::default(),
             rng: Mutex::new(rng),
@@ -224,10 +230,17 @@ impl Cluster {
     }
 
     /// By name, so that no decision depends on the order of a hash map.
-    pub fn cached_repairs(&self) -> Vec<Arc<NodeRepair>> {
-        let mut repairs = self.repairs.state();
-        repairs.sort_unstable_by(|a, b| a.name().cmp(b.name()));
-        repairs
+    pub fn cached_repairs(&self) -> Arc<Vec<Arc<NodeRepair>>> {
+        self.repairs_by_name.lock().clone()
+    }
+
+    /// Comes after each change to the store of repairs.
+    fn index_repair(&self, name: &str) {
+        let mut sorted = self.repairs_by_name.lock();
+        let sorted = Arc::make_mut(&mut sorted);
+        let at = sorted.partition_point(|it| it.name() < name);
+        let was_there = sorted.get(at).is_some_and(|it| it.name() == name);
+        sorted.splice(at..at + usize::from(was_there), self.repair(name));
     }
 
     pub fn repair(&self, name: &str) -> Option<Arc<NodeRepair>> {

@@ -139,6 +139,7 @@ pub struct Collection<T, const METADATA: bool = false> {
     pub(crate) resource: ApiResource,
     namespace: Option<String>,
     pub(crate) filter: ListParams,
+    page: u32,
     protobuf: Option<Decode<T>>,
 }
 
@@ -155,6 +156,7 @@ pub enum Source {
 impl Collection<NodeView> {
     pub fn nodes(client: &Client) -> Self {
         Self {
+            page: PAGE_OF_NODES,
             protobuf: Some(NodeView::decode_list),
             ..Self::all::<Node>(client)
         }
@@ -188,6 +190,7 @@ impl<T> Collection<T> {
             resource,
             namespace: namespace.map(Into::into),
             filter: ListParams::default(),
+            page: PAGE,
             protobuf: None,
         }
     }
@@ -208,6 +211,7 @@ impl<T> Collection<T> {
             resource: self.resource,
             namespace: self.namespace,
             filter: self.filter,
+            page: PAGE,
             protobuf: None,
         }
     }
@@ -255,12 +259,7 @@ impl<T: Clone + DeserializeOwned, const METADATA: bool> Collection<T, METADATA> 
     }
 
     pub(crate) async fn list_with_version(&self) -> Result<(Vec<T>, String), ApiError> {
-        let page = if self.resource.plural == "nodes" {
-            PAGE_OF_NODES
-        } else {
-            PAGE
-        };
-        let (mut items, mut params) = (Vec::new(), self.filter.clone().limit(page));
+        let (mut items, mut params) = (Vec::new(), self.filter.clone().limit(self.page));
         // Each page of protobuf takes over the memory of the last.
         let mut buffer = Bytes::new();
         loop {

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{self as core, Node};
+use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use kube::core::DeserializeGuard;
 use noderepair_api::{Attempt, Launch, NodeRepair, NodeSet, Request, keys};
@@ -291,7 +291,7 @@ impl Item {
 }
 
 fn nodes(session: &Session) -> Collection<NodeView> {
-    Collection::all::<Node>(&session.client)
+    Collection::nodes(&session.client)
 }
 
 fn repairs(session: &Session) -> Collection<DeserializeGuard<NodeRepair>> {

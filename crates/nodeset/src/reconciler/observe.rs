@@ -13,7 +13,7 @@ impl SetReconciler<'_> {
             Query::Confirmation => {
                 // In this order, so that the cache has the Nodes of every repair that the list shows ended.
                 let confirmed = async {
-                    let repairs = cluster.api.list_repairs().await?;
+                    let repairs = cluster.current_repairs().await?;
                     cluster.confirm_current(None).await.map(|()| repairs)
                 };
                 self.facts.repairs = Some(confirmed.await.map_err(Wait::api_unavailable));

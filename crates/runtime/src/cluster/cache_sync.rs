@@ -1,12 +1,14 @@
-//! Proofs that the Node cache has missed nothing, since a silent watch looks like a quiet cluster.
+//! Proofs that a cache has missed nothing, since a silent watch looks like a quiet cluster.
 //!
 //! A watch delivers changes in order. So once it has delivered a version, it has delivered every
 //! earlier one.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use noderepair_api::keys;
+use noderepair_api::{NodeRepair, keys};
 use serde_json::json;
+use tokio::sync::watch;
 
 use super::Cluster;
 use crate::{ApiError, Source};
@@ -15,7 +17,9 @@ use crate::{ApiError, Source};
 const LONGEST_LAG: Duration = Duration::from_secs(5);
 /// About what the API server takes to list one Node.
 const LISTING_A_NODE: Duration = Duration::from_micros(400);
-/// How long a change to some Node is waited for, before one is made.
+/// And one NodeRepair.
+const LISTING_A_REPAIR: Duration = Duration::from_micros(600);
+/// How long any change is waited for, before the proof is got in a dearer way.
 const QUIET: Duration = Duration::from_millis(30);
 /// How long an event that the API server has sent may take to arrive.
 const IN_TRANSIT: Duration = Duration::from_millis(10);
@@ -24,12 +28,17 @@ pub(super) fn ordinal(version: &str) -> u64 {
     version.parse().unwrap_or(u64::MAX)
 }
 
+async fn reaches(cache: &watch::Sender<u64>, version: &str) {
+    // It fails only once the sender is gone.
+    let _ = (cache.subscribe().wait_for(|seen| *seen >= ordinal(version))).await;
+}
+
 impl Cluster {
     /// Proves that the cache has every change to the Nodes that etcd has. A watch that fails this
     /// has gone silent, and is started again. In a large and quiet cluster, it writes to `node`.
     pub async fn confirm_current(&self, node: Option<&str>) -> Result<(), ApiError> {
         let revision = self.api.nodes_version(Source::Etcd).await?;
-        let reached = || self.cache_reaches(&revision);
+        let reached = || reaches(&self.node_version, &revision);
         // The larger the cluster, the dearer the list, and the sooner some kubelet's report spares it.
         let size = u32::try_from(self.fleet().nodes().len()).unwrap_or(u32::MAX);
         let listing = LISTING_A_NODE * size;
@@ -59,9 +68,14 @@ impl Cluster {
 
     /// Gives the watch a change to deliver, and leaves the Node as it was.
     async fn touch(&self, node: &str) -> Result<(), ApiError> {
-        self.ensure_ready()?;
+        let Some(uid) = self.fleet().node(node).map(|it| it.uid.clone()) else {
+            return Ok(());
+        };
+        self.confirm_lead().await?;
         for value in [Some(self.now()), None] {
-            let patch = json!({"metadata": {"annotations": {keys::CACHE_SYNC: value}}});
+            self.ensure_ready()?;
+            // With the UID, a successor of the same name refuses it.
+            let patch = json!({"metadata": {"uid": uid, "annotations": {keys::CACHE_SYNC: value}}});
             // If it fails, the list still gives the proof.
             if let Err(error) = self.api.patch_node(node, patch).await {
                 tracing::debug!(node, %error, "the Node could not be written to");
@@ -78,15 +92,24 @@ impl Cluster {
         // version, with no event for us.
         tokio::select! {
             biased;
-            () = self.cache_reaches(&cached) => self.ensure_ready(),
+            () = reaches(&self.node_version, &cached) => self.ensure_ready(),
             () = self.clock.sleep(IN_TRANSIT) => self.confirm_current(node).await,
         }
     }
 
-    async fn cache_reaches(&self, version: &str) {
-        let mut seen = self.node_version.subscribe();
-        // The sender lives as long as `self`.
-        let _ = seen.wait_for(|seen| *seen >= ordinal(version)).await;
+    /// Every repair, as new as a list would have it. Hundreds are kept after they end, so a cache
+    /// that other repairs' changes prove current is much the cheaper.
+    pub async fn current_repairs(&self) -> Result<Vec<Arc<NodeRepair>>, ApiError> {
+        let count = u32::try_from(self.cached_repairs().len()).unwrap_or(u32::MAX);
+        if LISTING_A_REPAIR * count > QUIET {
+            let revision = self.api.repairs_version().await?;
+            tokio::select! {
+                biased;
+                () = reaches(&self.repair_version, &revision) => return Ok(self.cached_repairs().to_vec()),
+                () = self.clock.sleep(QUIET) => {}
+            }
+        }
+        self.api.list_repairs().await
     }
 
     async fn compare_with_list(&self) -> Result<(), ApiError> {

@@ -142,8 +142,8 @@ impl EventHandler {
             .state()
             .into_iter()
             .for_each(|set| fleet.update_set(set, cluster.now()));
-        for repair in cluster.cached_repairs() {
-            fleet.note_repair(&repair, None);
+        for repair in cluster.cached_repairs().iter() {
+            fleet.note_repair(repair, None);
         }
         fleet.review(cluster.now());
     }
@@ -176,6 +176,11 @@ impl EventHandler {
     }
 
     pub fn repairs(&mut self, cluster: &Cluster, update: Update<Salvaged>) {
+        let version = match &update {
+            Update::Changed(it) | Update::Deleted(it) => Some(ordinal(Named::version(it))),
+            Update::Listed(_, version) => Some(ordinal(version)),
+            Update::Lost(_) => None,
+        };
         let (changes, listed) = self.sort(cluster, REPAIRS, &cluster.repairs, update);
         for (before, after) in changes {
             let (mut fleet, phase) = (
@@ -201,6 +206,9 @@ impl EventHandler {
             drop(fleet);
             // The model first: whoever sees that a repair has ended must see what that means too.
             store(&mut self.repairs, before.as_deref(), after.as_ref());
+            if let Some(repair) = after.as_ref().or(before.as_deref()) {
+                cluster.index_repair(repair.name());
+            }
             cluster.announce(&Change::Repair {
                 before: before.as_deref(),
                 after: after.as_ref(),
@@ -215,6 +223,9 @@ impl EventHandler {
             {
                 cluster.announce(&Change::Everything);
             }
+        }
+        if let Some(version) = version {
+            cluster.repair_version.send_replace(version);
         }
         if listed {
             self.listed(cluster, REPAIRS);

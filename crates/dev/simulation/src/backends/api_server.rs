@@ -11,9 +11,9 @@ use noderepair_runtime::{ApiError, ApiServer, KubeletLease, Pause, Source};
 use serde_json::Value;
 
 use super::{Kind, Model};
-use crate::world::promises::Effect;
 use crate::scenario::Lie;
 use crate::world::World;
+use crate::world::promises::Effect;
 
 type Result<T> = std::result::Result<T, ApiError>;
 
@@ -160,6 +160,10 @@ impl ApiServer for Model {
             repairs.cloned().collect()
         };
         self.read(read).await
+    }
+
+    async fn repairs_version(&self) -> Result<String> {
+        self.read(|world| world.revision()).await
     }
 
     async fn create_repair(&self, repair: &NodeRepair) -> Result<NodeRepair> {
