@@ -4,13 +4,16 @@
 #[allow(dead_code, reason = "shared with the end-to-end tests")]
 mod support;
 
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use noderepair_sandbox::{PowerAction, Rook, Sandbox, consistently, eventually, eventually_within};
 use serde_json::json;
 
-use crate::support::{apply_ready, gives_reason, in_phase, manual, repairs_of, workers};
+use crate::support::{
+    apply_ready, example_hook, gives_reason, in_phase, manual, repairs_of, workers,
+};
 
 const OBJECTS: u32 = 24;
 const PLACEMENT_GROUPS: u32 = 16;
@@ -170,5 +173,43 @@ async fn a_last_copy_is_never_purged() -> Result<()> {
             await_clean(&rook).await?;
             read_back(&rook).await
         })
+        .await
+}
+
+#[tokio::test]
+async fn the_example_hooks_set_and_unset_noout_for_one_host() -> Result<()> {
+    let test = async |sb: &Sandbox| {
+        let rook = Rook::with_real_ceph(sb).await?;
+        rook.add_osd("worker-1").await?;
+        eventually("the host to be in the CRUSH map", async || {
+            Ok(rook.crush_hosts().await? == ["worker-1"])
+        })
+        .await?;
+        // Stands in for `kubectl -n rook-ceph exec deploy/rook-ceph-tools --`.
+        let kubectl = sb.folder().join("kubectl");
+        std::fs::write(&kubectl, "#!/bin/sh\nshift 5\nexec \"$@\"\n")?;
+        std::fs::set_permissions(&kubectl, std::fs::Permissions::from_mode(0o755))?;
+        let flagged = json!({"worker-1": ["noout"]});
+        for (hook, node, step, expected) in [
+            ("set-noout", "worker-2", "Reboot", &json!({})),
+            ("set-noout", "worker-1", "Reboot", &flagged),
+            ("unset-noout", "worker-1", "Reboot", &json!({})),
+            ("set-noout", "worker-1", "Reboot", &flagged),
+            ("set-noout", "worker-1", "Replace", &json!({})),
+        ] {
+            let mut script = example_hook("hook-noout.yaml", hook, node, step)?;
+            script
+                .env("PATH", format!("{}:/usr/bin:/bin", sb.folder().display()))
+                .env("CEPH_CONF", sb.folder().join("ceph/ceph.conf"));
+            ensure!(script.status().await?.success(), "{hook} for {node}");
+            let flags = &rook.ceph("osd dump").await?["crush_node_flags"];
+            ensure!(flags == expected, "{hook} for a {step} of {node}: {flags}");
+        }
+        Ok(())
+    };
+    Sandbox::builder()
+        .workers(2)
+        .without_operator()
+        .run(test)
         .await
 }

@@ -6,9 +6,12 @@ mod layouts;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use kube::Api;
+use noderepair_api::NodeRepair;
 use noderepair_sandbox::{Fault, Injected, Sandbox, condition, eventually, eventually_within};
 use serde_json::{Value, json};
 
+use crate::controllers::history;
 use crate::support::{apply_ready, gives_reason, manual, merge, repairs_of, workers};
 
 /// A replacement takes several of etcd's five-second waits, and may queue behind another.
@@ -154,6 +157,7 @@ async fn the_first_of_three_dies_and_no_acknowledged_write_is_lost() -> Result<(
 async fn the_only_member_is_never_removed_but_can_be_replaced() -> Result<()> {
     Sandbox::builder()
         .control_plane(1)
+        .cluster_status()
         .run(async |sb| {
             apply_ready(sb, on_request()).await?;
             let writer = sb.etcd().start_writer().await?;
@@ -162,8 +166,12 @@ async fn the_only_member_is_never_removed_but_can_be_replaced() -> Result<()> {
             assert!(message.contains("last one"), "{message}");
             withdraw(sb, "cp-1").await?;
 
+            let repairs = Api::<NodeRepair>::all(sb.client());
+            let since = repairs.list(&Default::default()).await?.metadata.resource_version;
             request(sb, "cp-1", "Replace").await?;
             succeeds(sb, "cp-1").await?;
+            let expected = "Admitted ReplacementReady Drained Committed EtcdMemberRemoved Fenced PodsReleased ClusterStatusPruned MachineDeleted NodeDeleted Succeeded";
+            assert_eq!(history(sb, &since.context("no version")?).await?.0.join(" "), expected);
             assert_eq!(sb.etcd().wait_for_voters(1).await?, [last_launched(sb)?]);
             writer.verify().await.map(drop)
         })

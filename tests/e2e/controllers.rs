@@ -17,7 +17,7 @@ use crate::support::{apply_ready, ends, gives_reason, workers};
 
 /// The conditions in the order of the writes that first made them True, and the finalizers in the
 /// order in which they were removed.
-async fn history(sb: &Sandbox, since: &str) -> Result<(Vec<String>, Vec<String>)> {
+pub async fn history(sb: &Sandbox, since: &str) -> Result<(Vec<String>, Vec<String>)> {
     let repairs = Api::<NodeRepair>::all(sb.client());
     let mut events = pin!(repairs.watch(&WatchParams::default(), since).await?);
     let (mut passed, mut removed, mut held) = (Vec::new(), Vec::new(), Vec::new());

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
+use k8s_openapi::api::core::v1::Container;
 pub use noderepair_sandbox::merge;
 use noderepair_sandbox::{
     Launch, Machine, NodeSpec, Sandbox, condition, consistently, eventually, local_volume,
     worker_set,
 };
 use serde_json::{Value, json};
+use tokio::process::Command;
 
 /// The Active set `workers`, with timers of seconds, and with `changes` merged over its spec.
 pub fn workers(changes: Value) -> Value {
@@ -115,7 +117,7 @@ pub async fn is_restored(sb: &Sandbox, node: &str) -> Result<bool> {
     Ok(!is_patched(&sb.get("node", node).await?))
 }
 
-/// The opposite of [`is_unmarked`], for a Node that has been read.
+/// The opposite of [`is_restored`], for a Node that has been read.
 pub fn is_patched(node: &Value) -> bool {
     let mut annotations = node["metadata"]["annotations"]
         .as_object()
@@ -272,6 +274,31 @@ pub async fn is_deleted_soon(machine: &Machine) -> Result<()> {
         Ok(machine.is_deleted())
     })
     .await
+}
+
+/// The command of a CronJob in `deploy/examples`, as its Job would run it for this node and step.
+pub fn example_hook(file: &str, cron_job: &str, node: &str, step: &str) -> Result<Command> {
+    let path = format!("{}/../deploy/examples/{file}", env!("CARGO_MANIFEST_DIR"));
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&std::fs::read_to_string(path)?)?;
+    let found = objects.iter().find(|it| it["metadata"]["name"] == cron_job);
+    let pod = &found.context("no such CronJob")?["spec"]["jobTemplate"]["spec"]["template"];
+    let container: Container = serde_json::from_value(pod["spec"]["containers"][0].clone())?;
+    let words = container.command.unwrap_or_default();
+    let (program, arguments) = words.split_first().context("it has no command")?;
+    let own = container.env.into_iter().flatten();
+    let mut command = Command::new(program);
+    command
+        .args(arguments)
+        .env_clear()
+        .env("PATH", "/usr/bin:/bin")
+        .envs(own.filter_map(|it| Some((it.name, it.value?))))
+        .envs([
+            ("NODE_NAME", node),
+            ("REPAIR_STEP", step),
+            ("REPAIR_TRIGGER", "Maintenance"),
+        ])
+        .kill_on_drop(true);
+    Ok(command)
 }
 
 pub type Case<'a> = (&'a str, Pin<Box<dyn Future<Output = Result<()>> + 'a>>);
