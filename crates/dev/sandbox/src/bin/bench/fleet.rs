@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use noderepair_sandbox::{Operator, Sandbox, eventually, worker_set};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{interval, sleep};
 
 use crate::meter::Meter;
@@ -60,7 +60,6 @@ async fn at_size(nodes: usize) -> Result<Cost> {
     report::heading(format_args!("{nodes} Nodes of 50 images each"));
     let sb = &stage::calm_cluster().start().await?;
     stage::add_bare_nodes(sb, 0..nodes).await?;
-    until_untainted(sb, nodes - 1).await?;
     sb.apply(worker_set(json!({
         // Opens repairs and plans them. Carrying them out is counted apart.
         "mode": "Observe",
@@ -125,15 +124,6 @@ async fn peak_after_outage(operator: &Operator) -> Result<f64> {
     operator.proxy().come_back();
     operator.wait_until_ready().await?;
     Meter::of(operator)?.peak_mebibytes()
-}
-
-/// The controller manager takes a taint off every new Node, in the order of their creation.
-async fn until_untainted(sb: &Sandbox, index: usize) -> Result<()> {
-    eventually("the new Nodes have settled", async || {
-        let node = sb.get("node", &stage::bare_node_name(index)).await?;
-        Ok(node["spec"]["taints"] == Value::Null)
-    })
-    .await
 }
 
 async fn cost_of_each(

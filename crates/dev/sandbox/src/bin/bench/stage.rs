@@ -107,7 +107,14 @@ pub fn bare_node_name(index: usize) -> String {
 
 /// Adds Node objects as full as a real kubelet's, with nothing behind them.
 pub async fn add_bare_nodes(sb: &Sandbox, indexes: std::ops::Range<usize>) -> Result<()> {
-    create_all(sb, "/api/v1/nodes", indexes.map(bare_node)).await
+    create_all(sb, "/api/v1/nodes", indexes.clone().map(bare_node)).await?;
+    // The controller manager takes a taint off every new Node, in the order of their creation.
+    let Some(last) = indexes.last().map(bare_node_name) else {
+        return Ok(());
+    };
+    sb.wait_for("node", &last, "/spec/taints", Value::Null)
+        .await
+        .map(drop)
 }
 
 fn bare_node(index: usize) -> Value {
