@@ -42,7 +42,7 @@ test-oldest *tests:
 
 # Check the safety promises on 100,000 simulated seeds; --replay SEED shows one
 simulate *args:
-    cargo run --config .cargo/static.toml --release --bin simulate -- "$@"
+    cargo run --config .cargo/static.toml --config .cargo/simulate.toml --release --bin simulate -- "$@"
 
 # Measure the release build: everything, or the parts named
 bench *args:

@@ -117,8 +117,15 @@ impl World {
             .find(|(_, it)| has_ended(&it.owner))
             .map(|(name, _)| name);
         let mut jobs = self.jobs.iter().filter(|_| !self.ledger.has_late_job);
-        let job = jobs.find(|(_, it)| {
-            has_ended(&it.owner) && !matches!(it.state(self.now), State::Failed(_))
+        // The node of a Failed repair may yet come back, and its last hook must not run twice.
+        let is_kept = |name: &str, uid: &Option<String>| {
+            let mut owners = self.repairs.values().filter(|it| it.metadata.uid == *uid);
+            name.starts_with("beforereturn") && owners.any(|it| !it.state().is_over())
+        };
+        let job = jobs.find(|(name, it)| {
+            has_ended(&it.owner)
+                && !is_kept(name, &it.owner)
+                && !matches!(it.state(self.now), State::Failed(_))
         });
         pod.or(job.map(|(name, _)| name))
             .map(|name| format!("{name} has outlived its repair"))

@@ -4,6 +4,10 @@ use anyhow::{Result, bail};
 use clap::Parser;
 use noderepair_simulation::{Options, Simulator};
 
+/// A quarter of the time would go to glibc's.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs the operator's decisions against a model world, and checks the safety promises.
 #[derive(Parser)]
 struct Arguments {
