@@ -348,16 +348,15 @@ async fn a_node_that_is_drained_for_work_may_be_off(sb: &Sandbox) -> Result<()> 
 async fn so_may_a_sick_node_that_a_person_has_drained(sb: &Sandbox) -> Result<()> {
     let rules = json!([
         {"type": "Ready", "statuses": ["Unknown"], "for": "1h"},
-        {"type": "DiskFailing", "statuses": ["True"], "for": "1h"},
+        {"type": "DiskFailing", "statuses": ["True"], "for": "1s"},
     ]);
-    let (pool, [machine]) =
-        Pool::start(sb, "sick", json!({"health": {"conditions": rules}})).await?;
+    let spec = json!({"health": {"conditions": rules}, "repair": {"steps": ["Replace"], "approval": ["Replace"]}});
+    let (pool, [machine]) = Pool::start(sb, "sick", spec).await?;
     machine.set_condition("DiskFailing", "True");
-    sb.wait_for("nodeset", "sick", "/status/unhealthyNodes", 1)
-        .await?;
+    gives_reason(sb, "sick-1", "AwaitingApproval").await?;
     sb.apply(manual("sick-1", json!({"steps": ["Drain"]})))
         .await?;
-    in_phase(sb, "sick-1", "Drained").await?;
+    says(sb, "sick-1", "Superseded", "for work").await?;
     machine.power(PowerAction::PowerOff);
     sb.wait_for("nodeset", "sick", "/status/readyNodes", 0)
         .await?;

@@ -99,7 +99,7 @@ fn drain(draft: &mut Draft) -> Flow {
     // Without a fence, a silent node's volumes do not detach.
     if draft.is_live() && draft.attempt.drain.drained_at.is_none() {
         node::await_detachment(draft, emptied_at, confirmed.staying)?;
-        draft.progress().drained_live = draft.attempt.step == Step::Drain;
+        draft.progress().drained_live = draft.status.steps == [Step::Drain];
     }
     draft.progress().drained_at.get_or_insert(now);
     Continue(())

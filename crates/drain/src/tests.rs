@@ -132,6 +132,12 @@ fn the_cordon_is_lifted_only_once_the_machine_has_its_power() {
             "remove [Cordon]",
         ),
         (
+            "an old reboot pod that has only now been deleted",
+            (sent(0).live().with("/attempts/0/rebootKind", "Pod"))
+                .with("/rebootPod", json!({"failedAt": at(60), "deleted": true})),
+            "AwaitingReboot",
+        ),
+        (
             "a cordon that may yet arrive",
             Scene::cancelled("Reboot"),
             "add [Cancelling]",

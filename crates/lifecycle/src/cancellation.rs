@@ -75,6 +75,19 @@ pub fn reason(repair: &Repair) -> Option<(Reason, String)> {
         let message = format!("NodeRepair {removal} removes node {node}, as its set is shrinking.");
         return Some((Reason::Superseded, message));
     }
+    // Somebody may have their hands in the machine.
+    let is_for_work = |peer: &&NodeRepair| {
+        peer.node_uid() == repair.object.node_uid()
+            && peer.has_drained_for_work()
+            && peer.state().outcome.is_none()
+    };
+    if trigger == Trigger::Health
+        && !repair.status.started()
+        && let Some(drain) = repair.peers().find(is_for_work).map(NodeRepair::name)
+    {
+        let message = format!("NodeRepair {drain} has drained node {node} for work.");
+        return Some((Reason::Superseded, message));
+    }
     let stop = |set| launch_streak(set, repair.repairs, repair.launches()).stop(set);
     if trigger == Trigger::Rollout
         && !repair.findings().is_empty()

@@ -190,7 +190,13 @@ fn await_accepted_restart<A>(repair: &Repair) -> Flow<A> {
     let request = request.filter(|it| it.accepted_at.is_some() && looks_up && is_cancelled(repair));
     let message = "The machine has been told to restart, and stays cordoned until that shows.";
     let wait = Wait::progress(Reason::AwaitingReboot, "the restart to show", message);
-    await_request(repair, request, wait)
+    // A pod may start at any time until it is deleted.
+    let pod = (repair.status.machine.reboot_pod.as_ref()).filter(|_| is_by_pod(repair));
+    let sent_at = request.map(|it| pod.and_then(|it| it.failed_at).unwrap_or(it.requested_at));
+    let until = sent_at
+        .map(|it| it + PATIENCE)
+        .filter(|it| repair.now < *it);
+    unless(until.map(|it| wait.ends_at(it)))
 }
 
 /// Done once the machine controller has taken back its taint, its power-off and its pod. It reports

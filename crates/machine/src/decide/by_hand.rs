@@ -4,7 +4,8 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::{Reason, Request, Step};
 use noderepair_fleet::Wait;
-use noderepair_lifecycle::checks::{node, restart};
+use noderepair_lifecycle::checks::{node, quorum, restart};
+use noderepair_teardown::etcd::Disruption;
 
 use super::power;
 use crate::{Draft, Flow};
@@ -28,6 +29,10 @@ pub fn await_return(draft: &mut Draft) -> Flow {
         }
         Step::Reboot => {
             power::note_boot(draft);
+            // A person is not asked to do what the operator may not.
+            if draft.is_live() {
+                quorum::check(draft, Disruption::Stop)?;
+            }
             return Break(restart::needs_a_person(draft).into());
         }
         _ if draft.is_live() || has_restarted(draft) => {

@@ -63,7 +63,7 @@ fn undo(draft: &mut Draft) -> Flow {
         power::restore(draft)?;
         restart::await_lost_restart(draft)?;
     }
-    reboot_pod::delete_if_unwanted(draft)?;
+    reboot_pod::delete_at_the_end(draft)?;
     if draft.status.machine.auto_healing_suspended.is_some() {
         return draft.act(Action::SuspendAutoHealing(false));
     }

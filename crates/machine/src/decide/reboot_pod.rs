@@ -18,6 +18,9 @@ use crate::{Action, Draft, Flow};
 /// A pod may start just as it is deleted. Its node would have gone silent after this long.
 const LAST_START: Duration = Duration::minutes(1);
 
+/// The message of a pod that was taken back through no fault of its own, so that another may be sent.
+const RECALLED: &str = "the reboot was no longer allowed";
+
 /// Done when there is nothing more to do or learn about a pod.
 pub fn reboot(draft: &mut Draft) -> Flow {
     match (
@@ -85,7 +88,11 @@ fn follow(draft: &mut Draft, deadline: Time) -> Flow {
         return match now < proven_at {
             true => Break(wait.until(proven_at).into()),
             // A node that is rebooting is unreachable too, or says that it is shutting down.
-            false if draft.is_live() && changed_at <= failed_at => withdraw(draft),
+            false if draft.is_live() && changed_at <= failed_at => {
+                let pod = &mut draft.machines().reboot_pod;
+                pod.take_if(|it| it.deleted && it.message == RECALLED);
+                withdraw(draft)
+            }
             false => Continue(()),
         };
     }
@@ -131,19 +138,26 @@ pub fn recall(draft: &mut Draft) -> Flow {
         Some(Ok(Some(State::Pending { .. }))) => {}
         Some(_) => return Continue(()),
     }
-    let why = if gates::check::<Action>(draft, Checkpoint::Reconcile).is_break() {
-        "repairs were paused"
-    } else if draft.node.is_some_and(|it| it.hold().is_some()) {
-        "the node was held"
-    } else {
+    let is_stopped = gates::check::<Action>(draft, Checkpoint::Reconcile).is_break()
+        || draft.node.is_some_and(|it| it.hold().is_some());
+    if !is_stopped {
         match quorum::check(draft, Disruption::Stop) {
-            Break(Next::Wait(it)) if it.reason == Reason::QuorumAtRisk => "etcd lost a member",
+            Break(Next::Wait(it)) if it.reason == Reason::QuorumAtRisk => {}
             Break(Next::Wait(_)) => return Continue(()),
             other => return other,
         }
-    };
-    fail(draft, &format!("{why} before it had started"));
+    }
+    fail(draft, RECALLED);
     Break(Next::Store)
+}
+
+/// A cancelled repair waits from now for a pod that may just have started.
+pub fn delete_at_the_end(draft: &mut Draft) -> Flow {
+    let is_out = |it: &RebootPod| !it.deleted && it.failed_at.is_none();
+    if restart::is_cancelled(draft) && draft.status.machine.reboot_pod.iter().any(is_out) {
+        fail(draft, RECALLED);
+    }
+    delete_if_unwanted(draft)
 }
 
 fn fail(draft: &mut Draft, why: &str) {
@@ -223,6 +237,40 @@ mod tests {
                 "store",
             ),
             ("under the pause", paused(recalled), "DeleteRebootPod"),
+        ]);
+    }
+
+    #[test]
+    fn only_a_pod_that_was_recalled_is_followed_by_another() {
+        for (message, is_forgotten) in [(RECALLED, true), ("ImagePullBackOff", false)] {
+            let pod =
+                json!({"name": "pod", "failedAt": at(58), "message": message, "deleted": true});
+            let decision = pending()
+                .with("/rebootPod", pod)
+                .decide::<MachineController>();
+            let status = decision.status.status;
+            assert_eq!(status.attempts[0].machine.reboot, None);
+            assert_eq!(status.machine.reboot_pod.is_none(), is_forgotten);
+        }
+    }
+
+    #[test]
+    fn nobody_is_asked_to_reboot_a_member_that_etcd_cannot_spare() {
+        let by_hand = |other| {
+            let pod = json!({"name": "pod", "failedAt": at(1), "message": "full", "deleted": true});
+            let mut scene = among_three(other)
+                .with("/rebootPod", pod)
+                .with("/attempts/0/reboot", ());
+            (scene.provider, scene.set) = (json!(null), json!({"repair": {"softReboot": "Pod"}}));
+            scene
+        };
+        check::<MachineController>([
+            ("quorum holds", by_hand(Health::Healthy), "RebootNeeded"),
+            (
+                "a member is down",
+                by_hand(Health::Unwell(String::new())),
+                "QuorumAtRisk",
+            ),
         ]);
     }
 }
