@@ -18,6 +18,8 @@ const REPORTS: usize = 500;
 const REPORTS_A_SECOND: u32 = 17;
 const FAILURES: usize = 10;
 const PATIENCE: Duration = Duration::from_secs(3);
+/// One start can cost a third more CPU than the next, so the median counts.
+const START_UPS: usize = 5;
 const CHANGES: usize = 100;
 
 struct Cost {
@@ -60,18 +62,30 @@ async fn at_size(nodes: usize) -> Result<Cost> {
     report::heading(format_args!("{nodes} Nodes of 50 images each"));
     let sb = &stage::calm_cluster().start().await?;
     stage::add_bare_nodes(sb, 0..nodes).await?;
-    sb.apply(worker_set(json!({
+    let set = worker_set(json!({
         // Opens repairs and plans them. Carrying them out is counted apart.
         "mode": "Observe",
         "replicas": nodes,
         "health": stage::health(PATIENCE, Duration::from_secs(60)),
         "repair": {"steps": ["Drain"]},
-    })))
-    .await?;
-    let operator = stage::direct_operator(sb).await?;
-    stage::until_set_is_ready(sb).await?;
+    }));
+    let start = async || {
+        sb.apply(&set).await?;
+        let operator = stage::direct_operator(sb).await?;
+        stage::until_set_is_ready(sb).await?;
+        let cpu = Meter::of(&operator)?.cpu()?;
+        anyhow::Ok((operator, cpu))
+    };
+    let mut start_ups = Vec::new();
+    for _ in 1..START_UPS {
+        let (operator, cpu) = start().await?;
+        start_ups.push(cpu);
+        operator.terminate().await?;
+        sb.delete("nodeset", "workers").await?;
+    }
+    let (operator, last_start_up) = start().await?;
+    start_ups.push(last_start_up);
     let meter = Meter::of(&operator)?;
-    let start_up = meter.cpu()?;
 
     let report = async |index| stage::set_ready(sb, &stage::bare_node_name(index), "True").await;
     let per_report = cost_of_each(&meter, REPORTS, report).await?;
@@ -86,8 +100,9 @@ async fn at_size(nodes: usize) -> Result<Cost> {
 
     let memory = 36.0;
     report::judged("peak memory", peak_mebibytes, "MiB", memory);
-    report::judged("CPU time", cpu.as_secs_f64(), "s", 0.6);
-    report::figure("  of which start-up", start_up.as_secs_f64(), "s");
+    let start_up = Duration::from_secs_f64(report::timing("CPU time to start", &start_ups));
+    let cpu = cpu.saturating_sub(last_start_up) + start_up;
+    report::judged("CPU time, with that", cpu.as_secs_f64(), "s", 0.6);
     let milliseconds = |time: Duration| time.as_secs_f64() * 1000.0;
     report::figure("CPU for one status report", milliseconds(per_report), "ms");
     report::figure("CPU for one changed Node", milliseconds(per_change), "ms");
