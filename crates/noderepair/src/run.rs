@@ -143,7 +143,7 @@ pub async fn run(choice: &connect::Choice, options: Options) -> anyhow::Result<(
     };
     // Every intent is stored before its call, so stopping between any two instructions is safe.
     let result = tokio::select! {
-        () = kube.watch(&cluster) => Ok(()),
+        watched = kube.watch(cluster.clone()) => watched.context("the watches have stopped"),
         () = elect => Ok(()),
         () = controllers => Ok(()),
         served = serve::serve(listener, cluster.clone()) => served.context("cannot serve the probes"),

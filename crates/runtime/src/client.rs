@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::FutureExt;
-use futures::future::LocalBoxFuture;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, ObjectReference, Secret};
 use kube::core::DeserializeGuard;
@@ -16,6 +15,7 @@ use noderepair_fleet::{KuredLock, NodeView};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::Notify;
+use tokio::task::JoinHandle;
 
 use crate::events::Recorder;
 use crate::shared_read::SharedReads;
@@ -62,10 +62,11 @@ impl Kube {
         self.reads.get(key, read).await
     }
 
-    /// Keeps the cluster's caches up, for ever. Boxing has it compiled in this crate, which is built
-    /// for speed.
-    pub fn watch<'a>(&'a self, cluster: &'a Cluster) -> LocalBoxFuture<'a, ()> {
-        self.follow_all(cluster).boxed_local()
+    /// Keeps the cluster's caches up, for ever. A task of its own is woken more cheaply than the main
+    /// one, and is compiled in this crate, which is built for speed.
+    pub fn watch(&self, cluster: Arc<Cluster>) -> JoinHandle<()> {
+        let kube = self.clone();
+        tokio::spawn(async move { kube.follow_all(&cluster).await })
     }
 
     async fn follow_all(&self, cluster: &Cluster) {
@@ -83,13 +84,12 @@ impl Kube {
             }
         };
         side_by_side([
-            (daemon_sets.follow(period, &never, on_daemon_sets)).boxed_local(),
-            (pauses.follow(period, &never, |it| cluster.on_pause(it))).boxed_local(),
-            (nodes.follow(period, &self.restart_node_watch, |it| cluster.on_nodes(it)))
-                .boxed_local(),
-            (sets.follow(period, &never, |it| cluster.on_sets(it))).boxed_local(),
-            (repairs.follow(period, &never, |it| cluster.on_repairs(it))).boxed_local(),
-            (secrets.follow(period, &never, |it| cluster.on_secrets(&it))).boxed_local(),
+            (daemon_sets.follow(period, &never, on_daemon_sets)).boxed(),
+            (pauses.follow(period, &never, |it| cluster.on_pause(it))).boxed(),
+            (nodes.follow(period, &self.restart_node_watch, |it| cluster.on_nodes(it))).boxed(),
+            (sets.follow(period, &never, |it| cluster.on_sets(it))).boxed(),
+            (repairs.follow(period, &never, |it| cluster.on_repairs(it))).boxed(),
+            (secrets.follow(period, &never, |it| cluster.on_secrets(&it))).boxed(),
         ])
         .await;
     }
