@@ -9,6 +9,7 @@ use kube::ResourceExt;
 use noderepair_api::{NodeRepair, Phase, Reason};
 use noderepair_runtime::{Change, Cluster};
 
+use crate::checks::slots;
 use crate::{Owner, Stage, stages};
 
 /// Whether a reconcile could still have anything to do.
@@ -156,8 +157,12 @@ fn depends_on(
             || it.keeps_slot()
             || after.is_none()
     };
+    // Only the next in line says who holds the slots.
+    let goes_ahead =
+        |it: &NodeRepair| it.state().queued_for.is_some() && slots::is_ahead(it, repair);
     // Only those that queue, or two repairs that each take and yield a slot would wake each other for ever.
-    let waits_its_turn = repair.state().queued_for.is_some() && before.is_some_and(frees_room);
+    let waits_its_turn = repair.state().queued_for.is_some()
+        && (before.is_some_and(frees_room) || after.is_some_and(goes_ahead));
     let may_yield = repair.state().slot.is_some()
         && repair.phase() == Phase::Draining
         && after.is_some_and(NodeRepair::is_urgent_and_waiting);

@@ -58,6 +58,7 @@ holds! {
     a_group_that_replaced_an_unwanted_node_itself_is_shrunk_again: 97967;
     a_late_record_of_planned_work_causes_no_second_reboot: 18555;
     a_node_that_comes_back_late_runs_no_hook_twice: 18960;
+    a_queued_repair_notices_one_that_gets_ahead_of_it: 32295;
 }
 
 #[test]

@@ -126,11 +126,18 @@ enum Precedence {
     Queued,
 }
 
+/// One that keeps its slot waits neither for its like nor for those that wait for it.
+fn rank(repair: &NodeRepair) -> (bool, bool) {
+    (!repair.is_urgent(), !repair.keeps_slot())
+}
+
+/// Whether `peer` would be ahead of `ours` in a queue.
+pub(crate) fn is_ahead(peer: &NodeRepair, ours: &NodeRepair) -> bool {
+    (rank(peer), peer.seniority()) < (rank(ours), ours.seniority())
+}
+
 /// Why `peer` comes before `ours` for a slot of this kind, if it does.
 fn precedence(peer: &NodeRepair, ours: &NodeRepair, slot: Slot) -> Option<Precedence> {
-    // One that keeps its slot waits neither for its like nor for those that wait for it.
-    let rank = |it: &NodeRepair| (!it.is_urgent(), !it.keeps_slot());
-    let is_ahead = (rank(peer), peer.seniority()) < (rank(ours), ours.seniority());
     if peer.is_maintenance() && ours.is_urgent() {
         None
     } else if peer.state().slot == Some(slot) {
@@ -139,7 +146,8 @@ fn precedence(peer: &NodeRepair, ours: &NodeRepair, slot: Slot) -> Option<Preced
     {
         Some(Precedence::KeepsSlot)
     } else {
-        (peer.state().queued_for == Some(slot) && is_ahead).then_some(Precedence::Queued)
+        (peer.state().queued_for == Some(slot) && is_ahead(peer, ours))
+            .then_some(Precedence::Queued)
     }
 }
 
