@@ -204,8 +204,13 @@ impl<'a> Set<'a> {
     /// will say so.
     fn next_server<'w>(&self, free: &'w [Work<'a>]) -> Flow<Option<&'w Work<'a>>> {
         let mut servers = free.iter().filter(|it| it.node.is_control_plane());
+        // Such as one that waits for approval, or for the operator to move off its node.
+        let is_another_open = self.open_maintenance().iter().any(|it| {
+            let node = self.state.node(it.node_name());
+            node.is_some_and(|it| it.is_control_plane()) && !it.has_drained_for_work()
+        });
         let members = match &self.facts.etcd {
-            _ if servers.clone().nth(1).is_none() => None,
+            _ if servers.clone().nth(1).is_none() && !is_another_open => None,
             None => return Break(Next::Read(Query::Etcd)),
             Some(etcd) => etcd.as_ref().ok().map(|it| &it.member_list),
         };
@@ -218,7 +223,7 @@ impl<'a> Set<'a> {
             servers
                 .clone()
                 .find(|it| !leads(it.node))
-                .or(servers.next()),
+                .or(servers.next().filter(|_| !is_another_open)),
         )
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use noderepair_api::{Duration, NodeRepair, NodeSet, Time, conditions, keys};
 use noderepair_fleet::Fleet;
 use noderepair_runtime::Next;
+use noderepair_teardown::etcd::{Datastore, Health, Member, MemberHealth};
 use serde_json::{Value, from_value, json};
 
 use crate::decide::{Action, Decision, Facts, Query, Snapshot, decide};
@@ -19,6 +20,7 @@ struct Scene {
     status: Value,
     nodes: Vec<Value>,
     repairs: Vec<Arc<NodeRepair>>,
+    etcd_leader: Option<&'static str>,
 }
 
 fn node(name: &str, recorded_boot: Option<&str>) -> Value {
@@ -38,6 +40,22 @@ fn node(name: &str, recorded_boot: Option<&str>) -> Value {
     node
 }
 
+fn led_by(name: &str) -> MemberHealth {
+    let mut etcd = MemberHealth::without_etcd(Datastore::Sql);
+    etcd.member_list.leader = Some(1);
+    etcd.member_list.members = vec![Member {
+        id: 1,
+        name: name.into(),
+        peer_urls: vec!["https://127.0.0.1:2380".into()],
+        client_urls: Vec::new(),
+        learner: false,
+        answered: true,
+        version: String::new(),
+        health: Health::Healthy,
+    }];
+    etcd
+}
+
 fn due(names: &[&str]) -> Scene {
     Scene {
         spec: json!({
@@ -50,6 +68,7 @@ fn due(names: &[&str]) -> Scene {
         status: json!({"maintenance": {"reboot": "v", "requestedAt": at(10)}}),
         nodes: names.iter().map(|it| node(it, Some("this"))).collect(),
         repairs: Vec::new(),
+        etcd_leader: None,
     }
 }
 
@@ -79,6 +98,7 @@ impl Scene {
         }
         let facts = Facts {
             repairs: Some(Ok(self.repairs)),
+            etcd: self.etcd_leader.map(|it| Ok(led_by(it))),
             ..Facts::default()
         };
         decide(&Snapshot {
@@ -154,7 +174,7 @@ fn planned_work_opens_in_order_and_within_its_limits() {
         ("a node that joined later", joined(11), "skip new"),
         ("two at once", due(&["a", "b", "c"]), "open a, b"),
         ("one is running", due(&["a", "b", "c"]).repair("a", "Maintenance", running.clone()), "open b"),
-        ("one awaits approval", due(&["a", "b", "c"]).repair("a", "Maintenance", unapproved), "open b, c"),
+        ("one awaits approval", due(&["a", "b", "c"]).repair("a", "Maintenance", unapproved.clone()), "open b, c"),
         ("one was put off", due(&["a", "b", "c"]).repair("a", "Maintenance", put_off), "open b, c"),
         ("one has another repair", due(&["a", "b", "c"]).repair("a", "Manual", running.clone()), "open b, c"),
         ("one is held", due(&["a", "b"]).with(hold), "open b"),
@@ -163,6 +183,8 @@ fn planned_work_opens_in_order_and_within_its_limits() {
         ("the control plane waits for them", due(&["cp", "z"]).repair("z", "Maintenance", running.clone()), "Maintaining: 0 of 2 (OK)"),
         ("one server at a time", due(&["cp1", "cp2"]).repair("cp1", "Maintenance", running), "Maintaining: 0 of 2 (OK)"),
         ("the leader is looked up", due(&["cp1", "cp2"]), "read etcd"),
+        ("the leader goes last", due(&["cp1", "cp2"]).with(|it| it.etcd_leader = Some("cp1")), "open cp2"),
+        ("even if the other cannot begin", due(&["cp1", "cp2"]).with(|it| it.etcd_leader = Some("cp1")).repair("cp2", "Maintenance", unapproved), "Maintaining: 0 of 2 (OK)"),
         ("one is unhealthy", due(&["a", "b"]).with(|it| it.nodes[1]["status"]["conditions"][0]["status"] = "False".into()), "NodesUnhealthy: 0 of 2 (OK)"),
         ("one has failed", due(&["a", "b"]).repair("a", "Maintenance", failed), "MaintenanceStopped: 0 of 2, stopped at a (Stalled)"),
         ("no window is open", due(&["a"]).repair("a", "Maintenance", json!({})).with(|it| it.spec["maintenance"]["windows"] = closed), "OutsideWindow: 0 of 1, next window Sat 22:00 UTC (OK)"),
