@@ -270,9 +270,10 @@ impl World {
         // What a group has given up is on record only in its repair. A person may delete that, or
         // restore it from a backup that is older than the record.
         let is_forgotten = |host: &Host| {
-            self.repairs.values().any(|it| {
-                reason(it) == Some(Reason::Restored) && it.state().target.provider_id == host.id
-            })
+            self.ledger.lost_launches.contains(&host.id)
+                || self.repairs.values().any(|it| {
+                    reason(it) == Some(Reason::Restored) && it.state().target.provider_id == host.id
+                })
         };
         let is_operators = |index: usize, host: &Host| match self.scenario.has_group() {
             true => {

@@ -59,6 +59,7 @@ holds! {
     a_late_record_of_planned_work_causes_no_second_reboot: 18555;
     a_node_that_comes_back_late_runs_no_hook_twice: 18960;
     a_queued_repair_notices_one_that_gets_ahead_of_it: 32295;
+    a_backup_may_forget_a_launch_that_had_left_its_group: 44318;
 }
 
 #[test]

@@ -58,6 +58,8 @@ pub struct Ledger {
     pub edited_at: Time,
     pub has_edited_cleanup: bool,
     pub has_deleted_set: bool,
+    /// The machines that only the status of a restored repair had named.
+    pub lost_launches: Vec<String>,
     pub has_spared_surplus: bool,
     has_restored: bool,
     /// Whether a repair has been cancelled after it touched the power.
@@ -101,6 +103,9 @@ impl Ledger {
     /// A restored repair answers for what its original did.
     pub fn note_restore(&mut self, original: &NodeRepair, restored: &NodeRepair) {
         self.has_restored = true;
+        let launches = original.launches().iter();
+        self.lost_launches
+            .extend(launches.map(|it| it.provider_id.clone()));
         for uids in [&mut self.restarted, &mut self.overdue] {
             if uids.contains(&original.metadata.uid) {
                 uids.push(restored.metadata.uid.clone());
