@@ -60,6 +60,7 @@ holds! {
     a_node_that_comes_back_late_runs_no_hook_twice: 18960;
     a_queued_repair_notices_one_that_gets_ahead_of_it: 32295;
     a_backup_may_forget_a_launch_that_had_left_its_group: 44318;
+    a_machine_that_goes_off_during_a_blocked_drain_is_noticed: 45333;
 }
 
 #[test]

@@ -48,10 +48,9 @@ pub fn release(draft: &mut Draft) -> Flow<Option<Wait>> {
         if draft.now < due {
             return Continue(Some(Wait::silent().until(due)));
         }
-        match timer::is_off_or_gone(draft)? {
-            Ok(true) => {}
-            Ok(false) => return Continue(None),
-            Err(_) => return Continue(Some(Wait::silent().back_off())),
+        // No event marks a machine that loses its power later.
+        if timer::is_off_or_gone(draft)? != Ok(true) {
+            return Continue(Some(Wait::silent().back_off()));
         }
         // The evidence and the hooks that come before a drain come before this too.
         let is_held_back = gates::check::<Action>(draft, Checkpoint::Enter(Stage::Drained));
