@@ -292,6 +292,9 @@ spec:
                       description: When the volumes had detached too, or the wait for them ran out.
                       format: date-time
                       type: string
+                    drainedLive:
+                      description: Whether the node's kubelet was reporting when the step Drain had emptied it.
+                      type: boolean
                     drainingSince:
                       description: When the drain began, from which its timeout runs.
                       format: date-time
