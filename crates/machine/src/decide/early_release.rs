@@ -41,10 +41,13 @@ pub fn release(draft: &mut Draft) -> Flow<Option<Wait>> {
         return Continue(None);
     }
     if draft.attempt.machine.released_early_at.is_none() {
-        let due = timer::early_release_at(draft);
-        let Some(due) = due.filter(|_| gates::open_breaker(draft).is_none()) else {
+        let Some(due) = timer::early_release_at(draft) else {
             return Continue(None);
         };
+        // The breaker's closing wakes the repair, but the end of its cooldown does not.
+        if let Some(breaker) = gates::open_breaker(draft) {
+            return Continue(breaker.until.map(|it| Wait::silent().until(it)));
+        }
         if draft.now < due {
             return Continue(Some(Wait::silent().until(due)));
         }
