@@ -61,6 +61,7 @@ holds! {
     a_queued_repair_notices_one_that_gets_ahead_of_it: 32295;
     a_backup_may_forget_a_launch_that_had_left_its_group: 44318;
     a_machine_that_goes_off_during_a_blocked_drain_is_noticed: 45333;
+    a_former_leaders_write_that_beats_ours_wakes_every_controller: 49425;
 }
 
 #[test]

@@ -12,8 +12,8 @@ use noderepair_api::{NodeRepair, NodeSet};
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
-use super::Cluster;
 use super::cache_sync::ordinal;
+use super::{Change, Cluster};
 use crate::ApiError;
 
 /// A cache, with the newer versions that the API server has answered with laid over it.
@@ -101,7 +101,9 @@ impl Cluster {
         let written = write.await;
         match &written {
             Ok(written) => latest.note(written),
-            Err(_) => drop(self.status_writes.lock().remove(&version)),
+            Err(_) if self.status_writes.lock().remove(&version) => {}
+            // The watch has delivered a write that was taken for ours, and may have been another's.
+            Err(_) => self.announce(&Change::Everything),
         }
         written
     }
