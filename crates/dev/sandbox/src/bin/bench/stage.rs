@@ -41,13 +41,16 @@ async fn lead(operator: Arc<Operator>) -> Result<Arc<Operator>> {
 pub fn requests(operator: &Operator, since: std::time::Instant) -> Vec<Call> {
     let mut calls = operator.proxy().calls("*");
     let (read, write) = ("READ /**/leases/noderepair", "WRITE /**/leases/noderepair");
-    while let Some(renewal) = calls.iter().position(|call| call.matches(write)) {
-        calls.remove(renewal);
-        if let Some(index) = calls[..renewal].iter().rposition(|it| it.matches(read)) {
-            calls.remove(index);
-        }
-    }
     calls.retain(|call| call.at >= since);
+    let mut unpaired = 0;
+    calls.reverse();
+    calls.retain(|call| {
+        let is_renewal = call.matches(write);
+        let is_its_read = unpaired > 0 && call.matches(read);
+        unpaired += i32::from(is_renewal) - i32::from(is_its_read);
+        !is_renewal && !is_its_read
+    });
+    calls.reverse();
     calls
 }
 
