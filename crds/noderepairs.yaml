@@ -593,6 +593,7 @@ spec:
                   - status
                   - type
                   type: object
+                  x-kubernetes-map-type: atomic
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -648,6 +649,7 @@ spec:
                         - severity
                         type: object
                     type: object
+                    x-kubernetes-map-type: atomic
                   drain:
                     description: The controller that cordons and drains the node.
                     properties:
@@ -696,6 +698,7 @@ spec:
                         - severity
                         type: object
                     type: object
+                    x-kubernetes-map-type: atomic
                   machine:
                     description: The controller that reboots, fences, launches and deletes machines.
                     properties:
@@ -744,6 +747,7 @@ spec:
                         - severity
                         type: object
                     type: object
+                    x-kubernetes-map-type: atomic
                 type: object
               decision:
                 description: "Committed: the repair will finish, even if deleted. Cancelled: it takes back what it did. Written once."
@@ -956,6 +960,7 @@ spec:
                         The provider that was asked. The machine is looked for there, even if the
                         NodeSet has moved to another since.
                       type: object
+                      x-kubernetes-map-type: atomic
                       x-kubernetes-preserve-unknown-fields: true
                     providerID:
                       description: The machine that the provider made.
@@ -1081,6 +1086,7 @@ spec:
                 - phase
                 - reason
                 type: object
+                x-kubernetes-map-type: atomic
               phase:
                 description: Where the repair stands. Succeeded, Failed and Cancelled are final.
                 enum:
@@ -1104,6 +1110,7 @@ spec:
               policy:
                 description: The NodeSet's settings, copied so that the repair can end without it.
                 type: object
+                x-kubernetes-map-type: atomic
                 x-kubernetes-preserve-unknown-fields: true
               queuedFor:
                 description: Which kind of slot the repair is queuing for.
@@ -1320,6 +1327,7 @@ spec:
                     description: The Node's `topology.kubernetes.io/zone` label.
                     type: string
                 type: object
+                x-kubernetes-map-type: atomic
               waitingFor:
                 description: >-
                   What the repair waits for, in a few words. The Succeeded condition has the

@@ -1675,6 +1675,7 @@ spec:
                   - status
                   - type
                   type: object
+                  x-kubernetes-map-type: atomic
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -1778,6 +1779,7 @@ spec:
                     provider:
                       description: Where it is, even if the NodeSet has moved to another provider since.
                       type: object
+                      x-kubernetes-map-type: atomic
                       x-kubernetes-preserve-unknown-fields: true
                     providerID:
                       description: The machine's provider ID.
@@ -1928,6 +1930,7 @@ spec:
                         The provider that was asked. The machine is looked for there, even if the
                         NodeSet has moved to another since.
                       type: object
+                      x-kubernetes-map-type: atomic
                       x-kubernetes-preserve-unknown-fields: true
                     providerID:
                       description: The machine that the provider made.
@@ -2227,6 +2230,7 @@ spec:
                       description: The Node's `topology.kubernetes.io/zone` label.
                       type: string
                   type: object
+                  x-kubernetes-map-type: atomic
                 type: array
             type: object
         required:

@@ -109,9 +109,11 @@ pub fn moment(time: Time) -> String {
 }
 
 pub(crate) fn schema(generator: &mut SchemaGenerator) -> Schema {
+    let mut condition = Condition::json_schema(generator);
+    condition.insert("x-kubernetes-map-type".into(), "atomic".into());
     json_schema!({
         "type": "array",
-        "items": Condition::json_schema(generator),
+        "items": condition,
         "x-kubernetes-list-type": "map",
         "x-kubernetes-list-map-keys": ["type"],
     })

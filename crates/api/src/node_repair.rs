@@ -199,12 +199,13 @@ impl NodeRepair {
 
     pub fn node_name(&self) -> &str {
         // Node Health Check generates the repair's name where several templates may serve one node.
-        let annotated = self
-            .annotation(keys::CHECKED_NODE)
-            .filter(|_| self.spec.trigger == Trigger::External);
+        let annotated = || {
+            self.annotation(keys::CHECKED_NODE)
+                .filter(|_| self.spec.trigger == Trigger::External)
+        };
         let given = [&*self.spec.node_name, &self.state().target.node_name];
         let given = given.into_iter().find(|name| !name.is_empty());
-        given.or(annotated).unwrap_or(self.name())
+        given.or_else(annotated).unwrap_or(self.name())
     }
 
     fn annotation(&self, key: &str) -> Option<&str> {

@@ -179,6 +179,7 @@ pub struct Controllers {
 #[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct ControllerStatus {
     /// The index in `attempts` that this entry and the controller's conditions describe.
     #[schemars(with = "Option<u32>")]

@@ -1,4 +1,7 @@
 //! What a NodeRepair records: enough for another process to finish it from here alone.
+//!
+//! What only one controller writes at a time is atomic in the schema. That keeps `managedFields` short, which the
+//! API server decodes and encodes several times for each write.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
@@ -151,7 +154,7 @@ pub struct Obstacle {
 
 /// The NodeSet's schema has already checked these values.
 pub(crate) fn opaque(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "x-kubernetes-map-type": "atomic"})
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -189,6 +192,7 @@ pub enum Decision {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct Outcome {
     /// The final phase, which follows once the controllers have taken back what they did.
     pub phase: Phase,

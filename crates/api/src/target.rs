@@ -11,6 +11,7 @@ use crate::{Osd, Time, is_default};
 #[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct Target {
     /// The Node's name.
     #[serde_with(skip_apply)]
