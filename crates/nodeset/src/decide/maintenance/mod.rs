@@ -135,13 +135,14 @@ impl<'a> Set<'a> {
     pub(super) fn open_work(&mut self) -> Flow {
         let mut free = self.free_work()?;
         let open = self.open_maintenance();
-        let waiting = open.iter().filter(|it| !it.has_drained_for_work()).count();
         // One that its own node keeps from beginning does not hold up the rest.
         let is_stuck = |it: &NodeRepair| {
             it.awaits_approval()
                 || (!it.state().started()
                     && it.waits_for(&[Reason::CephNotOkToStop, Reason::HandingOver]))
         };
+        let is_waiting = |it: &NodeRepair| !it.state().started() || is_stuck(it);
+        let waiting = open.iter().filter(|it| is_waiting(it)).count();
         let running: Vec<_> = open.iter().filter(|it| !is_stuck(it)).collect();
         let (drained, running): (Vec<&NodeRepair>, Vec<_>) = running
             .into_iter()
