@@ -205,6 +205,10 @@ async fn a_budget_holds_is_named_and_is_not_polled() -> Result<()> {
 
         let operator = sb.operator()?;
         let asked = operator.proxy().calls(EVICTIONS).len();
+        ensure!(
+            asked == 1,
+            "a budget that allowed one was sent {asked} evictions"
+        );
         // Longer than the pause after which any other refusal is retried.
         consistently(
             Duration::from_secs(6),

@@ -218,41 +218,30 @@ pub fn plan(workload: &Workload, rules: &Rules, now: Time) -> Plan {
                     .chain([pod.version.as_str()])
                     .collect::<Vec<_>>()
                     .join(" ");
-                match (answer, budgets.as_slice()) {
-                    (
-                        Some(Answer::Refused {
-                            circumstances: then,
-                            by_budget: true,
-                            ..
-                        }),
-                        [budget],
-                    ) if budget.allowed <= 0 && (pod.ready || *then == circumstances) => {
+                let refusal = match answer {
+                    Some(Answer::Refused {
+                        circumstances: then,
+                        message,
+                        by_budget,
+                        retry_at,
+                    }) => Some((*then == circumstances, message, *by_budget, *retry_at)),
+                    _ => None,
+                };
+                let stands = |retry_at: Option<Time>| retry_at.is_none_or(|time| now < time);
+                match (refusal, budgets.as_slice()) {
+                    (Some((is_same, _, true, _)), [budget])
+                        if budget.allowed <= 0 && (pod.ready || is_same) =>
+                    {
                         plan.hold_back(pod, budget);
                     }
                     // The watch has yet to show the budget used up. If it never does, ask again.
-                    (
-                        Some(Answer::Refused {
-                            circumstances: then,
-                            by_budget: true,
-                            retry_at,
-                            ..
-                        }),
-                        [budget],
-                    ) if *then == circumstances && retry_at.is_none_or(|time| now < time) => {
+                    (Some((true, _, true, retry_at)), [budget]) if stands(retry_at) => {
                         plan.hold_back(pod, budget);
-                        plan.look_again(*retry_at);
+                        plan.look_again(retry_at);
                     }
-                    (
-                        Some(Answer::Refused {
-                            circumstances: then,
-                            message,
-                            retry_at,
-                            ..
-                        }),
-                        _,
-                    ) if *then == circumstances && retry_at.is_none_or(|time| now < time) => {
+                    (Some((true, message, _, retry_at)), _) if stands(retry_at) => {
                         plan.refuse(pod, message, budgets.iter().map(|it| it.as_ref()));
-                        plan.look_again(*retry_at);
+                        plan.look_again(retry_at);
                     }
                     _ => {
                         let lane = lanes
@@ -647,7 +636,9 @@ mod tests {
         workload.budgets = budget("2", 0);
         assert!(planned(&workload, false).evict.is_empty());
         workload.budgets = budget("3", 1);
-        let eviction = planned(&workload, false).evict[0][0].clone();
+        let evict = planned(&workload, false).evict;
+        assert_eq!(evict.len(), 1);
+        let eviction = &evict[0][0];
         assert_eq!(eviction.allowed, Some(1));
 
         // The budget was taken for used up, and has not changed since.

@@ -71,11 +71,19 @@ pub fn needs_a_person(repair: &Repair) -> Wait {
     Wait::stalled(Reason::RebootNeeded, "a person to restart it", why)
 }
 
-/// Whether the node has gone down, or booted, since a person was asked to restart it.
+fn was_asked_by_hand(repair: &Repair) -> bool {
+    repair.policy.provider.is_none() && !repair.attempt.machine.boot_id.is_empty()
+}
+
+/// Whether the node has booted since a person was asked to restart it.
+pub fn is_done_by_hand(repair: &Repair) -> bool {
+    was_asked_by_hand(repair) && repair.rebooted_node().is_some()
+}
+
+/// Whether it has at least gone down.
 pub fn is_by_hand(repair: &Repair) -> bool {
-    repair.policy.provider.is_none()
-        && !repair.attempt.machine.boot_id.is_empty()
-        && (repair.node.is_some_and(|it| !it.is_ready()) || repair.rebooted_node().is_some())
+    let is_down = repair.node.is_some_and(|it| !it.is_ready());
+    is_done_by_hand(repair) || (was_asked_by_hand(repair) && is_down)
 }
 
 /// When the node must be back, once the provider has accepted that request.

@@ -10,13 +10,6 @@ use noderepair_teardown::etcd::Disruption;
 use super::power;
 use crate::{Draft, Flow};
 
-/// Whether somebody has restarted the machine since the repair asked for that.
-pub fn has_restarted(draft: &Draft) -> bool {
-    draft.policy.provider.is_none()
-        && !draft.attempt.machine.boot_id.is_empty()
-        && draft.rebooted_node().is_some()
-}
-
 /// No timer runs until the node is back, as a person may take days over the machine.
 pub fn await_return(draft: &mut Draft) -> Flow {
     let started = Some(Request {
@@ -24,7 +17,7 @@ pub fn await_return(draft: &mut Draft) -> Flow {
         ..Request::at(draft.now)
     });
     match draft.attempt.step {
-        Step::Reboot if has_restarted(draft) => {
+        Step::Reboot if restart::is_done_by_hand(draft) => {
             (draft.progress().reboot, draft.progress().reboot_kind) = (started, None)
         }
         Step::Reboot => {
@@ -35,7 +28,7 @@ pub fn await_return(draft: &mut Draft) -> Flow {
             }
             return Break(restart::needs_a_person(draft).into());
         }
-        _ if draft.is_live() || has_restarted(draft) => {
+        _ if draft.is_live() || restart::is_done_by_hand(draft) => {
             draft.progress().power_on = started;
             return Break(noderepair_runtime::Next::Store);
         }

@@ -12,7 +12,7 @@ use noderepair_pods::reboot::{self, State};
 use noderepair_runtime::{Next, known};
 use noderepair_teardown::etcd::Disruption;
 
-use super::{by_hand, power};
+use super::power;
 use crate::{Action, Draft, Flow};
 
 /// A pod may start just as it is deleted. Its node would have gone silent after this long.
@@ -27,7 +27,7 @@ pub fn reboot(draft: &mut Draft) -> Flow {
         draft.attempt.machine.reboot.clone(),
         restart::deadline(draft),
     ) {
-        (None, _) if restart::needs_pod(draft) && !by_hand::has_restarted(draft) => create(draft),
+        (None, _) if restart::needs_pod(draft) && !restart::is_done_by_hand(draft) => create(draft),
         _ if !restart::is_by_pod(draft) => Continue(()),
         (Some(request), None) => resolve_lost(draft, request),
         (_, Some(deadline)) if draft.rebooted_node().is_none() => follow(draft, deadline),
