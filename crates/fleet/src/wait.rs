@@ -97,7 +97,7 @@ impl Wait {
         .back_off()
     }
 
-    /// The one place where a failed call becomes status text. The error itself goes along.
+    /// How a failed call becomes status text. The error itself goes along.
     pub fn failed(
         severity: Severity,
         reason: Reason,
@@ -105,10 +105,13 @@ impl Wait {
         error: impl Into<Box<dyn Error + Send + Sync>>,
     ) -> Self {
         let error = error.into();
-        let wait = Self::new(severity, reason, brief.into(), error.to_string());
+        Self::new(severity, reason, brief.into(), error.to_string()).caused_by(error)
+    }
+
+    pub fn caused_by(self, error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         Self {
-            cause: Some(Cause(error.into())),
-            ..wait
+            cause: Some(Cause(error.into().into())),
+            ..self
         }
     }
 

@@ -206,6 +206,7 @@ impl Client {
             .json(operation)?)
     }
 
+    /// The error is only text, which can be scrubbed, since it may quote the kubeconfig.
     async fn connect(&self) -> std::result::Result<kube::Client, String> {
         let kubeconfig = self.kubeconfig.clone().ok_or("there is none")?;
         let config =

@@ -25,7 +25,7 @@ pub(super) async fn exec(
     client: &Client,
     pod: &Pod,
     arguments: Vec<String>,
-) -> Result<Output, String> {
+) -> Result<Output, ApiError> {
     let containers = || pod.spec.iter().flat_map(|spec| &spec.containers);
     let container = containers()
         .find(|it| it.name == "rook-ceph-tools")
@@ -36,15 +36,16 @@ pub(super) async fn exec(
     };
     let pods = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
     let run = async {
-        let process = pods.exec(&pod.name_any(), arguments, &params).await;
-        let mut process = process.map_err(|error| ApiError::from(error).to_string())?;
+        let mut process = pods.exec(&pod.name_any(), arguments, &params).await?;
         let (stdout, stderr) =
             tokio::try_join!(read_all(process.stdout()), read_all(process.stderr()))?;
         let status = match process.take_status() {
             Some(status) => status.await,
             None => None,
         };
-        let code = exit_code(status.ok_or("the connection closed before the command ended")?)?;
+        let status = status
+            .ok_or_else(|| ApiError::new("the connection closed before the command ended"))?;
+        let code = exit_code(status).map_err(ApiError::new)?;
         Ok(Output {
             code,
             stdout,
@@ -53,15 +54,23 @@ pub(super) async fn exec(
     };
     tokio::time::timeout(TIMEOUT, run)
         .await
-        .unwrap_or_else(|_| Err(format!("no answer within {} s", TIMEOUT.as_secs())))
+        .unwrap_or_else(|_| {
+            Err(ApiError::new(format!(
+                "no answer within {} s",
+                TIMEOUT.as_secs()
+            )))
+        })
 }
 
-async fn read_all(stream: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8>, String> {
+async fn read_all(stream: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8>, ApiError> {
     let mut bytes = Vec::new();
     if let Some(stream) = stream {
         let read = stream.take(MAX_OUTPUT + 1).read_to_end(&mut bytes).await;
-        if read.map_err(|error| error.to_string())? as u64 > MAX_OUTPUT {
-            return Err(format!("its output exceeds {} MiB", MAX_OUTPUT >> 20));
+        if read.map_err(kube::Error::ReadEvents)? as u64 > MAX_OUTPUT {
+            return Err(ApiError::new(format!(
+                "its output exceeds {} MiB",
+                MAX_OUTPUT >> 20
+            )));
         }
     }
     Ok(bytes)

@@ -42,7 +42,7 @@ pub trait Rook: Send + Sync {
     ) -> Result<(), ApiError>;
     async fn toolboxes(&self, namespace: &str) -> Result<Vec<Pod>, ApiError>;
     /// Runs a program in a toolbox, with no shell in between.
-    async fn exec(&self, toolbox: &Pod, arguments: Vec<String>) -> Result<Output, String>;
+    async fn exec(&self, toolbox: &Pod, arguments: Vec<String>) -> Result<Output, ApiError>;
 }
 
 #[async_trait]
@@ -107,7 +107,7 @@ impl Rook for Kube {
         pods.labels("app=rook-ceph-tools").list().await
     }
 
-    async fn exec(&self, pod: &Pod, arguments: Vec<String>) -> Result<Output, String> {
+    async fn exec(&self, pod: &Pod, arguments: Vec<String>) -> Result<Output, ApiError> {
         exec::exec(&self.client, pod, arguments).await
     }
 }

@@ -54,7 +54,8 @@ impl<'a> Toolbox<'a> {
     pub async fn ask(&self, command: &str, names: &[String]) -> Result<Reply, Wait> {
         let failed = |problem: String| self.unavailable(command, &problem);
         let arguments = arguments(command, names).map_err(failed)?;
-        let output = self.rook.exec(&self.pod, arguments).await.map_err(failed)?;
+        let output = self.rook.exec(&self.pod, arguments).await;
+        let output = output.map_err(|error| failed(error.to_string()).caused_by(error))?;
         let words = last_words(&output.stderr);
         match output.code {
             0 => Ok(Reply::Done(output.stdout)),

@@ -145,7 +145,7 @@ impl Rook for Model {
         Ok(Vec::from_iter(serde_json::from_value(ready).ok()))
     }
 
-    async fn exec(&self, _: &Pod, mut arguments: Vec<String>) -> Result<Output, String> {
+    async fn exec(&self, _: &Pod, mut arguments: Vec<String>) -> Result<Output, ApiError> {
         arguments.retain(|it| !it.starts_with("--"));
         let changes = arguments
             .iter()
@@ -154,12 +154,11 @@ impl Rook for Model {
             world.caller.has_read_unwatched = true;
             world.ceph_command(&arguments)
         };
-        let output = if changes {
+        if changes {
             self.send(Kind::Effect, |world| world.write(run)).await
         } else {
             self.read(run).await
-        };
-        output.map_err(|error| error.to_string())
+        }
     }
 }
 
