@@ -380,7 +380,8 @@ fn ceph(repair: &Repair, at: Checkpoint) -> Flow {
         // A replacement never waits for Ceph, which may be waiting for it.
         Plan(Step::Replace) | Start(Step::Replace) => storage::discover(repair),
         Resume if repair.attempt.step == Step::Replace => Continue(()),
-        Plan(_) | Start(_) | Evict | OverrideBudgets | Commit | Power => storage::may_stop(repair),
+        Evict => storage::may_evict(repair),
+        Plan(_) | Start(_) | OverrideBudgets | Commit | Power => storage::may_stop(repair),
         _ if resumes => storage::may_stop(repair),
         _ => Continue(()),
     }

@@ -80,6 +80,11 @@ impl Pod {
         self.label("longhorn.io/component") == Some("instance-manager")
     }
 
+    pub fn is_of_rook(&self) -> bool {
+        self.label("app")
+            .is_some_and(|it| it.starts_with("rook-ceph-"))
+    }
+
     /// Whether the pod belongs to its node, so that removing it would only bring it back.
     pub fn is_node_bound(&self) -> bool {
         self.mirror || (self.controller.as_deref() == Some("DaemonSet") && !self.finished)

@@ -5,6 +5,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use noderepair_api::conditions::some_of;
 use noderepair_api::{CephPolicy, NodeRepair, NodeRepairStatus, Reason, Slot, Target};
 use noderepair_fleet::Wait;
+use noderepair_pods::Workload;
 use noderepair_runtime::{Next, unless};
 use noderepair_teardown::ceph;
 
@@ -55,7 +56,16 @@ fn kept_in_doubt(repair: &Repair) -> Option<String> {
     ))
 }
 
-/// Comes before evicting from a node, and before touching its power.
+/// Evictions can stop a daemon only if it has a pod on the node.
+pub fn may_evict<A>(repair: &Repair) -> Flow<A> {
+    let has_none = |workload: &Workload| !workload.pods.iter().any(|it| it.is_of_rook());
+    match &repair.facts.workload {
+        Some(Ok(it)) if has_none(it) && !has_daemons(&repair.status.target) => Continue(()),
+        _ => may_stop(repair),
+    }
+}
+
+/// Comes before a node's pods are stopped, and before its power is touched.
 pub fn may_stop<A>(repair: &Repair) -> Flow<A> {
     discover(repair)?;
     let (target, facts) = (&repair.status.target, &repair.facts.ceph);
