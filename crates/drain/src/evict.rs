@@ -16,6 +16,8 @@ use crate::{Action, Draft, Flow, evacuate, load_balancers, surge};
 const PODS_ARE_LEAVING: &str = "Waiting for the evicted pods to stop.";
 
 const EMPTIED: &str = "The pods that a drain moves have left the node.";
+/// A drain that is over this soon would spend much of its time on saying that it runs.
+const NOT_WORTH_TELLING: Duration = Duration::seconds(1);
 /// Pods that are deleted at the timeout get this long to stop, before the drain counts as stalled.
 const USUAL_GRACE: Duration = Duration::seconds(60);
 
@@ -117,8 +119,13 @@ fn carry_out(draft: &mut Draft, plan: Plan, workload: &Workload) -> Flow {
     }
     let outlook = surge::start(draft, workload, &plan)?;
     let debounce_until = workload.answers.debounce_until(draft.now);
+    let told_at = (draft.attempt.drain.draining_since).map(|it| it + NOT_WORTH_TELLING);
+    let told_at = told_at.filter(|it| draft.now < *it);
     let (mut wait, mut remarks) =
         match debounce_until.filter(|until| *until < node::drain_deadline(draft)) {
+            Some(until) if told_at.is_some() => {
+                return Break(Wait::silent().until(until).until(told_at).into());
+            }
             Some(until) => (evicting(PODS_ARE_LEAVING).until(until), Vec::new()),
             None => (
                 describe(&plan),
@@ -137,7 +144,7 @@ fn carry_out(draft: &mut Draft, plan: Plan, workload: &Workload) -> Flow {
     remarks
         .iter()
         .for_each(|it| wait.message += &format!(" {it}"));
-    let wait = if outlook.may_change {
+    let wait = if outlook.may_change || load_balancers::is_put_off(draft) {
         wait.back_off()
     } else {
         wait

@@ -75,14 +75,14 @@ impl RepairController for DrainController {
         context: &Context,
         repair: &mut NodeRepair,
         action: &Action,
-        _: &mut Facts,
+        facts: &mut Facts,
     ) -> Result<(), Failure> {
         let backends = &context.machines.backends;
         let session = || context.drains.session(repair.name(), repair.node_name());
         match action {
-            Action::PatchNode(patch) => context.patch_node(repair.name(), patch).await?,
+            Action::PatchNode(patch) => context.patch_node(repair.name(), patch, facts).await?,
             Action::CordonAgain(patch) => {
-                context.patch_node(repair.name(), patch).await?;
+                context.patch_node(repair.name(), patch, facts).await?;
                 let (name, node) = (repair.name(), repair.node_name());
                 let note = format!(
                     "Node {node} was uncordoned, and NodeRepair {name} has cordoned it again. To end the repair: noderepair cancel {name}"

@@ -10,12 +10,18 @@ use noderepair_pods::node_patch::NodePatch::ExcludeFromLoadBalancers as Exclude;
 
 use crate::{Action, Draft, Flow};
 
+fn to_exclude<'a>(draft: &Draft<'a>) -> Option<&'a NodeView> {
+    (draft.node).filter(|_| draft.attempt.step != Step::Drain && node::needs_drain(draft))
+}
+
+/// Whether the label waits for another node to take the traffic, which wakes no repair.
+pub fn is_put_off(draft: &Draft) -> bool {
+    to_exclude(draft).is_some_and(|it| !Exclude.is_on(it))
+}
+
 /// A label that somebody else has set is left as it is, and the last node that takes traffic gets none.
 pub fn is_wanted(draft: &Draft) -> bool {
-    let Some(node) = draft
-        .node
-        .filter(|_| draft.attempt.step != Step::Drain && node::needs_drain(draft))
-    else {
+    let Some(node) = to_exclude(draft) else {
         return false;
     };
     // Another repair may be about to exclude its own node.

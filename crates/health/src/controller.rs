@@ -106,7 +106,9 @@ impl Reconciler for HealthReconciler<'_> {
         })
     }
 
-    fn results(&self) {}
+    fn results(&self) -> Option<()> {
+        None
+    }
 
     fn is_report(&self, (): &()) -> bool {
         true
@@ -141,13 +143,9 @@ impl Reconciler for HealthReconciler<'_> {
     }
 
     async fn act(&mut self, repairs: Vec<NodeRepair>) {
-        for (index, repair) in repairs.iter().enumerate() {
-            // The loop checks the pause and the Lease again before it goes on with the rest.
-            if index > 0 && self.context.cluster.pre_action_check().await != Ok(true) {
-                return;
-            }
+        let opened = join_all(repairs.iter().map(|repair| self.open(repair))).await;
+        for (repair, opened) in repairs.iter().zip(opened) {
             self.tried.insert(repair.node_name().into());
-            let opened = self.open(repair).await;
             if let Err(error) = &opened {
                 let (set, node) = (self.set.name_any(), repair.node_name());
                 tracing::warn!(set, node, %error, "no repair was opened");

@@ -1,74 +1,48 @@
-//! Lets one repair at a time take a slot, each from a list of the others that is newer than its wish.
+//! Keeps two repairs from taking the same slot, without making them wait for each other's writes.
+//!
+//! Each decides from a list of the repairs that is newer than its wish. What this process has stored
+//! since is laid over that list, and so is each admission that it has decided on and is about to
+//! store. The scheduler assumes a pod in the same way.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use noderepair_api::{Duration, NodeRepair, Time};
-use noderepair_runtime::{ApiError, Cluster, is_newer};
-use parking_lot::Mutex;
-use tokio::sync::OwnedMutexGuard;
+use noderepair_api::NodeRepair;
+use noderepair_runtime::{Cluster, is_newer};
 
 type List = Vec<Arc<NodeRepair>>;
-type Last = tokio::sync::Mutex<Option<Listed>>;
 
-/// Whoever shares a list takes it for a new one, so it is not shared for long.
-const SHARED_FOR: Duration = Duration::seconds(1);
-
-struct Listed {
-    /// How many lists had been asked for before this one.
-    sent: u64,
-    answered_at: Time,
-    repairs: List,
-}
-
+/// Locked from looking at the repairs until the decision is assumed, which takes no I/O.
 #[derive(Default)]
 pub(crate) struct Admissions {
-    sent: AtomicU64,
-    /// Weak, so that the list goes with the last of those who queue for it.
-    last: Mutex<Weak<Last>>,
+    pub assumed: BTreeMap<String, Arc<NodeRepair>>,
+    /// How many admissions got no answer. Each may have taken a slot, which only a later list shows.
+    pub lost_writes: u64,
 }
 
-/// Held from listing the other repairs until whatever was decided from the list is stored.
-pub(crate) struct Admission(OwnedMutexGuard<Option<Listed>>);
+pub(crate) struct Listed {
+    /// As counted before the list was asked for.
+    pub lost_writes: u64,
+    pub repairs: List,
+}
 
 impl Admissions {
-    /// Those who queue share a list. What the ones ahead have stored since is laid over it.
-    pub async fn enter(&self, cluster: &Cluster) -> (Admission, Result<List, ApiError>) {
-        let asked = self.sent.load(Ordering::SeqCst);
-        let mut last = self.queue().lock_owned().await;
-        let is_new = |it: &Listed| it.sent >= asked && cluster.now() < it.answered_at + SHARED_FOR;
-        let listed = match last.take().filter(is_new) {
-            Some(shared) => Ok(shared),
-            None => {
-                let sent = self.sent.fetch_add(1, Ordering::SeqCst);
-                cluster.current_repairs().await.map(|repairs| Listed {
-                    sent,
-                    answered_at: cluster.now(),
-                    repairs,
-                })
+    /// `None` if the repairs must be listed again.
+    pub fn repairs(&self, listed: &Listed, cluster: &Cluster) -> Option<List> {
+        if listed.lost_writes != self.lost_writes {
+            return None;
+        }
+        let cached = cluster.cached_repairs();
+        let stored = (cached.iter()).filter_map(|it| cluster.latest_repairs.get(it.name()));
+        let mut repairs = BTreeMap::new();
+        for repair in listed.repairs.iter().cloned().chain(stored) {
+            let known = repairs.entry(repair.name().to_owned());
+            let known = known.or_insert_with(|| repair.clone());
+            if is_newer(&*repair, known) {
+                *known = repair;
             }
-        };
-        let latest = |listed: &Arc<NodeRepair>| {
-            let known = cluster.latest_repairs.get(listed.name());
-            known
-                .filter(|it| is_newer(&**it, listed))
-                .unwrap_or_else(|| listed.clone())
-        };
-        let repairs = listed.map(|it| last.insert(it).repairs.iter().map(latest).collect());
-        (Admission(last), repairs)
-    }
-
-    fn queue(&self) -> Arc<Last> {
-        let mut last = self.last.lock();
-        let queue = last.upgrade().unwrap_or_default();
-        *last = Arc::downgrade(&queue);
-        queue
-    }
-}
-
-impl Admission {
-    /// A write that got no answer may have taken a slot, which only a new list would show.
-    pub fn distrust_list(&mut self) {
-        *self.0 = None;
+        }
+        repairs.extend(self.assumed.clone());
+        Some(repairs.into_values().collect())
     }
 }

@@ -43,6 +43,11 @@ pub trait RepairController: Sized + 'static {
         false
     }
 
+    /// Whether the change tells only how far the work has come, which nobody waits for.
+    fn is_progress(_was: &NodeRepairStatus, _is: &NodeRepairStatus) -> bool {
+        false
+    }
+
     /// Tells of what a write has changed, beyond the stages that it has passed.
     fn announce(_: &Events, _before: &NodeRepair, _after: &NodeRepair) {}
 }
@@ -306,6 +311,16 @@ impl<'a, C: RepairController> Draft<'a, C> {
             Break(_) => {}
         }
         flow.map_continue(drop)
+    }
+
+    /// For a controller that has nothing to wait for, and is only to look again later.
+    pub fn end_wait(&mut self) {
+        let entry = Self::OWNER.entry(&self.status).cloned().unwrap_or_default();
+        let entry = ControllerStatus {
+            waiting: None,
+            ..entry
+        };
+        Self::OWNER.set_entry(&mut self.repair.status, entry);
     }
 
     fn end_wait_for(&mut self, stage: Stage) {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use noderepair_api::{LocalVolume, NodeRepair, NodeSet};
 use noderepair_cloud::{Group, Machine, PowerRecord};
-use noderepair_fleet::{Fleet, KuredLock, NodeView, Wait};
+use noderepair_fleet::{KuredLock, NodeView, Wait};
 use noderepair_pods::{Budget, Pod, PodRef, Workload, hook, reboot, surge};
 use noderepair_provisioning::deletion::ContentsByName;
 use noderepair_provisioning::launch;
-use noderepair_runtime::{Cluster, Expires, Fact, KubeletLease, Lifetime};
+use noderepair_runtime::{Expires, Fact, KubeletLease, Lifetime};
 use noderepair_teardown::{ceph, etcd::MemberHealth, longhorn};
 use serde_json::Value;
 
@@ -17,7 +17,7 @@ use serde_json::Value;
 pub enum Query {
     Node(String),
     Set(String),
-    /// Every repair. The reconciler lets one admission at a time hold this.
+    /// Every repair, with the admissions that this process is about to store.
     Repairs,
     /// Proof that the cache has seen every change to the Nodes.
     CacheCurrent,
@@ -70,7 +70,7 @@ pub enum Query {
 impl Expires for Query {
     fn lifetime(&self) -> Lifetime {
         match self {
-            Self::Node(_) | Self::Set(_) => Lifetime::Intent,
+            Self::Node(_) | Self::Set(_) | Self::Repairs => Lifetime::Intent,
             Self::Etcd => Lifetime::Quorum,
             Self::Launch(_, query) => query.lifetime(),
             _ => Lifetime::Other,
@@ -128,18 +128,11 @@ pub struct Facts {
     pub launches: BTreeMap<String, launch::Facts>,
     /// The Nodes whose last patch was taken, outdated or refused. So is any that was sent before it.
     pub answered_nodes: BTreeSet<String>,
+    /// The answer to the last action, if that was a patch of a Node.
+    pub(crate) patched: Option<NodeView>,
 }
 
 impl Facts {
-    pub(crate) fn take_cached_node(&mut self, fleet: &Fleet, name: &str) {
-        let node = fleet.node(name).map(|it| it.as_ref().clone());
-        self.nodes.insert(name.into(), Ok(node));
-    }
-
-    pub(crate) fn take_cached_set(&mut self, cluster: &Cluster, name: &str) {
-        let set = cluster.latest_sets.get(name).map(Arc::unwrap_or_clone);
-        self.sets.insert(name.into(), Ok(set));
-    }
     /// The group, if it has been read and found.
     pub fn group(&self) -> Option<&Group> {
         self.group.as_ref()?.as_ref().ok()?.as_ref()
@@ -147,12 +140,6 @@ impl Facts {
 
     pub fn launch(&mut self, token: &str) -> &mut launch::Facts {
         self.launches.entry(token.into()).or_default()
-    }
-
-    /// Forgets what a person may change at any moment to stop the next side effect.
-    pub fn forget_intent(&mut self) {
-        self.nodes.clear();
-        self.sets.clear();
     }
 
     /// Forgets one reading, so that a decision that needs it asks again.

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use noderepair_api::{
     Attempt, CleanupProgress, ControllerStatus, DrainProgress, MachineProgress, NodeRepair,
-    NodeRepairStatus, Reason, conditions, keys,
+    NodeRepairStatus, Phase, Reason, conditions, keys,
 };
 use noderepair_fleet::Wait;
 
@@ -236,6 +236,13 @@ impl Owner {
             Self::Cleanup => in_attempts(|was, is| was.cleanup != is.cleanup),
         }
     }
+}
+
+/// Whether the repair has succeeded with no commit. The cleanup controller has then had nothing to do, and
+/// its finalizer costs no write of its own: it goes with the first of the others.
+pub(crate) fn spares_cleanup(repair: &NodeRepair) -> bool {
+    let outcome = repair.state().outcome.as_ref();
+    outcome.is_some_and(|it| it.phase == Phase::Succeeded) && !repair.state().committed()
 }
 
 fn copy(from: &NodeRepairStatus, to: &mut NodeRepairStatus, copy: fn(&Attempt, &mut Attempt)) {

@@ -47,7 +47,7 @@ pub(crate) async fn read(context: &Context, repair: &NodeRepair, query: &Query, 
             let set = api.get_set(name).await.map_err(Wait::api_unavailable);
             facts.sets.insert(name.clone(), set);
         }
-        // The reconciler reads these itself, since it holds the admission meanwhile.
+        // The reconciler reads these itself, since each decision brings them up to date.
         Query::Repairs => {}
         Query::CacheCurrent => {
             let own = cluster

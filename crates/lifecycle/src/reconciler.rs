@@ -7,19 +7,23 @@
 
 use std::sync::Arc;
 
+use futures::future::join_all;
 use kube::{Resource, ResourceExt};
-use noderepair_api::{NodeRepair, NodeRepairStatus, Reason, keys};
-use noderepair_fleet::Wait;
+use noderepair_api::{Duration, NodeRepair, NodeRepairStatus, Reason, Time, keys};
+use noderepair_fleet::{Fleet, Wait};
 use noderepair_provisioning::{Failure, from_api};
-use noderepair_runtime::{ApiError, Next, Reconciler, Tried, again, is_newer};
+use noderepair_runtime::{ApiError, Effect, Next, Reconciler, Tried, again, is_newer};
 use serde_json::json;
 
-use crate::admissions::Admission;
-use crate::owner::Progress;
+use crate::admissions::Listed;
+use crate::owner::{Progress, spares_cleanup};
 use crate::{
     Context, Decision, Draft, Facts, Owner, Query, RepairController, Reply, Snapshot, Stage,
     Update, read, wake,
 };
+
+/// An admission that was assumed and then not stored wakes nobody, so those that saw it look again.
+const AFTER_ASSUMED: Duration = Duration::seconds(1);
 
 pub(crate) async fn run<C: RepairController>(
     context: Arc<Context>,
@@ -38,10 +42,10 @@ pub(crate) async fn run<C: RepairController>(
         facts: Facts::default(),
         tried: Tried::default(),
         from_cache: true,
-        is_confirmed: false,
+        unconfirmed: Vec::new(),
         is_outdated: false,
         reads_watches: false,
-        admission: None,
+        listed: None,
     };
     let wait = noderepair_runtime::reconcile(cluster, &mut reconciler).await;
     if !reconciler.reads_watches {
@@ -64,12 +68,18 @@ struct RepairReconciler<'a, C: RepairController> {
     tried: Tried<C::Action>,
     /// Whether Nodes and sets are still taken from the cache.
     from_cache: bool,
-    /// Whether the API server has confirmed `stored` since the last decision.
-    is_confirmed: bool,
+    /// The Nodes and sets in `facts` that are from the cache, or from before the last action.
+    unconfirmed: Vec<Query>,
     /// Whether the repair is gone, or a former leader has written this controller's fields.
     is_outdated: bool,
     reads_watches: bool,
-    admission: Option<Admission>,
+    listed: Option<Listed>,
+}
+
+impl<C: RepairController> Drop for RepairReconciler<'_, C> {
+    fn drop(&mut self) {
+        self.end_admission();
+    }
 }
 
 impl<C: RepairController> Reconciler for RepairReconciler<'_, C> {
@@ -79,48 +89,71 @@ impl<C: RepairController> Reconciler for RepairReconciler<'_, C> {
 
     fn decide(&mut self) -> Option<Decision<C::Action>> {
         self.catch_up();
-        self.is_confirmed = false;
         let cluster = &self.context.cluster;
-        let (repairs, fleet) = (cluster.cached_repairs(), cluster.fleet());
-        if self.from_cache && self.facts.nodes.is_empty() {
-            let (node, set) = (self.stored.node_name(), self.stored.set_name());
-            self.facts.take_cached_node(&fleet, node);
-            self.facts.take_cached_set(cluster, set);
+        let mut admissions = self.context.admissions.lock();
+        let name = self.stored.name().to_owned();
+        admissions.assumed.remove(&name);
+        if let Some(listed) = &self.listed {
+            self.facts.repairs = admissions.repairs(listed, cluster).map(Ok);
         }
-        while !self.is_outdated {
-            let snapshot = Snapshot {
-                object: &self.working,
-                fleet: &fleet,
-                repairs: &repairs,
-                facts: &self.facts,
-                now: cluster.now(),
-                own_node: cluster.leadership.node.as_deref(),
-                entropy: cluster.entropy(),
-            };
-            let decision = Draft::<C>::decide(snapshot, &self.tried);
-            match &decision.next {
-                _ if !self.from_cache => return Some(decision),
-                Some(Next::Read(Query::Node(name))) => self.facts.take_cached_node(&fleet, name),
-                Some(Next::Read(Query::Set(name))) => self.facts.take_cached_set(cluster, name),
-                _ if self.may_rest_on_cache(&decision) => return Some(decision),
-                _ => {
-                    self.from_cache = false;
-                    self.facts.forget_intent();
-                }
+        let mut decision = self.decide_from_facts()?;
+        if self.listed.is_some() && !matches!(decision.next, Some(Next::Read(_))) {
+            if let Some(Next::Wait(wait)) = &mut decision.next
+                && !admissions.assumed.is_empty()
+            {
+                *wait = wait.clone().until(cluster.now() + AFTER_ASSUMED);
+            }
+            if decision.status.status.slot.is_some() {
+                let admitted = self.with_status(decision.status.status.clone());
+                admissions.assumed.insert(name, Arc::new(admitted));
             }
         }
-        None
+        Some(decision)
     }
 
-    fn results(&self) -> Update {
-        Update {
+    fn results(&self) -> Option<Update> {
+        (self.working.status != self.stored.status).then(|| Update {
             status: self.working.state().clone(),
             finalized: false,
-        }
+        })
     }
 
     fn is_report(&self, update: &Update) -> bool {
-        self.from_cache || self.is_stored(update)
+        self.is_stored(update) || (self.from_cache && self.decides_nothing(update))
+    }
+
+    fn debounce(&self, update: &Update) -> Option<Time> {
+        let can_wait = self.working.status == self.stored.status
+            && !self.is_stored(update)
+            && self.decides_nothing(update)
+            && C::is_progress(self.stored.state(), &update.status);
+        let cluster = &self.context.cluster;
+        can_wait.then(|| cluster.debounce(&cluster.latest_repairs, self.stored.name()))?
+    }
+
+    /// An action with no intent to store must not miss a cancel either, so the repair is read too.
+    async fn refresh(&mut self, effect: Effect) -> Result<Vec<Query>, ApiError> {
+        let (context, repair) = (self.context, self.stored.clone());
+        let queries = std::mem::take(&mut self.unconfirmed);
+        let read = async |query| {
+            let mut facts = Facts::default();
+            read::read(context, &repair, query, &mut facts).await;
+            (facts.nodes, facts.sets)
+        };
+        let reread = async {
+            if effect == Effect::Action {
+                self.reread().await
+            } else {
+                Ok(())
+            }
+        };
+        let (answers, reread) = futures::join!(join_all(queries.iter().map(&read)), reread);
+        for (nodes, sets) in answers {
+            self.facts.nodes.extend(nodes);
+            self.facts.sets.extend(sets);
+        }
+        self.from_cache = false;
+        reread.map(|()| queries)
     }
 
     async fn store(&mut self, update: Update) -> Result<bool, ApiError> {
@@ -140,41 +173,40 @@ impl<C: RepairController> Reconciler for RepairReconciler<'_, C> {
                 self.write(&update).await.map(|()| true)
             }
         };
-        if let (Err(error), Some(admission)) = (&written, &mut self.admission)
-            && !error.is_conflict()
-        {
-            admission.distrust_list();
+        if self.listed.is_some() && written.as_ref().is_err_and(|it| !it.is_conflict()) {
+            self.context.admissions.lock().lost_writes += 1;
         }
         self.end_admission();
         match written {
             // An intent is decided again, and a result is applied to the newer object.
-            Err(error) if error.is_conflict() => self.reread().await.map(|_| false),
+            Err(error) if error.is_conflict() => self.reread().await.map(|()| false),
             written => written,
         }
     }
 
     async fn read(&mut self, query: &Query, update: Update) {
-        self.end_admission();
         if *query == Query::Repairs {
-            let (admission, repairs) = self.context.admissions.enter(&self.context.cluster).await;
-            (self.admission, self.facts.repairs) = (Some(admission), from_api(repairs));
+            self.end_admission();
+            let lost_writes = self.context.admissions.lock().lost_writes;
+            match self.context.cluster.current_repairs().await {
+                Ok(repairs) => {
+                    self.listed = Some(Listed {
+                        lost_writes,
+                        repairs,
+                    })
+                }
+                failed => self.facts.repairs = from_api(failed),
+            }
+            return;
         }
         self.reads_watches |= matches!(query, Query::Workload | Query::Attached(_));
-        let asking = NodeRepair {
-            metadata: self.working.metadata.clone(),
-            spec: self.working.spec.clone(),
-            status: Some(update.status),
-        };
+        let asking = self.with_status(update.status);
         read::read(self.context, &asking, query, &mut self.facts).await;
     }
 
     fn forget(&mut self, query: &Query) {
+        self.listed.take_if(|_| *query == Query::Repairs);
         self.facts.forget(query);
-    }
-
-    /// An action with no intent to store must not miss a cancel either.
-    async fn is_current(&mut self) -> Result<bool, ApiError> {
-        Ok(self.is_confirmed || !self.reread().await?)
     }
 
     async fn act(&mut self, action: C::Action) {
@@ -190,6 +222,61 @@ impl<C: RepairController> Reconciler for RepairReconciler<'_, C> {
 
 impl<C: RepairController> RepairReconciler<'_, C> {
     const OWNER: Owner = C::Progress::OWNER;
+
+    fn decide_from_facts(&mut self) -> Option<Decision<C::Action>> {
+        let cluster = &self.context.cluster;
+        let (repairs, fleet) = (cluster.cached_repairs(), cluster.fleet());
+        // Nearly every decision begins with these two.
+        if self.facts.nodes.is_empty() {
+            self.take_cached(&fleet, &Query::Node(self.stored.node_name().into()));
+            if !self.stored.set_name().is_empty() {
+                self.take_cached(&fleet, &Query::Set(self.stored.set_name().into()));
+            }
+        }
+        while !self.is_outdated {
+            let snapshot = Snapshot {
+                object: &self.working,
+                fleet: &fleet,
+                repairs: &repairs,
+                facts: &self.facts,
+                now: cluster.now(),
+                own_node: cluster.leadership.node.as_deref(),
+                entropy: cluster.entropy(),
+            };
+            let decision = Draft::<C>::decide(snapshot, &self.tried);
+            match &decision.next {
+                Some(Next::Read(query)) if self.take_cached(&fleet, query) => {}
+                _ => return Some(decision),
+            }
+        }
+        None
+    }
+
+    /// Says whether the cache may answer this.
+    fn take_cached(&mut self, fleet: &Fleet, query: &Query) -> bool {
+        match query {
+            Query::Node(name) if self.from_cache => {
+                let node = fleet.node(name).map(|it| it.as_ref().clone());
+                self.facts.nodes.insert(name.clone(), Ok(node));
+            }
+            Query::Set(name) if self.from_cache => {
+                let set = self.context.cluster.latest_sets.get(name);
+                let set = set.map(Arc::unwrap_or_clone);
+                self.facts.sets.insert(name.clone(), Ok(set));
+            }
+            _ => return false,
+        }
+        self.unconfirmed.push(query.clone());
+        true
+    }
+
+    fn with_status(&self, status: NodeRepairStatus) -> NodeRepair {
+        NodeRepair {
+            metadata: self.working.metadata.clone(),
+            spec: self.working.spec.clone(),
+            status: Some(status),
+        }
+    }
 
     fn is_stored(&self, update: &Update) -> bool {
         *self.stored.state() == update.status && self.finalizers(update) == self.stored.finalizers()
@@ -207,34 +294,38 @@ impl<C: RepairController> RepairReconciler<'_, C> {
         let working = Arc::make_mut(&mut self.working);
         Self::OWNER.apply(&status, working.status.get_or_insert_default());
         let failure = reply.result.err().map(|it| it.wait);
-        // A result is stored whatever the Node and the set now say, so it does not wait for them.
-        self.from_cache =
-            self.working.status != self.stored.status || C::leaves_node_alone(&reply.action);
+        // A person may change a Node or a set at any moment, to stop the next side effect.
+        if let Some(patched) = self.facts.patched.take() {
+            let others = self.facts.nodes.keys().filter(|it| **it != patched.name);
+            let sets = self.facts.sets.keys().cloned().map(Query::Set);
+            self.unconfirmed = others.cloned().map(Query::Node).chain(sets).collect();
+            (self.facts.nodes).insert(patched.name.clone(), Ok(Some(patched)));
+            self.from_cache = true;
+        } else {
+            (self.facts.nodes, self.facts.sets, self.unconfirmed) = Default::default();
+            // A result is stored whatever the Node and the set now say, so it does not wait for them.
+            self.from_cache =
+                self.working.status != self.stored.status || C::leaves_node_alone(&reply.action);
+        }
         self.tried.note(reply.action, failure);
-        self.facts.forget_intent();
         // A reading of etcd, or of a group, authorizes one action.
         (self.facts.etcd, self.facts.group) = (None, None);
     }
 
-    fn may_rest_on_cache(&self, decision: &Decision<C::Action>) -> bool {
-        let (was, is) = (self.working.state(), &decision.status.status);
-        match &decision.next {
-            // The admission that follows is made from fresh readings, and should not list twice.
-            Some(Next::Read(query)) => *query != Query::Repairs,
-            Some(Next::Act(_) | Next::Store) => false,
-            Some(Next::Wait(_)) | None => {
-                !Self::OWNER.has_changed(was, is)
-                    && was.target == is.target
-                    && (was.slot, was.queued_for, &was.plan) == (is.slot, is.queued_for, &is.plan)
-                    && self.finalizers(&decision.status) == self.stored.finalizers()
-            }
-        }
+    fn decides_nothing(&self, update: &Update) -> bool {
+        let (was, is) = (self.working.state(), &update.status);
+        !Self::OWNER.has_changed(was, is)
+            && was.target == is.target
+            && (was.slot, was.queued_for, &was.plan) == (is.slot, is.queued_for, &is.plan)
+            && self.finalizers(update) == self.stored.finalizers()
     }
 
     fn end_admission(&mut self) {
-        if self.admission.take().is_some() {
+        if self.listed.take().is_some() {
             self.facts.repairs = None;
         }
+        let mut admissions = self.context.admissions.lock();
+        admissions.assumed.remove(self.stored.name());
     }
 
     /// Takes up what the other controllers have written meanwhile. Says whether there was anything.
@@ -244,19 +335,17 @@ impl<C: RepairController> RepairReconciler<'_, C> {
         newer.map(|it| self.rebase(it)).is_some()
     }
 
-    /// Says whether the repair has changed.
-    async fn reread(&mut self) -> Result<bool, ApiError> {
+    async fn reread(&mut self) -> Result<(), ApiError> {
         let cluster = &self.context.cluster;
         let Some(fresh) = cluster.api.get_repair(self.stored.name()).await? else {
             self.is_outdated = true;
-            return Ok(true);
+            return Ok(());
         };
         cluster.latest_repairs.note(&fresh);
-        let has_changed = fresh.resource_version() != self.stored.resource_version();
-        if has_changed {
+        if fresh.resource_version() != self.stored.resource_version() {
             self.rebase(Arc::new(fresh));
         }
-        Ok(has_changed)
+        Ok(())
     }
 
     fn rebase(&mut self, newer: Arc<NodeRepair>) {
@@ -280,12 +369,15 @@ impl<C: RepairController> RepairReconciler<'_, C> {
     }
 
     /// Kubernetes refuses new finalizers on an object that is being deleted, so the repair controller
-    /// adds all four on admission. Each controller removes its own, and the repair controller's goes last.
+    /// adds all four on admission. Each controller removes its own, unless cleanup is spared that, and the
+    /// repair controller's goes last.
     fn finalizers(&self, update: &Update) -> Vec<String> {
         let (stored, mut finalizers) = (&self.stored, self.stored.finalizers().to_vec());
         let is_repair = Self::OWNER == Owner::Repair;
         if update.finalized {
-            if !is_repair || !Owner::WORKERS.iter().any(|it| it.holds(stored)) {
+            finalizers.retain(|it| it != Owner::Cleanup.finalizer() || !spares_cleanup(stored));
+            let holds = |owner: &Owner| finalizers.iter().any(|it| it == owner.finalizer());
+            if !is_repair || !Owner::WORKERS.iter().any(holds) {
                 finalizers.retain(|it| it != Self::OWNER.finalizer());
             }
         } else if is_repair
@@ -321,7 +413,7 @@ impl<C: RepairController> RepairReconciler<'_, C> {
             }
             self.announce(&after);
             let after = Arc::new(after);
-            (self.working, self.stored, self.is_confirmed) = (after.clone(), after, true);
+            (self.working, self.stored) = (after.clone(), after);
         }
         self.write_metadata(update).await
     }

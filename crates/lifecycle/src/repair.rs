@@ -255,7 +255,9 @@ impl<'a> Repair<'a> {
 
     pub fn patched_nodes(&self) -> impl Iterator<Item = &'a NodeView> {
         let nodes = self.fleet.nodes().map(AsRef::as_ref);
-        nodes.filter(|node| self.has_patched(node, &NodePatch::ALL))
+        let name = self.name();
+        let named = nodes.filter(move |it| it.annotations.iter().any(|(_, owner)| owner == name));
+        named.filter(|node| self.has_patched(node, &NodePatch::ALL))
     }
 
     pub fn selecting_sets(&self) -> Vec<&'a str> {

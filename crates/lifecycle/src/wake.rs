@@ -10,12 +10,13 @@ use noderepair_api::{NodeRepair, Phase, Reason};
 use noderepair_runtime::{Change, Cluster};
 
 use crate::checks::slots;
+use crate::owner::spares_cleanup;
 use crate::{Owner, Stage, stages};
 
 /// Whether a reconcile could still have anything to do.
 pub(crate) fn is_open(owner: Owner, repair: &NodeRepair) -> bool {
     let status = repair.state();
-    let has_work = match owner {
+    let has_work = || match owner {
         Owner::Repair => {
             !status.is_over() || repair.lacks_record() || !repair.new_labels(status).is_empty()
         }
@@ -23,7 +24,9 @@ pub(crate) fn is_open(owner: Owner, repair: &NodeRepair) -> bool {
         Owner::Machine => repair.is_acting(),
         Owner::Cleanup => status.committed() && status.outcome.is_none(),
     };
-    !Cluster::is_stand_in(repair) && (has_work || owner.holds(repair))
+    let is_spared =
+        owner == Owner::Cleanup && spares_cleanup(repair) && Owner::Repair.holds(repair);
+    ((owner.holds(repair) && !is_spared) || has_work()) && !Cluster::is_stand_in(repair)
 }
 
 /// Oldest first.
@@ -32,6 +35,16 @@ pub(crate) fn affected(
     cluster: &Cluster,
     change: &Change<'_>,
 ) -> Vec<Arc<NodeRepair>> {
+    // Most writes of a repair concern no other.
+    if let Change::Repair {
+        before: Some(before),
+        after: Some(after),
+    } = *change
+        && (standing(before), outlook(before)) == (standing(after), outlook(after))
+    {
+        let is_affected = is_open(owner, after) && is_news(owner, before, after);
+        return Vec::from_iter(cluster.repair(after.name()).filter(|_| is_affected));
+    }
     let is_affected =
         |repair: &NodeRepair| is_open(owner, repair) && concerns(owner, repair, change);
     let mut repairs = cluster.repairs.state_filter(is_affected);
@@ -44,14 +57,6 @@ fn concerns(owner: Owner, repair: &NodeRepair, change: &Change<'_>) -> bool {
     let is_planned = owner == Owner::Repair && repair.is_maintenance();
     let is_sibling =
         |it: &NodeRepair| it.name() != repair.name() && it.set_name() == repair.set_name();
-    let outlook = |it: &NodeRepair| {
-        (
-            it.expects_downtime(),
-            it.state().outcome.is_some(),
-            it.state().is_over(),
-            it.state().committed(),
-        )
-    };
     match *change {
         Change::Node { sets, .. }
             if is_planned && sets.iter().any(|it| it == repair.set_name()) =>
@@ -79,8 +84,8 @@ fn concerns(owner: Owner, repair: &NodeRepair, change: &Change<'_>) -> bool {
             }
             (_, Some(changed)) => {
                 changed.name() == repair.name()
-                    || (before.map(standing) != after.map(standing)
-                        && depends_on(owner, repair, changed, before, after))
+                    || (depends_on(owner, repair, changed, before, after)
+                        && before.map(standing) != after.map(standing))
             }
             (_, None) => false,
         },
@@ -125,6 +130,13 @@ fn is_news(owner: Owner, before: &NodeRepair, after: &NodeRepair) -> bool {
         || Owner::ALL
             .iter()
             .any(|it| *it != owner && it.has_changed(was, is))
+}
+
+/// What planned work on other nodes depends on.
+fn outlook(repair: &NodeRepair) -> impl PartialEq + use<> {
+    let status = repair.state();
+    let has_ended = (status.outcome.is_some(), status.is_over());
+    (repair.expects_downtime(), has_ended, status.committed())
 }
 
 /// What other repairs depend on.

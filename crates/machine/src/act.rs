@@ -20,7 +20,7 @@ pub async fn act(
     let (by, id) = (asking.name(), &asking.state().target.provider_id);
     let (provider, backends) = (machines.at(provider_of(&asking), by), &machines.backends);
     match action {
-        Action::PatchNode(patch) => context.patch_node(by, patch).await?,
+        Action::PatchNode(patch) => context.patch_node(by, patch, facts).await?,
         Action::Release(pods) | Action::ReleaseEarly(pods) => {
             delete_pods(&context.cluster, &*backends.pods, by, pods, Some(0)).await?
         }

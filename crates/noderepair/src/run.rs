@@ -92,7 +92,7 @@ pub async fn run(choice: &connect::Choice, options: Options) -> anyhow::Result<(
     let replica = Replica {
         identity: options.leader_elect.then(Election::new_identity),
         node: options.node_name,
-        seed: None,
+        ..Replica::default()
     };
     let cluster = connect::cluster(&kube, replica);
     let election = Election::new(cluster.clone(), &kube, options.lease_duration.to_std());

@@ -7,13 +7,13 @@ mod observe;
 use std::sync::Arc;
 
 use kube::{Resource, ResourceExt};
-use noderepair_api::{NodeSet, NodeSetStatus, Reason};
+use noderepair_api::{NodeSet, NodeSetStatus, Reason, Time};
 use noderepair_fleet::{HOUR, Wait};
 use noderepair_provisioning::Order;
-use noderepair_runtime::{ApiError, Next, Reconciler, again};
+use noderepair_runtime::{ApiError, Effect, Next, Reconciler, again};
 
 use crate::context::Context;
-use crate::decide::{Action, Decision, Facts, Query, Snapshot, decide};
+use crate::decide::{Action, Decision, Facts, Query, Snapshot, decide, is_progress};
 use crate::readiness::Check;
 
 pub(crate) async fn run(context: Arc<Context>, cached: Arc<NodeSet>) -> Option<Wait> {
@@ -115,12 +115,19 @@ impl Reconciler for SetReconciler<'_> {
         })
     }
 
-    fn results(&self) -> NodeSetStatus {
-        self.set.status.clone().unwrap_or_default()
+    fn results(&self) -> Option<NodeSetStatus> {
+        (self.set.status.clone()).filter(|_| self.set.status != self.stored)
     }
 
     fn is_report(&self, status: &NodeSetStatus) -> bool {
         self.stored.as_ref() == Some(status)
+    }
+
+    fn debounce(&self, status: &NodeSetStatus) -> Option<Time> {
+        let stored = self.stored.as_ref().filter(|it| *it != status)?;
+        let can_wait = self.set.status == self.stored && is_progress(stored, status);
+        let cluster = &self.context.cluster;
+        can_wait.then(|| cluster.debounce(&cluster.latest_sets, self.name))?
     }
 
     async fn store(&mut self, status: NodeSetStatus) -> Result<bool, ApiError> {
@@ -142,14 +149,17 @@ impl Reconciler for SetReconciler<'_> {
     }
 
     /// A person may have paused or changed the set since it was read.
-    async fn is_current(&mut self) -> Result<bool, ApiError> {
+    async fn refresh(&mut self, effect: Effect) -> Result<Vec<Query>, ApiError> {
+        if effect == Effect::Write {
+            return Ok(Vec::new());
+        }
         let fresh = self.context.cluster.api.get_set(self.name).await?;
         if let Some(fresh) = &fresh {
             self.context.cluster.latest_sets.note(fresh);
         }
         self.is_outdated =
             fresh.is_none_or(|it| it.resource_version() != self.set.resource_version());
-        Ok(!self.is_outdated)
+        Ok(Vec::new())
     }
 
     async fn act(&mut self, action: Action) {

@@ -190,7 +190,7 @@ impl Machines {
             Action::Create { .. } => return self.create(launch, order).await.map(Some),
             Action::Adopt { node, patch } => {
                 let patched = cluster.patch_node(by, "label new node", node, patch.clone());
-                patched.await?
+                patched.await?;
             }
             Action::RevokeJoinToken => self.backends.bootstrap.revoke(&launch.token).await?,
             Action::RemoveUserData => calls.remove_user_data(launch).await?,

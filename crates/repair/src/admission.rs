@@ -59,7 +59,7 @@ pub fn resume(repair: &mut Repair) -> Flow {
     Break(Next::Store)
 }
 
-/// The caller stores at once, because the reconciler holds other admissions back until then.
+/// The caller stores at once, because other admissions count the slot as taken from then on.
 fn take_slot(repair: &mut Repair, step: Option<Step>) -> Flow {
     limits::check(repair, repair.repairs, step)?;
     let listed = known(repair.facts.repairs.as_ref(), Query::Repairs)?;

@@ -83,6 +83,10 @@ impl RepairController for Controller {
         hooks::note(status, facts, reply);
     }
 
+    fn is_progress(was: &NodeRepairStatus, is: &NodeRepairStatus) -> bool {
+        summary::is_under_way(was) && summary::is_under_way(is)
+    }
+
     fn announce(events: &Events, before: &NodeRepair, after: &NodeRepair) {
         announce::announce(events, before, after);
     }

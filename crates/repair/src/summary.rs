@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::{self, Builder, shorten};
-use noderepair_api::{Obstacle, Phase, Reason, Status, Trigger};
+use noderepair_api::{NodeRepairStatus, Obstacle, Phase, Reason, Status, Trigger};
 use noderepair_fleet::{Severity, Wait};
 use noderepair_lifecycle::checks::{maintenance, restart, slots};
 use noderepair_lifecycle::{Owner, Repair, Stage, stages};
@@ -41,8 +41,10 @@ pub fn sum_up(draft: &mut Draft, flow: Flow) -> Flow {
     }
     repair.status.observed_generation = repair.object.metadata.generation.unwrap_or_default();
     repair.status.phase = phase(repair);
-    // From this phase on another repair may take the node, so the slot goes in the same write.
-    if repair.status.phase == Phase::Drained {
+    // From this phase on another repair may take the node, so the slot goes in the same write. So
+    // it may once the work has ended, even if that came before this phase.
+    let awaits_return = repair.status.outcome.is_some() && repair.object.has_drained_for_work();
+    if repair.status.phase == Phase::Drained || awaits_return {
         repair.status.slot = None;
     }
     let stored = repair.object.state();
@@ -76,6 +78,18 @@ pub fn sum_up(draft: &mut Draft, flow: Flow) -> Flow {
         Next::Wait(wait) => Next::Wait(wait.until(recovered_at)),
         next => next,
     })
+}
+
+/// Whether the summary shows a running step that nothing holds back.
+pub fn is_under_way(status: &NodeRepairStatus) -> bool {
+    let reconciling = conditions::find(&status.conditions, conditions::RECONCILING);
+    let reason = reconciling.and_then(|it| Reason::parse(&it.reason));
+    // The summary is how another controller learns that it has more to do.
+    let calls_another = Owner::WORKERS.iter().any(|it| it.is_awaited(status));
+    status.started()
+        && status.outcome.is_none()
+        && !calls_another
+        && reason.is_some_and(|it| !it.is_obstacle())
 }
 
 /// What stands in this controller's own way, or else the most serious wait of any controller.

@@ -480,3 +480,14 @@ fn planned_work_gives_way_to_a_sick_node_unless_a_person_is_restarting_it() {
         assert_eq!(is_cancelled_as_planned_work(scene), expected, "{case}");
     }
 }
+
+#[test]
+fn a_drain_for_work_that_is_cancelled_just_as_it_finishes_gives_up_its_slot() {
+    for (done, has_slot) in [(&["drainedAt"][..], false), (&[], true)] {
+        let scene = Scene::cancelled("Drain")
+            .with("/steps", json!(["Drain"]))
+            .done(done);
+        let scene = scene.node(|it| it.annotations.push((keys::CORDONED_BY.into(), "n".into())));
+        assert_eq!(decided(scene).slot.is_some(), has_slot, "{done:?}");
+    }
+}

@@ -21,7 +21,7 @@ type Result<T> = std::result::Result<T, ApiError>;
 #[async_trait]
 pub trait ApiServer: Send + Sync {
     async fn get_node(&self, name: &str) -> Result<Option<NodeView>>;
-    async fn patch_node(&self, name: &str, patch: Value) -> Result<()>;
+    async fn patch_node(&self, name: &str, patch: Value) -> Result<NodeView>;
     async fn delete_node(&self, name: &str, uid: &str) -> Result<()>;
     /// The `resourceVersion` that the Nodes as a whole have reached.
     async fn nodes_version(&self, source: Source) -> Result<String>;

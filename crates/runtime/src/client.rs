@@ -122,8 +122,8 @@ impl ApiServer for Kube {
         self.nodes().get(name).await
     }
 
-    async fn patch_node(&self, name: &str, patch: Value) -> Result<()> {
-        self.nodes().patch(name, patch).await.map(drop)
+    async fn patch_node(&self, name: &str, patch: Value) -> Result<NodeView> {
+        self.nodes().patch(name, patch).await
     }
 
     async fn delete_node(&self, name: &str, uid: &str) -> Result<()> {
@@ -166,12 +166,16 @@ impl ApiServer for Kube {
 
     async fn list_repairs(&self) -> Result<Vec<Arc<NodeRepair>>> {
         let repairs = Collection::<Salvaged>::all::<NodeRepair>(&self.client);
-        let repairs = repairs.list().await?.into_iter();
-        Ok(repairs.map(|it| Arc::new(it.repair)).collect())
+        let list = async {
+            let repairs = repairs.list().await?.into_iter();
+            Ok(repairs.map(|it| Arc::new(it.repair)).collect())
+        };
+        self.shared("repairs", list).await
     }
 
     async fn repairs_version(&self) -> Result<String> {
-        self.repairs().version(Source::Etcd).await
+        self.shared("version of repairs", self.repairs().version(Source::Etcd))
+            .await
     }
 
     async fn create_repair(&self, repair: &NodeRepair) -> Result<NodeRepair> {

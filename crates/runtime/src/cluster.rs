@@ -1,6 +1,7 @@
 //! The caches that every controller reads: one watch each for Nodes, NodeSets and NodeRepairs.
 
 mod cache_sync;
+mod debounce;
 mod event_handler;
 mod pausing;
 mod pre_write_check;
@@ -55,6 +56,8 @@ pub struct Replica {
     pub node: Option<String>,
     /// Makes the names of its machines repeatable, for the simulation.
     pub seed: Option<u64>,
+    /// Has it debounce its writes however few repairs are acting, for the simulation's small clusters.
+    pub is_busy: bool,
 }
 
 pub struct Cluster {
@@ -86,6 +89,8 @@ pub struct Cluster {
     /// The versions of objects whose status this process has set out to replace.
     status_writes: Mutex<HashSet<String>>,
     rng: Mutex<StdRng>,
+    /// Up to how many repairs may be acting before writes are debounced.
+    few_repairs: usize,
 }
 
 impl Cluster {
@@ -114,6 +119,7 @@ impl Cluster {
             listing_nodes: tokio::sync::Mutex::default(),
             status_writes: Mutex::default(),
             rng: Mutex::new(rng),
+            few_repairs: if replica.is_busy { 0 } else { debounce::FEW },
             listeners: RwLock::default(),
         })
     }
@@ -253,19 +259,20 @@ impl Cluster {
         stand_in::flaw(repair).is_some()
     }
 
-    /// A Node that has changed or gone since it was read is no error: the caller reads it again.
+    /// Gives the patched Node. One that has changed or gone since it was read is no error: the caller
+    /// reads it again.
     pub async fn patch_node(
         &self,
         by: &str,
         what: &str,
         name: &str,
         patch: serde_json::Value,
-    ) -> Result<(), ApiError> {
+    ) -> Result<Option<NodeView>, ApiError> {
         match self.api.patch_node(name, patch).await {
-            Err(error) if error.is_conflict() || error.is_not_found() => Ok(()),
+            Err(error) if error.is_conflict() || error.is_not_found() => Ok(None),
             patched => {
                 audit(by, what, name, &patched);
-                patched
+                patched.map(Some)
             }
         }
     }

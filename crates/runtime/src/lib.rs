@@ -41,7 +41,7 @@ pub use leadership::Leadership;
 pub use pause::{PAUSE, Pause};
 pub use queue::{Controller, Queue, RESYNC, Reconcile, Waker, side_by_side};
 pub use readings::{Expires, Lifetime};
-pub use reconcile::{Decision, Reconciler, again, reconcile};
+pub use reconcile::{Decision, Effect, Reconciler, again, reconcile};
 pub use reflector::{Reflector, Subscription, trimmed};
 
 pub use watch::Update;

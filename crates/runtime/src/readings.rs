@@ -13,7 +13,7 @@ const STORING: Duration = Duration::from_secs(5);
 /// The kinds of reading, by how soon they expire.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lifetime {
-    /// A Node or a NodeSet, by which a person stops a repair.
+    /// A Node or a NodeSet, by which a person stops a repair, or the list that shows a slot free.
     Intent,
     Quorum,
     Other,

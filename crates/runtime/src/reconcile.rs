@@ -1,6 +1,7 @@
 //! The reconcile loop of every controller: decide, store, do one thing, and decide again, until
 //! there is only waiting.
 
+use noderepair_api::Time;
 use noderepair_fleet::Wait;
 
 use crate::readings::Readings;
@@ -28,11 +29,25 @@ pub trait Reconciler: Send {
     /// Does no I/O. `None` ends the reconcile, where a change that is on its way will start another.
     fn decide(&mut self) -> Option<Decision<Self::Status, Self::Query, Self::Action>>;
 
-    /// The status as the actions so far have left it, with no further decision in it.
-    fn results(&self) -> Self::Status;
+    /// The status as the actions so far have left it, with no further decision in it, unless that
+    /// is stored.
+    fn results(&self) -> Option<Self::Status>;
 
     /// Whether storing this would change nothing that authorizes an action.
     fn is_report(&self, status: &Self::Status) -> bool;
+
+    /// Until when this need not be stored, if it tells only of progress. See [`Cluster::debounce`].
+    fn debounce(&self, _: &Self::Status) -> Option<Time> {
+        None
+    }
+
+    /// Reads from the API server what the last decision took from a cache, and names those readings.
+    fn refresh(
+        &mut self,
+        _: Effect,
+    ) -> impl Future<Output = Result<Vec<Self::Query>, ApiError>> + Send {
+        async { Ok(Vec::new()) }
+    }
 
     /// Returns false if somebody changed the object first, so that the decision must be made again.
     fn store(
@@ -50,16 +65,22 @@ pub trait Reconciler: Send {
     /// Forgets an answer, so that a decision that needs it asks again.
     fn forget(&mut self, query: &Self::Query);
 
-    /// Comes between storing the intent and acting. False has the decision made again.
-    fn is_current(&mut self) -> impl Future<Output = Result<bool, ApiError>> + Send {
-        async { Ok(true) }
-    }
-
     /// Keeps the result for the next decision.
     fn act(&mut self, action: Self::Action) -> impl Future<Output = ()> + Send;
 
     /// Takes back the stored intent of an action that was not sent after all.
     fn skip(&mut self, action: Self::Action, why: Wait);
+}
+
+/// What a decision leads to. Each needs all that is read before those above it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Effect {
+    /// It needs the Lease.
+    Write,
+    /// It needs the pause too.
+    WriteAndAction,
+    /// With no write to show that the object is unchanged, that is read as well.
+    Action,
 }
 
 /// Returns what the object waits for. The rules that make an action safe are all here: its intent
@@ -68,18 +89,42 @@ pub async fn reconcile<R: Reconciler>(
     cluster: &Cluster,
     reconciler: &mut R,
 ) -> Result<Option<Wait>, ApiError> {
-    let mut readings = Readings::default();
+    let (mut readings, mut checked) = (Readings::default(), None);
     for _ in 0..MOST_DECISIONS {
         let Some(Decision { status, next }) = reconciler.decide() else {
             return Ok(None);
         };
         let is_intent = matches!(next, Some(Next::Act(_) | Next::Store));
-        let stores_nothing = reconciler.is_report(&status);
-        match next {
-            Some(Next::Act(_)) if !stores_nothing && !cluster.pre_action_check().await? => continue,
-            Some(Next::Act(_) | Next::Read(_)) => {}
-            _ if is_intent || !stores_nothing => cluster.confirm_lead().await?,
-            _ => {}
+        if let Some(Next::Wait(wait)) = &next
+            && let Some(until) = reconciler.debounce(&status)
+        {
+            return Ok(Some(wait.clone().until(until)));
+        }
+        let effect = match next {
+            Some(Next::Read(_)) => None,
+            Some(Next::Act(_)) if reconciler.is_report(&status) => Some(Effect::Action),
+            Some(Next::Act(_)) => Some(Effect::WriteAndAction),
+            _ => (is_intent || !reconciler.is_report(&status)).then_some(Effect::Write),
+        };
+        // A check counts only for the very next decision, which is made from what it has read.
+        if checked.take() < effect
+            && let Some(effect) = effect
+        {
+            let asked_at = cluster.now();
+            let check = async {
+                match effect {
+                    Effect::Write => cluster.confirm_lead().await.map(|()| true),
+                    _ => cluster.pre_action_check().await,
+                }
+            };
+            match tokio::try_join!(check, reconciler.refresh(effect)) {
+                Ok((is_as_known, read)) => {
+                    read.into_iter().for_each(|it| readings.note(it, asked_at));
+                    checked = is_as_known.then_some(effect);
+                }
+                Err(error) => return store_results(cluster, reconciler).await.and(Err(error)),
+            }
+            continue;
         }
         if cluster.not_ready_reason().is_some() {
             return Ok(None);
@@ -98,11 +143,7 @@ pub async fn reconcile<R: Reconciler>(
                 }
                 Err(wait) => {
                     tracing::warn!("{}", wait.message);
-                    for _ in 0..MOST_CONFLICTS {
-                        if reconciler.store(reconciler.results()).await? {
-                            break;
-                        }
-                    }
+                    store_results(cluster, reconciler).await?;
                     return Ok(Some(wait));
                 }
             }
@@ -112,11 +153,6 @@ pub async fn reconcile<R: Reconciler>(
         }
         match next {
             Some(Next::Act(action)) => {
-                // With no intent to store between them, neither check need wait for the other.
-                let is_allowed = async { Ok(!stores_nothing || cluster.pre_action_check().await?) };
-                if tokio::try_join!(is_allowed, reconciler.is_current())? != (true, true) {
-                    continue;
-                }
                 if let Err(wait) = readings.confirm(cluster.now()) {
                     reconciler.skip(action, wait);
                 } else if cluster.not_ready_reason().is_some()
@@ -131,6 +167,22 @@ pub async fn reconcile<R: Reconciler>(
         }
     }
     Ok(Some(again()))
+}
+
+/// For a reconcile that can go no further, so that no call is taken for unanswered.
+async fn store_results(
+    cluster: &Cluster,
+    reconciler: &mut impl Reconciler,
+) -> Result<(), ApiError> {
+    for _ in 0..MOST_CONFLICTS {
+        match reconciler.results() {
+            Some(results) if cluster.not_ready_reason().is_none() => {
+                reconciler.store(results).await?
+            }
+            _ => break,
+        };
+    }
+    Ok(())
 }
 
 /// Has the object reconciled again at once.

@@ -62,6 +62,8 @@ holds! {
     a_backup_may_forget_a_launch_that_had_left_its_group: 44318;
     a_machine_that_goes_off_during_a_blocked_drain_is_noticed: 45333;
     a_former_leaders_write_that_beats_ours_wakes_every_controller: 49425;
+    a_blocked_drain_notices_that_another_node_can_take_its_traffic: 80275;
+    a_cancelled_drain_holds_no_slot_while_it_waits_for_its_node: 93632;
 }
 
 #[test]

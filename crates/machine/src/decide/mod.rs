@@ -50,7 +50,7 @@ pub fn decide(draft: &mut Draft) -> Flow {
             Stage::MachineDeleted => disposal::machine_deleted(draft),
             other => Break(other.unimplemented().into()),
         });
-        both(stages, || unless(later))
+        both(stages.map_continue(|()| draft.end_wait()), || unless(later))
     })
 }
 

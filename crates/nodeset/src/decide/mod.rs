@@ -14,8 +14,8 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use noderepair_api::{
-    Launch, Mode, NodeRepair, NodeRepairSpec, NodeSet, NodeSetSpec, NodeSetStatus, Reason, Record,
-    Step, Steps, Time, Trigger,
+    Launch, MaintenanceStatus, Mode, NodeRepair, NodeRepairSpec, NodeSet, NodeSetSpec,
+    NodeSetStatus, Reason, Record, Step, Steps, Time, Trigger,
 };
 use noderepair_fleet::{Fleet, SetState, Wait, history, incident_name};
 use noderepair_runtime::{Cluster, Next, known, unless};
@@ -83,6 +83,26 @@ pub fn decide(snapshot: &Snapshot<'_>) -> Decision {
         status: set.report(next.as_ref()),
         next,
     }
+}
+
+/// Whether the change is only in what the set counts, and in the messages that quote it.
+pub fn is_progress(was: &NodeSetStatus, is: &NodeSetStatus) -> bool {
+    let rest = |status: &NodeSetStatus| {
+        let mut rest = NodeSetStatus {
+            ready_nodes: 0,
+            unhealthy_nodes: 0,
+            repairing_nodes: 0,
+            maintenance: MaintenanceStatus {
+                reboot: status.maintenance.reboot.clone(),
+                requested_at: status.maintenance.requested_at,
+                ..MaintenanceStatus::default()
+            },
+            ..status.clone()
+        };
+        rest.conditions.iter_mut().for_each(|it| it.message.clear());
+        rest
+    };
+    rest(was) == rest(is)
 }
 
 /// One decision in the making.

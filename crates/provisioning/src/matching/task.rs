@@ -96,5 +96,5 @@ async fn record(
     cluster.confirm_lead().await?;
     let patch = json!({"metadata": {"uid": node.uid, "annotations": {keys::MACHINE_ID: machine}}});
     let patched = cluster.patch_node(set, "record machine of node", &node.name, patch);
-    Ok(patched.await?)
+    Ok(patched.await.map(drop)?)
 }

@@ -19,8 +19,9 @@ const LONGEST_LAG: Duration = Duration::from_secs(5);
 const LISTING_A_NODE: Duration = Duration::from_micros(400);
 /// And one NodeRepair.
 const LISTING_A_REPAIR: Duration = Duration::from_micros(600);
-/// How long any change is waited for, before the proof is got in a dearer way.
+/// The least time that any change is waited for, before the proof is got in a dearer way.
 const QUIET: Duration = Duration::from_millis(30);
+const LONGEST_PATIENCE: Duration = Duration::from_millis(500);
 /// How long an event that the API server has sent may take to arrive.
 const IN_TRANSIT: Duration = Duration::from_millis(10);
 
@@ -37,7 +38,7 @@ impl Cluster {
     /// Proves that the cache has every change to the Nodes that etcd has. A watch that fails this
     /// has gone silent, and is started again. In a large and quiet cluster, it writes to `node`.
     pub async fn confirm_current(&self, node: Option<&str>) -> Result<(), ApiError> {
-        let revision = self.api.nodes_version(Source::Etcd).await?;
+        let (revision, patience) = self.timed(self.api.nodes_version(Source::Etcd)).await?;
         let reached = || reaches(&self.node_version, &revision);
         // The larger the cluster, the dearer the list, and the sooner some kubelet's report spares it.
         let size = u32::try_from(self.fleet().nodes().len()).unwrap_or(u32::MAX);
@@ -45,7 +46,7 @@ impl Cluster {
         if let Some(node) = node.filter(|_| listing > QUIET) {
             // One at a time, as it also satisfies whoever asked before it began.
             let turn = async {
-                self.clock.sleep(QUIET).await;
+                self.clock.sleep(patience).await;
                 self.listing_nodes.lock().await
             };
             tokio::select! {
@@ -64,6 +65,17 @@ impl Cluster {
             compared = list => compared?,
         }
         self.ensure_ready()
+    }
+
+    /// Also says how long to wait for the watch, since a busy API server is as slow with its events.
+    async fn timed(
+        &self,
+        version: impl Future<Output = Result<String, ApiError>>,
+    ) -> Result<(String, Duration), ApiError> {
+        let asked_at = self.now();
+        let version = version.await?;
+        let took = (self.now() - asked_at).to_std().unwrap_or_default();
+        Ok((version, (4 * took).clamp(QUIET, LONGEST_PATIENCE)))
     }
 
     /// Gives the watch a change to deliver, and leaves the Node as it was.
@@ -100,13 +112,14 @@ impl Cluster {
     /// Every repair, as new as a list would have it. Hundreds are kept after they end, so a cache
     /// that other repairs' changes prove current is much the cheaper.
     pub async fn current_repairs(&self) -> Result<Vec<Arc<NodeRepair>>, ApiError> {
-        let count = u32::try_from(self.cached_repairs().len()).unwrap_or(u32::MAX);
-        if LISTING_A_REPAIR * count > QUIET {
-            let revision = self.api.repairs_version().await?;
+        let cached = self.cached_repairs();
+        let listing = LISTING_A_REPAIR * u32::try_from(cached.len()).unwrap_or(u32::MAX);
+        if listing > QUIET && cached.iter().any(|it| it.is_acting()) {
+            let (revision, patience) = self.timed(self.api.repairs_version()).await?;
             tokio::select! {
                 biased;
                 () = reaches(&self.repair_version, &revision) => return Ok(self.cached_repairs().to_vec()),
-                () = self.clock.sleep(QUIET) => {}
+                () = self.clock.sleep(patience) => {}
             }
         }
         self.api.list_repairs().await

@@ -24,7 +24,10 @@ pub struct Salvaged {
 
 impl<'de> Deserialize<'de> for Salvaged {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let object = Value::deserialize(deserializer)?;
+        let mut object = Value::deserialize(deserializer)?;
+        if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+            metadata.remove("managedFields");
+        }
         let repair = match NodeRepair::deserialize(&object) {
             Ok(repair) => repair,
             Err(error) => {

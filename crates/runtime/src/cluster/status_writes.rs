@@ -8,11 +8,12 @@ use std::sync::{Arc, Weak};
 
 use kube::{Resource, ResourceExt};
 use kube_runtime::reflector::{ObjectRef, Store};
-use noderepair_api::{NodeRepair, NodeSet};
+use noderepair_api::{NodeRepair, NodeSet, Time};
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
 use super::cache_sync::ordinal;
+use super::debounce::DEBOUNCE;
 use super::{Change, Cluster};
 use crate::ApiError;
 
@@ -21,6 +22,8 @@ pub struct MutationCache<K: Resource<DynamicType = ()> + 'static> {
     store: Store<K>,
     newer: Mutex<HashMap<String, Arc<K>>>,
     writers: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    /// When each status was last written, for those written lately.
+    written_at: Mutex<HashMap<String, Time>>,
 }
 
 impl<K: Resource<DynamicType = ()> + Clone + 'static> MutationCache<K> {
@@ -29,6 +32,7 @@ impl<K: Resource<DynamicType = ()> + Clone + 'static> MutationCache<K> {
             store,
             newer: Mutex::default(),
             writers: Mutex::default(),
+            written_at: Mutex::default(),
         }
     }
 
@@ -54,6 +58,17 @@ impl<K: Resource<DynamicType = ()> + Clone + 'static> MutationCache<K> {
             let cached = self.store.get(&ObjectRef::new(name));
             cached.is_some_and(|cached| is_newer(&**newer, &cached))
         });
+    }
+
+    pub(super) fn written_at(&self, name: &str) -> Option<Time> {
+        self.written_at.lock().get(name).copied()
+    }
+
+    fn note_write(&self, object: &K, now: Time) {
+        self.note(object);
+        let mut written_at = self.written_at.lock();
+        written_at.retain(|_, at| now < *at + DEBOUNCE);
+        written_at.insert(object.name_any(), now);
     }
 
     /// Has the controllers write one object in turn, which spares them most conflicts. Safety does
@@ -100,7 +115,7 @@ impl Cluster {
         self.status_writes.lock().insert(version.clone());
         let written = write.await;
         match &written {
-            Ok(written) => latest.note(written),
+            Ok(written) => latest.note_write(written, self.now()),
             Err(_) if self.status_writes.lock().remove(&version) => {}
             // The watch has delivered a write that was taken for ours, and may have been another's.
             Err(_) => self.announce(&Change::Everything),
@@ -117,11 +132,11 @@ impl Cluster {
         status: impl Fn(&K) -> &S,
     ) -> bool {
         let version = before.and_then(|it| it.meta().resource_version.as_ref());
-        let is_ours = version.is_some_and(|it| self.status_writes.lock().remove(it));
+        let is_ours = || version.is_some_and(|it| self.status_writes.lock().remove(it));
         let changed = before
             .zip(after)
             .is_some_and(|(was, is)| status(was) != status(is));
-        changed && !is_ours && self.leadership.leads()
+        changed && !is_ours() && self.leadership.leads()
     }
 }
 

@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::{Kind, Model};
 use crate::scenario::Lie;
 use crate::world::World;
+use crate::world::api::refusal;
 use crate::world::promises::Effect;
 
 type Result<T> = std::result::Result<T, ApiError>;
@@ -39,6 +40,29 @@ pub fn shown(set: &NodeSet, world: &World) -> NodeSet {
     set
 }
 
+fn read_node(world: &mut World, name: &str) -> Option<NodeView> {
+    let (mut node, lies) = (
+        world.nodes.get(name).cloned(),
+        world.lies(Lie::RecreatedNodesLookTheSame),
+    );
+    let caller = &world.caller;
+    if let Some(repair) =
+        (caller.repair.as_ref().or(caller.began_with.as_ref())).filter(|it| it.node_name() == name)
+    {
+        let target = &repair.state().target;
+        let host = world.host_of.get(&target.node_uid).filter(|_| lies);
+        if let Some(node) = node.as_mut()
+            && host.is_some()
+            && host != world.host_of.get(&node.uid)
+        {
+            node.uid.clone_from(&target.node_uid);
+            node.provider_id.clone_from(&target.provider_id);
+        }
+        world.caller.read_node_at = world.now;
+    }
+    node
+}
+
 impl Model {
     async fn write_repair(
         &self,
@@ -57,36 +81,17 @@ impl Model {
 impl ApiServer for Model {
     async fn get_node(&self, name: &str) -> Result<Option<NodeView>> {
         let name = name.to_owned();
-        let read = move |world: &mut World| {
-            let (mut node, lies) = (
-                world.nodes.get(&name).cloned(),
-                world.lies(Lie::RecreatedNodesLookTheSame),
-            );
-            let caller = &world.caller;
-            if let Some(repair) = (caller.repair.as_ref().or(caller.began_with.as_ref()))
-                .filter(|it| it.node_name() == name)
-            {
-                let target = &repair.state().target;
-                let host = world.host_of.get(&target.node_uid).filter(|_| lies);
-                if let Some(node) = node.as_mut()
-                    && host.is_some()
-                    && host != world.host_of.get(&node.uid)
-                {
-                    node.uid.clone_from(&target.node_uid);
-                    node.provider_id.clone_from(&target.provider_id);
-                }
-                world.caller.read_node_at = world.now;
-            }
-            node
-        };
-        self.read(read).await
+        self.read(move |world| read_node(world, &name)).await
     }
 
-    async fn patch_node(&self, name: &str, patch: Value) -> Result<()> {
+    async fn patch_node(&self, name: &str, patch: Value) -> Result<NodeView> {
         let name = name.to_owned();
         let call = move |world: &mut World| {
             world.check_effect(Effect::PatchNode(&name, &patch));
-            world.write(|world| world.patch_node(&name, &patch))
+            let applies = world.patched(&name, &patch).is_some();
+            world.write(|world| world.patch_node(&name, &patch))?;
+            (applies.then(|| read_node(world, &name)).flatten())
+                .ok_or_else(|| refusal(409, Value::Null))
         };
         self.send(Kind::Effect, call).await
     }

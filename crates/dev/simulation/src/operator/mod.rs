@@ -68,6 +68,7 @@ impl Operator {
                 .clone()
                 .filter(|_| !world.lies(Lie::OwnNodeIsHidden)),
             seed: Some(world.rng.random()),
+            is_busy: world.rng.random_bool(0.25),
         };
         let cluster = Cluster::new(Arc::new(model.clone()), Arc::new(model.clone()), replica);
         cluster.leadership.set_renew_deadline(Some(Time::MAX_UTC));

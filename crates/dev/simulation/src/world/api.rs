@@ -36,7 +36,7 @@ pub enum Object {
     Pause,
 }
 
-pub(super) fn refusal(code: u16, details: Value) -> ApiError {
+pub fn refusal(code: u16, details: Value) -> ApiError {
     let status = json!({"code": code, "message": format!("HTTP {code}"), "details": details});
     kube::Error::Api(Box::new(
         serde_json::from_value::<Status>(status).unwrap_or_default(),

@@ -1,6 +1,6 @@
 //! What is really so: machines, Kubernetes and etcd. Nothing here asks a decision.
 
-mod api;
+pub mod api;
 mod ceph;
 mod etcd;
 mod group;

@@ -8,7 +8,7 @@ use noderepair_runtime::Next;
 use noderepair_teardown::etcd::{Datastore, Health, Member, MemberHealth};
 use serde_json::{Value, from_value, json};
 
-use crate::decide::{Action, Decision, Facts, Query, Snapshot, decide};
+use crate::decide::{Action, Decision, Facts, Query, Snapshot, decide, is_progress};
 
 fn at(minutes: i64) -> Time {
     Time::default() + Duration::minutes(minutes)
@@ -194,5 +194,43 @@ fn planned_work_opens_in_order_and_within_its_limits() {
     ];
     for (case, scene, expected) in cases {
         assert_eq!(scene.outcome(), expected, "{case}");
+    }
+}
+
+#[test]
+fn only_repairs_that_have_not_begun_count_toward_a_batch() {
+    let names = Vec::from_iter((10..31).map(|it| it.to_string()));
+    let running =
+        json!({"phase": "Draining", "attempts": [{"step": "Reboot", "startedAt": at(25)}]});
+    for (status, expected) in [
+        (running, "open 30"),
+        (json!({}), "Maintaining: 0 of 21 (OK)"),
+    ] {
+        let scene = due(&Vec::from_iter(names.iter().map(String::as_str)))
+            .with(|it| it.spec["limits"]["maxConcurrent"]["live"] = 50.into());
+        let open = |scene: Scene, name: &String| scene.repair(name, "Maintenance", status.clone());
+        assert_eq!(names[..20].iter().fold(scene, open).outcome(), expected);
+    }
+}
+
+#[test]
+fn only_a_change_of_counts_is_mere_progress() {
+    let status = |scene: Scene| scene.decide().status;
+    let opened = |names| {
+        due(names)
+            .repair("a", "Maintenance", json!({}))
+            .repair("b", "Maintenance", json!({}))
+    };
+    let was = status(opened(&["a", "b", "c"]));
+    let rebooted = opened(&["a", "b"]).with(|it| it.nodes.push(node("c", Some("earlier"))));
+    let paused = opened(&["a", "b", "c"]).with(|it| it.spec["paused"] = true.into());
+    for (scene, expected) in [
+        (rebooted, true),
+        (paused, false),
+        (opened(&["a", "b"]), false),
+    ] {
+        let is = status(scene);
+        assert_ne!(was, is);
+        assert_eq!(is_progress(&was, &is), expected, "{is:?}");
     }
 }
