@@ -4,9 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
+use hyper_timeout::TimeoutConnector;
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::ConfigExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use noderepair_runtime::{Cluster, Kube, Replica, SystemClock};
+use tower::{BoxError, ServiceBuilder};
 
 /// Which cluster the process talks to.
 #[derive(clap::Args)]
@@ -29,10 +34,33 @@ pub fn choose_cryptography() {
 }
 
 pub async fn client(choice: &Choice) -> anyhow::Result<Client> {
-    let mut config = config(choice).await?;
+    connect(config(choice).await?).context("cannot use the cluster's credentials")
+}
+
+/// `Client::try_from` leaves Nagle's algorithm on, which delays the first request of each new
+/// connection by 40 ms. So it is used only to go through a proxy.
+fn connect(mut config: Config) -> kube::Result<Client> {
     // kube would retry a 429 for minutes, and a 429 is how a PodDisruptionBudget says no.
     config.default_retry = false;
-    Client::try_from(config).context("cannot use the cluster's credentials")
+    if config.proxy_url.is_some() {
+        return Client::try_from(config);
+    }
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    let mut tls = TimeoutConnector::new(config.rustls_https_connector_with_connector(tcp)?);
+    tls.set_connect_timeout(config.connect_timeout);
+    tls.set_write_timeout(config.write_timeout);
+    let http = legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .build(tls);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(Client::new(service, config.default_namespace))
 }
 
 /// Its caches stay empty until `kube` watches for it.

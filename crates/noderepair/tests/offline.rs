@@ -1,7 +1,7 @@
 //! The commands that need no cluster.
 #![cfg(test)]
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
@@ -11,6 +11,7 @@ const MAGNUM: &str = include_str!("samples/magnum-auto-healer.yaml");
 const EKCO: &str = include_str!("samples/ekco.yaml");
 const KURED: &str = include_str!("samples/kured.yaml");
 const MEDIK8S: &str = include_str!("samples/node-health-check.yaml");
+const TLS_HANDSHAKE: u8 = 0x16;
 
 fn noderepair(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_noderepair"));
@@ -309,4 +310,35 @@ fn a_file_cannot_steer_the_terminal() {
     let (_, remarks) = import(format!("{EKCO}{key}: 1\n"));
     assert!(remarks.contains("no counterpart: a [2J b "), "{remarks}");
     remarks.lines().for_each(noderepair_fuzz::assert_tame);
+}
+
+#[test]
+fn the_cluster_is_reached_through_a_proxy_unless_it_is_exempt() {
+    for (exempt, first_byte) in [("example.org", b'C'), ("127.0.0.1", TLS_HANDSHAKE)] {
+        // One listener is both, and tells them apart by a CONNECT or a handshake.
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let cluster =
+            json!({"server": format!("https://{address}"), "insecure-skip-tls-verify": true});
+        let kubeconfig = json!({
+            "current-context": "a",
+            "contexts": [{"name": "a", "context": {"cluster": "a"}}],
+            "clusters": [{"name": "a", "cluster": cluster}],
+        });
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        write!(file, "{kubeconfig}").unwrap();
+        let received = std::thread::spawn(move || {
+            let mut first = [0];
+            listener.accept().unwrap().0.read_exact(&mut first).unwrap();
+            first[0]
+        });
+        let mut status = noderepair(&["status"]);
+        (status
+            .env("KUBECONFIG", file.path())
+            .env("NO_PROXY", exempt))
+        .env("HTTPS_PROXY", format!("http://{address}"));
+        let (_, _, remarks) = run(&mut status, b"");
+        assert!(!remarks.contains("credentials"), "{remarks}");
+        assert_eq!(received.join().unwrap(), first_byte, "{exempt}");
+    }
 }
