@@ -12,9 +12,13 @@ demo *args:
 test *args:
     cargo test --workspace "$@"
 
-# Run the end-to-end tests that are too slow for CI
+# Run the slowest end-to-end tests, which `just test` leaves out
 test-slow:
-    cargo test --workspace --test e2e -- --ignored --skip crashes:: --skip upgrades::capture
+    .ci/run slow
+
+# Run the tests that depend most on etcd with etcd 3.5
+test-etcd:
+    NODEREPAIR_SANDBOX_ETCD=3.5 cargo test --workspace --test e2e -- --include-ignored control_plane:: large_clusters:: outages:: slots::
 
 # Purge a host from a real Ceph cluster, which this installs
 test-ceph *args:
