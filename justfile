@@ -74,7 +74,7 @@ generate:
 ci:
     .ci/run
 
-# Check that a tag such as v0.1.0 is the version of the crates and of the chart
+# Check that a tag such as v0.2.0 is the version of the crates and of the chart
 release-check tag:
     deploy/release check "$@"
 

@@ -62,7 +62,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: reporter
-          image: "noderepair:0.1.0"
+          image: "noderepair:0.2.0"
           imagePullPolicy: IfNotPresent
           args: [report-reboot-required]
           env:

@@ -69,7 +69,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: noderepair
-          image: "noderepair:0.1.0"
+          image: "noderepair:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - run
