@@ -1,7 +1,7 @@
 //! The built binary against a real Ceph. `tests/ceph/run` installs Ceph and runs these.
 
 #[path = "../e2e/support.rs"]
-#[allow(dead_code, reason = "shared with the end-to-end tests")]
+#[allow(unused, reason = "shared with the end-to-end tests")]
 mod support;
 
 use std::os::unix::fs::PermissionsExt;

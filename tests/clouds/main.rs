@@ -2,7 +2,7 @@
 //! `tests/clouds/run` installs the servers and runs these.
 
 #[path = "../e2e/support.rs"]
-#[allow(dead_code, reason = "shared with the end-to-end tests")]
+#[allow(unused, reason = "shared with the end-to-end tests")]
 mod support;
 
 mod aws;
