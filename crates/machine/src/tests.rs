@@ -425,3 +425,43 @@ fn a_group_that_stays_grown_after_its_new_machine_has_gone_is_not_grown_again() 
     assert!(resumes("cloud://3"));
     assert!(!resumes("cloud://2"));
 }
+
+#[test]
+fn a_group_is_shrunk_past_its_record_only_for_another_replace_that_has_ended_since() {
+    let beside = |recorded: &[u32], present: &[u32]| {
+        let ids =
+            |numbers: &[u32]| Vec::from_iter(numbers.iter().map(|it| format!("cloud://{it}")));
+        let group = json!({"id": "g", "desired": 3, "grew": true, "members": ids(recorded)});
+        let launch = json!({"token": "t", "providerID": "cloud://9", "joinedAt": at(1)});
+        let mut scene = (Scene::committed("Replace").in_group(3))
+            .with("/group", group)
+            .with("/launches", json!([launch]))
+            .read(|facts| {
+                if let Some(Ok(Some(group))) = &mut facts.group {
+                    group.members = ids(present);
+                }
+            });
+        let mut peer = noderepair_api::NodeRepair::new("peer", Default::default());
+        let status = json!({"phase": "Succeeded", "target": {"providerID": "cloud://2"}, "launches": [{"providerID": "cloud://3"}]});
+        peer.status = from_value(status).unwrap();
+        scene.peers.push(peer.into());
+        scene
+    };
+    check::<MachineController>([
+        (
+            "it has ended since",
+            beside(&[1, 2, 3], &[1, 3, 9]),
+            "LeaveGroup { shrink: true }",
+        ),
+        (
+            "it had ended before",
+            beside(&[1, 3, 4], &[1, 3, 9]),
+            "LeaveGroup { shrink: false }",
+        ),
+        (
+            "it still has both",
+            beside(&[1, 2, 3], &[1, 2, 3]),
+            "LeaveGroup { shrink: false }",
+        ),
+    ]);
+}

@@ -6,7 +6,8 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::{NodeRepair, Reason, Request, Step};
+use noderepair_api::{NodeRepair, Reason, Request, Step, same_machine};
+use noderepair_cloud::Group;
 use noderepair_fleet::Wait;
 use noderepair_lifecycle::checks::group;
 use noderepair_lifecycle::checks::restart::await_request;
@@ -46,7 +47,7 @@ pub fn leave(draft: &mut Draft, prepare: impl FnOnce(&mut Draft) -> Flow) -> Flo
         take_baseline(draft, group);
     }
     // Asking a group that has already shrunk to shrink again would cost it a healthy machine.
-    let shrink = group.desired > size_afterwards(draft);
+    let shrink = group.desired > size_afterwards(draft, group);
     let action = draft.tried.first(Action::LeaveGroup { shrink })?;
     let accepted_at = recorded.removal.and_then(|earlier| earlier.accepted_at);
     record(draft).removal = Some(Request {
@@ -58,16 +59,35 @@ pub fn leave(draft: &mut Draft, prepare: impl FnOnce(&mut Draft) -> Flow) -> Flo
 }
 
 /// The size below which this repair does not shrink the group.
-fn size_afterwards(draft: &mut Draft) -> u32 {
+fn size_afterwards(draft: &mut Draft, group: &Group) -> u32 {
     let uid = &draft.status.target.node_uid;
     let mut launches = draft.peers().flat_map(NodeRepair::launches);
     let as_surplus = launches.find(|launch| launch.unwanted && launch.node_uid == *uid);
     match (draft.attempt.step, as_surplus) {
         (Step::Remove, Some(launch)) => launch.group_size,
         (Step::Remove, None) => record(draft).desired.saturating_sub(1),
-        _ if group::has_surge(draft) => record(draft).desired,
+        _ if group::has_surge(draft) => {
+            let ended = ended_surges(draft, group);
+            record(draft).desired.saturating_sub(ended)
+        }
         _ => u32::MAX,
     }
+}
+
+/// A blocked Replace lets another begin, whose record of the group then counts both its old machine
+/// and its new one. This is how many such pairs have since become one machine again.
+fn ended_surges(draft: &Draft, group: &Group) -> u32 {
+    let recorded = || draft.group().into_iter().flat_map(|it| &it.members);
+    let has_ended = |peer: &NodeRepair| {
+        let old = &peer.state().target.provider_id;
+        let mut pairs = peer.launches().iter().map(|new| [old, &new.provider_id]);
+        pairs.any(|pair| {
+            pair.iter()
+                .all(|id| recorded().any(|it| same_machine(it, id)))
+                && !pair.iter().all(|id| has(group, id))
+        })
+    };
+    draft.peers().map(|it| u32::from(has_ended(it))).sum()
 }
 
 /// A deletion that fails puts the machine back among the members, to be asked for again.
