@@ -64,6 +64,7 @@ holds! {
     a_former_leaders_write_that_beats_ours_wakes_every_controller: 49425;
     a_blocked_drain_notices_that_another_node_can_take_its_traffic: 80275;
     a_cancelled_drain_holds_no_slot_while_it_waits_for_its_node: 93632;
+    two_replaces_that_overlap_leave_their_group_at_its_size: 30419;
 }
 
 #[test]
@@ -104,27 +105,27 @@ macro_rules! caught {
 }
 
 caught! {
-    a_repeated_side_effect_is_caught: LostRepliesLookRefused, EachEffectOnce, 108;
-    two_repairs_of_one_node_are_caught: RivalsAreHidden, OneRepairAtATime, 4;
-    touching_a_recreated_node_is_caught: RecreatedNodesLookTheSame, Identity, 88;
-    escalating_after_a_refusal_is_caught: RefusalsLookAccepted, UnknownIsNotGone, 107;
-    a_release_without_a_fence_is_caught: MachinesLookOff, NoReleaseWithoutFence, 15;
-    a_skipped_drain_is_caught: NodesLookEmpty, BudgetsHold, 1;
-    a_lost_majority_is_caught: MembersLookHealthy, QuorumHolds, 239;
-    a_lost_volume_is_caught: DisksLookEmpty, DataHolds, 23;
-    an_ignored_breaker_is_caught: BreakerHasNoLimit, BreakerHolds, 196;
-    an_ignored_pause_is_caught: PauseIsHidden, PausesAndHoldsHold, 89;
-    an_abandoned_repair_is_caught: FinalizersAreIgnored, UndoesOrFinishes, 69;
-    retiring_for_a_deleted_set_is_caught: DeletedSetLingers, DeletedSetRetiresNothing, 283;
-    disrupting_the_leader_is_caught: OwnNodeIsHidden, DoesNotStrandItself, 1;
-    a_missed_timer_is_caught: TimersNeverFire, ComesToRest, 1;
-    a_missed_deadline_is_caught: LongTimersNeverFire, NoSilentWait, 56;
-    an_ignored_edit_is_caught: EditedStepsAreHidden, PresentPolicyDecides, 76;
-    a_restored_repair_that_acts_again_is_caught: BackupsLackTheRecord, EachEffectOnce, 533;
-    an_ignored_cluster_pause_is_caught: ClusterPauseIsHidden, PausesAndHoldsHold, 16;
-    acting_on_an_old_reading_is_caught: SlowCallsTakeNoTime, ReadingsExpire, 59;
-    a_lost_osd_is_caught: RookIsHidden, DataHolds, 26;
-    stopping_a_needed_osd_is_caught: CephAgreesToAnything, CephStaysAvailable, 152;
+    a_repeated_side_effect_is_caught: LostRepliesLookRefused, EachEffectOnce, 69;
+    two_repairs_of_one_node_are_caught: RivalsAreHidden, OneRepairAtATime, 2;
+    touching_a_recreated_node_is_caught: RecreatedNodesLookTheSame, Identity, 19;
+    escalating_after_a_refusal_is_caught: RefusalsLookAccepted, UnknownIsNotGone, 18;
+    a_release_without_a_fence_is_caught: MachinesLookOff, NoReleaseWithoutFence, 2;
+    a_skipped_drain_is_caught: NodesLookEmpty, BudgetsHold, 0;
+    a_lost_majority_is_caught: MembersLookHealthy, QuorumHolds, 237;
+    a_lost_volume_is_caught: DisksLookEmpty, DataHolds, 46;
+    an_ignored_breaker_is_caught: BreakerHasNoLimit, BreakerHolds, 96;
+    an_ignored_pause_is_caught: PauseIsHidden, PausesAndHoldsHold, 45;
+    an_abandoned_repair_is_caught: FinalizersAreIgnored, UndoesOrFinishes, 2;
+    retiring_for_a_deleted_set_is_caught: DeletedSetLingers, DeletedSetRetiresNothing, 38;
+    disrupting_the_leader_is_caught: OwnNodeIsHidden, DoesNotStrandItself, 0;
+    a_missed_timer_is_caught: TimersNeverFire, ComesToRest, 3;
+    a_missed_deadline_is_caught: LongTimersNeverFire, NoSilentWait, 29;
+    an_ignored_edit_is_caught: EditedStepsAreHidden, PresentPolicyDecides, 9;
+    a_restored_repair_that_acts_again_is_caught: BackupsLackTheRecord, EachEffectOnce, 42;
+    an_ignored_cluster_pause_is_caught: ClusterPauseIsHidden, PausesAndHoldsHold, 9;
+    acting_on_an_old_reading_is_caught: SlowCallsTakeNoTime, ReadingsExpire, 50;
+    a_lost_osd_is_caught: RookIsHidden, DataHolds, 13;
+    stopping_a_needed_osd_is_caught: CephAgreesToAnything, CephStaysAvailable, 159;
     work_outside_its_window_is_caught: WindowsAreHidden, PlannedWorkWaits, 0;
     an_unapproved_step_is_caught: ApprovalIsHidden, ApprovalAndHooksHold, 90;
     a_skipped_hook_is_caught: JobsLookDone, ApprovalAndHooksHold, 5;
