@@ -192,6 +192,11 @@ impl Cloud {
         self.0.project.lock().action_delay = delay;
     }
 
+    /// Lets the project make more than its 3,600 requests an hour.
+    pub fn lift_rate_limit(&self) {
+        self.0.project.lock().is_rate_limited = false;
+    }
+
     /// How long actions run.
     pub fn action_delay(&self) -> Duration {
         self.0.project.lock().action_delay

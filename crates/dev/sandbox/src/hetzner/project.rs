@@ -29,6 +29,7 @@ pub struct Project {
     pub provider_ids: bool,
     pub max_page_size: usize,
     pub server_limit: usize,
+    pub is_rate_limited: bool,
     /// When the allowance will be whole again.
     refilled_at: Instant,
 }
@@ -64,6 +65,7 @@ impl Project {
             provider_ids: true,
             max_page_size: 50,
             server_limit: usize::MAX,
+            is_rate_limited: true,
             refilled_at: Instant::now(),
         }
     }
@@ -87,6 +89,9 @@ impl Project {
 
     /// Takes one request from the allowance and returns what is left, or `None` if it was empty.
     pub fn spend_request(&mut self) -> Option<u32> {
+        if !self.is_rate_limited {
+            return Some(RATE_LIMIT);
+        }
         let now = Instant::now();
         let refilled_at = self.refilled_at.max(now) + Duration::from_secs(1);
         let remaining = RATE_LIMIT.checked_sub((refilled_at - now).as_secs_f64().ceil() as u32)?;

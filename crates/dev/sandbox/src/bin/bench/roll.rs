@@ -34,6 +34,8 @@ async fn roll(nodes: usize) -> Result<(f64, f64)> {
         "A rolling reboot of {nodes} nodes, 5% at a time"
     ));
     let sb = &stage::calm_cluster().workers(nodes).start().await?;
+    // An hour's allowance lasts for about 900 reboots, which take minutes here and hours in life.
+    sb.cloud().lift_rate_limit();
     sb.apply(worker_set(json!({
         "health": stage::health(Duration::from_secs(3600), SECOND),
         "limits": {"maxConcurrent": {"live": "5%"}},
