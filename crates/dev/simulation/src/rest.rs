@@ -84,9 +84,10 @@ impl World {
 
     fn leftover(&self) -> Option<String> {
         let is_open = |name: &str| self.open_repairs().any(|repair| repair.name() == name);
+        let was_lost = |name: &str| self.ledger.deleted_as_restored.iter().any(|it| it == name);
         for node in self.nodes.values() {
             for mark in NodePatch::ALL {
-                if let Some(owner) = mark.owner(node).filter(|owner| !is_open(owner)) {
+                if let Some(owner) = mark.owner(node).filter(|it| !is_open(it) && !was_lost(it)) {
                     return Some(format!("{owner} left its {mark:?} on {}", node.name));
                 }
             }

@@ -312,6 +312,9 @@ impl World {
 
     pub fn delete_repair(&mut self, name: &str) {
         if let Some(mut repair) = self.repair(name).filter(|it| !it.is_deleting()) {
+            if repair.restored_from().is_some() && repair.finalizers().is_empty() {
+                self.ledger.deleted_as_restored.push(name.into());
+            }
             repair.metadata.deletion_timestamp = self.timestamp();
             self.put_repair(repair);
         }

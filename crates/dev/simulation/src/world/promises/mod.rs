@@ -60,6 +60,8 @@ pub struct Ledger {
     pub has_deleted_set: bool,
     /// The machines that only the status of a restored repair had named.
     pub lost_launches: Vec<String>,
+    /// The restored repairs that were deleted before the operator had given them finalizers again.
+    pub deleted_as_restored: Vec<String>,
     pub has_spared_surplus: bool,
     has_restored: bool,
     /// Whether a repair has been cancelled after it touched the power.
