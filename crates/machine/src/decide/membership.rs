@@ -6,7 +6,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::{NodeRepair, Reason, Request, Step, same_machine};
+use noderepair_api::{Launch, NodeRepair, Reason, Request, Step, same_machine};
 use noderepair_cloud::Group;
 use noderepair_fleet::Wait;
 use noderepair_lifecycle::checks::group;
@@ -67,27 +67,28 @@ fn size_afterwards(draft: &mut Draft, group: &Group) -> u32 {
         (Step::Remove, Some(launch)) => launch.group_size,
         (Step::Remove, None) => record(draft).desired.saturating_sub(1),
         _ if group::has_surge(draft) => {
-            let ended = ended_surges(draft, group);
-            record(draft).desired.saturating_sub(ended)
+            let shrunk = shrunk_by_peers(draft, group);
+            record(draft).desired.saturating_sub(shrunk)
         }
         _ => u32::MAX,
     }
 }
 
-/// A blocked Replace lets another begin, whose record of the group then counts both its old machine
-/// and its new one. This is how many such pairs have since become one machine again.
-fn ended_surges(draft: &Draft, group: &Group) -> u32 {
+/// A blocked Replace lets other repairs go on, so a record of the group may count a machine that was
+/// about to leave for good. This is how many have: removed, or replaced by one that is counted too.
+fn shrunk_by_peers(draft: &Draft, group: &Group) -> u32 {
     let recorded = || draft.group().into_iter().flat_map(|it| &it.members);
-    let has_ended = |peer: &NodeRepair| {
-        let old = &peer.state().target.provider_id;
-        let mut pairs = peer.launches().iter().map(|new| [old, &new.provider_id]);
-        pairs.any(|pair| {
-            pair.iter()
-                .all(|id| recorded().any(|it| same_machine(it, id)))
-                && !pair.iter().all(|id| has(group, id))
+    let is_counted = |new: &Launch| recorded().any(|it| same_machine(it, &new.provider_id));
+    let was_taken = |id: &String| {
+        let mut peers = draft.peers().filter(|it| it.state().target.is_machine(id));
+        peers.any(|it| {
+            let removes = it.state().committed() && it.state().step == Some(Step::Remove);
+            removes || it.launches().iter().any(is_counted)
         })
     };
-    draft.peers().map(|it| u32::from(has_ended(it))).sum()
+    recorded()
+        .map(|it| u32::from(!has(group, it) && was_taken(it)))
+        .sum()
 }
 
 /// A deletion that fails puts the machine back among the members, to be asked for again.
