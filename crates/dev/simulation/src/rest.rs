@@ -172,7 +172,9 @@ impl World {
         let largest = if self.ledger.has_deleted_set || self.ledger.has_spared_surplus || forgot {
             usize::MAX
         } else {
-            nodes
+            // An unwanted machine that holds data stays.
+            let launches = self.repairs.values().flat_map(|it| it.launches());
+            nodes + launches.filter(|it| !it.kept.is_empty()).count()
         };
         let sizes = nodes.saturating_sub(self.ledger.removals)..=largest;
         (!sizes.contains(&group.desired) && !self.ledger.resized_late)

@@ -65,6 +65,7 @@ holds! {
     a_blocked_drain_notices_that_another_node_can_take_its_traffic: 80275;
     a_cancelled_drain_holds_no_slot_while_it_waits_for_its_node: 93632;
     two_replaces_that_overlap_leave_their_group_at_its_size: 30419;
+    an_unwanted_machine_that_holds_an_osd_stays_in_its_group: 97794;
     a_replace_does_not_count_a_surplus_that_is_removed_meanwhile: 84644;
     a_replace_does_not_count_the_surplus_of_a_deleted_repair: 95661;
     a_restored_repair_that_is_deleted_unseen_may_leave_its_cordon: 54688;
