@@ -65,17 +65,17 @@ pub fn sum_up(draft: &mut Draft, flow: Flow) -> Flow {
     note_obstacle(repair, &wait);
     describe(repair, wait);
     let stalls_at = repair.status.stalls_at.filter(|it| *it > repair.now);
-    let flow = flow.map_break(|next| match next {
-        Next::Wait(wait) => Next::Wait(wait.until(stalls_at).until(overruns_at).until(closes_at)),
-        next => next,
-    });
-    // No event marks the moment at which a node has recovered, or a k3s Node can be matched.
+    // No event marks the moment at which a node has recovered, another stops flapping, or a k3s Node
+    // can be matched.
     let recovered_at = (repair.recovered_at()).filter(|it| repair.is_health() && *it > repair.now);
+    let review_at = maintenance::next_review(repair);
+    let times = [stalls_at, overruns_at, closes_at, recovered_at, review_at];
+    let soonest = times.into_iter().flatten().min();
     flow.map_break(|next| match next {
         Next::Wait(wait) if repair.unmatched.is_some() => {
-            Next::Wait(wait.back_off().until(recovered_at))
+            Next::Wait(wait.back_off().until(soonest))
         }
-        Next::Wait(wait) => Next::Wait(wait.until(recovered_at)),
+        Next::Wait(wait) => Next::Wait(wait.until(soonest)),
         next => next,
     })
 }

@@ -69,6 +69,7 @@ holds! {
     a_replace_does_not_count_a_surplus_that_is_removed_meanwhile: 84644;
     a_replace_does_not_count_the_surplus_of_a_deleted_repair: 95661;
     a_restored_repair_that_is_deleted_unseen_may_leave_its_cordon: 54688;
+    planned_work_notices_that_a_node_has_stopped_flapping: 89650;
 }
 
 #[test]

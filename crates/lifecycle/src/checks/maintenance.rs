@@ -22,6 +22,12 @@ pub fn obstacle(repair: &Repair) -> Option<Wait> {
     planned_work::obstacle(set, repair.repairs, repair.now).or_else(|| behind_sick_peer(repair))
 }
 
+/// When [`obstacle`] may next change with no event.
+pub fn next_review(repair: &Repair) -> Option<Time> {
+    let set = repair.set_state()?;
+    (repair.object.is_maintenance()).then(|| set.next_review(repair.now))?
+}
+
 /// The control plane and Ceph each take one repair at a time, from whichever set.
 fn behind_sick_peer(repair: &Repair) -> Option<Wait> {
     let target = &repair.status.target;
@@ -73,15 +79,15 @@ pub fn cancellation(repair: &Repair) -> Option<(Reason, String)> {
             format!("The work on node {name} is put off. {why}"),
         ))
     };
-    let last_word = conditions::find(&object.state().conditions, conditions::SUCCEEDED);
-    if let Some(word) = last_word
-        && let Some(reason) = Reason::parse(&word.reason)
+    let succeeded_condition = conditions::find(&object.state().conditions, conditions::SUCCEEDED);
+    if let Some(summary) = succeeded_condition
+        && let Some(reason) = Reason::parse(&summary.reason)
         && object.state().started()
         && overruns_at(repair, reason).is_some_and(|it| repair.now >= it)
     {
         return postponed(&format!(
             "Its window closed while it was blocked: {}",
-            word.message
+            summary.message
         ));
     }
     let has_node = |peer: &&NodeRepair| {
