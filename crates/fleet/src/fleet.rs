@@ -126,6 +126,10 @@ impl Fleet {
         };
         self.lineage += 1;
         self.former.note(&view.target());
+        // Before that, its set may not be known yet.
+        if self.watching_since.is_some() {
+            self.former.note_deletion(&view.uid);
+        }
         let expected = self.is_expected_to_go(&view);
         self.contested.remove(name);
         self.may_go.remove(&view.uid);
@@ -310,10 +314,12 @@ impl Fleet {
     }
 
     /// Takes in a member that an earlier process recorded, and says whether its Node has gone since.
+    /// One whose deletion this process saw was judged then, from newer labels than the record's.
     pub fn recall_member(&mut self, set: &str, target: Target, now: Time) -> bool {
-        let is_there = self.node(&target.node_name).is_some()
-            || self.nodes_of_machine(&target.provider_id).next().is_some();
-        let Some(set) = self.sets.get_mut(set).filter(|_| !is_there) else {
+        let is_known = self.node(&target.node_name).is_some()
+            || self.nodes_of_machine(&target.provider_id).next().is_some()
+            || self.former.was_seen_to_go(&target.node_uid);
+        let Some(set) = self.sets.get_mut(set).filter(|_| !is_known) else {
             return false;
         };
         self.former.note(&target);

@@ -189,3 +189,19 @@ fn a_launch_that_joins_ends_the_run_of_failures_before_it() {
         1
     );
 }
+
+#[test]
+fn a_recorded_member_has_vanished_unless_it_was_seen_to_leave_its_set() {
+    let mut fleet = fleet(2, json!({}));
+    fleet.start(at(0));
+    let left = NodeView {
+        labels: Default::default(),
+        ..node("n0", "True", "")
+    };
+    fleet.update_node(left, at(1));
+    fleet.remove_node("n0", at(1));
+    for (name, has_vanished) in [("n0", false), ("n1", false), ("unseen", true)] {
+        fleet.recall_member("s", node(name, "True", "").target(), at(2));
+        assert_eq!(fleet.vanished(name).is_some(), has_vanished, "{name}");
+    }
+}

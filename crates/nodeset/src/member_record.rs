@@ -41,7 +41,6 @@ pub async fn run(cluster: Arc<Cluster>, kube: Kube) {
     loop {
         // No change is announced when a set accepts a node that it launched. Looking costs no request.
         let _ = tokio::time::timeout(RESYNC, changed.notified()).await;
-        // With no pause, or a node could leave its set and be deleted before the record is first read.
         if cluster.not_ready_reason().is_some() {
             continue;
         }
