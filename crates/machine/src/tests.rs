@@ -1,3 +1,5 @@
+mod groups;
+
 use noderepair_api::{NodeRepair, Reason, keys};
 use noderepair_cloud::MachineState::{Changing, Off};
 use noderepair_cloud::{Error, ErrorKind, PowerAction};
@@ -194,14 +196,14 @@ fn a_persons_word_fences_a_silent_machine_that_does_not_stop() {
     let mut unasked = removal();
     unasked.spec = json!({"assumePoweredOff": true});
     check::<MachineController>([
-        ("no word", stuck(removal(), false), "PowerOffStuck"),
+        ("not assumed off", stuck(removal(), false), "PowerOffStuck"),
         (
-            "a word given in advance",
+            "assumed off in advance",
             stuck(removal(), true),
             "PowerOffStuck",
         ),
         (
-            "a word in answer",
+            "assumed off when asked",
             stuck(asked(), true),
             "add [OutOfService]",
         ),
@@ -212,12 +214,12 @@ fn a_persons_word_fences_a_silent_machine_that_does_not_stop() {
         ),
         ("it has not been asked to stop", unasked, "PowerOff"),
         (
-            "a word given in advance, and a failed read",
+            "assumed off in advance, and a failed read",
             provider_fails(stuck(removal(), true)),
             "ProviderThrottled",
         ),
         (
-            "a word in answer, and a failed read",
+            "assumed off when asked, and a failed read",
             provider_fails(stuck(asked(), true)),
             "add [OutOfService]",
         ),
@@ -424,44 +426,4 @@ fn a_group_that_stays_grown_after_its_new_machine_has_gone_is_not_grown_again() 
     };
     assert!(resumes("cloud://3"));
     assert!(!resumes("cloud://2"));
-}
-
-#[test]
-fn a_group_is_shrunk_past_its_record_only_for_another_replace_that_has_ended_since() {
-    let beside = |recorded: &[u32], present: &[u32]| {
-        let ids =
-            |numbers: &[u32]| Vec::from_iter(numbers.iter().map(|it| format!("cloud://{it}")));
-        let group = json!({"id": "g", "desired": 3, "grew": true, "members": ids(recorded)});
-        let launch = json!({"token": "t", "providerID": "cloud://9", "joinedAt": at(1)});
-        let mut scene = (Scene::committed("Replace").in_group(3))
-            .with("/group", group)
-            .with("/launches", json!([launch]))
-            .read(|facts| {
-                if let Some(Ok(Some(group))) = &mut facts.group {
-                    group.members = ids(present);
-                }
-            });
-        let mut peer = noderepair_api::NodeRepair::new("peer", Default::default());
-        let status = json!({"phase": "Succeeded", "target": {"providerID": "cloud://2"}, "launches": [{"providerID": "cloud://3"}]});
-        peer.status = from_value(status).unwrap();
-        scene.peers.push(peer.into());
-        scene
-    };
-    check::<MachineController>([
-        (
-            "it has ended since",
-            beside(&[1, 2, 3], &[1, 3, 9]),
-            "LeaveGroup { shrink: true }",
-        ),
-        (
-            "it had ended before",
-            beside(&[1, 3, 4], &[1, 3, 9]),
-            "LeaveGroup { shrink: false }",
-        ),
-        (
-            "it still has both",
-            beside(&[1, 2, 3], &[1, 2, 3]),
-            "LeaveGroup { shrink: false }",
-        ),
-    ]);
 }

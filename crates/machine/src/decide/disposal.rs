@@ -55,7 +55,7 @@ fn dispose(draft: &mut Draft) -> Flow {
     let machine = match machine::presence(draft)? {
         Presence::Gone => return Continue(()),
         Presence::Here(machine) => machine,
-        // Only a person's word has got the repair this far, and no provider will ever know more.
+        // Only `assumePoweredOff` has got the repair this far, and no provider will ever know more.
         Presence::Unknown(why) if unknowable.contains(&why.reason) => {
             power::fence(draft)?;
             draft.progress().machine_kept = "no provider knows it".into();

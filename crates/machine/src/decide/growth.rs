@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::moment;
-use noderepair_api::{GroupRecord, Launch, NodeRepair, Reason, Request, Step, same_machine};
+use noderepair_api::{Launch, NodeRepair, Reason, Request, Step, same_machine};
 use noderepair_cloud::Group;
 use noderepair_fleet::Wait;
 use noderepair_lifecycle::checks::restart::PATIENCE;
@@ -13,18 +13,9 @@ use noderepair_provisioning::launch;
 use noderepair_provisioning::launch::group::{has, unless_busy};
 use noderepair_runtime::Next;
 
+use super::baseline::{self, record};
 use super::launches;
 use crate::{Action, Draft, Flow};
-
-pub fn record<'d>(draft: &'d mut Draft) -> &'d mut GroupRecord {
-    draft.machines().group.get_or_insert_default()
-}
-
-pub fn take_baseline(draft: &mut Draft, group: &Group) {
-    let recorded = record(draft);
-    (recorded.id, recorded.desired, recorded.members) =
-        (group.id.clone(), group.desired, group.members.clone());
-}
 
 fn newcomer<'g>(draft: &Draft, group: &'g Group) -> Option<&'g String> {
     let by_peers = draft.peers().flat_map(NodeRepair::launches);
@@ -144,7 +135,7 @@ fn grow(draft: &mut Draft, group: &Group) -> Flow {
         return Break(wait.back_off().into());
     }
     let action = draft.tried.first(Action::ResizeGroup(group.desired + 1))?;
-    take_baseline(draft, group);
+    baseline::take(draft, group);
     record(draft).growth = Some(Request::at(draft.now));
     record(draft).grew = true;
     Break(Next::Act(action))
@@ -164,6 +155,7 @@ pub fn undo_needless(draft: &mut Draft) -> Flow {
     {
         return Continue(());
     }
+    baseline::update(draft)?;
     // At any other size, an autoscaler has taken over.
     let grown = record(draft).desired + 1;
     let Some(group) = group::find(draft)?.filter(|group| group.desired == grown) else {

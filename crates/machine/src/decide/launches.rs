@@ -8,6 +8,7 @@ use noderepair_lifecycle::{Query, gates};
 use noderepair_provisioning::launch;
 use noderepair_runtime::Next;
 
+use super::baseline;
 use crate::{Action, Draft, Flow};
 
 const LAUNCHES_KEPT: usize = 20;
@@ -47,6 +48,9 @@ pub fn discard_unwanted(draft: &mut Draft) -> Flow {
     for index in 0..draft.launches().len() {
         let launch = &draft.launches()[index];
         if launch.unwanted && launch.discarded_at.is_none() {
+            if launch.removed_by.is_empty() {
+                baseline::update(draft)?;
+            }
             drive(draft, index, |snapshot, launch| snapshot.discard(launch))?;
             resume_growth(draft, index)?;
         }

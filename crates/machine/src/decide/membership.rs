@@ -6,7 +6,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::{Launch, NodeRepair, Reason, Request, Step, same_machine};
+use noderepair_api::{Reason, Request, Step};
 use noderepair_cloud::Group;
 use noderepair_fleet::Wait;
 use noderepair_lifecycle::checks::group;
@@ -14,8 +14,8 @@ use noderepair_lifecycle::checks::restart::await_request;
 use noderepair_provisioning::launch::group::has;
 use noderepair_runtime::Next;
 
-use super::growth::{self, record, take_baseline};
-
+use super::baseline::{self, record};
+use super::growth;
 use crate::{Action, Draft, Flow};
 
 /// Done once the group no longer lists the machine. An accepted request proves nothing.
@@ -44,8 +44,9 @@ pub fn leave(draft: &mut Draft, prepare: impl FnOnce(&mut Draft) -> Flow) -> Flo
         prepare(draft)?;
     }
     if !recorded.asked && !group::has_surge(draft) {
-        take_baseline(draft, group);
+        baseline::take(draft, group);
     }
+    baseline::update(draft)?;
     // Asking a group that has already shrunk to shrink again would cost it a healthy machine.
     let shrink = group.desired > size_afterwards(draft, group);
     let action = draft.tried.first(Action::LeaveGroup { shrink })?;
@@ -60,35 +61,12 @@ pub fn leave(draft: &mut Draft, prepare: impl FnOnce(&mut Draft) -> Flow) -> Flo
 
 /// The size below which this repair does not shrink the group.
 fn size_afterwards(draft: &mut Draft, group: &Group) -> u32 {
-    let uid = &draft.status.target.node_uid;
-    let mut launches = draft.peers().flat_map(NodeRepair::launches);
-    let as_surplus = launches.find(|launch| launch.unwanted && launch.node_uid == *uid);
-    match (draft.attempt.step, as_surplus) {
-        (Step::Remove, Some(launch)) => launch.group_size,
+    match (draft.attempt.step, baseline::of_surplus(draft, group)) {
+        (Step::Remove, Some(size)) => size.max(group.min),
         (Step::Remove, None) => record(draft).desired.saturating_sub(1),
-        _ if group::has_surge(draft) => {
-            let shrunk = shrunk_by_peers(draft, group);
-            record(draft).desired.saturating_sub(shrunk)
-        }
+        _ if group::has_surge(draft) => record(draft).desired.max(group.min),
         _ => u32::MAX,
     }
-}
-
-/// A blocked Replace lets other repairs go on, so a record of the group may count a machine that was
-/// about to leave for good. This is how many have: removed, or replaced by one that is counted too.
-fn shrunk_by_peers(draft: &Draft, group: &Group) -> u32 {
-    let recorded = || draft.group().into_iter().flat_map(|it| &it.members);
-    let is_counted = |new: &Launch| recorded().any(|it| same_machine(it, &new.provider_id));
-    let was_taken = |id: &String| {
-        let mut peers = draft.peers().filter(|it| it.state().target.is_machine(id));
-        peers.any(|it| {
-            let removes = it.state().committed() && it.state().step == Some(Step::Remove);
-            removes || it.launches().iter().any(is_counted)
-        })
-    };
-    recorded()
-        .map(|it| u32::from(!has(group, it) && was_taken(it)))
-        .sum()
 }
 
 /// A deletion that fails puts the machine back among the members, to be asked for again.

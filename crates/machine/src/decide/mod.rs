@@ -1,6 +1,7 @@
 //! The machine controller's stages, and how it takes back what it did. No I/O and no clock.
 
 mod auto_healing;
+mod baseline;
 mod by_hand;
 mod disposal;
 mod early_release;
