@@ -15,9 +15,9 @@ type List = Vec<Arc<NodeRepair>>;
 /// Locked from looking at the repairs until the decision is assumed, which takes no I/O.
 #[derive(Default)]
 pub(crate) struct Admissions {
-    pub assumed: BTreeMap<String, Arc<NodeRepair>>,
+    assumed: BTreeMap<String, Arc<NodeRepair>>,
     /// How many admissions got no answer. Each may have taken a slot, which only a later list shows.
-    pub lost_writes: u64,
+    lost_writes: u64,
 }
 
 pub(crate) struct Listed {
@@ -27,6 +27,27 @@ pub(crate) struct Listed {
 }
 
 impl Admissions {
+    pub fn assume(&mut self, admitted: NodeRepair) {
+        (self.assumed).insert(admitted.name().into(), Arc::new(admitted));
+    }
+
+    /// The admission has been stored, or will not be.
+    pub fn forget(&mut self, name: &str) {
+        self.assumed.remove(name);
+    }
+
+    pub fn any_assumed(&self) -> bool {
+        !self.assumed.is_empty()
+    }
+
+    pub fn note_lost_write(&mut self) {
+        self.lost_writes += 1;
+    }
+
+    pub fn lost_writes(&self) -> u64 {
+        self.lost_writes
+    }
+
     /// `None` if the repairs must be listed again.
     pub fn repairs(&self, listed: &Listed, cluster: &Cluster) -> Option<List> {
         if listed.lost_writes != self.lost_writes {

@@ -297,7 +297,8 @@ impl<'a, C: RepairController> Draft<'a, C> {
         match &flow {
             Continue(passed) => {
                 if !was_passed {
-                    self.end_wait_for(stage);
+                    let told = stage.condition(&self.status).map(|it| it.message.clone());
+                    self.end_wait_if(|it| Some(&it.message) == told.as_ref());
                 }
                 self.set_stage(stage, passed);
             }
@@ -315,18 +316,12 @@ impl<'a, C: RepairController> Draft<'a, C> {
 
     /// For a controller that has nothing to wait for, and is only to look again later.
     pub fn end_wait(&mut self) {
-        let entry = Self::OWNER.entry(&self.status).cloned().unwrap_or_default();
-        let entry = ControllerStatus {
-            waiting: None,
-            ..entry
-        };
-        Self::OWNER.set_entry(&mut self.repair.status, entry);
+        self.end_wait_if(|_| true);
     }
 
-    fn end_wait_for(&mut self, stage: Stage) {
-        let message = stage.condition(&self.status).map(|it| &it.message);
+    fn end_wait_if(&mut self, is_over: impl FnOnce(&mut Waiting) -> bool) {
         let mut entry = Self::OWNER.entry(&self.status).cloned().unwrap_or_default();
-        entry.waiting.take_if(|it| Some(&it.message) == message);
+        entry.waiting.take_if(is_over);
         Self::OWNER.set_entry(&mut self.repair.status, entry);
     }
 

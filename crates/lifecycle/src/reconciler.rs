@@ -89,24 +89,23 @@ impl<C: RepairController> Reconciler for RepairReconciler<'_, C> {
 
     fn decide(&mut self) -> Option<Decision<C::Action>> {
         self.catch_up();
+        let Some(listed) = &self.listed else {
+            return self.decide_from_facts();
+        };
         let cluster = &self.context.cluster;
         let mut admissions = self.context.admissions.lock();
-        let name = self.stored.name().to_owned();
-        admissions.assumed.remove(&name);
-        if let Some(listed) = &self.listed {
-            self.facts.repairs = admissions.repairs(listed, cluster).map(Ok);
-        }
+        admissions.forget(self.stored.name());
+        self.facts.repairs = admissions.repairs(listed, cluster).map(Ok);
         let mut decision = self.decide_from_facts()?;
-        if self.listed.is_some() && !matches!(decision.next, Some(Next::Read(_))) {
-            if let Some(Next::Wait(wait)) = &mut decision.next
-                && !admissions.assumed.is_empty()
-            {
+        match &mut decision.next {
+            Some(Next::Read(_)) => return Some(decision),
+            Some(Next::Wait(wait)) if admissions.any_assumed() => {
                 *wait = wait.clone().until(cluster.now() + AFTER_ASSUMED);
             }
-            if decision.status.status.slot.is_some() {
-                let admitted = self.with_status(decision.status.status.clone());
-                admissions.assumed.insert(name, Arc::new(admitted));
-            }
+            _ => {}
+        }
+        if decision.status.status.slot.is_some() {
+            admissions.assume(self.with_status(decision.status.status.clone()));
         }
         Some(decision)
     }
@@ -174,7 +173,7 @@ impl<C: RepairController> Reconciler for RepairReconciler<'_, C> {
             }
         };
         if self.listed.is_some() && written.as_ref().is_err_and(|it| !it.is_conflict()) {
-            self.context.admissions.lock().lost_writes += 1;
+            self.context.admissions.lock().note_lost_write();
         }
         self.end_admission();
         match written {
@@ -187,7 +186,7 @@ impl<C: RepairController> Reconciler for RepairReconciler<'_, C> {
     async fn read(&mut self, query: &Query, update: Update) {
         if *query == Query::Repairs {
             self.end_admission();
-            let lost_writes = self.context.admissions.lock().lost_writes;
+            let lost_writes = self.context.admissions.lock().lost_writes();
             match self.context.cluster.current_repairs().await {
                 Ok(repairs) => {
                     self.listed = Some(Listed {
@@ -205,7 +204,9 @@ impl<C: RepairController> Reconciler for RepairReconciler<'_, C> {
     }
 
     fn forget(&mut self, query: &Query) {
-        self.listed.take_if(|_| *query == Query::Repairs);
+        if *query == Query::Repairs {
+            self.end_admission();
+        }
         self.facts.forget(query);
     }
 
@@ -323,9 +324,8 @@ impl<C: RepairController> RepairReconciler<'_, C> {
     fn end_admission(&mut self) {
         if self.listed.take().is_some() {
             self.facts.repairs = None;
+            self.context.admissions.lock().forget(self.stored.name());
         }
-        let mut admissions = self.context.admissions.lock();
-        admissions.assumed.remove(self.stored.name());
     }
 
     /// Takes up what the other controllers have written meanwhile. Says whether there was anything.
