@@ -92,7 +92,8 @@ impl Recorder {
             if is_pod {
                 tokio::time::sleep(POD_PACE).await;
             }
-            if let Err(error) = collection.create("", &event).await {
+            // Boxed, or every Event in the queue would hold room for a whole request.
+            if let Err(error) = Box::pin(collection.create("", &event)).await {
                 tracing::debug!(%error, reason = event.reason, "an Event was not recorded");
             }
         });
