@@ -9,12 +9,15 @@ use crate::drain::{ask, is_undisturbed, pinned_by_budget, side_by_side};
 use crate::replace::{join_tokens, launch};
 use crate::support::{apply_ready, gives_reason, in_phase, is_restored, manual, workers};
 
-/// Deletes the node's repair in this phase, and checks that it leaves no mark.
+/// Deletes the node's repair in this phase, and checks that it leaves the Node as it was.
 async fn delete_in_phase(sb: &Sandbox, node: &str, phase: &str) -> Result<()> {
     in_phase(sb, node, phase).await?;
     sb.delete("noderepair", node).await?;
     sb.wait_until_gone("noderepair", node).await?;
-    assert!(is_restored(sb, node).await?, "marks are left from {phase}");
+    assert!(
+        is_restored(sb, node).await?,
+        "patches are left from {phase}"
+    );
     Ok(())
 }
 

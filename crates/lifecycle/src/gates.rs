@@ -195,8 +195,8 @@ fn circuit_breaker(repair: &Repair, at: Checkpoint) -> Flow {
     unless(wait.map(|it| it.until(early_at)))
 }
 
-/// What has come this far ahead of the health timer needs the provider's word. It comes after the
-/// limits, so that a queue does not ask at each change of slots.
+/// A repair that runs ahead of the health timer needs the provider to show its machine off. This comes
+/// after the limits, so that a queue does not ask at each change of slots.
 fn machine_is_off(repair: &Repair, at: Checkpoint) -> Flow {
     let applies = at.is_hastened() && at.escalates(repair);
     let Some(wait) = applies.then(|| timer::running(repair)).flatten() else {

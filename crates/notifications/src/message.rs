@@ -50,7 +50,7 @@ pub fn of_repair(before: &NodeRepair, after: &NodeRepair) -> Vec<Message> {
         after.node_name(),
         after.name(),
     );
-    let Some(word) = conditions::find(&is.conditions, SUCCEEDED) else {
+    let Some(summary) = conditions::find(&is.conditions, SUCCEEDED) else {
         return Vec::new();
     };
     // A restored repair only takes up what its original has told of.
@@ -78,10 +78,10 @@ pub fn of_repair(before: &NodeRepair, after: &NodeRepair) -> Vec<Message> {
         set: after.set_name().into(),
         step: is.step.map(|it| it.to_string()).unwrap_or_default(),
         phase: format!("{:?}", is.phase),
-        reason: word.reason.clone(),
+        reason: summary.reason.clone(),
         ..Message::default()
     };
-    let (said, mut messages) = (&word.message, Vec::new());
+    let (said, mut messages) = (&summary.message, Vec::new());
     if is.started() && !was.started() {
         let skipped = is.attempts.len().saturating_sub(1);
         let steps = is

@@ -170,7 +170,7 @@ fn relapse(repair: &Repair) -> Option<(usize, String)> {
     cures.max()
 }
 
-/// A Node that nothing remembers can still be purged by name, on a person's word.
+/// A Node that nothing remembers can still be purged by name, with `assumePoweredOff`.
 pub fn require_target(repair: &mut Repair) -> Flow {
     let (name, spec) = (repair.node_name(), &repair.object.spec);
     if !repair.status.target.node_uid.is_empty() || repair.status.started() {

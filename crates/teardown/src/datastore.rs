@@ -70,8 +70,8 @@ pub async fn read(client: &Client, servers: &[NodeView]) -> Result<Servers, ApiE
     Ok(found)
 }
 
-/// The datastore that every server's settings show, or else why it may be etcd. `disowned` is a
-/// person's word that an external datastore is not etcd.
+/// The datastore that every server's settings show, or else why it may be etcd. `disowned` means
+/// that a person has said that an external datastore is not etcd.
 pub fn recognize(servers: &Servers, disowned: bool) -> Result<Datastore, String> {
     let mut datastore = Err("there is no server".into());
     for (name, settings) in servers {

@@ -125,8 +125,8 @@ impl Etcd for ClusterEtcd {
         let settings = datastore::read(&self.kube.client, &servers).await;
         match datastore::recognize(&settings.map_err(Wait::api_unavailable)?, disowned) {
             Ok(datastore) => Ok(MemberHealth::without_etcd(datastore)),
-            Err(doubt) => self.ask_members(&servers).await.map_err(|mut wait| {
-                wait.message += &format!(" k3s may be using etcd, because {doubt}.");
+            Err(why) => self.ask_members(&servers).await.map_err(|mut wait| {
+                wait.message += &format!(" k3s may be using etcd, because {why}.");
                 wait
             }),
         }

@@ -403,7 +403,7 @@ async fn leftovers(sb: &Sandbox) -> Result<Vec<String>> {
     let mut found = Vec::new();
     for node in sb.list("nodes").await? {
         if is_patched(&node) {
-            found.push(format!("a mark on {}", name(&node)));
+            found.push(format!("a patch left on {}", name(&node)));
         }
     }
     for secret in sb.list("secrets").await?.iter().map(name) {

@@ -139,7 +139,7 @@ async fn step_until(
     record
 }
 
-/// Adds the marks on a repair's Node, and what has been done to its machine.
+/// Adds what a repair has put on its Node, and what has been done to its machine.
 async fn with_surroundings(sb: &Sandbox, object: Value) -> Result<Value> {
     if object["kind"] == "NodeSet" {
         return Ok(json!({"object": object}));

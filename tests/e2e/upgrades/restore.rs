@@ -97,8 +97,8 @@ pub async fn restore(sb: &Sandbox, record: &Value) -> Result<()> {
 
     match node {
         Some(node) => {
-            let marks = rebinding.apply(&record["node"]);
-            sb.patch("node", node, marks).await
+            let patch = rebinding.apply(&record["node"]);
+            sb.patch("node", node, patch).await
         }
         None => Ok(()),
     }

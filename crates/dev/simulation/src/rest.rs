@@ -86,9 +86,9 @@ impl World {
         let is_open = |name: &str| self.open_repairs().any(|repair| repair.name() == name);
         let was_lost = |name: &str| self.ledger.deleted_as_restored.iter().any(|it| it == name);
         for node in self.nodes.values() {
-            for mark in NodePatch::ALL {
-                if let Some(owner) = mark.owner(node).filter(|it| !is_open(it) && !was_lost(it)) {
-                    return Some(format!("{owner} left its {mark:?} on {}", node.name));
+            for patch in NodePatch::ALL {
+                if let Some(owner) = patch.owner(node).filter(|it| !is_open(it) && !was_lost(it)) {
+                    return Some(format!("{owner} left its {patch:?} on {}", node.name));
                 }
             }
             let by_hand = self.ledger.cordoned_by_hand.contains(&node.uid);

@@ -39,7 +39,7 @@ fn stall<A>(reason: Reason, brief: &str, message: String) -> Flow<A> {
     Break(Wait::stalled(reason, brief, message).back_off().into())
 }
 
-/// A word that the node is off is no word on whose machine the group would give up.
+/// `assumePoweredOff` does not help here, since it does not say which Node the machine belongs to.
 pub fn unless_machine_is_shared<A>(repair: &Repair) -> Flow<A> {
     machine::shared(repair).map_or(Continue(()), |why_not| {
             let message = format!(

@@ -199,8 +199,8 @@ pub fn unfenced<'a, A>(repair: &Repair<'a>) -> Flow<A, Option<&'a Machine>> {
 }
 
 /// A dead hypervisor never confirms a power-off, and goes on showing its machines as running. So
-/// there a person's word counts against the provider's, for a machine that will not be needed again.
-/// A word that was given before the provider disagreed does not.
+/// `assumePoweredOff` overrides the provider there, for a machine that will not be needed again. It
+/// counts only if it was set after the repair had reported that the provider disagrees.
 pub fn is_assumed_stopped(repair: &Repair) -> bool {
     repair.object.spec.assume_powered_off
         && repair.attempt.machine.asked_to_confirm

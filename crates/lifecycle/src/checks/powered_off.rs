@@ -1,4 +1,4 @@
-//! `assumePoweredOff`: taking a person's word, or a set's, that a machine is off.
+//! `assumePoweredOff`: treating a machine as off because its NodeRepair or NodeSet says so.
 
 use std::ops::ControlFlow::{Break, Continue};
 
@@ -13,7 +13,7 @@ use crate::{Flow, Query, Repair};
 /// Longer than a kubelet takes to make a Lease that was deleted with its Node.
 const LEASE_RETURNS_WITHIN: Duration = Duration::seconds(15);
 
-/// A person's word stands in for the provider's, unless the kubelet contradicts it.
+/// `assumePoweredOff` takes the place of the provider's answer, unless the kubelet contradicts it.
 pub fn assume<A>(repair: &Repair, why: Wait) -> Flow<A> {
     let assumed_at = assumed_off_at(repair, &why)?;
     if !repair.object.spec.assume_powered_off && assumed_at.is_none_or(|time| repair.now < time) {
@@ -40,7 +40,7 @@ pub fn assume<A>(repair: &Repair, why: Wait) -> Flow<A> {
     )
 }
 
-/// Adds to `why` when, or on whose word, the machine will be taken to be off.
+/// Adds to `why` when the machine will be assumed to be off, or how a person can say that it is.
 fn not_assumed(repair: &Repair, why: Wait, assumed_at: Option<Time>) -> Wait {
     if let Some(time) = assumed_at {
         let (why, at) = (why.message, moment(time));

@@ -55,7 +55,7 @@ pub fn early_release_at(repair: &Repair) -> Option<Time> {
     repair.fleet.silent_for(repair.set_state()?, node, patience)
 }
 
-/// Goes by the provider alone, and never by a person's word. `Err` says why it cannot tell.
+/// Goes by the provider alone, and never by `assumePoweredOff`. `Err` says why it cannot tell.
 pub fn is_off_or_gone<A>(repair: &Repair) -> Flow<A, Result<bool, Wait>> {
     Continue(match machine::presence(repair)? {
         Presence::Here(machine) => Ok(machine.state == MachineState::Off),

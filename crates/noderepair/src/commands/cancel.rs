@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::output::{Exit, remark};
 use super::presence::Presence;
-use super::snapshot::{self, last_word};
+use super::snapshot::{self, succeeded_condition};
 use super::{POLL, Session, TRIES};
 
 #[derive(clap::Args)]
@@ -125,7 +125,7 @@ async fn refresh(session: &Session, repair: &mut NodeRepair) -> Result<()> {
 
 /// Undoing is worth waiting for, unless something holds it up.
 fn is_answered(repair: &NodeRepair) -> bool {
-    let reason = last_word(repair).and_then(|word| Reason::parse(&word.reason));
+    let reason = succeeded_condition(repair).and_then(|summary| Reason::parse(&summary.reason));
     match Standing::of(repair) {
         Standing::Requested => false,
         Standing::Undoing => reason.is_some_and(Reason::is_obstacle),
@@ -135,7 +135,7 @@ fn is_answered(repair: &NodeRepair) -> bool {
 
 fn describe(repair: &NodeRepair) -> String {
     let (name, node) = (repair.name(), repair.node_name());
-    let word = last_word(repair).map_or("", |word| &word.message);
+    let message = succeeded_condition(repair).map_or("", |it| &it.message);
     let next = match repair.spec.trigger {
         Trigger::Manual => "",
         Trigger::Health => " If the node stays unhealthy, another repair opens.",
@@ -152,7 +152,7 @@ fn describe(repair: &NodeRepair) -> String {
             )
         }
         Standing::Undoing => {
-            format!("NodeRepair {name} is cancelled, and is undoing its changes. {word}")
+            format!("NodeRepair {name} is cancelled, and is undoing its changes. {message}")
         }
         Standing::Cancelled => format!("NodeRepair {name} is cancelled.{next}"),
         Standing::Released => {

@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::Session;
 use super::output::Exit;
 use super::presence::Presence;
-use super::snapshot::{Snapshot, is_open, last_word, set_condition};
+use super::snapshot::{Snapshot, is_open, set_condition, succeeded_condition};
 use super::timeline::{self, Entry};
 
 const CLOCK_NOTE: &str = "This is an estimate. Timers run on the operator's clock, and start again after a pause, \
@@ -87,7 +87,7 @@ pub async fn run(session: &Session, options: Options) -> Result<Exit> {
 }
 
 impl Inquiry<'_> {
-    /// The first word on a reason stands: the repair's own, if it gives one.
+    /// The first message for a reason stands: the repair's own, if it gives one.
     fn because(&mut self, reason: impl ToString, message: &str, command: Option<String>) {
         let reason = reason.to_string();
         if self.found.reasons.iter().all(|why| why.reason != reason) {
@@ -139,15 +139,15 @@ impl Inquiry<'_> {
     }
 
     fn tell_of_repair(&mut self, repair: &NodeRepair) {
-        let Some(word) = last_word(repair) else {
+        let Some(summary) = succeeded_condition(repair) else {
             return self.because("Unseen", "The operator has not yet seen the repair.", None);
         };
-        let command = Reason::parse(&word.reason).and_then(|it| self.remedy(it, repair.name()));
-        let mut message = word.message.clone();
+        let command = Reason::parse(&summary.reason).and_then(|it| self.remedy(it, repair.name()));
+        let mut message = summary.message.clone();
         if repair.phase() == Phase::Planned && !repair.state().plan.is_empty() {
             message = format!("{message} The plan: {}.", repair.state().plan.join("; "));
         }
-        self.because(&word.reason, &message, command);
+        self.because(&summary.reason, &message, command);
         self.found.estimated_deadline = timeline::deadline(repair);
     }
 

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::output::Exit;
-use super::snapshot::{self, last_word};
+use super::snapshot::{self, succeeded_condition};
 use super::{Session, with_reason};
 
 #[derive(clap::Args)]
@@ -105,7 +105,7 @@ impl<'a> Record<'a> {
             successor: launches.clone().find(has_replaced).map(|it| &*it.node_name),
             approved_by: annotation(keys::APPROVED_BY),
             cancel: repair.withdrawal(),
-            message: last_word(repair).map_or("", |word| &word.message),
+            message: succeeded_condition(repair).map_or("", |summary| &summary.message),
         }
     }
 

@@ -82,7 +82,7 @@ pub fn is_open(repair: &NodeRepair) -> bool {
 }
 
 /// The reason and message that a repair gives.
-pub fn last_word(repair: &NodeRepair) -> Option<&Condition> {
+pub fn succeeded_condition(repair: &NodeRepair) -> Option<&Condition> {
     conditions::find(&repair.state().conditions, conditions::SUCCEEDED)
 }
 

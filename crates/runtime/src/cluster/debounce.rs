@@ -1,14 +1,13 @@
-//! Fewer writes of status while many repairs run. Each costs the API server as much as ten reads.
+//! Fewer writes of status while many repairs run. A write costs the API server far more than a read.
 
 use kube::Resource;
-use noderepair_api::{Duration, Time};
+use noderepair_api::Time;
 
 use super::Cluster;
-use super::status_writes::MutationCache;
+use super::status_writes::{DEBOUNCE, MutationCache};
 
 /// With no more repairs acting than this, every change is written at once.
 pub(super) const FEW: usize = 10;
-pub(super) const DEBOUNCE: Duration = Duration::seconds(2);
 
 impl Cluster {
     /// Until when news of this object's progress waits for a write that is needed anyway.

@@ -8,14 +8,16 @@ use std::sync::{Arc, Weak};
 
 use kube::{Resource, ResourceExt};
 use kube_runtime::reflector::{ObjectRef, Store};
-use noderepair_api::{NodeRepair, NodeSet, Time};
+use noderepair_api::{Duration, NodeRepair, NodeSet, Time};
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
 use super::cache_sync::ordinal;
-use super::debounce::DEBOUNCE;
 use super::{Change, Cluster};
 use crate::ApiError;
+
+/// How long after a write the next report of progress may be put off.
+pub(super) const DEBOUNCE: Duration = Duration::seconds(2);
 
 /// A cache, with the newer versions that the API server has answered with laid over it.
 pub struct MutationCache<K: Resource<DynamicType = ()> + 'static> {

@@ -6,7 +6,7 @@ use noderepair_api::conditions::moment;
 use noderepair_api::{NodeRepair, Phase, Reason, Step};
 
 use crate::commands::output::Exit;
-use crate::commands::snapshot::{is_stalled, last_word};
+use crate::commands::snapshot::{is_stalled, succeeded_condition};
 use crate::commands::{POLL, Session};
 
 /// Keeps `repairs` current, so that a caller who stops waiting has the latest that was seen.
@@ -50,15 +50,20 @@ pub fn lead(repair: &NodeRepair, several: bool) -> String {
 }
 
 pub fn progress(repair: &NodeRepair) -> String {
-    match last_word(repair) {
-        Some(word) => format!("{:?} ({}): {}", repair.phase(), word.reason, word.message),
+    match succeeded_condition(repair) {
+        Some(summary) => format!(
+            "{:?} ({}): {}",
+            repair.phase(),
+            summary.reason,
+            summary.message
+        ),
         None => "Pending: the operator has not yet seen the repair.".into(),
     }
 }
 
 /// How the wait ends, if it ends here.
 pub fn verdict(repair: &NodeRepair) -> Option<Exit> {
-    let reason = last_word(repair).and_then(|word| Reason::parse(&word.reason));
+    let reason = succeeded_condition(repair).and_then(|summary| Reason::parse(&summary.reason));
     match repair.phase() {
         Phase::Succeeded => Some(Exit::Good),
         Phase::Failed | Phase::Cancelled => Some(Exit::Bad),

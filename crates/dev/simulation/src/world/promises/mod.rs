@@ -337,7 +337,7 @@ impl World {
     }
 }
 
-/// Whether a repair may still have marks on its node.
+/// Whether a repair may still have a cordon, label or annotation on its node.
 pub fn holds_node(repair: &NodeRepair) -> bool {
     !repair.phase().is_final()
         || (repair.phase() == Phase::Failed && repair.state().released_at.is_none())
