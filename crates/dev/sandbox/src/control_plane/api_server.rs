@@ -5,9 +5,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::runtime::Handle;
 
-use super::GOGC;
 use super::access::{Endpoint, Tokens};
 use super::etcd::Etcd;
+use super::go_command;
 use super::pki::{Authority, Identity};
 use super::topology::Topology;
 use crate::host::Background;
@@ -67,8 +67,8 @@ impl ApiServer {
         let service_accounts = authority.issue("service-accounts", host)?;
         let signing = service_accounts.write(&supervisor, "sa")?;
 
-        let mut command = supervisor.command(&programs.folder.join("kube-apiserver"));
-        command.env("GOGC", GOGC).args(FLAGS).args([
+        let mut command = go_command(&supervisor, &programs.folder.join("kube-apiserver"));
+        command.args(FLAGS).args([
             format!("--bind-address={host}"),
             format!("--advertise-address={host}"),
             format!("--secure-port={API_SERVER_PORT}"),

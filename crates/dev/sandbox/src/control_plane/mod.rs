@@ -9,6 +9,7 @@ pub mod pool;
 pub mod topology;
 
 use std::path::Path;
+use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,8 +26,17 @@ use crate::host::process::{Daemon, Supervisor};
 use crate::manifests::list;
 use crate::rest::Rest;
 
-/// Spends memory to save the collector's time, which is much of a short life's work.
-const GOGC: &str = "400";
+/// A command for one of the control plane's programs, which are all written in Go.
+fn go_command(supervisor: &Supervisor, program: &Path) -> Command {
+    let mut command = supervisor.command(program);
+    // Spends memory to save the collector's time, which is much of a short life's work.
+    command.env("GOGC", "400");
+    // Tests share the cores, so more threads only wake each other. Benchmarks are release builds.
+    if cfg!(debug_assertions) {
+        command.env("GOMAXPROCS", "1");
+    }
+    command
+}
 
 const CLIENT_FLAGS: &[&str] = &[
     "--leader-elect=false",
@@ -78,8 +88,8 @@ impl ControlPlane {
     ) -> Result<Self> {
         let (endpoint, tokens) = (Arc::new(api_server.endpoint(runtime)), &api_server.tokens);
         let daemon = |name: &str, flags: &[String]| {
-            let mut command = supervisor.command(&programs.join(name));
-            command.env("GOGC", GOGC).args(CLIENT_FLAGS).args(flags);
+            let mut command = go_command(supervisor, &programs.join(name));
+            command.args(CLIENT_FLAGS).args(flags);
             let daemon = supervisor.daemon(name, command)?;
             daemon.start().map(|()| daemon)
         };

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
 use super::{Etcd, Site, proxy, url};
-use crate::control_plane::GOGC;
+use crate::control_plane::go_command;
 use crate::host::process::Daemon;
 use crate::host::programs::EtcdVersion;
 
@@ -62,8 +62,8 @@ impl Etcd {
         }
         let identity = identity.write(&supervisor, &stem)?;
         let (client_url, peer_url) = (url(site.client), url(site.peer));
-        let mut command = supervisor.command(&self.programs.etcd);
-        command.env("GOGC", GOGC).args([
+        let mut command = go_command(&supervisor, &self.programs.etcd);
+        command.args([
             format!("--name={}", site.name),
             format!("--data-dir={stem}"),
             format!("--listen-client-urls={}", url(site.listen)),
@@ -82,7 +82,6 @@ impl Etcd {
             command.arg("--election-timeout=500");
         } else if site.listen != site.client {
             // Tests that hold writes run long, and choose the leader: idle cheaply, and keep it.
-            command.env("GOMAXPROCS", "1");
             command.args([
                 "--heartbeat-interval=300",
                 "--election-timeout=3000",
