@@ -764,11 +764,13 @@ spec:
                 properties:
                   asked:
                     description: >-
-                      Whether it has ever asked the group to give the machine up, which fixes
-                      `desired` for good.
+                      Whether it has ever asked the group to give the machine up. After that,
+                      `desired` is not read from the group again.
                     type: boolean
                   desired:
-                    description: The group's size before the repair changed it.
+                    description: >-
+                      The group's size before the repair changed it, less the members that other
+                      repairs have since retired.
                     format: int32
                     minimum: 0.0
                     type: integer

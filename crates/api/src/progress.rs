@@ -249,7 +249,7 @@ impl Request {
 pub struct GroupRecord {
     /// The group. Empty if the machine had already left it.
     pub id: String,
-    /// The group's size before the repair changed it.
+    /// The group's size before the repair changed it, less the members that other repairs have since retired.
     pub desired: u32,
     /// The group's members at that time, so that a new one can be told from them.
     #[serde(skip_serializing_if = "is_default")]
@@ -259,7 +259,7 @@ pub struct GroupRecord {
     /// Whether the repair has ever asked the group to grow.
     #[serde(skip_serializing_if = "is_default")]
     pub grew: bool,
-    /// Whether it has ever asked the group to give the machine up, which fixes `desired` for good.
+    /// Whether it has ever asked the group to give the machine up. After that, `desired` is not read from the group again.
     #[serde(skip_serializing_if = "is_default")]
     pub asked: bool,
     /// The request to take the machine out of the group.

@@ -42,12 +42,12 @@ fn retired(draft: &Draft, recorded: Option<&GroupRecord>) -> Vec<String> {
 /// Takes those that have left for good out of the record of a group that this repair has grown.
 pub fn update(draft: &mut Draft) -> Flow {
     for machine in retired(draft, draft.group().filter(|it| it.grew)) {
-        if group::find(draft)?.is_some_and(|group| !has(group, &machine)) {
+        if let Some(group) = group::find(draft)?.filter(|group| !has(group, &machine)) {
             let recorded = record(draft);
             recorded.members.retain(|it| *it != machine);
-            recorded.desired = recorded.desired.saturating_sub(1);
+            recorded.desired = less(recorded.desired, 1, group);
             for launch in &mut draft.machines().launches {
-                launch.group_size = launch.group_size.saturating_sub(1);
+                launch.group_size = less(launch.group_size, 1, group);
             }
         }
     }
@@ -59,8 +59,18 @@ pub fn of_surplus(draft: &Draft, group: &Group) -> Option<u32> {
     let is_ours = |it: &&Launch| it.unwanted && it.node_uid == draft.status.target.node_uid;
     draft.peers().find_map(|parent| {
         let size = parent.launches().iter().find(is_ours)?.group_size;
-        let retired = retired(draft, parent.state().machine.group.as_ref());
+        let recorded = parent.state().machine.group.as_ref();
+        // A repair that never grew the group has nothing to give back.
+        if !recorded.is_some_and(|it| it.grew) {
+            return Some(u32::MAX);
+        }
+        let retired = retired(draft, recorded);
         let gone = retired.iter().map(|it| u32::from(!has(group, it)));
-        Some(size.saturating_sub(gone.sum()))
+        Some(less(size, gone.sum(), group))
     })
+}
+
+/// A group refuses to shrink below its minimum.
+fn less(size: u32, gone: u32, group: &Group) -> u32 {
+    size.saturating_sub(gone).max(group.min)
 }

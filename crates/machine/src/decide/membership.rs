@@ -62,9 +62,9 @@ pub fn leave(draft: &mut Draft, prepare: impl FnOnce(&mut Draft) -> Flow) -> Flo
 /// The size below which this repair does not shrink the group.
 fn size_afterwards(draft: &mut Draft, group: &Group) -> u32 {
     match (draft.attempt.step, baseline::of_surplus(draft, group)) {
-        (Step::Remove, Some(size)) => size.max(group.min),
+        (Step::Remove, Some(size)) => size,
         (Step::Remove, None) => record(draft).desired.saturating_sub(1),
-        _ if group::has_surge(draft) => record(draft).desired.max(group.min),
+        _ if group::has_surge(draft) => record(draft).desired,
         _ => u32::MAX,
     }
 }

@@ -71,31 +71,35 @@ fn a_replace_shrinks_its_group_past_its_record_only_for_a_machine_that_has_left_
 }
 
 #[test]
-fn so_does_the_removal_of_a_cancelled_replaces_new_node() {
-    let launch = json!({"nodeUID": "u", "unwanted": true, "groupSize": 3});
-    let parent = json!({"group": grown_from(&[2, 3, 4]), "launches": [launch]});
-    let removal = |present: &[u32]| {
+fn the_removal_of_an_unwanted_node_gives_back_only_what_its_replace_added() {
+    let removal = |grew: bool, size: u32, present: &[u32], min| {
+        let launch = json!({"nodeUID": "u", "unwanted": true, "groupSize": size});
+        let mut parent = json!({"group": grown_from(&[2, 3, 4]), "launches": [launch]});
+        parent["group"]["grew"] = grew.into();
         let peers = [&parent, &replaced()];
-        among(Scene::committed("Remove"), present, 0, &peers)
+        among(Scene::committed("Remove"), present, min, &peers)
     };
+    let (all, since) = (&[1, 2, 3], &[1, 3, 4]);
     check::<MachineController>([
-        ("replaced since", removal(&[1, 3, 4]), SHRINKS),
-        ("still there", removal(&[1, 2, 3]), KEEPS_SIZE),
+        ("replaced since", removal(true, 3, since, 0), SHRINKS),
+        ("still there", removal(true, 3, all, 0), KEEPS_SIZE),
+        ("at its minimum", removal(true, 3, since, 3), KEEPS_SIZE),
+        ("its own growth", removal(true, 2, all, 0), SHRINKS),
+        ("another's growth", removal(false, 2, all, 0), KEEPS_SIZE),
     ]);
 }
 
 #[test]
-fn so_does_giving_back_a_machine_that_has_no_node() {
+fn the_record_is_updated_before_a_machine_with_no_node_is_given_back() {
     let launch = json!({"token": "t", "group": "g", "groupSize": 3, "unwanted": true, "providerID": "cloud://9"});
-    let scene = among(Scene::cancelled("Replace"), &[1, 3, 9], 0, &[&replaced()])
-        .with("/group", grown_from(&[1, 2, 3]))
-        .with("/launches", json!([launch]))
-        .read(|facts| {
-            let launch = facts.launches.entry("t".into()).or_default();
-            launch.node = Some(Ok(None));
-        });
-    let machines = scene.decide::<MachineController>().status.status.machine;
-    let group = machines.group.unwrap();
-    assert_eq!((group.desired, group.members), (2, ids(&[1, 3])));
-    assert_eq!(machines.launches[0].group_size, 2);
+    for (min, size) in [(0, 2), (3, 3)] {
+        let scene = among(Scene::cancelled("Replace"), &[1, 3, 9], min, &[&replaced()])
+            .with("/group", grown_from(&[1, 2, 3]))
+            .with("/launches", json!([launch]))
+            .read(|facts| facts.launch("t").node = Some(Ok(None)));
+        let machines = scene.decide::<MachineController>().status.status.machine;
+        let group = machines.group.unwrap();
+        assert_eq!((group.desired, group.members), (size, ids(&[1, 3])));
+        assert_eq!(machines.launches[0].group_size, size);
+    }
 }
