@@ -171,6 +171,13 @@ pub struct Group {
     pub failure: Option<String>,
 }
 
+impl Group {
+    /// Whether it may shrink on the way back to `size`. A group refuses to go below its minimum.
+    pub fn exceeds(&self, size: u32) -> bool {
+        self.desired > size.max(self.min)
+    }
+}
+
 /// A machine, as its provider reports it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Machine {

@@ -42,35 +42,35 @@ fn retired(draft: &Draft, recorded: Option<&GroupRecord>) -> Vec<String> {
 /// Takes those that have left for good out of the record of a group that this repair has grown.
 pub fn update(draft: &mut Draft) -> Flow {
     for machine in retired(draft, draft.group().filter(|it| it.grew)) {
-        if let Some(group) = group::find(draft)?.filter(|group| !has(group, &machine)) {
+        if group::find(draft)?.is_some_and(|group| !has(group, &machine)) {
             let recorded = record(draft);
             recorded.members.retain(|it| *it != machine);
-            recorded.desired = less(recorded.desired, 1, group);
+            recorded.desired = recorded.desired.saturating_sub(1);
             for launch in &mut draft.machines().launches {
-                launch.group_size = less(launch.group_size, 1, group);
+                launch.group_size = launch.group_size.saturating_sub(1);
             }
         }
     }
     Continue(())
 }
 
-/// The size to go back to, if the repair's node is another repair's unwanted machine.
-pub fn of_surplus(draft: &Draft, group: &Group) -> Option<u32> {
+/// The size below which taking the repair's machine out does not shrink the group. `None` if the
+/// group is to keep its size.
+pub fn size_afterwards(draft: &Draft, group: &Group) -> Option<u32> {
+    let recorded = draft.group()?.desired;
+    if draft.attempt.step != Step::Remove {
+        return group::has_surge(draft).then_some(recorded);
+    }
     let is_ours = |it: &&Launch| it.unwanted && it.node_uid == draft.status.target.node_uid;
-    draft.peers().find_map(|parent| {
-        let size = parent.launches().iter().find(is_ours)?.group_size;
-        let recorded = parent.state().machine.group.as_ref();
-        // A repair that never grew the group has nothing to give back.
-        if !recorded.is_some_and(|it| it.grew) {
-            return Some(u32::MAX);
-        }
-        let retired = retired(draft, recorded);
-        let gone = retired.iter().map(|it| u32::from(!has(group, it)));
-        Some(less(size, gone.sum(), group))
-    })
-}
-
-/// A group refuses to shrink below its minimum.
-fn less(size: u32, gone: u32, group: &Group) -> u32 {
-    size.saturating_sub(gone).max(group.min)
+    let mut peers = draft.peers();
+    let Some((parent, launch)) =
+        peers.find_map(|peer| Some((peer, peer.launches().iter().find(is_ours)?)))
+    else {
+        return Some(recorded.saturating_sub(1));
+    };
+    // The node is another repair's unwanted machine, so only that repair's growth is given back.
+    let grown = parent.state().machine.group.as_ref().filter(|it| it.grew)?;
+    let retired = retired(draft, Some(grown));
+    let gone = retired.iter().map(|it| u32::from(!has(group, it)));
+    Some(launch.group_size.saturating_sub(gone.sum()))
 }

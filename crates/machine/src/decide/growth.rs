@@ -158,7 +158,8 @@ pub fn undo_needless(draft: &mut Draft) -> Flow {
     baseline::update(draft)?;
     // At any other size, an autoscaler has taken over.
     let grown = record(draft).desired + 1;
-    let Some(group) = group::find(draft)?.filter(|group| group.desired == grown) else {
+    let is_grown = |group: &&Group| group.desired == grown && group.exceeds(grown - 1);
+    let Some(group) = group::find(draft)?.filter(is_grown) else {
         return Continue(());
     };
     if let Some(newcomer) = newcomer(draft, group) {
@@ -186,7 +187,7 @@ pub fn undo(draft: &mut Draft) -> Flow {
     let Some(group) = group::find(draft)? else {
         return Continue(());
     };
-    let grown = group.desired > record(draft).desired;
+    let grown = group.exceeds(record(draft).desired);
     if let Some(newcomer) = newcomer(draft, group).filter(|_| grown) {
         return claim(draft, group, newcomer, true);
     }

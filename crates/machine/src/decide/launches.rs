@@ -34,6 +34,7 @@ pub fn drive(
         health: &draft.policy.health,
         join_timeout: draft.policy.repair.join_timeout,
         circuit_breaker: gates::open_breaker(draft),
+        has_grown: draft.group().is_some_and(|it| it.grew),
         fleet: draft.fleet,
         facts: facts.unwrap_or(&launch::NOTHING_READ),
         now: draft.now,
@@ -48,6 +49,7 @@ pub fn discard_unwanted(draft: &mut Draft) -> Flow {
     for index in 0..draft.launches().len() {
         let launch = &draft.launches()[index];
         if launch.unwanted && launch.discarded_at.is_none() {
+            // Nothing wakes a repair that awaits the Remove of a node, so that Remove subtracts for it.
             if launch.removed_by.is_empty() {
                 baseline::update(draft)?;
             }

@@ -6,8 +6,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use noderepair_api::{Reason, Request, Step};
-use noderepair_cloud::Group;
+use noderepair_api::{Reason, Request};
 use noderepair_fleet::Wait;
 use noderepair_lifecycle::checks::group;
 use noderepair_lifecycle::checks::restart::await_request;
@@ -48,7 +47,7 @@ pub fn leave(draft: &mut Draft, prepare: impl FnOnce(&mut Draft) -> Flow) -> Flo
     }
     baseline::update(draft)?;
     // Asking a group that has already shrunk to shrink again would cost it a healthy machine.
-    let shrink = group.desired > size_afterwards(draft, group);
+    let shrink = baseline::size_afterwards(draft, group).is_some_and(|size| group.exceeds(size));
     let action = draft.tried.first(Action::LeaveGroup { shrink })?;
     let accepted_at = recorded.removal.and_then(|earlier| earlier.accepted_at);
     record(draft).removal = Some(Request {
@@ -57,16 +56,6 @@ pub fn leave(draft: &mut Draft, prepare: impl FnOnce(&mut Draft) -> Flow) -> Flo
     });
     record(draft).asked = true;
     Break(Next::Act(action))
-}
-
-/// The size below which this repair does not shrink the group.
-fn size_afterwards(draft: &mut Draft, group: &Group) -> u32 {
-    match (draft.attempt.step, baseline::of_surplus(draft, group)) {
-        (Step::Remove, Some(size)) => size,
-        (Step::Remove, None) => record(draft).desired.saturating_sub(1),
-        _ if group::has_surge(draft) => record(draft).desired,
-        _ => u32::MAX,
-    }
 }
 
 /// A deletion that fails puts the machine back among the members, to be asked for again.

@@ -92,14 +92,53 @@ fn the_removal_of_an_unwanted_node_gives_back_only_what_its_replace_added() {
 #[test]
 fn the_record_is_updated_before_a_machine_with_no_node_is_given_back() {
     let launch = json!({"token": "t", "group": "g", "groupSize": 3, "unwanted": true, "providerID": "cloud://9"});
-    for (min, size) in [(0, 2), (3, 3)] {
-        let scene = among(Scene::cancelled("Replace"), &[1, 3, 9], min, &[&replaced()])
-            .with("/group", grown_from(&[1, 2, 3]))
+    let scene = among(Scene::cancelled("Replace"), &[1, 3, 9], 0, &[&replaced()])
+        .with("/group", grown_from(&[1, 2, 3]))
+        .with("/launches", json!([launch]))
+        .read(|facts| facts.launch("t").node = Some(Ok(None)));
+    let machines = scene.decide::<MachineController>().status.status.machine;
+    let group = machines.group.unwrap();
+    assert_eq!((group.desired, group.members), (2, ids(&[1, 3])));
+    assert_eq!(machines.launches[0].group_size, 2);
+}
+
+#[test]
+fn a_group_whose_minimum_was_raised_during_a_repair_is_not_asked_to_shrink() {
+    let (present, grown) = (&[1, 2, 9], json!({"id": "g", "desired": 2, "grew": true}));
+    let replace = |min| {
+        let launch = json!({"token": "t", "providerID": "cloud://9", "joinedAt": at(1)});
+        among(Scene::committed("Replace"), present, min, &[])
+            .with("/group", grown.clone())
             .with("/launches", json!([launch]))
-            .read(|facts| facts.launch("t").node = Some(Ok(None)));
-        let machines = scene.decide::<MachineController>().status.status.machine;
-        let group = machines.group.unwrap();
-        assert_eq!((group.desired, group.members), (size, ids(&[1, 3])));
-        assert_eq!(machines.launches[0].group_size, size);
-    }
+    };
+    let remove = |min| among(Scene::committed("Remove"), present, min, &[]);
+    check::<MachineController>([
+        ("a Replace with room", replace(2), SHRINKS),
+        ("a Replace with none", replace(3), KEEPS_SIZE),
+        ("a Remove with room", remove(2), SHRINKS),
+        ("a Remove with none", remove(3), KEEPS_SIZE),
+    ]);
+}
+
+#[test]
+fn a_machine_with_no_node_takes_with_it_only_a_growth_that_the_group_can_spare() {
+    let discard = |grew: bool, min| {
+        let launch = json!({"token": "t", "group": "g", "groupSize": 2, "unwanted": true, "providerID": "cloud://9"});
+        let scene = among(Scene::cancelled("Replace"), &[1, 2, 9], min, &[])
+            .with("/group", json!({"id": "g", "desired": 2, "grew": grew}))
+            .with("/launches", json!([launch]));
+        scene.read(|facts| {
+            let group = facts.group.clone().and_then(Result::ok).flatten();
+            let launch = facts.launch("t");
+            launch.machine = Some(Ok(None));
+            (launch.node, launch.group) = (Some(Ok(None)), group.map(Ok));
+        })
+    };
+    let shrinks = r#"Launch("t", LeaveGroup { shrink: true"#;
+    let keeps_size = r#"Launch("t", LeaveGroup { shrink: false"#;
+    check::<MachineController>([
+        ("its own growth", discard(true, 0), shrinks),
+        ("at its minimum", discard(true, 3), keeps_size),
+        ("another's growth", discard(false, 0), keeps_size),
+    ]);
 }

@@ -141,6 +141,7 @@ impl Set<'_> {
             health: &spec.health,
             join_timeout: spec.repair.join_timeout,
             circuit_breaker: self.state.circuit_breaker(self.now),
+            has_grown: false,
             fleet: self.fleet,
             facts: facts.unwrap_or(&launch::NOTHING_READ),
             now: self.now,

@@ -64,7 +64,7 @@ impl Snapshot<'_> {
             return await_deletion(launch, message);
         }
         self.facts.tried.act(Action::LeaveGroup {
-            shrink: group.desired > launch.group_size,
+            shrink: self.has_grown && group.exceeds(launch.group_size),
         })
     }
 }

@@ -128,6 +128,8 @@ pub struct Snapshot<'a> {
     pub join_timeout: Duration,
     /// Why a missed deadline proves nothing now, as while the breaker is open.
     pub circuit_breaker: Option<Wait>,
+    /// Whether the launch's owner has grown a group, and so has something to give back.
+    pub has_grown: bool,
     pub fleet: &'a Fleet,
     pub facts: &'a Facts,
     pub now: Time,
