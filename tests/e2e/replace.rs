@@ -301,7 +301,8 @@ async fn remove_deletes_a_machine_with_local_volumes_only_if_told_to_discard_the
 }
 
 #[tokio::test]
-async fn with_no_provider_a_node_is_removed_on_a_persons_word_once_it_is_silent() -> Result<()> {
+async fn with_no_provider_a_node_is_removed_by_assume_powered_off_once_it_is_silent() -> Result<()>
+{
     let test = async |sb: &Sandbox| {
         sb.apply(Workload::stateful_set("db", 1).prefer_node("worker-2"))
             .await?;

@@ -161,7 +161,7 @@ fn only_an_answer_about_the_action_itself_counts_as_a_refusal() {
 }
 
 #[test]
-fn a_persons_word_fences_a_silent_machine_that_does_not_stop() {
+fn assume_powered_off_fences_a_silent_machine_that_does_not_stop() {
     let stuck = |scene: Scene, assumed: bool| {
         let scene = scene
             .done(&["stoppingSince"])

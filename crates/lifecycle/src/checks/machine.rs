@@ -11,7 +11,7 @@ use noderepair_runtime::{Next, unless};
 use super::powered_off;
 use crate::{Flow, Owner, Query, Repair};
 
-pub const OUTDATED_WORD: &str = " spec.assumePoweredOff does not count, because the provider has shown the machine running since it was set. If the machine is off, first set it to false.";
+pub const OUTDATED_ASSUMPTION: &str = " spec.assumePoweredOff does not count, because the provider has shown the machine running since it was set. If the machine is off, first set it to false.";
 
 pub enum Presence<'a> {
     Here(&'a Machine),
@@ -168,8 +168,11 @@ pub fn can_fence<A>(repair: &Repair) -> Flow<A> {
 pub fn unfenced<'a, A>(repair: &Repair<'a>) -> Flow<A, Option<&'a Machine>> {
     match presence(repair)? {
         // A failed read does not outweigh the last one, which showed the machine running.
-        Presence::Unknown(mut why) if is_word_outdated(repair) => {
-            why.message = format!("{}.{OUTDATED_WORD}", why.message.trim_end_matches('.'));
+        Presence::Unknown(mut why) if is_assumption_outdated(repair) => {
+            why.message = format!(
+                "{}.{OUTDATED_ASSUMPTION}",
+                why.message.trim_end_matches('.')
+            );
             return Break(why.into());
         }
         Presence::Unknown(why) => powered_off::assume(repair, why)?,
@@ -209,7 +212,7 @@ pub fn is_assumed_stopped(repair: &Repair) -> bool {
 }
 
 /// Whether the provider has shown the machine running since `assumePoweredOff` was set.
-fn is_word_outdated(repair: &Repair) -> bool {
+fn is_assumption_outdated(repair: &Repair) -> bool {
     let progress = &repair.attempt.machine;
     repair.object.spec.assume_powered_off
         && progress.stopping_since.is_some()

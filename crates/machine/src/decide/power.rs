@@ -161,7 +161,7 @@ fn ask_to_confirm(draft: &mut Draft) -> String {
         return String::new();
     }
     if draft.object.spec.assume_powered_off {
-        return machine::OUTDATED_WORD.into();
+        return machine::OUTDATED_ASSUMPTION.into();
     }
     draft.progress().asked_to_confirm = true;
     powered_off::hint(draft)
