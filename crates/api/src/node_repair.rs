@@ -283,9 +283,9 @@ impl NodeRepair {
 
     /// Whether the repair says that it waits for one of these.
     pub fn waits_for(&self, reasons: &[Reason]) -> bool {
-        let condition = conditions::find(&self.state().conditions, conditions::SUCCEEDED);
-        let reason = condition.and_then(|it| Reason::parse(&it.reason));
-        reason.is_some_and(|it| reasons.contains(&it))
+        self.state()
+            .reason()
+            .is_some_and(|it| reasons.contains(&it))
     }
 
     /// Such a repair may never run, so no other makes way for it.

@@ -12,8 +12,8 @@ use crate::conditions::{LONGEST_BRIEF, LONGEST_MESSAGE};
 use crate::text::fit;
 use crate::{
     CleanupPolicy, CleanupProgress, Controllers, DrainProgress, HealthPolicy, Hook, HookRun,
-    MachineProgress, MachineStatus, ProviderSpec, RepairPolicy, Step, Target, Time, conditions,
-    is_default,
+    MachineProgress, MachineStatus, ProviderSpec, Reason, RepairPolicy, Step, Target, Time,
+    conditions, is_default,
 };
 
 /// How far the repair has come.
@@ -94,6 +94,16 @@ impl NodeRepairStatus {
 
     pub fn committed(&self) -> bool {
         self.decision == Some(Decision::Committed)
+    }
+
+    /// The condition `Succeeded`, which carries the reason and message that the repair gives.
+    pub fn summary(&self) -> Option<&Condition> {
+        conditions::find(&self.conditions, conditions::SUCCEEDED)
+    }
+
+    /// The reason of [`Self::summary`], unless it is a later release's.
+    pub fn reason(&self) -> Option<Reason> {
+        Reason::parse(&self.summary()?.reason)
     }
 
     /// Bounds all the free text, and makes it printable, since any of it may quote a provider, an

@@ -136,7 +136,7 @@ impl Metrics {
         let phases = tally("phase", open().map(|status| status.phase));
         registry.register("repairs", "Repairs that have not ended", phases);
 
-        let waits = open().filter_map(|status| reason(&status.conditions, conditions::SUCCEEDED));
+        let waits = open().filter_map(|status| status.reason());
         let blocked = tally("reason", waits.filter(|reason| reason.is_obstacle()));
         let help = "Repairs that something holds back";
         registry.register("repairs_blocked", help, blocked);

@@ -1,7 +1,7 @@
 //! What is said, and when. No I/O and no clock.
 
 use itertools::Itertools;
-use noderepair_api::conditions::{self, STALLED, SUCCEEDED, shorten};
+use noderepair_api::conditions::{self, STALLED, shorten};
 use noderepair_api::{NodeRepair, Phase, Reason, Trigger};
 use serde::Serialize;
 
@@ -50,7 +50,7 @@ pub fn of_repair(before: &NodeRepair, after: &NodeRepair) -> Vec<Message> {
         after.node_name(),
         after.name(),
     );
-    let Some(summary) = conditions::find(&is.conditions, SUCCEEDED) else {
+    let Some(summary) = is.summary() else {
         return Vec::new();
     };
     // A restored repair only takes up what its original has told of.
@@ -195,7 +195,7 @@ mod tests {
         let conditions: Vec<Value> = stall
             .map(|_| STALLED)
             .into_iter()
-            .chain([SUCCEEDED])
+            .chain([conditions::SUCCEEDED])
             .map(condition)
             .collect();
         let has_started = !["Pending", "Cancelled"].contains(&phase);

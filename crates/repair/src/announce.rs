@@ -10,7 +10,7 @@ use crate::summary::TOO_LATE;
 /// Tells of each new step, phase and obstacle, in the log and as an Event.
 pub(crate) fn announce(events: &Events, before: &NodeRepair, after: &NodeRepair) {
     let (was, is) = (before.state(), after.state());
-    let Some(condition) = conditions::find(&is.conditions, conditions::SUCCEEDED) else {
+    let Some(condition) = is.summary() else {
         return;
     };
     let repair = after.name();
@@ -47,7 +47,8 @@ pub(crate) fn announce(events: &Events, before: &NodeRepair, after: &NodeRepair)
     }
     let has_stalled = stalled && !conditions::is_true(&was.conditions, conditions::STALLED);
     tell_node(events, before, after, has_stalled, &condition.message);
-    let new_reason = conditions::find(&was.conditions, conditions::SUCCEEDED)
+    let new_reason = was
+        .summary()
         .is_none_or(|was| was.reason != condition.reason);
     let reason = match is.phase {
         phase if phase != was.phase => format!("{phase:?}"),

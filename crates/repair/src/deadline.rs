@@ -4,7 +4,7 @@
 //! the repair's last progress. A repair that goes to and fro between two reasons stalls all the
 //! same, since they share a clock if they allow the same time, or if one is a call that failed.
 
-use noderepair_api::conditions::{self, LONGEST_MESSAGE, from_k8s, moment, shorten};
+use noderepair_api::conditions::{LONGEST_MESSAGE, from_k8s, moment, shorten};
 use noderepair_api::{NodeRepair, Reason, Time};
 use noderepair_fleet::{Severity, Wait};
 use noderepair_lifecycle::{Repair, Stage};
@@ -54,7 +54,7 @@ pub fn apply(repair: &mut Repair, wait: Wait) -> Wait {
 /// The stored start and deadline, if this reason shares their clock.
 fn running_clock(repair: &NodeRepair, reason: Reason) -> Option<(Time, Time)> {
     let status = repair.state();
-    let last = Reason::parse(&conditions::find(&status.conditions, conditions::SUCCEEDED)?.reason)?;
+    let last = status.reason()?;
     let is_shared = last.deadline().after == reason.deadline().after
         || [last, reason].iter().any(|it| UNANSWERED.contains(it));
     status

@@ -106,7 +106,7 @@ fn shown_wait(repair: &Repair, own: &Wait) -> Option<Wait> {
 
 fn last_wait(repair: &Repair) -> Option<Wait> {
     let status = repair.object.state();
-    let condition = conditions::find(&status.conditions, conditions::SUCCEEDED)?;
+    let condition = status.summary()?;
     let reason = Reason::parse(&condition.reason)?;
     let severity = match conditions::is_true(&status.conditions, conditions::STALLED) {
         true => Severity::Stalled,

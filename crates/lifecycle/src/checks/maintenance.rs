@@ -1,6 +1,6 @@
 //! Planned work: its window, and what it gives way to.
 
-use noderepair_api::{NodeRepair, Reason, Time, Trigger, conditions};
+use noderepair_api::{NodeRepair, Reason, Time, Trigger};
 use noderepair_fleet::maintenance::Standing;
 use noderepair_fleet::{Wait, planned_work, window};
 
@@ -79,8 +79,7 @@ pub fn cancellation(repair: &Repair) -> Option<(Reason, String)> {
             format!("The work on node {name} is put off. {why}"),
         ))
     };
-    let succeeded_condition = conditions::find(&object.state().conditions, conditions::SUCCEEDED);
-    if let Some(summary) = succeeded_condition
+    if let Some(summary) = object.state().summary()
         && let Some(reason) = Reason::parse(&summary.reason)
         && object.state().started()
         && overruns_at(repair, reason).is_some_and(|it| repair.now >= it)

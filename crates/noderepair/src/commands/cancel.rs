@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::output::{Exit, remark};
 use super::presence::Presence;
-use super::snapshot::{self, succeeded_condition};
+use super::snapshot;
 use super::{POLL, Session, TRIES};
 
 #[derive(clap::Args)]
@@ -125,7 +125,7 @@ async fn refresh(session: &Session, repair: &mut NodeRepair) -> Result<()> {
 
 /// Undoing is worth waiting for, unless something holds it up.
 fn is_answered(repair: &NodeRepair) -> bool {
-    let reason = succeeded_condition(repair).and_then(|summary| Reason::parse(&summary.reason));
+    let reason = repair.state().reason();
     match Standing::of(repair) {
         Standing::Requested => false,
         Standing::Undoing => reason.is_some_and(Reason::is_obstacle),
@@ -135,7 +135,7 @@ fn is_answered(repair: &NodeRepair) -> bool {
 
 fn describe(repair: &NodeRepair) -> String {
     let (name, node) = (repair.name(), repair.node_name());
-    let message = succeeded_condition(repair).map_or("", |it| &it.message);
+    let message = repair.state().summary().map_or("", |it| &it.message);
     let next = match repair.spec.trigger {
         Trigger::Manual => "",
         Trigger::Health => " If the node stays unhealthy, another repair opens.",

@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::Session;
 use super::output::Exit;
 use super::presence::Presence;
-use super::snapshot::{Snapshot, is_open, set_condition, succeeded_condition};
+use super::snapshot::{Snapshot, is_open, set_condition};
 use super::timeline::{self, Entry};
 
 const CLOCK_NOTE: &str = "This is an estimate. Timers run on the operator's clock, and start again after a pause, \
@@ -139,7 +139,7 @@ impl Inquiry<'_> {
     }
 
     fn tell_of_repair(&mut self, repair: &NodeRepair) {
-        let Some(summary) = succeeded_condition(repair) else {
+        let Some(summary) = repair.state().summary() else {
             return self.because("Unseen", "The operator has not yet seen the repair.", None);
         };
         let command = Reason::parse(&summary.reason).and_then(|it| self.remedy(it, repair.name()));

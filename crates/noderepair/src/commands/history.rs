@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::output::Exit;
-use super::snapshot::{self, succeeded_condition};
+use super::snapshot;
 use super::{Session, with_reason};
 
 #[derive(clap::Args)]
@@ -105,7 +105,10 @@ impl<'a> Record<'a> {
             successor: launches.clone().find(has_replaced).map(|it| &*it.node_name),
             approved_by: annotation(keys::APPROVED_BY),
             cancel: repair.withdrawal(),
-            message: succeeded_condition(repair).map_or("", |summary| &summary.message),
+            message: repair
+                .state()
+                .summary()
+                .map_or("", |summary| &summary.message),
         }
     }
 

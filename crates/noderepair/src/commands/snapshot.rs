@@ -81,11 +81,6 @@ pub fn is_open(repair: &NodeRepair) -> bool {
         || (repair.phase() == Phase::Failed && repair.state().released_at.is_none())
 }
 
-/// The reason and message that a repair gives.
-pub fn succeeded_condition(repair: &NodeRepair) -> Option<&Condition> {
-    conditions::find(&repair.state().conditions, conditions::SUCCEEDED)
-}
-
 pub fn is_stalled(repair: &NodeRepair) -> bool {
     conditions::is_true(&repair.state().conditions, conditions::STALLED)
 }

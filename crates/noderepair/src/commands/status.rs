@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Session;
 use super::output::{Exit, table};
 use super::presence::Presence;
-use super::snapshot::{Snapshot, is_open, is_stalled, set_condition, succeeded_condition};
+use super::snapshot::{Snapshot, is_open, is_stalled, set_condition};
 
 pub async fn run(session: &Session) -> Result<Exit> {
     let snapshot = Snapshot::read(session).await?;
@@ -20,7 +20,10 @@ pub async fn run(session: &Session) -> Result<Exit> {
     let mut problems: Vec<_> = sets.iter().flat_map(|set| set_problems(set)).collect();
     let needs_person = |repair: &NodeRepair| is_stalled(repair) && !repair.spec.dry_run;
     for repair in repairs.iter().filter(|it| needs_person(it)) {
-        let message = succeeded_condition(repair).map_or("", |summary| &summary.message);
+        let message = repair
+            .state()
+            .summary()
+            .map_or("", |summary| &summary.message);
         problems.push(format!("NodeRepair {}: {message}", repair.name()));
     }
     let running = presence.runs_here();

@@ -6,7 +6,7 @@ use chrono::SubsecRound;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use kube::ResourceExt;
 use kube::core::Status;
-use noderepair_api::{NodeRepair, NodeSet, Time, conditions, keys};
+use noderepair_api::{NodeRepair, NodeSet, Time, keys};
 use noderepair_fleet::NodeView;
 use noderepair_lifecycle::Stage;
 use noderepair_runtime::{ApiError, Pause};
@@ -283,7 +283,8 @@ impl World {
         )?;
         let told = |repair: &NodeRepair| {
             let status = repair.state();
-            let why = conditions::find(&status.conditions, conditions::SUCCEEDED)
+            let why = status
+                .summary()
                 .map(|it| format!("{}: {}", it.reason, it.message));
             let decision = status.decision.map(|it| format!(" ({it:?})"));
             let (decision, why) = (decision.unwrap_or_default(), why.unwrap_or_default());

@@ -6,7 +6,7 @@ use noderepair_api::conditions::moment;
 use noderepair_api::{NodeRepair, Phase, Reason, Step};
 
 use crate::commands::output::Exit;
-use crate::commands::snapshot::{is_stalled, succeeded_condition};
+use crate::commands::snapshot::is_stalled;
 use crate::commands::{POLL, Session};
 
 /// Keeps `repairs` current, so that a caller who stops waiting has the latest that was seen.
@@ -50,7 +50,7 @@ pub fn lead(repair: &NodeRepair, several: bool) -> String {
 }
 
 pub fn progress(repair: &NodeRepair) -> String {
-    match succeeded_condition(repair) {
+    match repair.state().summary() {
         Some(summary) => format!(
             "{:?} ({}): {}",
             repair.phase(),
@@ -63,7 +63,7 @@ pub fn progress(repair: &NodeRepair) -> String {
 
 /// How the wait ends, if it ends here.
 pub fn verdict(repair: &NodeRepair) -> Option<Exit> {
-    let reason = succeeded_condition(repair).and_then(|summary| Reason::parse(&summary.reason));
+    let reason = repair.state().reason();
     match repair.phase() {
         Phase::Succeeded => Some(Exit::Good),
         Phase::Failed | Phase::Cancelled => Some(Exit::Bad),
