@@ -32,7 +32,7 @@ fn go_command(supervisor: &Supervisor, program: &Path) -> Command {
     // Spends memory to save the collector's time, which is much of a short life's work.
     command.env("GOGC", "400");
     // Tests share the cores, so more threads only wake each other. Benchmarks are release builds.
-    if cfg!(debug_assertions) {
+    if !cfg!(release) {
         command.env("GOMAXPROCS", "1");
     }
     command

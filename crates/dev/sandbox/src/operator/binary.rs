@@ -51,7 +51,7 @@ fn build() -> Result<PathBuf> {
         .current_dir(workspace_root())
         .args(["build", "--workspace", "--bin", "noderepair"]);
     cargo.arg("--message-format=json-render-diagnostics");
-    if !cfg!(debug_assertions) {
+    if cfg!(release) {
         cargo.arg("--release");
     }
     for (name, _) in env::vars_os() {

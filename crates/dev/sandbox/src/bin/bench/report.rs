@@ -17,7 +17,7 @@ pub fn machine() -> Result<()> {
         model.unwrap_or("an unnamed processor"),
         load.split(' ').next().unwrap_or_default()
     );
-    if cfg!(debug_assertions) {
+    if !cfg!(release) {
         println!("This is a debug build, so its figures mean little.");
     }
     Ok(())
