@@ -12,6 +12,7 @@ use tokio::sync::Semaphore;
 
 use crate::control_plane::api_server::ApiServer;
 use crate::control_plane::pool::Pooled;
+use crate::control_plane::seed::Seed;
 use crate::control_plane::topology::Topology;
 use crate::control_plane::{ControlPlane, crypto_provider};
 use crate::hetzner::Cloud;
@@ -31,7 +32,7 @@ static STARTUPS: LazyLock<Semaphore> =
 /// A sandbox uses CPU just by running, and more for each etcd member. Past this much of that, tests
 /// only slow each other down, and the whole run takes longer. The unit is a sandbox with one member.
 static LOAD: LazyLock<Semaphore> = LazyLock::new(|| {
-    Semaphore::new(3 * std::thread::available_parallelism().map_or(1, usize::from))
+    Semaphore::new(4 * std::thread::available_parallelism().map_or(1, usize::from))
 });
 
 /// What a sandbox starts with: by default the CRDs, a ready operator and no nodes.
@@ -232,11 +233,15 @@ impl Builder {
             network.claim_ipv6().await?;
         }
         let _turn = STARTUPS.acquire().await?;
-        let server = ApiServer::start(&programs, network, &self.topology).await?;
+        let seed = Seed::get().filter(|_| self.crds);
+        let server = ApiServer::start(&programs, network, &self.topology, seed).await?;
         let objects = Objects::new(server.admin()?);
         objects.apply(operator::prerequisites()).await?;
-        if self.crds {
+        if seed.is_some() {
+            objects.wait_for_crds().await?;
+        } else if self.crds {
             objects.install_crds().await?;
+            Seed::take_from(&server.etcd).await?;
         }
         Ok(Arc::new(server))
     }

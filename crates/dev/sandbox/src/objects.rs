@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 use std::fs;
+use std::sync::LazyLock;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use futures::future::join_all;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -86,27 +87,15 @@ impl Objects {
 
     /// Applies the repository's `crds/`, and waits until the kinds are served.
     pub async fn install_crds(&self) -> Result<()> {
-        let folder = workspace_root().join("crds");
-        let mut definitions = Vec::new();
-        for entry in
-            fs::read_dir(&folder).with_context(|| format!("reading {}", folder.display()))?
-        {
-            let path = entry?.path();
-            if path
-                .extension()
-                .is_some_and(|extension| extension == "yaml")
-            {
-                definitions.extend(parse(&fs::read_to_string(path)?)?);
-            }
-        }
-        definitions.retain(|object| object["kind"] == "CustomResourceDefinition");
-        for definition in &definitions {
+        for definition in definitions()? {
             self.apply(definition).await?;
         }
-        for plural in definitions
-            .iter()
-            .filter_map(|it| it["spec"]["names"]["plural"].as_str())
-        {
+        self.wait_for_crds().await
+    }
+
+    pub(crate) async fn wait_for_crds(&self) -> Result<()> {
+        let definitions = definitions()?.iter();
+        for plural in definitions.filter_map(|it| it["spec"]["names"]["plural"].as_str()) {
             eventually(&format!("{plural} are served"), async || {
                 self.list(plural).await.map(drop)
             })
@@ -282,6 +271,25 @@ impl Objects {
         }
         Ok(resources)
     }
+}
+
+/// The CRDs in the repository's `crds/`.
+fn definitions() -> Result<&'static [Value]> {
+    static DEFINITIONS: LazyLock<Result<Vec<Value>>> = LazyLock::new(|| {
+        let folder = workspace_root().join("crds");
+        let mut definitions = Vec::new();
+        for entry in
+            fs::read_dir(&folder).with_context(|| format!("reading {}", folder.display()))?
+        {
+            let path = entry?.path();
+            if path.extension().is_some_and(|it| it == "yaml") {
+                definitions.extend(parse(&fs::read_to_string(path)?)?);
+            }
+        }
+        definitions.retain(|object| object["kind"] == "CustomResourceDefinition");
+        Ok(definitions)
+    });
+    DEFINITIONS.as_deref().map_err(|error| anyhow!("{error:#}"))
 }
 
 /// The objects in YAML documents or in JSON, with lists unpacked.

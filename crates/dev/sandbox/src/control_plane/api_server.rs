@@ -9,6 +9,7 @@ use super::access::{Endpoint, Tokens};
 use super::etcd::Etcd;
 use super::go_command;
 use super::pki::{Authority, Identity};
+use super::seed::Seed;
 use super::topology::Topology;
 use crate::host::Background;
 use crate::host::network::{API_SERVER_PORT, Network};
@@ -54,11 +55,19 @@ impl Drop for ApiServer {
 
 impl ApiServer {
     /// Returns once it is ready.
-    pub async fn start(programs: &Programs, network: Network, topology: &Topology) -> Result<Self> {
+    pub async fn start(
+        programs: &Programs,
+        network: Network,
+        topology: &Topology,
+        seed: Option<&Seed>,
+    ) -> Result<Self> {
         let (host, background) = (network.host(), Background::start()?);
         let supervisor = Arc::new(Supervisor::start()?);
         let founders = topology.founding_members(host);
         let etcd = Etcd::start(&supervisor, programs, host, founders, &background.handle).await?;
+        if let Some(seed) = seed {
+            seed.write_to(&etcd).await?;
+        }
         let tokens = Tokens::generate();
         let authority = Arc::new(Authority::new("kubernetes")?);
         let serving = authority

@@ -6,6 +6,7 @@ pub mod etcd;
 pub mod installation;
 pub mod pki;
 pub mod pool;
+pub mod seed;
 pub mod topology;
 
 use std::path::Path;

@@ -89,7 +89,11 @@ impl Etcd {
             ]);
         } else {
             // With a pre-vote, one member that is starved of CPU cannot unseat the leader.
-            command.args(["--election-timeout=1000", "--pre-vote"]);
+            command.args([
+                "--heartbeat-interval=200",
+                "--election-timeout=1000",
+                "--pre-vote",
+            ]);
         }
         for side in ["", "peer-"] {
             command.args([

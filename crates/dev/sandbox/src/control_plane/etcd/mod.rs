@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 pub use self::calls::EtcdMember;
-pub(crate) use self::keys::Contents;
+pub(crate) use self::keys::{Contents, Revisions};
 pub(crate) use self::member::Member;
 pub(crate) use self::site::Site;
 pub use self::writer::Writer;
