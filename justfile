@@ -12,10 +12,6 @@ demo *args:
 test *args:
     cargo test --workspace "$@"
 
-# Run the slowest end-to-end tests, which `just test` leaves out
-test-slow:
-    .ci/run slow
-
 # Run the tests that depend most on etcd with etcd 3.5
 test-etcd:
     NODEREPAIR_SANDBOX_ETCD=3.5 cargo test --workspace --test e2e -- --include-ignored control_plane:: large_clusters:: outages:: slots::

@@ -13,14 +13,10 @@ jobs:
   checks:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
-    strategy:
-      fail-fast: false
-      matrix:
-        checks: ["", slow]
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
       - run: rustup default 1.95
       - run: sudo apt-get update
-      - run: .ci/run ${{ matrix.checks }}
+      - run: .ci/run

@@ -215,7 +215,6 @@ async fn one_of_two_is_never_rebooted_and_its_replacement_joins_first() -> Resul
 }
 
 #[tokio::test]
-#[ignore = "slow: just test-slow"]
 async fn two_of_five_die_together_and_both_are_replaced() -> Result<()> {
     Sandbox::builder()
         .control_plane(5)
@@ -267,7 +266,6 @@ async fn a_leader_whose_kubelet_is_dead_hands_over_before_it_goes() -> Result<()
 }
 
 #[tokio::test]
-#[ignore = "slow: just test-slow"]
 async fn the_learner_of_a_failed_join_is_removed_before_the_next_try() -> Result<()> {
     Sandbox::builder()
         .control_plane(3)

@@ -91,7 +91,6 @@ async fn crash_at_sample(scenario: Scenario, choose: impl FnOnce(&mut Vec<Point>
 }
 
 #[tokio::test]
-#[ignore]
 async fn a_seeded_sample_of_lone_crashes_changes_nothing() -> Result<()> {
     let scenario = Scenario::new(Role::Worker, State::Live, Step::Replace);
     crash_at_sample(scenario, |points| {
@@ -106,7 +105,6 @@ async fn a_seeded_sample_of_lone_crashes_changes_nothing() -> Result<()> {
 }
 
 #[tokio::test]
-#[ignore]
 async fn a_seeded_crash_at_a_write_to_etcd_changes_nothing() -> Result<()> {
     let scenario = Scenario::new(Role::ControlPlane, State::Live, Step::Remove);
     crash_at_sample(scenario.with_servers(3), |points| {

@@ -26,7 +26,7 @@ async fn waits_until(mut script: Command, words: &str, mend: impl FnOnce()) -> R
 }
 
 #[tokio::test]
-#[ignore = "needs wget: just test-slow"]
+#[ignore = "needs wget, which .ci/run installs"]
 async fn firing_alerts_hold_planned_work_but_no_repair() -> Result<()> {
     let firing = Arc::new(Mutex::new(vec![
         json!({"metric": {"alertname": "DiskFull"}}),
@@ -63,7 +63,6 @@ async fn firing_alerts_hold_planned_work_but_no_repair() -> Result<()> {
 }
 
 #[tokio::test]
-#[ignore = "slow: just test-slow"]
 async fn the_smoke_test_waits_for_its_nodes_daemons_with_its_own_rights() -> Result<()> {
     let test = async |sb: &Sandbox| {
         let file = "hook-smoke-test.yaml";

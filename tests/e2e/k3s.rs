@@ -23,7 +23,6 @@ async fn has_password(sb: &Sandbox, node: &str) -> Result<bool> {
 }
 
 #[tokio::test]
-#[ignore = "slow: just test-slow"]
 async fn the_first_server_leaves_nothing_behind_and_its_replacement_joins() -> Result<()> {
     Sandbox::builder()
         .control_plane(3)

@@ -228,7 +228,6 @@ async fn magnum_is_never_asked_about_a_stranger_and_its_202_proves_nothing() -> 
 }
 
 #[tokio::test]
-#[ignore = "slow: just test-slow"]
 async fn heat_brings_a_node_back_under_its_name_on_a_new_root_volume() -> Result<()> {
     let test = async |sb: &Sandbox| {
         let cloud = sb.start_openstack().await?;

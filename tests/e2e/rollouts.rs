@@ -116,7 +116,6 @@ async fn a_bad_image_stalls_with_every_node_serving_and_its_revert_recovers() ->
 }
 
 #[tokio::test]
-#[ignore = "slow: just test-slow"]
 async fn a_cluster_climbs_two_minor_versions_control_plane_first_across_crashes() -> Result<()> {
     Sandbox::builder()
         .version("v1.32.0")

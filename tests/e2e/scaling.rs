@@ -121,7 +121,6 @@ async fn workers_go_from_none_to_five_to_two_evenly_across_crashes() -> Result<(
 }
 
 #[tokio::test]
-#[ignore = "slow: just test-slow"]
 async fn the_control_plane_goes_from_one_to_three_to_one_across_crashes() -> Result<()> {
     Sandbox::builder()
         .control_plane(1)

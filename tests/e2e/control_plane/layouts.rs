@@ -18,7 +18,7 @@ unknownKey: kept
 ";
 
 #[tokio::test]
-#[ignore = "slow: just test-slow"]
+#[ignore = "needs the address ::1; .ci/run runs it"]
 async fn old_masters_etcd_only_nodes_and_ipv6_members_all_leave_etcd() -> Result<()> {
     // Only its address can match cp-3 to its member.
     let builder = Sandbox::builder()
@@ -57,7 +57,6 @@ async fn old_masters_etcd_only_nodes_and_ipv6_members_all_leave_etcd() -> Result
 }
 
 #[tokio::test]
-#[ignore = "slow: just test-slow"]
 async fn an_external_etcd_keeps_its_members_and_the_last_api_server_stays() -> Result<()> {
     Sandbox::builder()
         .control_plane(1)
@@ -102,7 +101,6 @@ async fn purge(sb: &Sandbox, node: &str, status: &str) -> Result<Value> {
 }
 
 #[tokio::test]
-#[ignore = "slow: just test-slow"]
 async fn a_vanished_nodes_member_is_purged_whatever_form_cluster_status_has() -> Result<()> {
     Sandbox::builder()
         .control_plane(4)
