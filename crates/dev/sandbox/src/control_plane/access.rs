@@ -5,8 +5,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::rt::TokioExecutor;
+use kube::client::ConfigExt;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
+use tower::{BoxError, ServiceBuilder};
 
 use super::pki::Authority;
 use crate::rest::Rest;
@@ -67,9 +71,18 @@ impl Endpoint {
         let mut config = kube::Config::new(format!("https://{}", self.address).parse()?);
         config.root_cert = Some(vec![self.authority.der()]);
         config.auth_info.token = token.map(Into::into);
-        config.default_retry = false;
+        // kube's own client leaves Nagle's algorithm on, which holds up each new connection by 40 ms.
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        let tls = config.rustls_https_connector_with_connector(tcp)?;
+        let service = ServiceBuilder::new()
+            .layer(config.base_uri_layer())
+            .option_layer(config.auth_layer()?)
+            .map_err(BoxError::from)
+            .service(legacy::Client::builder(TokioExecutor::new()).build(tls));
         let _connections_run_here = self.runtime.enter();
-        Ok(Rest(config.try_into()?))
+        Ok(Rest(kube::Client::new(service, config.default_namespace)))
     }
 
     /// The `cluster` entry of a kubeconfig.
