@@ -30,7 +30,11 @@ pub fn choose_cryptography() {
         deprecated,
         reason = "ring has no post-quantum key exchange, but is what kube uses"
     )]
-    let _already_installed = rustls::crypto::ring::default_provider().install_default();
+    let mut provider = rustls::crypto::ring::default_provider();
+    // P-384 would come first. It is slow at both ends, and a drain opens dozens of connections.
+    let slow = rustls::NamedGroup::secp384r1;
+    provider.kx_groups.sort_by_key(|group| group.name() == slow);
+    let _already_installed = provider.install_default();
 }
 
 pub async fn client(choice: &Choice) -> anyhow::Result<Client> {
