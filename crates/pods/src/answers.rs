@@ -39,8 +39,8 @@ pub struct Answers {
 impl Answers {
     /// Takes in the node's pods as they are now.
     pub fn follow(&mut self, pods: &[Arc<Pod>]) {
-        self.by_uid
-            .retain(|uid, _| pods.iter().any(|pod| pod.id.uid == *uid));
+        let present: HashSet<_> = pods.iter().map(|pod| &pod.id.uid).collect();
+        self.by_uid.retain(|uid, _| present.contains(uid));
         let uids = || Arc::new(pods.iter().map(|pod| pod.id.uid.clone()).collect());
         let original = self.original.get_or_insert_with(uids);
         let newcomers = pods.iter().filter(|pod| !original.contains(&pod.id.uid));
