@@ -28,7 +28,7 @@ struct Options {
     #[arg(value_enum)]
     parts: Vec<Part>,
     /// How often each drain and replacement is timed. The median is reported.
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=25))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=100))]
     rounds: u8,
     /// How long an idle operator is watched. Its rarest periodic call comes every 15 minutes.
     #[arg(long, default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..))]
