@@ -8,7 +8,7 @@ default:
 demo *args:
     cargo demo "$@"
 
-# Run every test, or those whose names match
+# Run the tests that CI runs, or those whose names match
 test *args:
     cargo test --workspace "$@"
 
