@@ -73,11 +73,11 @@ async fn compare(sb: &Sandbox, load: Load, rounds: usize, limit: Option<f64>) ->
         operator.terminate().await?;
     }
     report::figure("kubectl drain", kubectl.as_secs_f64(), "s");
-    let bare = report::timing("a bare loop of evictions", &bare);
-    let (what, ratio) = (
-        "as long as the bare loop",
-        report::timing("noderepair", &ours) / bare,
-    );
+    report::timing("a bare loop of evictions", &bare);
+    report::timing("noderepair", &ours);
+    // A shared machine's speed drifts, so each drain is compared with the loop just before it.
+    let ratios = std::iter::zip(ours, bare).map(|(ours, bare)| ours.div_duration_f64(bare));
+    let (what, ratio) = ("as long as the bare loop", report::median_of(ratios));
     match limit {
         Some(limit) => report::judged(what, ratio, "times", limit),
         None => report::figure(what, ratio, "times"),

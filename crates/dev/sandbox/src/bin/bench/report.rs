@@ -47,12 +47,16 @@ pub fn timing(what: &str, samples: &[Duration]) -> f64 {
     median(samples)
 }
 
-/// In seconds. Of two middle samples it takes the slower.
+/// In seconds.
 pub fn median(samples: &[Duration]) -> f64 {
-    let mut sorted = samples.to_vec();
-    sorted.sort();
-    let middle = sorted.get(sorted.len() / 2);
-    middle.map_or(f64::NAN, Duration::as_secs_f64)
+    median_of(samples.iter().map(Duration::as_secs_f64))
+}
+
+/// Of two middle values it takes the larger.
+pub fn median_of(values: impl Iterator<Item = f64>) -> f64 {
+    let mut sorted = Vec::from_iter(values);
+    sorted.sort_by(f64::total_cmp);
+    sorted.get(sorted.len() / 2).copied().unwrap_or(f64::NAN)
 }
 
 pub fn slowest(samples: &[Duration]) -> f64 {
