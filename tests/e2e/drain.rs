@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use noderepair_sandbox::{
-    Fault, Sandbox, Workload, budget_min_available, condition, consistently, eventually, has_taint,
+    Fault, Sandbox, Workload, budget_max_unavailable, budget_min_available, condition,
+    consistently, eventually, has_taint,
 };
 use serde_json::{Value, json};
 
@@ -229,6 +230,44 @@ async fn a_budget_holds_is_named_and_is_not_polled() -> Result<()> {
         Ok(())
     };
     Sandbox::builder().workers(1).run(test).await
+}
+
+#[tokio::test]
+async fn each_eviction_that_a_budget_lets_through_follows_reads_of_its_own() -> Result<()> {
+    let test = async |sb: &Sandbox| {
+        apply_ready(sb, workers(json!({}))).await?;
+        sb.apply(Workload::deployment("web", 4).prefer_node("worker-1"))
+            .await?;
+        assert_eq!(sb.wait_for_pods("web", 4).await?, ["worker-1"; 4]);
+        sb.apply(budget_max_unavailable("web", 1)).await?;
+        sb.wait_for("pdb", "web", "/status/currentHealthy", 4)
+            .await?;
+        ask(sb, "worker-1", "Drain").await?;
+        in_phase(sb, "worker-1", "Drained").await?;
+
+        let calls = sb.operator()?.proxy().calls("*");
+        let mut rounds: Vec<_> = calls.split(|call| call.matches(EVICTIONS)).collect();
+        rounds.pop();
+        assert!(rounds.len() >= 4, "{} evictions", rounds.len());
+        for (index, round) in rounds.iter().enumerate() {
+            for read in [
+                "READ /api/v1/nodes/worker-1",
+                "READ /**/configmaps/noderepair-pause",
+                "READ /**/noderepairs/worker-1",
+                "READ /**/nodesets/workers",
+                "READ /**/leases/noderepair",
+            ] {
+                let is_read = round.iter().any(|call| call.matches(read));
+                assert!(is_read, "no {read} before eviction {index}");
+            }
+        }
+        Ok(())
+    };
+    Sandbox::builder()
+        .workers(2)
+        .operator_args(&["--leader-elect=true"])
+        .run(test)
+        .await
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use noderepair_api::conditions::{moment, some_of};
-use noderepair_api::{Duration, OnTimeout, Reason, Step, Time};
+use noderepair_api::{Attempt, Duration, OnTimeout, Reason, Step, Time};
 use noderepair_fleet::{Severity, Wait};
 use noderepair_lifecycle::checks::{longhorn, node, successor};
 use noderepair_lifecycle::gates::Checkpoint;
@@ -17,7 +17,7 @@ const PODS_ARE_LEAVING: &str = "Waiting for the evicted pods to stop.";
 
 const EMPTIED: &str = "The pods that a drain moves have left the node.";
 /// A drain that is over this soon would spend much of its time on saying that it runs.
-const NOT_WORTH_TELLING: Duration = Duration::seconds(1);
+const NOT_WORTH_TELLING: Duration = Duration::seconds(2);
 /// Pods that are deleted at the timeout get this long to stop, before the drain counts as stalled.
 const USUAL_GRACE: Duration = Duration::seconds(60);
 
@@ -119,8 +119,7 @@ fn carry_out(draft: &mut Draft, plan: Plan, workload: &Workload) -> Flow {
     }
     let outlook = surge::start(draft, workload, &plan)?;
     let debounce_until = workload.answers.debounce_until(draft.now);
-    let told_at = (draft.attempt.drain.draining_since).map(|it| it + NOT_WORTH_TELLING);
-    let told_at = told_at.filter(|it| draft.now < *it);
+    let told_at = told_at(&draft.attempt).filter(|it| draft.now < *it);
     let (mut wait, mut remarks) =
         match debounce_until.filter(|until| *until < node::drain_deadline(draft)) {
             Some(until) if told_at.is_some() => {
@@ -150,6 +149,11 @@ fn carry_out(draft: &mut Draft, plan: Plan, workload: &Workload) -> Flow {
         wait
     };
     Break(judge(draft, &plan, wait.until(outlook.until)).into())
+}
+
+/// From when even a quick drain says what it waits for.
+pub fn told_at(attempt: &Attempt) -> Option<Time> {
+    (attempt.drain.draining_since).map(|it| it + NOT_WORTH_TELLING)
 }
 
 /// Longhorn's budget does not say which volume it stands for.

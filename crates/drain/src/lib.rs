@@ -119,7 +119,14 @@ impl RepairController for DrainController {
                 }
             }
             Action::Longhorn(action) => backends.longhorn.change(repair.name(), action).await?,
-            Action::Evict(lanes) => session().evict(lanes).await,
+            Action::Evict(lanes) => {
+                let session = session();
+                session.evict(lanes).await;
+                // A drain reports only when it waits, so one that is due to report must not settle.
+                if let Some(until) = repair.state().attempts.last().and_then(evict::told_at) {
+                    session.settle(until).await;
+                }
+            }
             Action::DeletePods(pods) => session().delete(pods).await?,
         }
         Ok(())

@@ -19,6 +19,7 @@ pub mod reboot;
 mod session;
 pub mod surge;
 mod watches;
+mod workload;
 
 /// The owner of a pod or a Job that a repair makes, so that it goes when the repair does.
 fn owned_by(repair: &noderepair_api::NodeRepair) -> serde_json::Value {
@@ -28,8 +29,9 @@ fn owned_by(repair: &noderepair_api::NodeRepair) -> serde_json::Value {
 pub use answers::{Answer, Answers};
 pub use budget::Budget;
 pub use order::Group;
-pub use plan::{Eviction, Plan, Rules, Terminating, Workload, plan};
+pub use plan::{Eviction, Plan, Rules, Terminating, plan};
 pub use pod::{Pod, PodRef};
 pub use pods::{NodeWatch, OnChange, Pods};
 pub use session::{Drains, Session, delete_pods};
 pub use watches::KubePods;
+pub use workload::Workload;

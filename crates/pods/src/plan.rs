@@ -6,18 +6,11 @@ use std::sync::Arc;
 use noderepair_api::conditions::some_of;
 use noderepair_api::{DrainPolicy, Duration, PodPolicy, Time, keys};
 
-use crate::{Answer, Answers, Budget, Group, Pod, PodRef};
+use crate::workload::circumstances;
+use crate::{Answer, Budget, Group, Pod, PodRef, Workload};
 
 /// A pod still terminating this long past its grace period has a kubelet that will not finish it.
 const OVERDUE: Duration = Duration::seconds(30);
-
-/// A node's pods, the budgets, and what the API server has said so far.
-#[derive(Clone, Debug, Default)]
-pub struct Workload {
-    pub pods: Vec<Arc<Pod>>,
-    pub budgets: Vec<Arc<Budget>>,
-    pub answers: Answers,
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Eviction {
@@ -25,7 +18,7 @@ pub struct Eviction {
     pub ready: bool,
     /// How many disruptions its budget allows, if it has exactly one.
     pub allowed: Option<i32>,
-    /// The versions of the pod and its budgets, which are all that decide the answer.
+    /// The versions of the pod and its budgets.
     pub circumstances: String,
 }
 
@@ -207,17 +200,9 @@ pub fn plan(workload: &Workload, rules: &Rules, now: Time) -> Plan {
             _ if later.is_some() => plan.groups = plan.groups.into_iter().chain(later).min(),
             Fate::Deleted => plan.delete.push(pod.id.clone()),
             Fate::Evicted => {
-                let budgets: Vec<_> = workload
-                    .budgets
-                    .iter()
-                    .filter(|it| it.covers(pod))
-                    .collect();
+                let budgets = workload.budgets_of(pod);
                 let answer = workload.answers.get(&pod.id.uid);
-                let versions = budgets.iter().map(|budget| budget.version.as_str());
-                let circumstances = versions
-                    .chain([pod.version.as_str()])
-                    .collect::<Vec<_>>()
-                    .join(" ");
+                let circumstances = circumstances(pod, &budgets);
                 let refusal = match answer {
                     Some(Answer::Refused {
                         circumstances: then,

@@ -4,15 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use noderepair_api::Duration;
+use noderepair_api::{Duration, Time};
 use noderepair_runtime::{ApiError, Cluster, Waker, audit};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use crate::{Answer, Answers, Eviction, NodeWatch, Pod, PodRef, Pods, Workload};
 
 const CALLS_AT_ONCE: usize = 32;
 /// For refusals that no watch will announce the end of, such as throttling.
 const RETRY: Duration = Duration::seconds(5);
+/// How long a round of evictions is given to take effect. A cancel waits this long at most.
+const SETTLE: std::time::Duration = std::time::Duration::from_millis(500);
 
 /// The drains under way, by the name of their repair.
 pub struct Drains {
@@ -28,6 +31,7 @@ pub struct Session {
     repair: String,
     node: String,
     watch: Box<dyn NodeWatch>,
+    changed: Arc<Notify>,
     answers: Mutex<Answers>,
 }
 
@@ -44,12 +48,19 @@ impl Drains {
     pub fn session(&self, repair: &str, node: &str) -> Arc<Session> {
         let start = || {
             let (waker, name) = (self.waker.clone(), repair.to_owned());
+            let changed = Arc::new(Notify::new());
+            let notify = changed.clone();
+            let on_change = move || {
+                notify.notify_one();
+                waker.wake(&name);
+            };
             Session {
                 cluster: self.cluster.clone(),
                 pods: self.pods.clone(),
                 repair: repair.into(),
                 node: node.into(),
-                watch: self.pods.watch(node, Arc::new(move || waker.wake(&name))),
+                watch: self.pods.watch(node, Arc::new(on_change)),
+                changed,
                 answers: Mutex::default(),
             }
         };
@@ -87,6 +98,25 @@ impl Session {
         stream::iter(lanes)
             .for_each_concurrent(CALLS_AT_ONCE, |lane| self.evict_in_turn(lane))
             .await;
+    }
+
+    /// Each evicted pod changes several times on its way out, and so does its budget. A quick drain
+    /// waits for all that here, in place of a reconcile for each change, but never past `until`.
+    pub async fn settle(&self, until: Time) {
+        let Ok(left) = (until - self.cluster.now()).to_std() else {
+            return;
+        };
+        let is_quick = |it: &Workload| it.answers.debounce_until(self.cluster.now()).is_some();
+        let settled = async {
+            while (self.workload().await).is_ok_and(|it| is_quick(&it) && it.is_settling()) {
+                self.changed.notified().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = settled => {}
+            () = self.cluster.clock.sleep(left.min(SETTLE)) => {}
+        }
     }
 
     async fn evict_in_turn(&self, lane: &[Eviction]) {

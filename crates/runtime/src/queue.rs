@@ -25,7 +25,7 @@ use crate::caller::CONTROLLER;
 /// which of several obstacles a wait names.
 pub const RESYNC: Duration = Duration::from_secs(600);
 
-/// A reconcile never sleeps, but may spend a provider's whole time-out on a call.
+/// Most reconciles are short, but one may spend a provider's whole time-out on a call.
 const RECONCILES_AT_ONCE: u16 = 64;
 
 #[derive(Clone)]
