@@ -144,7 +144,7 @@ fn fate(pod: &Pod, workload: &Workload, rules: &Rules, now: Time) -> Fate {
     // Evicting a newcomer that ignores the cordon would bring the next one, for ever.
     let would_return = pod.tolerates_cordon
         && pod.created_at > rules.started_at
-        && !workload.budgets.iter().any(|it| it.covers(pod));
+        && workload.budgets_of(pod).is_empty();
     let keeps_returning = !rules.returning.is_empty()
         && rules.returning.contains(&pod.origin())
         && (rules.was_emptied || !workload.answers.is_original(pod));

@@ -19,10 +19,10 @@ impl Workload {
     /// Whether the evictions so far have yet to take effect. They have once a budget that held pods
     /// back allows more or, where none did, once the evicted pods are gone.
     pub(crate) fn is_settling(&self) -> bool {
-        let (mut is_held, mut is_leaving) = (false, false);
+        let mut is_waiting = false;
         for pod in &self.pods {
             match self.answers.get(&pod.id.uid) {
-                Some(Answer::Accepted) => is_leaving = true,
+                Some(Answer::Accepted) => is_waiting = true,
                 Some(Answer::Refused {
                     circumstances: then,
                     by_budget: true,
@@ -33,12 +33,12 @@ impl Workload {
                     if has_room && *then != circumstances(pod, &budgets) {
                         return false;
                     }
-                    is_held = true;
+                    is_waiting = true;
                 }
                 _ => {}
             }
         }
-        is_held || is_leaving
+        is_waiting
     }
 }
 
