@@ -30,9 +30,9 @@ pub struct Answers {
     debounce_until: Option<Time>,
     /// The UIDs of the pods that were there at first. Timestamps are too coarse to tell them by.
     original: Option<Arc<HashSet<String>>>,
-    /// The origin of each pod that has come since, by UID.
-    newcomers: HashMap<String, String>,
-    /// How many of those have been removed, by origin.
+    /// The origin of each pod that has come since, by UID, and which return of that origin it is.
+    newcomers: HashMap<String, (String, usize)>,
+    /// The last return that has been removed, by origin. Pods that came together count as one.
     returns: BTreeMap<String, usize>,
 }
 
@@ -43,10 +43,11 @@ impl Answers {
         self.by_uid.retain(|uid, _| present.contains(uid));
         let uids = || Arc::new(pods.iter().map(|pod| pod.id.uid.clone()).collect());
         let original = self.original.get_or_insert_with(uids);
-        let newcomers = pods.iter().filter(|pod| !original.contains(&pod.id.uid));
-        self.newcomers = newcomers
-            .map(|pod| (pod.id.uid.clone(), pod.origin()))
-            .collect();
+        self.newcomers.retain(|uid, _| present.contains(uid));
+        for pod in pods.iter().filter(|pod| !original.contains(&pod.id.uid)) {
+            let number = self.returns.get(&pod.origin()).map_or(1, |last| last + 1);
+            (self.newcomers.entry(pod.id.uid.clone())).or_insert((pod.origin(), number));
+        }
     }
 
     pub(crate) fn is_original(&self, pod: &Pod) -> bool {
@@ -61,12 +62,14 @@ impl Answers {
             .filter(|(_, count)| **count >= MOST_RETURNS);
         often.map(|(origin, _)| origin)
     }
+
     pub fn note(&mut self, uid: &str, answer: Answer, now: Time) {
         if answer == Answer::Accepted && self.debounce_until.is_none_or(|until| now < until) {
             self.debounce_until = Some(now + DEBOUNCE);
         }
-        if let (Answer::Accepted, Some(origin)) = (&answer, self.newcomers.get(uid)) {
-            *self.returns.entry(origin.clone()).or_default() += 1;
+        if let (Answer::Accepted, Some((origin, number))) = (&answer, self.newcomers.get(uid)) {
+            let last = self.returns.entry(origin.clone()).or_default();
+            *last = *number.max(last);
         }
         self.by_uid.insert(uid.into(), answer);
     }

@@ -546,21 +546,37 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_that_keeps_coming_back_is_evicted_three_times() {
-        let (mut workload, mut evictions) = (Workload::default(), 0);
-        for generation in 0..10 {
-            workload.pods = vec![Arc::new(pod(&generation.to_string()))];
-            workload.answers.follow(&workload.pods);
-            let rules = Rules {
-                returning: workload.answers.returning().cloned().collect(),
-                ..Rules::default()
-            };
-            for eviction in plan(&workload, &rules, Time::default()).evict.concat() {
-                (workload.answers).note(&eviction.pod.uid, Answer::Accepted, Time::default());
-                evictions += 1;
+    fn a_pod_is_left_in_place_only_once_it_has_come_back_three_times() {
+        // The pods that each look finds, a letter each. One is evicted after each look.
+        for (case, looks, evicted) in [
+            ("it keeps coming back", "a b c d e", "abc"),
+            (
+                "three are bound just after the cordon",
+                "a bcd cd d",
+                "abcd",
+            ),
+            ("one comes after those", "a bcd cd d e f", "abcde"),
+        ] {
+            let (mut workload, mut evictions) = (Workload::default(), String::new());
+            for look in looks.split(' ') {
+                let pods = look.chars().map(|name| Arc::new(pod(&name.to_string())));
+                workload.pods = pods.collect();
+                workload.answers.follow(&workload.pods);
+                let rules = Rules {
+                    returning: workload.answers.returning().cloned().collect(),
+                    ..Rules::default()
+                };
+                if let Some(first) = plan(&workload, &rules, Time::default())
+                    .evict
+                    .concat()
+                    .first()
+                {
+                    (workload.answers).note(&first.pod.uid, Answer::Accepted, Time::default());
+                    evictions += &first.pod.name;
+                }
             }
+            assert_eq!(evictions, evicted, "{case}");
         }
-        assert_eq!(evictions, 3);
     }
 
     #[test]
