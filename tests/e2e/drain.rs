@@ -271,6 +271,30 @@ async fn each_eviction_that_a_budget_lets_through_follows_reads_of_its_own() -> 
 }
 
 #[tokio::test]
+async fn pods_are_listed_again_after_many_evictions_and_then_watched_as_before() -> Result<()> {
+    let test = async |sb: &Sandbox| {
+        sb.apply(Workload::deployment("web", 30).require_node("worker-1"))
+            .await?;
+        sb.wait_for_pods("web", 30).await?;
+        let app = pinned_by_budget(sb, "worker-1").await?;
+        ask(sb, "worker-1", "Drain").await?;
+        gives_reason(sb, "worker-1", "BudgetExhausted").await?;
+
+        let calls = sb.operator()?.proxy().calls("*");
+        let mut since = calls.iter().skip_while(|call| !call.matches(EVICTIONS));
+        assert!(since.any(|call| call.matches("READ /api/v1/pods")));
+
+        // Only a watch of the pods can tell of this.
+        let skip = json!({"metadata": {"labels": {DRAIN_LABEL: "skip"}}});
+        sb.patch("pod", &format!("{app}-0"), skip).await?;
+        in_phase(sb, "worker-1", "Drained").await?;
+        assert!(sb.ready_pod_nodes("web").await?.is_empty());
+        Ok(())
+    };
+    Sandbox::builder().workers(1).run(test).await
+}
+
+#[tokio::test]
 async fn changes_that_alter_no_decision_cost_no_request() -> Result<()> {
     let test = async |sb: &Sandbox| {
         apply_ready(sb, workers(json!({}))).await?;

@@ -6,9 +6,9 @@ use noderepair_api::{Phase, Reason, keys};
 use noderepair_fleet::{NodeView, Wait};
 use noderepair_lifecycle::checks::{hooks, node, restart};
 use noderepair_lifecycle::gates::{self, Checkpoint};
-use noderepair_lifecycle::{Owner, PatchRequest, cancellation};
+use noderepair_lifecycle::{Owner, PatchRequest, Query, cancellation};
 use noderepair_pods::node_patch::NodePatch;
-use noderepair_runtime::{both, unless};
+use noderepair_runtime::{Next, both, unless};
 
 use crate::{Action, Draft, Flow, evacuate, load_balancers, surge};
 
@@ -21,11 +21,10 @@ pub fn cordon(draft: &mut Draft) -> Flow {
         return Continue(());
     }
     let mut wanted = node::cordon_patches(draft).to_vec();
-    // Where the drain comes next, one write does for both.
-    if !draft.attempt.step.retires()
-        && draft.policy.hooks.is_empty()
-        && load_balancers::is_wanted(draft)
-    {
+    let is_drain_next =
+        !draft.attempt.step.retires() && draft.policy.hooks.is_empty() && node::needs_drain(draft);
+    // One write does for both.
+    if is_drain_next && load_balancers::is_wanted(draft) {
         wanted.push(NodePatch::ExcludeFromLoadBalancers);
     }
     let Some(patch) = node::apply_patches(draft, draft.node, &wanted) else {
@@ -39,7 +38,14 @@ pub fn cordon(draft: &mut Draft) -> Flow {
         return draft.act(Action::CordonAgain(patch));
     }
     // A drained repair does not take back a cordon that another has taken over.
-    apply(draft, (!draft.is_drained()).then_some(patch))
+    if draft.is_drained() {
+        return Continue(());
+    }
+    // The pods are listed while the cordon is on its way.
+    if is_drain_next && !draft.facts.watches_started {
+        return Break(Next::Read(Query::StartWatches));
+    }
+    draft.act(Action::PatchNode(patch))
 }
 
 /// An empty new node is just what an autoscaler would remove.

@@ -41,6 +41,11 @@ fn a_node_is_cordoned_and_then_drained_when_its_turn_has_come() {
             reboot().node(|it| it.unschedulable = false),
             "add [Cordon]",
         ),
+        (
+            "live, and not cordoned",
+            reboot().live().node(|it| it.unschedulable = false),
+            "read StartWatches",
+        ),
         ("unreachable", reboot(), "done"),
         ("a pod", with_pods(reboot(), 1, 1), "Evict"),
         (

@@ -45,6 +45,8 @@ pub enum Query {
     Bootstrap,
     /// The node's pods and their budgets, from watches that go on to wake the repair.
     Workload,
+    /// Starts those watches, and does not wait for them.
+    StartWatches,
     /// The node's pods, from the API server itself.
     Pods,
     /// Every PodDisruptionBudget, from the API server itself.
@@ -113,6 +115,7 @@ pub struct Facts {
     pub jobs: BTreeMap<String, Result<(String, Option<hook::State>), Wait>>,
     pub bootstrap: Fact<()>,
     pub workload: Fact<Workload>,
+    pub watches_started: bool,
     pub pods: Fact<Vec<Arc<Pod>>>,
     pub budgets: Fact<Vec<Budget>>,
     /// The pods that were tried, and those that were refused.
@@ -164,6 +167,7 @@ impl Facts {
             Query::HealingForbidden => self.healing_forbidden = None,
             Query::Bootstrap => self.bootstrap = None,
             Query::Workload => self.workload = None,
+            Query::StartWatches => self.watches_started = false,
             Query::Pods => self.pods = None,
             Query::Budgets => self.budgets = None,
             Query::Unevictable(_) => self.unevictable = None,

@@ -112,6 +112,10 @@ pub(crate) async fn read(context: &Context, repair: &NodeRepair, query: &Query, 
             });
         }
         Query::Workload => facts.workload = from_api(session().workload().await),
+        Query::StartWatches => {
+            session().start();
+            facts.watches_started = true;
+        }
         Query::Pods => {
             let pods = backends.pods.list(node).await;
             facts.pods = from_api(pods.map(|pods| pods.into_iter().map(Arc::new).collect()));

@@ -74,6 +74,10 @@ impl Answers {
         self.by_uid.insert(uid.into(), answer);
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.by_uid.is_empty()
+    }
+
     pub(crate) fn get(&self, uid: &str) -> Option<&Answer> {
         self.by_uid.get(uid)
     }

@@ -31,6 +31,10 @@ pub trait Pods: Send + Sync {
 /// What has been asked for once is watched until this is dropped.
 #[async_trait]
 pub trait NodeWatch: Send + Sync {
+    /// Begins to list the pods and budgets, for a caller that will soon ask for them.
+    fn start(&self);
+    /// Stops watching the pods, which are listed again when they are next asked for.
+    fn suspend(&self);
     /// The node's pods, and the budgets of their namespaces.
     async fn pods_and_budgets(&self) -> Result<(Vec<Arc<Pod>>, Vec<Arc<Budget>>), ApiError>;
     /// The volumes still attached to the node, other than those of the pods that stay on it.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::{StreamExt, stream};
 use noderepair_api::{Duration, Time};
@@ -12,6 +13,8 @@ use tokio::sync::Notify;
 use crate::{Answer, Answers, Eviction, NodeWatch, Pod, PodRef, Pods, Workload};
 
 const CALLS_AT_ONCE: usize = 32;
+/// From this many evictions on, a list of a full node costs less than their events.
+const LARGE_ROUND: usize = 30;
 /// For refusals that no watch will announce the end of, such as throttling.
 const RETRY: Duration = Duration::seconds(5);
 /// How long a round of evictions is given to take effect. A cancel waits this long at most.
@@ -31,8 +34,15 @@ pub struct Session {
     repair: String,
     node: String,
     watch: Box<dyn NodeWatch>,
-    changed: Arc<Notify>,
+    changes: Arc<Changes>,
     answers: Mutex<Answers>,
+}
+
+#[derive(Default)]
+struct Changes {
+    any: Notify,
+    /// Whether a decision has read the watches since they last woke the repair.
+    is_awaited: AtomicBool,
 }
 
 impl Drains {
@@ -48,11 +58,13 @@ impl Drains {
     pub fn session(&self, repair: &str, node: &str) -> Arc<Session> {
         let start = || {
             let (waker, name) = (self.waker.clone(), repair.to_owned());
-            let changed = Arc::new(Notify::new());
-            let notify = changed.clone();
+            let changes = Arc::new(Changes::default());
+            let heard = changes.clone();
             let on_change = move || {
-                notify.notify_one();
-                waker.wake(&name);
+                heard.any.notify_one();
+                if heard.is_awaited.swap(false, Ordering::SeqCst) {
+                    waker.wake(&name);
+                }
             };
             Session {
                 cluster: self.cluster.clone(),
@@ -60,7 +72,7 @@ impl Drains {
                 repair: repair.into(),
                 node: node.into(),
                 watch: self.pods.watch(node, Arc::new(on_change)),
-                changed,
+                changes,
                 answers: Mutex::default(),
             }
         };
@@ -77,8 +89,18 @@ impl Drains {
 }
 
 impl Session {
-    /// The pods and budgets as the watches have them. From now on, any change wakes the repair.
+    /// Starts the watches, which wake nobody until they have been read.
+    pub fn start(&self) {
+        self.watch.start();
+    }
+
+    /// The pods and budgets as the watches have them. The next change wakes the repair.
     pub async fn workload(&self) -> Result<Workload, ApiError> {
+        self.changes.is_awaited.store(true, Ordering::SeqCst);
+        self.watched().await
+    }
+
+    async fn watched(&self) -> Result<Workload, ApiError> {
         let (pods, budgets) = self.watch.pods_and_budgets().await?;
         let mut answers = self.answers.lock();
         answers.follow(&pods);
@@ -90,11 +112,16 @@ impl Session {
     }
 
     pub async fn attached_volumes(&self, staying: &[Arc<Pod>]) -> Result<Vec<String>, ApiError> {
+        self.changes.is_awaited.store(true, Ordering::SeqCst);
         self.watch.attached_volumes(staying).await
     }
 
     /// Evicts, and remembers each answer for the next plan.
     pub async fn evict(&self, lanes: &[Vec<Eviction>]) {
+        // Only the first round, since refused evictions are repeated every few seconds.
+        if lanes.len() >= LARGE_ROUND && self.answers.lock().is_empty() {
+            self.watch.suspend();
+        }
         stream::iter(lanes)
             .for_each_concurrent(CALLS_AT_ONCE, |lane| self.evict_in_turn(lane))
             .await;
@@ -108,8 +135,8 @@ impl Session {
         };
         let is_quick = |it: &Workload| it.answers.debounce_until(self.cluster.now()).is_some();
         let settled = async {
-            while (self.workload().await).is_ok_and(|it| is_quick(&it) && it.is_settling()) {
-                self.changed.notified().await;
+            while (self.watched().await).is_ok_and(|it| is_quick(&it) && it.is_settling()) {
+                self.changes.any.notified().await;
             }
         };
         tokio::select! {

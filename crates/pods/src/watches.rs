@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 use std::fmt::Debug;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1 as core;
@@ -15,7 +15,6 @@ use noderepair_runtime::{ApiError, Collection, Kube, Reflector, Subscription, tr
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::OnceCell;
 
 use crate::{Budget, NodeWatch, OnChange, Pod, PodRef, Pods, surge};
 
@@ -30,8 +29,9 @@ struct Watches {
     shared: KubePods,
     node: String,
     on_change: OnChange,
-    pods: OnceCell<(Subscription<Pod>, Subscription<Budget>)>,
-    attachments: OnceCell<Subscription<Attachment>>,
+    pods: Mutex<Option<Arc<Subscription<Pod>>>>,
+    budgets: OnceLock<Subscription<Budget>>,
+    attachments: OnceLock<Subscription<Attachment>>,
     /// Where the node's pods live: only those namespaces' budgets matter.
     namespaces: Arc<Mutex<Option<HashSet<String>>>>,
 }
@@ -107,8 +107,9 @@ impl Pods for KubePods {
             shared: self.clone(),
             node: node.into(),
             on_change,
-            pods: OnceCell::new(),
-            attachments: OnceCell::new(),
+            pods: Mutex::default(),
+            budgets: OnceLock::new(),
+            attachments: OnceLock::new(),
             namespaces: Arc::default(),
         })
     }
@@ -126,28 +127,38 @@ impl Watches {
             }
         }
     }
+
+    fn subscribe(&self) -> (Arc<Subscription<Pod>>, &Subscription<Budget>) {
+        let (shared, namespaces) = (&self.shared, self.namespaces.clone());
+        let pods = || {
+            let pods = Api::all(shared.kube.client.clone());
+            let pods = Reflector::start(pods, &on(&self.node), shared.kube.watch_period);
+            Arc::new(pods.subscribe(self.wake_if(|_| true)))
+        };
+        let nearby = move |budget: &Budget| {
+            namespaces
+                .lock()
+                .as_ref()
+                .is_none_or(|known| known.contains(&budget.namespace))
+        };
+        let budgets = || (shared.reflector(&shared.budgets)).subscribe(self.wake_if(nearby));
+        let pods = self.pods.lock().get_or_insert_with(pods).clone();
+        (pods, self.budgets.get_or_init(budgets))
+    }
 }
 
 #[async_trait]
 impl NodeWatch for Watches {
+    fn start(&self) {
+        self.subscribe();
+    }
+
+    fn suspend(&self) {
+        self.pods.lock().take();
+    }
+
     async fn pods_and_budgets(&self) -> Result<(Vec<Arc<Pod>>, Vec<Arc<Budget>>), ApiError> {
-        let subscribe = || async {
-            let (shared, namespaces) = (&self.shared, self.namespaces.clone());
-            let nearby = move |budget: &Budget| {
-                namespaces
-                    .lock()
-                    .as_ref()
-                    .is_none_or(|known| known.contains(&budget.namespace))
-            };
-            let pods = Api::all(shared.kube.client.clone());
-            let pods = Reflector::start(pods, &on(&self.node), shared.kube.watch_period);
-            let budgets = shared.reflector(&shared.budgets);
-            (
-                pods.subscribe(self.wake_if(|_| true)),
-                budgets.subscribe(self.wake_if(nearby)),
-            )
-        };
-        let (pods, budgets) = self.pods.get_or_init(subscribe).await;
+        let (pods, budgets) = self.subscribe();
         let pods = pods.items().await?;
         let namespaces: HashSet<_> = pods.iter().map(|pod| pod.id.namespace.clone()).collect();
         *self.namespaces.lock() = Some(namespaces.clone());
@@ -157,18 +168,13 @@ impl NodeWatch for Watches {
     }
 
     async fn attached_volumes(&self, staying: &[Arc<Pod>]) -> Result<Vec<String>, ApiError> {
-        let subscribe = || async {
+        let subscribe = || {
             let node = self.node.clone();
             let reflector = self.shared.reflector(&self.shared.attachments);
             reflector
                 .subscribe(self.wake_if(move |attachment: &Attachment| attachment.node == node))
         };
-        let attachments = self
-            .attachments
-            .get_or_init(subscribe)
-            .await
-            .items()
-            .await?;
+        let attachments = self.attachments.get_or_init(subscribe).items().await?;
         let here = attachments
             .iter()
             .filter(|attachment| attachment.node == self.node);

@@ -75,6 +75,10 @@ impl Pods for Model {
 
 #[async_trait]
 impl NodeWatch for Watch {
+    // The model's watch has no list to begin early, and no events to spare.
+    fn start(&self) {}
+    fn suspend(&self) {}
+
     async fn pods_and_budgets(&self) -> Result<(Vec<Arc<Pod>>, Vec<Arc<Budget>>), ApiError> {
         let node = self.node.clone();
         let cached = move |world: &mut World| {
