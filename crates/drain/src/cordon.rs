@@ -41,8 +41,9 @@ pub fn cordon(draft: &mut Draft) -> Flow {
     if draft.is_drained() {
         return Continue(());
     }
-    // The pods are listed while the cordon is on its way.
-    if is_drain_next && !draft.facts.watches_started {
+    // The pods are listed while the cordon is on its way, unless it has been held up before.
+    let is_retry = Owner::Drain.wait(draft.object.state()).is_some();
+    if is_drain_next && !is_retry && !draft.facts.watches_started {
         return Break(Next::Read(Query::StartWatches));
     }
     draft.act(Action::PatchNode(patch))

@@ -33,6 +33,9 @@ fn cordoned_by_us(scene: Scene) -> Scene {
 #[test]
 fn a_node_is_cordoned_and_then_drained_when_its_turn_has_come() {
     let reboot = || Scene::new("Reboot");
+    let live = || reboot().live().node(|it| it.unschedulable = false);
+    let wait = json!({"for": "", "severity": "Blocked", "reason": "ApiUnavailable", "message": ""});
+    let failed = json!({"drain": {"attempt": 0, "waiting": wait}});
     let held =
         |scene: Scene| scene.node(|node| node.annotations.push((keys::HOLD.into(), "mine".into())));
     check::<DrainController>([
@@ -41,10 +44,11 @@ fn a_node_is_cordoned_and_then_drained_when_its_turn_has_come() {
             reboot().node(|it| it.unschedulable = false),
             "add [Cordon]",
         ),
+        ("live, and not cordoned", live(), "read StartWatches"),
         (
-            "live, and not cordoned",
-            reboot().live().node(|it| it.unschedulable = false),
-            "read StartWatches",
+            "the cordon has failed before",
+            live().with("/controllers", failed),
+            "add [Cordon",
         ),
         ("unreachable", reboot(), "done"),
         ("a pod", with_pods(reboot(), 1, 1), "Evict"),

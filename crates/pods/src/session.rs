@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use crate::{Answer, Answers, Eviction, NodeWatch, Pod, PodRef, Pods, Workload};
 
 const CALLS_AT_ONCE: usize = 32;
-/// From this many evictions on, a list of a full node costs less than their events.
+/// With this many lanes, a list of a full node costs less than the events of their evictions.
 const LARGE_ROUND: usize = 30;
 /// For refusals that no watch will announce the end of, such as throttling.
 const RETRY: Duration = Duration::seconds(5);
@@ -118,7 +118,7 @@ impl Session {
 
     /// Evicts, and remembers each answer for the next plan.
     pub async fn evict(&self, lanes: &[Vec<Eviction>]) {
-        // Only the first round, since refused evictions are repeated every few seconds.
+        // Not for a round that repeats refused evictions, which comes every few seconds.
         if lanes.len() >= LARGE_ROUND && self.answers.lock().is_empty() {
             self.watch.suspend();
         }
