@@ -45,8 +45,11 @@ impl Answers {
         let original = self.original.get_or_insert_with(uids);
         self.newcomers.retain(|uid, _| present.contains(uid));
         for pod in pods.iter().filter(|pod| !original.contains(&pod.id.uid)) {
-            let number = self.returns.get(&pod.origin()).map_or(1, |last| last + 1);
-            (self.newcomers.entry(pod.id.uid.clone())).or_insert((pod.origin(), number));
+            self.newcomers.entry(pod.id.uid.clone()).or_insert_with(|| {
+                let origin = pod.origin();
+                let number = self.returns.get(&origin).map_or(1, |last| last + 1);
+                (origin, number)
+            });
         }
     }
 

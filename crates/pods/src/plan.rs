@@ -549,7 +549,7 @@ mod tests {
     fn a_pod_is_left_in_place_only_once_it_has_come_back_three_times() {
         // The pods that each look finds, a letter each. One is evicted after each look.
         for (case, looks, evicted) in [
-            ("it keeps coming back", "a b c d e", "abc"),
+            ("it keeps coming back", "a b c d e f g h i j", "abc"),
             (
                 "three are bound just after the cordon",
                 "a bcd cd d",

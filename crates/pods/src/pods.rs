@@ -28,7 +28,7 @@ pub trait Pods: Send + Sync {
     fn watch(&self, node: &str, on_change: OnChange) -> Box<dyn NodeWatch>;
 }
 
-/// What has been asked for once is watched until this is dropped.
+/// What has been asked for once is watched until this is suspended or dropped.
 #[async_trait]
 pub trait NodeWatch: Send + Sync {
     /// Begins to list the pods and budgets, for a caller that will soon ask for them.
